@@ -1,0 +1,1 @@
+"""Models in and out: files, protobuf messages and external data."""

@@ -1,0 +1,193 @@
+"""Turns the graph after any step back into a protobuf message."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import onnx
+from onnx import AttributeProto, TensorProto, helper, numpy_helper
+
+from optimizer.graph import Node, Scope, Value
+from optimizer.schemas import attribute_types
+from optimizer.tensor import Tensor
+
+if TYPE_CHECKING:
+    from optimizer.trace import Snapshot
+
+Store = Callable[[Tensor, TensorProto], None]
+
+
+def store_inline(tensor: Tensor, target: TensorProto) -> None:
+    target.CopyFrom(tensor.proto or numpy_helper.from_array(tensor.numpy()))
+
+
+def node_proto(node: Node, opset: int) -> onnx.NodeProto:
+    """A node without bodies on its own, with each value named by its id."""
+    inputs = [str(value.id) if value else "" for value in node.inputs]
+    outputs = [str(value.id) if value.name else "" for value in node.outputs]
+    proto = onnx.NodeProto(op_type=node.op_type, domain=node.domain, input=inputs, output=outputs)
+    for name, value in node.attrs.items():
+        _write_attribute(
+            proto.attribute.add(), name, value, attribute_types(node.op, opset).get(name), store_inline
+        )
+    return proto
+
+
+def _write_attribute(target: AttributeProto, name: str, value: Any, kind: Any, store: Store) -> None:
+    if isinstance(value, AttributeProto):
+        target.CopyFrom(value)
+    elif isinstance(value, Tensor):
+        target.type = AttributeProto.TENSOR
+        store(value, target.t)
+    elif kind == AttributeProto.FLOAT:
+        target.type, target.f = kind, value
+    else:
+        kind = kind or (AttributeProto.INTS if value == () else None)
+        target.CopyFrom(helper.make_attribute(name, value, attr_type=kind))
+    target.name = name
+
+
+def write_model(snapshot: Snapshot, store: Store = store_inline) -> onnx.ModelProto:
+    return _Writer(snapshot, store).model()
+
+
+def _copy_fields(source: Any, target: Any, skipped: tuple[str, ...]) -> None:
+    for field, value in source.ListFields():
+        if field.name in skipped:
+            continue
+        if isinstance(value, str | bytes | int | float):
+            setattr(target, field.name, value)
+        else:
+            getattr(target, field.name).MergeFrom(value)
+
+
+class _Writer:
+    def __init__(self, snapshot: Snapshot, store: Store) -> None:
+        self.snapshot = snapshot
+        self.graph = graph = snapshot.graph
+        self.store = store
+        self.io = snapshot.io()
+        self.lists_weights = graph.proto.ir_version < 4
+        self.members: dict[Scope, list[Node]] = {}
+        self.homes: dict[Value, Scope] = {}
+        self.functions = {(f.domain, f.name, f.overload): f for f in graph.proto.functions}
+        self.names = {value: value.name for value in snapshot.inputs}
+        for value, info in zip(snapshot.outputs(graph.main), graph.main.proto.output, strict=True):
+            self.names[value] = info.name
+        self.taken = set(self.names.values())
+        for value in snapshot.outputs(graph.main):
+            self.house(value, graph.main)
+        for node in snapshot.sorted_nodes():
+            self.members.setdefault(node.scope, []).append(node)
+            for used in snapshot.nodes[node]:
+                self.house(used, node.scope)
+            for body in node.bodies:
+                for value in snapshot.outputs(body):
+                    self.house(value, body)
+            if (function := node.function) is not None:
+                self.functions.setdefault((function.domain, function.name, function.overload), function)
+        self.weights: dict[Scope, list[Value]] = {}
+        for value, scope in self.homes.items():
+            self.weights.setdefault(scope, []).append(value)
+
+    def house(self, value: Value | None, scope: Scope) -> None:
+        """An initializer lives in the one scope that reads it, or else in the main graph."""
+        if value is not None and value.const and value.producer is None:
+            alone = self.homes.get(value, scope) is scope and not self.lists_weights
+            self.homes[value] = scope if alone else self.graph.main
+
+    def name(self, value: Value | None) -> str:
+        if value is None or not value.name:
+            return ""
+        if value not in self.names:
+            self.names[value] = _unique(value.name, value.id, self.taken)
+        return self.names[value]
+
+    def model(self) -> onnx.ModelProto:
+        model = onnx.ModelProto()
+        _copy_fields(self.graph.proto, model, ("graph", "functions"))
+        self.scope(self.graph.main, model.graph)
+        model.functions.extend(self.functions.values())
+        domains = set(self.graph.opsets)
+        for function in self.functions.values():
+            model.ir_version = max(model.ir_version, 8)
+            if function.domain not in domains:
+                domains.add(function.domain)
+                model.opset_import.add(domain=function.domain, version=1)
+        return model
+
+    def scope(self, scope: Scope, target: onnx.GraphProto) -> None:
+        graph, is_main = self.graph, scope.owner is None
+        _copy_fields(scope.proto, target, ("node", "initializer", "input", "output", "value_info"))
+        declared = {info.name: info for info in scope.proto.input}
+        for value in self.snapshot.inputs if is_main else scope.inputs:
+            self.interface(target.input.add(), declared[value.name], value, is_main)
+            if value in graph.overridable:
+                self.initializer(target, value, graph.overridable[value])
+        for value in self.weights.get(scope, ()):
+            assert value.const
+            self.initializer(target, value, value.const)
+            if self.lists_weights and not self.functions:
+                target.input.append(
+                    helper.make_tensor_value_info(self.name(value), value.dtype, value.const.shape)
+                )
+        node_names: set[str] = set()
+        for node in self.members.get(scope, ()):
+            self.node(node, target, node_names)
+        for value, info in zip(self.snapshot.outputs(scope), scope.proto.output, strict=True):
+            self.interface(target.output.add(), info, value, is_main)
+
+    def initializer(self, target: onnx.GraphProto, value: Value, tensor: Tensor) -> None:
+        stored = target.initializer.add()
+        self.store(tensor, stored)
+        stored.name = self.name(value)
+
+    def interface(
+        self, target: onnx.ValueInfoProto, info: onnx.ValueInfoProto, value: Value, is_main: bool
+    ) -> None:
+        target.CopyFrom(info)
+        target.name = self.name(value)
+        dims = target.type.tensor_type.shape.dim
+        if is_main and info.name in self.io and len(dims) == len(self.io[info.name]):
+            for dim, axis in zip(dims, self.io[info.name], strict=True):
+                dim.CopyFrom(info.type.tensor_type.shape.dim[axis])
+        if is_main and self.graph.pinned and value.shape is not None:
+            if not dims:
+                dims.extend(onnx.TensorShapeProto.Dimension() for _ in value.shape)
+            for dim, size in zip(dims, value.shape, strict=False):
+                if isinstance(size, int):
+                    dim.dim_value = size
+
+    def node(self, node: Node, parent: onnx.GraphProto, node_names: set[str]) -> None:
+        target = parent.node.add()
+        if node.proto is not None:
+            _copy_fields(node.proto, target, ("input", "output", "attribute", "name", "domain", "overload"))
+        target.op_type = node.op_type
+        if node.domain:
+            target.domain = node.domain
+        if node.function is not None and node.function.overload:
+            target.overload = node.function.overload
+        if node.name:
+            target.name = _unique(node.name, node.id, node_names)
+        target.input.extend(map(self.name, self.snapshot.nodes[node]))
+        target.output.extend(map(self.name, node.outputs))
+        kinds = attribute_types(node.op, self.graph.opset)
+        for name, value in node.attrs.items():
+            if isinstance(value, Scope):
+                self.scope(value, target.attribute.add(name=name, type=AttributeProto.GRAPH).g)
+            else:
+                _write_attribute(target.attribute.add(), name, value, kinds.get(name), self.store)
+        if not node.is_standard:
+            # A runtime may have no other way to learn the types of a foreign operator.
+            for value in node.outputs:
+                if value in self.graph.declared and value not in self.snapshot.outputs(node.scope):
+                    parent.value_info.append(self.graph.declared[value])
+                    parent.value_info[-1].name = self.name(value)
+
+
+def _unique(wish: str, id: int, taken: set[str]) -> str:
+    while wish in taken:
+        wish = f"{wish}_{id}"
+    taken.add(wish)
+    return wish

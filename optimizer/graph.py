@@ -1,0 +1,226 @@
+"""The model as the passes see it. Read it freely; change it only through the rewriter."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import onnx
+
+from optimizer.errors import InputError
+from optimizer.schemas import attribute_defaults
+from optimizer.tensor import Array, Tensor
+
+if TYPE_CHECKING:
+    from optimizer.shapes.dims import Shape
+
+
+class Value:
+    """A tensor on an edge. Its producer never changes, and what is known of it only grows."""
+
+    __slots__ = ("const", "content", "dtype", "exits", "id", "name", "producer", "shape", "type", "uses")
+
+    def __init__(self, id: int, name: str, producer: Node | None = None, const: Tensor | None = None) -> None:
+        self.id = id
+        self.name = name  # a wish: export makes names unique and gives outputs theirs
+        self.producer = producer  # None for inputs and initializers
+        self.const = const  # None for an initializer that the caller can override
+        self.dtype = const.dtype if const else 0  # a TensorProto.DataType; 0 is unknown
+        self.shape: Shape | None = const.shape if const else None  # None is an unknown rank
+        self.content: Any = None  # the elements as expressions, where they follow from sizes
+        self.type: onnx.TypeProto | None = None  # only for sequences, maps and optionals
+        self.uses: dict[tuple[Node, int], None] = {}  # (node, input slot), bodies included
+        self.exits: list[tuple[Scope, int]] = []  # (graph or body, output slot)
+
+    @property
+    def rank(self) -> int | None:
+        return None if self.shape is None else len(self.shape)
+
+    @property
+    def is_output(self) -> bool:
+        return bool(self.exits)
+
+    @property
+    def is_used(self) -> bool:
+        return bool(self.uses or self.exits)
+
+    @property
+    def consumers(self) -> list[Node]:
+        return list(dict.fromkeys(node for node, _ in self.uses))
+
+    @property
+    def only_consumer(self) -> Node | None:
+        """The one node that reads this value, if nothing else does and it is no output."""
+        if self.exits or not self.uses:
+            return None
+        first = next(iter(self.uses))[0]
+        return first if all(node is first for node, _ in self.uses) else None
+
+    def made_by(self, *ops: str) -> Node | None:
+        return self.producer if self.producer is not None and self.producer.op in ops else None
+
+    def numpy(self) -> Array | None:
+        return self.const.numpy() if self.const else None
+
+    def ints(self) -> list[int] | None:
+        """The elements of a constant such as `axes` or `pads`, flattened."""
+        return [int(v) for v in self.const.numpy().flat] if self.const else None
+
+    def __repr__(self) -> str:
+        return f"<Value {self.name}>"
+
+
+class Node:
+    """One operator. Only its inputs change; any other edit makes a successor with the same `key`."""
+
+    __slots__ = (
+        "alive", "attrs", "defaults", "domain", "function", "id", "inputs", "key", "label", "name", "op",
+        "op_type", "outputs", "pass_name", "position", "proto", "scope",
+    )  # fmt: skip
+
+    def __init__(
+        self,
+        graph: Graph,
+        scope: Scope,
+        op_type: str,
+        domain: str,
+        attrs: dict[str, Any],
+        function: onnx.FunctionProto | None = None,
+    ) -> None:
+        self.id = self.key = self.position = graph.next_id()
+        self.scope = scope
+        self.op_type = op_type
+        self.domain = domain
+        self.function = function  # the model-local function that defines it, if any
+        # Rules compare `op`, so a foreign operator can never pass for the standard one of its name.
+        self.op = f"{domain}::{op_type}" if domain or function is not None else op_type
+        # int, float, str, tuples of those, Tensor, Scope; anything else stays an AttributeProto.
+        self.attrs = attrs
+        self.defaults: Mapping[str, Any] = attribute_defaults(self.op, graph.opset)
+        self.inputs: list[Value | None] = []  # None is an omitted optional input
+        self.outputs: list[Value] = []  # an omitted optional output has the name ""
+        self.name = ""  # as exported; may be empty
+        self.label = ""  # as shown to people; unique and never empty
+        self.proto: onnx.NodeProto | None = None  # where doc string and metadata come from
+        self.pass_name = ""  # the pass that made it; empty for the file's own nodes
+        self.alive = False
+
+    @property
+    def is_standard(self) -> bool:
+        return self.op == self.op_type
+
+    @property
+    def output(self) -> Value:
+        return self.outputs[0]
+
+    def input(self, slot: int) -> Value:
+        """A required input."""
+        value = self.inputs[slot]
+        assert value is not None, f"{self.label} lacks input {slot}"
+        return value
+
+    def optional(self, slot: int) -> Value | None:
+        return self.inputs[slot] if slot < len(self.inputs) else None
+
+    def attr(self, name: str, fallback: Any = None) -> Any:
+        """The attribute, else its default in the model's opset, else `fallback`."""
+        return self.attrs[name] if name in self.attrs else self.defaults.get(name, fallback)
+
+    @property
+    def bodies(self) -> list[Scope]:
+        return [value for value in self.attrs.values() if type(value) is Scope]
+
+    def __repr__(self) -> str:
+        return f"<{self.op} {self.label}>"
+
+
+class Scope:
+    """The main graph, or the body of an If, Loop or Scan. Constants belong to no scope."""
+
+    __slots__ = ("inputs", "nodes", "outputs", "owner", "proto")
+
+    def __init__(self, proto: onnx.GraphProto, owner: Node | None) -> None:
+        self.proto = proto  # as loaded: the source of names, declared types and metadata
+        self.owner = owner
+        self.inputs: list[Value] = []
+        self.outputs: list[Value] = []
+        self.nodes: dict[Node, None] = {}  # live nodes, in no useful order
+
+    def encloses(self, other: Scope) -> bool:
+        """Whether values of this scope can be read in `other`."""
+        while other is not self and other.owner is not None:
+            other = other.owner.scope
+        return other is self
+
+
+class Graph:
+    """A whole model."""
+
+    def __init__(self, proto: onnx.ModelProto) -> None:
+        self.proto = proto  # as loaded; never changed
+        self.opsets = {"" if o.domain == "ai.onnx" else o.domain: o.version for o in proto.opset_import}
+        self.opset = self.opsets.get("", 0)
+        self.main = Scope(proto.graph, None)
+        self.overridable: dict[Value, Tensor] = {}  # inputs with an initializer as their default
+        self.declared: dict[Value, onnx.ValueInfoProto] = {}  # what the file says; it may lie
+        self.pinned: dict[str, tuple[int, ...]] = {}  # input sizes that the user fixed
+        self.next_id: Callable[[], int] = itertools.count(1).__next__
+        self._labels: set[str] = set()
+
+    def unique_label(self, wish: str) -> str:
+        label = wish
+        while label in self._labels:
+            label = f"{wish}_{self.next_id()}"
+        self._labels.add(label)
+        return label
+
+    def nodes(self) -> Iterator[Node]:
+        """All live nodes, bodies included, in no useful order."""
+        scopes = [self.main]
+        while scopes:
+            for node in scopes.pop().nodes:
+                yield node
+                if node.attrs:
+                    scopes += node.bodies
+
+    def sorted_nodes(self) -> list[Node]:
+        """All live nodes, producers first. The nodes of a body come just before its owner."""
+        return sort_nodes({node: node.inputs for node in self.nodes()})
+
+
+def sort_nodes(inputs: Mapping[Node, Sequence[Value | None]]) -> list[Node]:
+    """Producers first, and otherwise as near to the file's order as can be."""
+    by_position = sorted(inputs, key=lambda node: (node.position, node.id))
+    members: dict[Node | None, list[Node]] = {}
+    for node in by_position:
+        members.setdefault(node.scope.owner, []).append(node)
+
+    def needs(node: Node) -> Iterator[Node]:
+        found = [v.producer for v in inputs[node] if v is not None and v.producer is not None]
+        return iter(found + members[node] if node in members else found)
+
+    done: dict[Node, None] = {}
+    for start in members.get(None, ()):
+        if start in done:
+            continue
+        path = {start}
+        stack = [(start, needs(start))]
+        while stack:
+            for other in stack[-1][1]:
+                if other not in done:
+                    if other in path:
+                        raise InputError(f"the graph has a cycle through '{other.label}'; export it again")
+                    path.add(other)
+                    stack.append((other, needs(other)))
+                    break
+            else:
+                node = stack.pop()[0]
+                path.remove(node)
+                done[node] = None
+    return list(done)
+
+
+def present(values: Iterable[Value | None]) -> list[Value]:
+    """Without the omitted optional inputs."""
+    return [value for value in values if value is not None]

@@ -1,0 +1,39 @@
+"""What the user asked of a run."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from optimizer.graph import Node
+    from optimizer.rule import Pass
+
+
+@dataclass(frozen=True)
+class Options:
+    """One field per command-line option, under the same name."""
+
+    passes: tuple[str, ...] | None = None  # None runs all
+    skip_rule: tuple[str, ...] = ()
+    skip_step: tuple[int, ...] = ()  # as `Step.ordinal` counts
+    stop_after: int | None = None
+    rules: tuple[Any, ...] = ()  # paths of rule files, or `Rule` objects
+    extra_passes: tuple[Pass, ...] = ()
+    avoid_ops: tuple[str, ...] = ()
+    freeze_initializers: bool = False
+    aggressive: bool = False
+    input_shape: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
+    distrust_dim_names: bool = False
+    shape_op: bool = False
+    layout: str | None = None
+    io_layout: str = "keep"
+    keep_layout: tuple[str, ...] = ()
+    max_rank: int | None = None
+    inputs: Any = None  # an .npz path, or arrays by name
+    tolerance: float | None = None
+
+    def keeps_layout(self, node: Node) -> bool:
+        kept = self.keep_layout
+        return bool(kept) and (node.op_type in kept or node.label in kept or node.name in kept)

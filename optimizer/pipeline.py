@@ -1,0 +1,83 @@
+"""The passes in their order, run until none gives another work."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextlib import suppress
+
+from optimizer import cleanup, fusions, layout, rank, rules, transposes
+from optimizer.graph import Graph
+from optimizer.options import Options
+from optimizer.rewriter import Rewriter, Stop
+from optimizer.rule import Pass
+from optimizer.shapes import fusion
+from optimizer.shapes.inference import infer_graph
+from optimizer.trace import Step, Trace
+from optimizer.worklist import apply_rules
+
+
+def all_passes(options: Options) -> list[Pass]:
+    """Every pass that these options know of, switched on or not."""
+    built_in = [cleanup.PASS, fusion.PASS, fusions.PASS, layout.PASS, transposes.PASS, rank.PASS]
+    return [rules.user_pass(options), *options.extra_passes, *built_in]
+
+
+class Run:
+    """One run over one graph. `trace` can be read from another thread while `finish` works."""
+
+    def __init__(self, graph: Graph, options: Options) -> None:
+        self.graph = graph
+        self.options = options
+        self.passes = [p for p in all_passes(options) if options.passes is None or p.name in options.passes]
+        self.trace = Trace(graph, passes=[p.name for p in self.passes])
+        self.current_pass = ""
+        self.cancelled = False
+
+    def cancel(self) -> None:
+        """End the run after the step in progress. The steps so far stay valid."""
+        self.cancelled = True
+
+    def finish(self, on_step: Callable[[Step], None] | None = None) -> Trace:
+        def after(step: Step) -> None:
+            if on_step:
+                on_step(step)
+            if self.cancelled:
+                raise Stop
+
+        infer_graph(self.graph, self.options)
+        rewriter = Rewriter(self.trace, self.options, after)
+        if self.options.stop_after != 0:
+            with suppress(Stop):
+                self._settle(rewriter)
+        self.current_pass = ""
+        return self.trace
+
+    def _settle(self, rewriter: Rewriter) -> None:
+        steps = self.trace.steps
+        idle_at: dict[str, int] = {}  # the step count at which a pass last found nothing to do
+
+        def round_of(passes: list[Pass]) -> bool:
+            start = len(steps)
+            for each in passes:
+                if idle_at.get(each.name) != (before := len(steps)):
+                    self._run_pass(each, rewriter)
+                    if len(steps) == before:
+                        idle_at[each.name] = before
+            return len(steps) > start
+
+        early = [each for each in self.passes if not each.late]
+        late = [each for each in self.passes if each.late]
+        while round_of(early) or any(round_of([each]) for each in late):
+            pass
+
+    def _run_pass(self, each: Pass, rewriter: Rewriter) -> None:
+        if self.cancelled:
+            raise Stop
+        self.current_pass = rewriter.pass_name = each.name
+        if rewriter.shapes_are_stale:
+            rewriter.shapes_are_stale = False
+            infer_graph(self.graph, self.options)
+        if each.run:
+            each.run(rewriter)
+        elif each.rules:
+            apply_rules(rewriter, each.rules)

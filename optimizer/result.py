@@ -1,0 +1,74 @@
+"""A finished run, and all that can be had from it."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import onnx
+
+from optimizer.files.loading import Source, load
+from optimizer.files.saving import save
+from optimizer.files.writer import write_model
+from optimizer.options import Options
+from optimizer.pipeline import Run
+from optimizer.trace import Remark, Step, Trace
+from optimizer.transposes.blockers import Remaining, remaining_transposes
+
+REPORT_FORMAT = 1
+
+
+class Result:
+    def __init__(self, trace: Trace, options: Options) -> None:
+        self.trace = trace
+        self.options = options
+        self.steps: list[Step] = trace.steps
+        self.remarks: list[Remark] = trace.remarks
+
+    @cached_property
+    def model(self) -> onnx.ModelProto:
+        return self.model_at(len(self.steps))
+
+    @cached_property
+    def remaining(self) -> list[Remaining]:
+        return remaining_transposes(self.trace.graph, self.options)
+
+    def model_at(self, k: int) -> onnx.ModelProto:
+        """The model after `k` steps; 0 is the model as loaded."""
+        return write_model(self.trace.at(k))
+
+    def save(self, path: str | os.PathLike[str], step: int | None = None) -> list[Path]:
+        """Write the final model, or the one after `step`. Returns the files written, the model first."""
+        return save(self.trace.at(len(self.steps) if step is None else step), Path(path))
+
+    def report(self) -> dict[str, Any]:
+        totals = self.trace.totals()
+        return {
+            "format": REPORT_FORMAT,
+            "before": totals[0]._asdict(),
+            "after": totals[-1]._asdict(),
+            "steps": [
+                {
+                    "index": step.index,
+                    "pass": step.pass_name,
+                    "rule": step.rule,
+                    "summary": step.summary,
+                    "matched": [node.label for node in step.matched],
+                    "removed": [node.label for node in step.removed],
+                    "added": [node.label for node in step.added],
+                    "edited": [node.label for node, _ in step.edited],
+                }
+                for step in self.steps
+            ],
+            "remaining": [
+                {"node": r.node.label, "bytes": r.bytes, "reason": r.reason} for r in self.remaining
+            ],
+            "io": {name: list(perm) for name, perm in self.trace.at(len(self.steps)).io().items()},
+        }
+
+
+def optimize(source: Source, options: Options, on_step: Callable[[Step], None] | None = None) -> Result:
+    return Result(Run(load(source, options), options).finish(on_step), options)

@@ -1,0 +1,328 @@
+"""The one way to change a graph. Each attempt of a rule becomes a step, a remark or nothing."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+
+from optimizer.errors import Refusal
+from optimizer.graph import Graph, Node, Scope, Value
+from optimizer.journal import Journal
+from optimizer.options import Options
+from optimizer.rule import Rule
+from optimizer.schemas import schema_of
+from optimizer.shapes.inference import infer_node, share_knowledge
+from optimizer.tensor import Tensor, numpy_type
+from optimizer.trace import Presence, Rebind, Remark, Rewire, Step, Trace
+
+
+class Stop(BaseException):
+    """Ends a run between two steps. No `Exception`, so that no rule can swallow it."""
+
+
+class Rewriter:
+    def __init__(self, trace: Trace, options: Options, on_step: Callable[[Step], None] | None = None) -> None:
+        self.trace = trace
+        self.graph: Graph = trace.graph
+        self.opset = self.graph.opset
+        self.options = options
+        self.pass_name = ""
+        self.shapes_are_stale = False  # a step taught us something that its users do not know yet
+        self.memory: dict[str, Any] = {}  # what a pass keeps from one round to the next
+        self.anchor: Node | None = None  # new nodes go into its scope, at its place in the file
+        ranks = (
+            value.rank or 0 for node in self.graph.nodes() for value in (*node.inputs, *node.outputs) if value
+        )
+        self.rank_limit = options.max_rank or max(4, max(ranks, default=0))  # for new tensors
+        self._on_step = on_step
+        self._journal = Journal()
+        self._skipped = 0
+        self._banned: set[tuple[str, object]] = set()
+        self._remarked: set[tuple[str, str, tuple[int, ...]]] = set()
+        self._matched: list[Node] = []
+        self._successors: dict[Node, Node] = {}
+        self._replaced: list[tuple[Value, Value]] = []
+        self._details: dict[str, Any] = {}
+        self._io: dict[str, tuple[int, ...]] = {}
+        self._first_id = 0
+
+    # Building
+
+    def constant(self, data: Any, dtype: int = 0, name: str = "") -> Value:
+        """A constant from a `Tensor`, an array or Python numbers. Integers default to int64."""
+        if not isinstance(data, Tensor):
+            plain = not isinstance(data, np.ndarray | np.generic)
+            array = np.asarray(data, numpy_type(dtype) if dtype else None)
+            if plain and not dtype and (array.dtype.kind == "i" or not array.size):
+                array = array.astype(np.int64)
+            data = Tensor.of(array)
+        id = self.graph.next_id()
+        return Value(id, name or f"const_{id}", const=data)
+
+    def add(self, op_type: str, *inputs: Value | None, **attrs: Any) -> Value:
+        """A new standard node with one output."""
+        return self.add_node(op_type, inputs, attrs).output
+
+    def add_node(
+        self,
+        op_type: str,
+        inputs: Sequence[Value | None],
+        attrs: Mapping[str, Any] | None = None,
+        *,
+        outputs: int = 1,
+        domain: str = "",
+        function: onnx.FunctionProto | None = None,
+        succeeds: Node | None = None,
+    ) -> Node:
+        """A new node, with its output shapes inferred. An attribute of None is left out.
+
+        If the step removes `succeeds`, the new node takes its name and counts as an edit of it.
+        """
+        if not domain and function is None and not self.has(op_type):
+            raise Refusal(f"opset {self.opset} has no {op_type}")
+        place = self.anchor
+        scope = place.scope if place else self.graph.main
+        kept = {k: tuple(v) if isinstance(v, list) else v for k, v in (attrs or {}).items() if v is not None}
+        node = Node(self.graph, scope, op_type, domain, kept, function)
+        node.inputs = list(inputs)
+        while node.inputs and node.inputs[-1] is None:
+            node.inputs.pop()
+        node.label = node.name = f"{op_type}_{node.id}"
+        node.outputs = [Value(self.graph.next_id(), f"{node.name}_{i}", node) for i in range(outputs)]
+        node.position = (succeeds or place or node).position
+        node.pass_name = self.pass_name
+        if succeeds is not None:
+            self._successors[node] = succeeds
+            node.proto = succeeds.proto
+            for old, new in zip(succeeds.outputs, node.outputs, strict=False):
+                new.name = new.name if old.name else ""
+        self._journal.add(node)
+        infer_node(self.graph, node)
+        return node
+
+    def clone(self, node: Node, inputs: Sequence[Value | None] | None = None, **attrs: Any) -> Node:
+        """The same operator with other inputs or attributes. Nothing reads it yet."""
+        if node.bodies:
+            raise Refusal(f"{node.label} has a body, which cannot be copied")
+        return self.add_node(
+            node.op_type,
+            node.inputs if inputs is None else inputs,
+            node.attrs | attrs,
+            outputs=len(node.outputs),
+            domain=node.domain,
+            function=node.function,
+            succeeds=node,
+        )
+
+    def has(self, op_type: str) -> bool:
+        """Whether the model's opset has this standard operator."""
+        return schema_of(op_type, self.opset) is not None
+
+    def may_create(self, op_type: str) -> bool:
+        return self.has(op_type) and op_type not in self.options.avoid_ops
+
+    # Changing
+
+    def replace(self, old: Node | Value, *new: Value | None) -> None:
+        """Let all users of a value, or of a node's outputs, read equal values instead.
+
+        A node made in this step from the old value keeps reading it. What goes unused is removed.
+        """
+        for before, after in zip(old.outputs if isinstance(old, Node) else [old], new, strict=False):
+            if after is not None and after is not before:
+                self._replace_value(before, after)
+
+    def edit(self, node: Node, inputs: Sequence[Value | None] | None = None, **attrs: Any) -> Node:
+        """Give a node other inputs or attributes, with which it computes the same outputs."""
+        successor = self.clone(node, inputs, **attrs)
+        self.replace(node, *successor.outputs)
+        return successor
+
+    def set_input(self, node: Node, slot: int, value: Value | None) -> None:
+        self._journal.rewire(node, slot, value)
+
+    def set_output(self, scope: Scope, slot: int, value: Value) -> None:
+        """Make a value an output. It passes through an Identity where it cannot take the name."""
+        if self._needs_identity(scope, value):
+            anchor, self.anchor = self.anchor, scope.outputs[slot].producer
+            value = self.add("Identity", value)
+            self.anchor = anchor
+        self._journal.rebind(scope, False, slot, value)
+
+    def remove(self, node: Node) -> None:
+        """Remove a node that nothing reads."""
+        self._journal.remove(node)
+
+    def permute_input(self, slot: int, perm: Sequence[int]) -> Value:
+        """Let callers pass transpose(old, perm). The rule must replace the old value."""
+        old = self.graph.main.inputs[slot]
+        assert old.shape is not None
+        new = Value(self.graph.next_id(), old.name)
+        new.dtype, new.shape = old.dtype, tuple(old.shape[axis] for axis in perm)
+        self._journal.rebind(self.graph.main, True, slot, new)
+        self._io[old.name] = tuple(perm)
+        return new
+
+    def permute_output(self, slot: int, perm: Sequence[int], value: Value) -> None:
+        """Give callers `value`, which is transpose(old, perm)."""
+        self.set_output(self.graph.main, slot, value)
+        self._io[self.graph.main.proto.output[slot].name] = tuple(perm)
+
+    def _needs_identity(self, scope: Scope, value: Value) -> bool:
+        return value.producer is None or value.producer.scope is not scope or bool(value.exits)
+
+    def _replace_value(self, old: Value, new: Value) -> None:
+        self.shapes_are_stale |= share_knowledge(old, new)
+        if old.name and new.id > self._first_id and (new.producer or old.const or old.producer):
+            new.name = old.name
+        self._replaced.append((old, new))
+        uses = list(old.uses)
+        if new.producer is not None and any(self._first_id < n.id <= new.producer.id for n, _ in uses):
+            feeding = self._new_ancestors(new)
+            uses = [use for use in uses if use[0] not in feeding]
+        for node, slot in uses:
+            self._journal.rewire(node, slot, new)
+        forwards = old.made_by("Identity")
+        for scope, slot in list(old.exits):
+            if not (forwards and forwards.inputs[0] is new and self._needs_identity(scope, new)):
+                self.set_output(scope, slot, new)
+
+    def _new_ancestors(self, value: Value) -> set[Node]:
+        found: set[Node] = set()
+        stack: list[Value | None] = [value]
+        while stack:
+            node = top.producer if (top := stack.pop()) else None
+            if node is not None and node.id > self._first_id and node not in found:
+                found.add(node)
+                stack += node.inputs
+        return found
+
+    # Telling
+
+    def match(self, *nodes: Node) -> None:
+        """Name nodes that the rule looked at. The root and all that it removes count already."""
+        self._matched += nodes
+
+    def describe(self, **details: Any) -> None:
+        """Attach plain JSON data to the step, such as a formula or a cut."""
+        self._details.update(details)
+
+    def remark(self, rule: str, reason: str, *nodes: Node, notice: bool = False) -> None:
+        key = (rule, reason, tuple(node.key for node in nodes))
+        if key not in self._remarked:
+            self._remarked.add(key)
+            self.trace.remarks.append(
+                Remark(self.pass_name, rule, reason, nodes, len(self.trace.steps), notice)
+            )
+
+    # Driving
+
+    def attempt(self, rule: Rule, node: Node | None, *arguments: Any) -> Step | None:
+        """Try `rule.function(node, self, *arguments)`: all of its changes hold, or none."""
+        if rule.name in self.options.skip_rule or (self._banned and (rule.name, node) in self._banned):
+            return None
+        self.anchor = node
+        self._first_id = self.graph.next_id()
+        about = () if node is None else (node,)
+        step = None
+        try:
+            outcome = rule.function(node, self, *arguments)
+            if isinstance(outcome, Refusal):
+                self.remark(rule.name, outcome.reason, *about)
+            elif self._journal.changes:
+                step = self._commit(rule, node, outcome or rule.description or rule.name)
+        except Refusal as refusal:
+            self.remark(rule.name, refusal.reason, *about)
+        except Exception as error:  # a faulty rule must not cost the user the run
+            text = " ".join(f"the rule raised {type(error).__name__}: {error}".split())
+            self.remark(rule.name, f"{text}; its changes were rolled back", *about, notice=True)
+        finally:
+            self._reset()
+        if step is not None:
+            if self._on_step:
+                self._on_step(step)
+            if step.index == self.options.stop_after:
+                raise Stop
+        return step
+
+    def _reset(self) -> None:
+        if self._journal.changes:
+            self._journal.undo()
+        if self._matched or self._successors or self._replaced or self._details or self._io:
+            self._matched, self._successors, self._replaced, self._details, self._io = [], {}, [], {}, {}
+
+    def _commit(self, rule: Rule, root: Node | None, summary: str) -> Step | None:
+        self._journal.sweep()
+        changes = self._journal.changes
+        came = [c.node for c in changes if type(c) is Presence and c.added and c.node.alive]
+        went = [c.node for c in changes if type(c) is Presence and not c.added and c.node.id < self._first_id]
+        rewired = any(type(c) is Rebind or (type(c) is Rewire and c.node.alive) for c in changes)
+        if not went and not rewired:
+            return None
+        self._check(came, went)
+        if self._is_skipped(rule, root, went):
+            return None
+        heirs = self._name(came)
+        edited = set(heirs.values())
+        matched = dict.fromkeys([*([root] if root else []), *self._matched, *went])
+        step = Step(
+            index=len(self.trace.steps) + 1,
+            ordinal=len(self.trace.steps) + 1 + self._skipped,
+            pass_name=self.pass_name,
+            rule=rule.name,
+            summary=summary,
+            matched=tuple(node for node in matched if node.id < self._first_id),
+            removed=tuple(node for node in went if node not in heirs),
+            added=tuple(node for node in came if node not in edited),
+            edited=tuple(heirs.items()),
+            replaced=tuple(self._replaced),
+            changes=tuple(changes),
+            details=self._details,
+            io=self._io,
+        )
+        self._journal.clear()
+        self.trace.rules.setdefault(rule.name, rule)
+        self.trace.steps.append(step)
+        return step
+
+    def _check(self, came: list[Node], went: list[Node]) -> None:
+        for node in went:
+            if node.scope.owner is None or node.scope.owner.alive:
+                for value in node.outputs:
+                    if value.is_used:
+                        raise Refusal(f"it would remove {node.label}, whose output is still read")
+        if avoided := self.options.avoid_ops:
+            growth = Counter(node.op_type for node in came) - Counter(node.op_type for node in went)
+            for op in avoided:
+                if growth[op]:
+                    raise Refusal(f"it would create a {op}, which --avoid-ops forbids")
+
+    def _is_skipped(self, rule: Rule, root: Node | None, went: list[Node]) -> bool:
+        if not self.options.skip_step:
+            return False
+        # The same rewrite can be reached from another root, so its effect is banned as well.
+        effect = (rule.name, frozenset(node.key for node in went) or root)
+        ordinal = len(self.trace.steps) + 1 + self._skipped
+        if effect not in self._banned and ordinal in self.options.skip_step:
+            self._skipped += 1
+            self._banned |= {effect, (rule.name, root)}
+            self.remark(rule.name, f"step {ordinal} was skipped on request", *([root] if root else []))
+        return effect in self._banned
+
+    def _name(self, came: list[Node]) -> dict[Node, Node]:
+        """Settle the names of new nodes. Returns the successor of each edited node."""
+        heirs: dict[Node, Node] = {}
+        for node in came:
+            old = self._successors.get(node)
+            while old is not None and old.id > self._first_id:
+                old = self._successors.get(old)
+            if old is not None and not old.alive and old not in heirs:
+                heirs[old] = node
+                node.key, node.name, node.label = old.key, old.name, old.label
+            else:
+                node.name = node.label = self.graph.unique_label(node.label)
+        return heirs

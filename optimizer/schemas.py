@@ -1,0 +1,56 @@
+"""What ONNX says about a standard operator in one opset, and attributes as plain Python."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import Any
+
+import onnx
+from onnx import AttributeProto
+
+RANDOM_OPS = frozenset(
+    {"Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
+)
+
+
+@lru_cache(maxsize=4096)
+def schema_of(op: str, opset: int) -> onnx.defs.OpSchema | None:
+    try:
+        return onnx.defs.get_schema(op, opset, "")
+    except onnx.defs.SchemaError:
+        return None
+
+
+@lru_cache(maxsize=4096)
+def attribute_defaults(op: str, opset: int) -> Mapping[str, Any]:
+    schema = schema_of(op, opset)
+    attributes = schema.attributes.items() if schema else ()
+    return {name: plain_attribute(a.default_value) for name, a in attributes if a.default_value.type}
+
+
+@lru_cache(maxsize=4096)
+def attribute_types(op: str, opset: int) -> Mapping[str, int]:
+    schema = schema_of(op, opset)
+    return {name: a.type.value for name, a in schema.attributes.items()} if schema else {}
+
+
+def plain_attribute(attribute: AttributeProto) -> Any:
+    """Numbers, text and tuples of them. What Python cannot hold exactly stays a message."""
+    kind = attribute.type
+    if kind == AttributeProto.INT:
+        return attribute.i
+    if kind == AttributeProto.FLOAT:
+        return attribute.f
+    if kind == AttributeProto.INTS:
+        return tuple(attribute.ints)
+    if kind == AttributeProto.FLOATS and attribute.floats:
+        return tuple(attribute.floats)
+    try:
+        if kind == AttributeProto.STRING:
+            return attribute.s.decode()
+        if kind == AttributeProto.STRINGS and attribute.strings:
+            return tuple(text.decode() for text in attribute.strings)
+    except UnicodeDecodeError:
+        pass
+    return attribute

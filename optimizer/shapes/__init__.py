@@ -1,0 +1,1 @@
+"""Sizes as exact integer expressions, and the pass that collapses their arithmetic."""
