@@ -1,0 +1,99 @@
+"""Constants as initializers, each stored once."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Callable, Hashable, Iterable
+
+import numpy as np
+from onnx import TensorProto
+
+from optimizer.cleanup.phrases import byte_size, counted
+from optimizer.graph import Graph, Value
+from optimizer.rewriter import Rewriter
+from optimizer.rule import Outcome, rule
+from optimizer.tensor import KEPT_BYTES, Tensor
+
+QUANTIZING_OPS = frozenset({"QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear"})
+_SAMPLE = 256
+
+
+def constants_of(graph: Graph) -> dict[Value, Tensor]:
+    """Every constant that a node reads."""
+    return {v: v.const for node in graph.nodes() for v in node.inputs if v is not None and v.const}
+
+
+def fingerprint(rewriter: Rewriter, tensor: Tensor) -> Hashable:
+    """Equal for tensors with the same type, shape and bits."""
+    known: dict[Tensor, Hashable] = rewriter.memory.setdefault("fingerprints", {})
+    if tensor not in known:
+        array = tensor.numpy()
+        if tensor.dtype == TensorProto.STRING:
+            known[tensor] = (tensor.dtype, tensor.shape, tuple(array.flat))
+        else:
+            bits = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
+            known[tensor] = (tensor.dtype, tensor.shape, hashlib.sha256(bits.data).digest())
+    return known[tensor]
+
+
+def _sample(rewriter: Rewriter, tensor: Tensor) -> Hashable:
+    if tensor.nbytes <= KEPT_BYTES or tensor.dtype == TensorProto.STRING:
+        return None
+    known: dict[Tensor, bytes] = rewriter.memory.setdefault("samples", {})
+    if tensor not in known:
+        known[tensor] = tensor.numpy().flat[:_SAMPLE].tobytes()
+    return known[tensor]
+
+
+@rule()
+def lift_constants(_: None, rewriter: Rewriter) -> Outcome:
+    """A Constant node is a weight, not work: it becomes an initializer, drawn inside its consumer."""
+    nodes = [
+        node
+        for node in rewriter.graph.nodes()
+        if node.op == "Constant" and node.output.const and node.output.uses and not node.output.is_output
+    ]
+    for node in nodes:
+        rewriter.replace(node, rewriter.constant(node.output.const))
+    return f"Store {counted(len(nodes), 'Constant node')} with the weights, out of the flow of the graph."
+
+
+@rule()
+def merge_duplicate_constants(_: None, rewriter: Rewriter) -> Outcome:
+    """Constants with the same type, shape and bits are stored once."""
+    tensors = {v: t for v, t in constants_of(rewriter.graph).items() if _may_be_shared(v, t)}
+    groups = [list(tensors)]
+    # From cheap to dear, so that a weight is read in full only if it is likely to have a twin.
+    groups = _split(groups, lambda value: (value.dtype, value.shape))
+    groups = _split(groups, lambda value: _sample(rewriter, tensors[value]))
+    groups = _split(groups, lambda value: fingerprint(rewriter, tensors[value]))
+    copies = saved = 0
+    for group in groups:
+        first, *others = sorted(group, key=lambda value: value.id)
+        for other in others:
+            rewriter.replace(other, first)
+        copies += len(others)
+        saved += len(others) * tensors[first].nbytes
+    return (
+        f"Store equal constants once: {counted(copies, 'duplicate')} fewer, which saves {byte_size(saved)}."
+    )
+
+
+def _may_be_shared(value: Value, tensor: Tensor) -> bool:
+    if value.producer is not None or value.is_output:
+        return False
+    if tensor.proto is None and tensor.nbytes > KEPT_BYTES:
+        return False  # made by a step, and perhaps not computed before export
+    # Back ends requantize a layer's weights, scales and zero points in place.
+    return not any(node.op in QUANTIZING_OPS for node, _ in value.uses)
+
+
+def _split(groups: Iterable[list[Value]], key: Callable[[Value], Hashable]) -> list[list[Value]]:
+    """Finer groups, without those of one member."""
+    finer: list[list[Value]] = []
+    for group in groups:
+        by_key: dict[Hashable, list[Value]] = {}
+        for value in group:
+            by_key.setdefault(key(value), []).append(value)
+        finer += (members for members in by_key.values() if len(members) > 1)
+    return finer

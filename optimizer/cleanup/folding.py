@@ -1,0 +1,171 @@
+"""Computes ahead of time what depends on constants alone, where the file does not grow by it."""
+
+from __future__ import annotations
+
+import heapq
+import math
+from collections import Counter
+from collections.abc import Iterator
+
+from onnx import TensorProto
+
+from optimizer.cleanup import growth
+from optimizer.cleanup.clusters import clusters
+from optimizer.cleanup.constants import QUANTIZING_OPS
+from optimizer.cleanup.kernels import NUMPY_TYPES, evaluate, is_deferred, static_shape
+from optimizer.cleanup.operands import is_pure
+from optimizer.cleanup.phrases import byte_size, counted, operators, type_name
+from optimizer.errors import Refusal
+from optimizer.graph import Node, Value, present
+from optimizer.rewriter import Rewriter
+from optimizer.rule import Outcome, rule
+from optimizer.shapes.dims import format_shape
+from optimizer.shapes.inference import infer_node
+from optimizer.tensor import Tensor, item_size
+
+# The most that one step reads or computes. Reshapes, Transposes and Casts of weights wait for export.
+WORK_LIMIT = 64_000_000
+# The most that one step adds to the file, while there is room.
+GROWTH_LIMIT = 16_000
+# A result that takes no more than the node and the names that it replaces.
+_TINY = 32
+# The size of their result depends on the data, but is at most this many int64 for each element read.
+_DATA_DEPENDENT = {"NonZero": 8, "Compress": 1, "Unique": 1}
+
+
+def fold_all(rewriter: Rewriter) -> None:
+    """One step for each connected stretch of nodes that depends on constants alone."""
+    growth.recount(rewriter)
+    failed: set[Node] = rewriter.memory.setdefault("cannot be folded", set())
+    foldable: dict[Node, None] = {}
+    for node in rewriter.graph.sorted_nodes():
+        known = all(value is None or value.const or value.producer in foldable for value in node.inputs)
+        if known and node not in failed and _can_fold(node, rewriter):
+            foldable[node] = None
+
+    def ties(node: Node) -> Iterator[Node | None]:
+        yield node
+        yield from (value.producer for value in present(node.inputs) if not value.const)
+
+    for nodes in clusters(list(foldable), ties):
+        # A node that cannot be computed must not keep those before it from folding.
+        while nodes := _affordable(_computable(nodes, failed), rewriter):
+            failures = len(failed)
+            rewriter.attempt(fold_constants, nodes[-1], nodes, failed)
+            if len(failed) == failures:
+                break
+
+
+@rule()
+def fold_constants(last: Node, rewriter: Rewriter, nodes: list[Node], failed: set[Node]) -> Outcome:
+    """What depends on constants alone is computed now, unless its result would bloat the file."""
+    tensors: dict[Value, Tensor | None] = {}
+    for node in nodes:
+        try:
+            inputs = [(value.const or tensors[value]) if value else None for value in node.inputs]
+            tensors.update(zip(node.outputs, evaluate(node, inputs, rewriter.opset), strict=True))
+        except Refusal:
+            failed.add(node)
+            raise
+    members = set(nodes)
+    results = {v: t for v, t in tensors.items() if t and (v.is_output or not members.issuperset(v.consumers))}
+    if not results:
+        return None
+    for value, tensor in results.items():
+        rewriter.anchor = value.producer
+        rewriter.replace(value, _constant(rewriter, value, tensor))
+    subject = f"{last.label} reads" if len(nodes) == 1 else f"{len(nodes):,} nodes ({operators(nodes)}) read"
+    outcome = counted(len(results), "constant")
+    if len(results) == 1:
+        (tensor,) = results.values()
+        outcome = f"one {type_name(tensor.dtype)} constant of shape {format_shape(tensor.shape)}"
+    return f"{subject} only constants, so the result is computed now and stored as {outcome}."
+
+
+def _constant(rewriter: Rewriter, old: Value, tensor: Tensor) -> Value:
+    if not old.is_output or rewriter.opset < 9:  # before that, a Constant held only floats
+        return rewriter.constant(tensor)
+    value = rewriter.add("Constant", value=tensor)
+    value.const, value.dtype, value.shape = tensor, tensor.dtype, tensor.shape
+    return value
+
+
+def _can_fold(node: Node, rewriter: Rewriter) -> bool:
+    if not is_pure(node) or node.op in QUANTIZING_OPS or node.op in ("Constant", "Identity"):
+        return False
+    outputs = [value for value in node.outputs if value.name]
+    if any(static_shape(value) is None for value in outputs):
+        infer_node(rewriter.graph, node)  # an operand may have become a constant since
+    if node.op in _DATA_DEPENDENT:
+        return all(value.const for value in present(node.inputs)) and node.output.dtype in NUMPY_TYPES
+    if node.op in ("Reshape", "Transpose", "Flatten", "Squeeze", "Unsqueeze"):
+        return node.output.dtype not in (0, TensorProto.STRING) and static_shape(node.output) is not None
+    return all(v.type is None and v.dtype in NUMPY_TYPES and static_shape(v) is not None for v in outputs)
+
+
+def _computable(nodes: list[Node], failed: set[Node]) -> list[Node]:
+    kept: dict[Node, None] = {}
+    for node in nodes:
+        if (
+            node.alive
+            and node not in failed
+            and all(v.const or v.producer in kept for v in present(node.inputs))
+        ):
+            kept[node] = None
+    return list(kept)
+
+
+def _bytes(value: Value) -> int:
+    if (shape := static_shape(value)) is not None:
+        return math.prod(shape) * item_size(value.dtype)
+    node = value.producer
+    if node is None or not (source := node.input(0).const):
+        return 0
+    return 8 * source.size * _DATA_DEPENDENT.get(node.op, 0)
+
+
+def _work(node: Node) -> int:
+    if is_deferred(node):
+        return 0
+    return max(sum(map(_bytes, node.outputs)), sum(map(_bytes, dict.fromkeys(present(node.inputs)))))
+
+
+def _affordable(nodes: list[Node], rewriter: Rewriter) -> list[Node]:
+    """As many of the nodes as the limits allow: the largest results are given up first."""
+    members = dict.fromkeys(nodes)
+    readers = Counter(value for node in nodes for value in present(node.inputs))
+
+    def cost(value: Value) -> int:
+        """What this value adds to the file if `members` fold."""
+        kept = value.is_output or readers[value] < len(value.uses)
+        if value.const:
+            return 0 if kept else -growth.stored_bytes(value.const)
+        return max(0, _bytes(value) - _TINY) if kept and value.producer in members else 0
+
+    def touched(node: Node) -> dict[Value, None]:
+        return dict.fromkeys([*present(node.inputs), *node.outputs])
+
+    def offer(node: Node) -> None:
+        if node in members and not any(readers[value] for value in node.outputs):
+            heapq.heappush(ends, (-sum(map(_bytes, node.outputs)) - _work(node), node.id, node))
+
+    added = sum(map(cost, {value for node in nodes for value in touched(node)}))
+    work = sum(map(_work, nodes))
+    ends: list[tuple[int, int, Node]] = []
+    for node in nodes:
+        offer(node)
+    while members and (work > WORK_LIMIT or added > GROWTH_LIMIT or not growth.spend(rewriter, added)):
+        node = heapq.heappop(ends)[2]
+        if added > GROWTH_LIMIT or work <= WORK_LIMIT:
+            reason = f"storing its result would add {byte_size(added)} to the file"
+        else:
+            reason = f"it would take {byte_size(work)} to compute, and the limit is {byte_size(WORK_LIMIT)}"
+        rewriter.remark(fold_constants.name, reason, node)
+        added -= sum(map(cost, touched(node)))
+        del members[node]
+        readers.subtract(present(node.inputs))
+        added += sum(map(cost, touched(node)))
+        work -= _work(node)
+        for producer in dict.fromkeys(v.producer for v in present(node.inputs) if v.producer):
+            offer(producer)
+    return list(members)

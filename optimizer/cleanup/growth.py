@@ -1,0 +1,57 @@
+"""How many bytes of new constants the file can still take."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+
+from optimizer.cleanup.constants import constants_of
+from optimizer.graph import Node, Value
+from optimizer.rewriter import Rewriter
+from optimizer.tensor import Tensor
+
+# Half of the 5% and 64 kB by which a whole run may grow a file. The rest is for other passes.
+_SHARE = 0.025
+_FLAT = 32_000
+# The least that a node takes in a file, with its operator and the names of its tensors.
+NODE_BYTES = 16
+
+
+def stored_bytes(tensor: Tensor) -> int:
+    """What a constant takes in the file, where small integers may be packed."""
+    proto = tensor.proto
+    packed = proto is not None and (proto.int64_data or proto.int32_data or proto.uint64_data)
+    return min(proto.ByteSize(), tensor.nbytes) if proto is not None and packed else tensor.nbytes
+
+
+def freed_bytes(value: Value, leaving: Collection[Node]) -> int:
+    """What the file loses of a constant when these nodes go. A shared one stays."""
+    if not value.const or value.is_output or any(node not in leaving for node, _ in value.uses):
+        return 0
+    return stored_bytes(value.const)
+
+
+def room(rewriter: Rewriter) -> int:
+    """The bytes by which constants may still grow."""
+    if rewriter.memory.get("room") is None:
+        first = {
+            v: v.const for inputs in rewriter.trace.first_nodes.values() for v in inputs if v and v.const
+        }
+        before = sum(map(stored_bytes, first.values()))
+        now = sum(map(stored_bytes, constants_of(rewriter.graph).values()))
+        rewriter.memory["room"] = int(before * (1 + _SHARE)) + _FLAT - now
+    return max(0, rewriter.memory["room"])
+
+
+def spend(rewriter: Rewriter, growth: int) -> bool:
+    """Take `growth` bytes from the room that is left, if they fit."""
+    if growth <= 0:
+        return True
+    if growth > room(rewriter):
+        return False
+    rewriter.memory["room"] -= growth
+    return True
+
+
+def recount(rewriter: Rewriter) -> None:
+    """Other passes have run: measure the room anew when it is next asked for."""
+    rewriter.memory["room"] = None

@@ -1,0 +1,40 @@
+"""Counts, sizes and lists as they read in a step's sentence."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable
+
+from onnx import TensorProto
+
+from optimizer.graph import Node
+from optimizer.tensor import numpy_type
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def byte_size(number: int) -> str:
+    for unit, scale in (("GB", 10**9), ("MB", 10**6), ("kB", 10**3)):
+        if number >= scale:
+            return f"{number / scale:.1f} {unit}"
+    return counted(number, "byte")
+
+
+def type_name(dtype: int) -> str:
+    return "string" if dtype == TensorProto.STRING else numpy_type(dtype).name
+
+
+def listed(words: Iterable[str]) -> str:
+    *others, last = words
+    return f"{', '.join(others)} and {last}" if others else last
+
+
+def operators(nodes: Iterable[Node]) -> str:
+    """Such as "3 Gather, 2 Shape and Concat", with the rarest left out of a long list."""
+    kinds = Counter(node.op_type for node in nodes).most_common()
+    words = [op if number == 1 else f"{number:,} {op}" for op, number in kinds]
+    if len(kinds) > 5:
+        words[4:] = [counted(sum(number for _, number in kinds[4:]), "other")]
+    return listed(words)
