@@ -6,6 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
+from optimizer.option_values import normalized
+
 if TYPE_CHECKING:
     from optimizer.graph import Node
     from optimizer.rule import Pass
@@ -33,6 +35,14 @@ class Options:
     max_rank: int | None = None
     inputs: Any = None  # an .npz path, or arrays by name
     tolerance: float | None = None
+
+    @staticmethod
+    def from_user(**given: Any) -> Options:
+        """Options as people write them, in Python, on the command line or on the page.
+
+        None stands for the default. The names of passes and rules are checked when a run starts.
+        """
+        return Options(**normalized(given))
 
     def keeps_layout(self, node: Node) -> bool:
         kept = self.keep_layout

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from optimizer import cleanup, fusions, layout, rank, rules, transposes
+from optimizer.errors import InputError, unknown
 from optimizer.graph import Graph
 from optimizer.options import Options
 from optimizer.rewriter import Rewriter, Stop
@@ -22,13 +23,31 @@ def all_passes(options: Options) -> list[Pass]:
     return [rules.user_pass(options), *options.extra_passes, *built_in]
 
 
+def chosen_passes(options: Options) -> list[Pass]:
+    """The passes that these options switch on. Refuses the name of a pass or rule that does not exist."""
+    passes = all_passes(options)
+    names = [each.name for each in passes]
+    if len(set(names)) < len(names):
+        raise InputError(f"two passes share a name, among {', '.join(names)}; rename yours")
+    for name in options.passes or ():
+        if name not in names:
+            raise unknown("pass", name, names)
+    rule_names = [rule.name for each in passes for rule in each.rules]
+    # A pass from outside that drives itself need not list its rules.
+    if all(each.rules for each in options.extra_passes):
+        for name in options.skip_rule:
+            if name not in rule_names:
+                raise unknown("rule", name, rule_names, "`passlens passes` lists all")
+    return [each for each in passes if options.passes is None or each.name in options.passes]
+
+
 class Run:
     """One run over one graph. `trace` can be read from another thread while `finish` works."""
 
     def __init__(self, graph: Graph, options: Options) -> None:
         self.graph = graph
         self.options = options
-        self.passes = [p for p in all_passes(options) if options.passes is None or p.name in options.passes]
+        self.passes = chosen_passes(options)
         self.trace = Trace(graph, passes=[p.name for p in self.passes])
         self.current_pass = ""
         self.cancelled = False

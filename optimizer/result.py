@@ -36,6 +36,11 @@ class Result:
     def remaining(self) -> list[Remaining]:
         return remaining_transposes(self.trace.graph, self.options)
 
+    @cached_property
+    def io(self) -> dict[str, tuple[int, ...]]:
+        """The inputs and outputs whose layout changed, with new = transpose(old, perm)."""
+        return self.trace.io(len(self.steps))
+
     def model_at(self, k: int) -> onnx.ModelProto:
         """The model after `k` steps; 0 is the model as loaded."""
         return write_model(self.trace.at(k))
@@ -66,7 +71,7 @@ class Result:
             "remaining": [
                 {"node": r.node.label, "bytes": r.bytes, "reason": r.reason} for r in self.remaining
             ],
-            "io": {name: list(perm) for name, perm in self.trace.at(len(self.steps)).io().items()},
+            "io": {name: list(perm) for name, perm in self.io.items()},
         }
 
 

@@ -115,6 +115,14 @@ class Trace:
         snapshot.seek(position)
         return snapshot
 
+    def io(self, position: int) -> dict[str, tuple[int, ...]]:
+        """The inputs and outputs whose layout has changed, with new = transpose(old, perm)."""
+        perms: dict[str, tuple[int, ...]] = {}
+        for step in self.steps[:position]:
+            for name, perm in step.io.items():
+                perms[name] = tuple(perms[name][axis] for axis in perm) if name in perms else perm
+        return {name: perm for name, perm in perms.items() if list(perm) != sorted(perm)}
+
     def totals(self) -> list[Totals]:
         """The figures after 0, 1, 2 … steps."""
         rows = [_shifted(Totals(0, 0, 0), ((node, True) for node in self.first_nodes))]
@@ -144,12 +152,7 @@ class Snapshot:
         return sort_nodes(self.nodes)
 
     def io(self) -> dict[str, tuple[int, ...]]:
-        """The inputs and outputs whose layout has changed, with new = transpose(old, perm)."""
-        perms: dict[str, tuple[int, ...]] = {}
-        for step in self.trace.steps[: self.position]:
-            for name, perm in step.io.items():
-                perms[name] = tuple(perms[name][axis] for axis in perm) if name in perms else perm
-        return {name: perm for name, perm in perms.items() if list(perm) != sorted(perm)}
+        return self.trace.io(self.position)
 
     def seek(self, position: int) -> None:
         steps = self.trace.steps

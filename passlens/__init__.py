@@ -1,12 +1,66 @@
 """An ONNX graph optimizer that you can watch."""
 
-from typing import Any
+from __future__ import annotations
 
-from optimizer import result
-from optimizer.files.loading import Source
-from optimizer.options import Options
-from optimizer.result import Result
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from optimizer.errors import InputError, Refusal
+    from optimizer.files.loading import Source
+    from optimizer.graph import Node, Value
+    from optimizer.result import Result
+    from optimizer.rewriter import Rewriter
+    from optimizer.rule import Pass, rule
+
+__version__ = "0.1.0"
+__all__ = ["InputError", "Node", "Pass", "Refusal", "Result", "Rewriter", "Value", "optimize", "rule", "view"]
+
+# Imported on first use, so that the command line decides when and how numpy and onnx load.
+_HOMES = {
+    "InputError": "errors",
+    "Node": "graph",
+    "Pass": "rule",
+    "Refusal": "errors",
+    "Result": "result",
+    "Rewriter": "rewriter",
+    "Value": "graph",
+    "rule": "rule",
+}
 
 
 def optimize(model_or_path: Source, **options: Any) -> Result:
-    return result.optimize(model_or_path, Options(**options))
+    """Optimize an `onnx.ModelProto`, which is not changed, or the model in a file.
+
+    The options are those of the command line, as in `skip_rule=["a"]` or `input_shape={"x": [1, 3]}`.
+    Bad input raises `InputError`.
+    """
+    from optimizer import result
+    from optimizer.options import Options
+
+    return result.optimize(model_or_path, Options.from_user(**options))
+
+
+def view(
+    model_or_path: Source | None = None, *, port: int | None = None, browser: bool = True, **options: Any
+) -> None:
+    """Serve the page for a model, or for a sample, until interrupted. The options are those of `optimize`."""
+    from optimizer.options import Options
+    from optimizer.pipeline import chosen_passes
+
+    checked = Options.from_user(**options)
+    chosen_passes(checked)  # a mistake in the options should not cost a server and a browser tab
+
+    from viewer.server import serve
+
+    serve(model_or_path, checked, port, browser)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'passlens' has no attribute {name!r}")
+    return getattr(import_module(f"optimizer.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -1,0 +1,163 @@
+"""Checks each option's value, and brings its several spellings to one."""
+
+from __future__ import annotations
+
+import math
+import os
+import re
+from collections.abc import Callable, Iterable, Mapping
+from numbers import Integral
+from typing import Any
+
+import onnx
+
+from optimizer.errors import InputError, unknown
+from optimizer.rule import Pass, Rule
+
+LAYOUTS = ("nhwc",)
+IO_LAYOUTS = ("keep", "free", "nchw", "nhwc")
+
+Parser = Callable[[str, Any], Any]  # (flag, value as given) -> value as `Options` holds it
+
+
+def normalized(given: Mapping[str, Any]) -> dict[str, Any]:
+    for name in given:
+        if name not in _PARSERS:
+            raise unknown("option", name, _PARSERS)
+    return {
+        name: _PARSERS[name](f"--{name.replace('_', '-')}", value)
+        for name, value in given.items()
+        if value is not None
+    }
+
+
+def _items(value: Any) -> list[Any]:
+    """One value counts as a list of one."""
+    return list(value) if isinstance(value, Iterable) and not isinstance(value, str | bytes) else [value]
+
+
+def _split(value: Any) -> list[Any]:
+    parts = (
+        part for item in _items(value) for part in (item.split(",") if isinstance(item, str) else [item])
+    )
+    stripped = (part.strip() if isinstance(part, str) else part for part in parts)
+    return [part for part in stripped if part != ""]
+
+
+def _names(flag: str, value: Any) -> tuple[str, ...]:
+    names = _split(value)
+    if not all(isinstance(name, str) for name in names):
+        raise InputError(f"{flag} takes names, not {value!r}")
+    return tuple(dict.fromkeys(names))
+
+
+def _operators(flag: str, value: Any) -> tuple[str, ...]:
+    names = _names(flag, value)
+    for name in names:
+        if not (name.isascii() and onnx.defs.has(name)):
+            standard = sorted(schema.name for schema in onnx.defs.get_all_schemas() if not schema.domain)
+            raise unknown("operator", name, standard, f"{flag} takes standard ONNX operators")
+    return names
+
+
+def _is_whole(value: Any) -> bool:
+    if isinstance(value, str):
+        return re.fullmatch(r"\s*[0-9]{1,18}\s*", value) is not None
+    return isinstance(value, Integral) and not isinstance(value, bool) and 0 <= int(value) < 1 << 63
+
+
+def _whole(least: int) -> Parser:
+    def parse(flag: str, value: Any) -> int:
+        if not _is_whole(value) or int(value) < least:
+            raise InputError(f"{flag} takes a whole number from {least} up, not {value!r}")
+        return int(value)
+
+    return parse
+
+
+def _steps(flag: str, value: Any) -> tuple[int, ...]:
+    return tuple(sorted({_whole(1)(flag, step) for step in _split(value)}))
+
+
+def _switch(flag: str, value: Any) -> bool:
+    if value not in (True, False):
+        raise InputError(f"{flag} is either True or False, not {value!r}")
+    return bool(value)
+
+
+def _choice(choices: tuple[str, ...]) -> Parser:
+    def parse(flag: str, value: Any) -> str:
+        if str(value).lower() not in choices:
+            raise unknown(flag, value, choices)
+        return str(value).lower()
+
+    return parse
+
+
+def _input_shapes(flag: str, value: Any) -> dict[str, tuple[int, ...]]:
+    advice = "write the input's name and whole sizes, as in x=1,3,224,224"
+    # The last "=" separates, since the name of an input may hold any character.
+    pairs = (
+        value.items() if isinstance(value, Mapping) else (str(v).rpartition("=")[::2] for v in _items(value))
+    )
+    shapes: dict[str, tuple[int, ...]] = {}
+    for name, given in pairs:
+        text = given.strip("[]() ") if isinstance(given, str) else None
+        sizes = _items(given) if text is None else re.split("[,x]", text) if text else []
+        if not name or not isinstance(name, str) or not all(map(_is_whole, sizes)):
+            raise InputError(f"{flag} cannot read {f'{name}={given}' if name else given!r}; {advice}")
+        shape = tuple(map(int, sizes))
+        if shapes.setdefault(name, shape) != shape:
+            raise InputError(f"{flag} gives two shapes for {name!r}; keep one")
+    return shapes
+
+
+def _instances(what: str, *types: type) -> Parser:
+    def parse(flag: str, value: Any) -> tuple[Any, ...]:
+        items = _items(value)
+        for item in items:
+            if not isinstance(item, types):
+                raise InputError(f"{flag} takes {what}, not {item!r}")
+        return tuple(items)
+
+    return parse
+
+
+def _feeds(flag: str, value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return dict(value)
+    if not isinstance(value, str | os.PathLike) or not os.path.isfile(value):
+        raise InputError(f"{flag} takes an .npz file, and there is none at {str(value)!r}")
+    return value
+
+
+def _tolerance(flag: str, value: Any) -> float:
+    try:
+        number = float(value)
+    except (TypeError, ValueError):
+        number = math.nan
+    if not 0 <= number < math.inf:
+        raise InputError(f"{flag} takes a number from 0 up, such as 1e-3, not {value!r}")
+    return number
+
+
+_PARSERS: dict[str, Parser] = {
+    "passes": _names,
+    "skip_rule": _names,
+    "skip_step": _steps,
+    "stop_after": _whole(0),
+    "rules": _instances("rule files, or functions marked with @passlens.rule", str, os.PathLike, Rule),
+    "extra_passes": _instances("passlens.Pass objects", Pass),
+    "avoid_ops": _operators,
+    "freeze_initializers": _switch,
+    "aggressive": _switch,
+    "input_shape": _input_shapes,
+    "distrust_dim_names": _switch,
+    "shape_op": _switch,
+    "layout": _choice(LAYOUTS),
+    "io_layout": _choice(IO_LAYOUTS),
+    "keep_layout": _names,
+    "max_rank": _whole(1),
+    "inputs": _feeds,
+    "tolerance": _tolerance,
+}

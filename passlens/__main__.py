@@ -1,0 +1,5 @@
+"""`python -m passlens`."""
+
+from passlens.cli import run
+
+run()

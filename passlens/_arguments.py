@@ -1,0 +1,122 @@
+"""The commands and flags. Values stay text here; `Options.from_user` reads them."""
+
+from __future__ import annotations
+
+import argparse
+from collections.abc import Sequence
+from typing import Any, NoReturn
+
+from optimizer.errors import InputError
+from passlens import __version__
+
+_SWITCH: dict[str, Any] = {"action": "store_true"}
+
+
+def _one(metavar: str) -> dict[str, Any]:
+    return {"metavar": metavar}
+
+
+def _many(metavar: str) -> dict[str, Any]:
+    return {"metavar": metavar, "action": "append"}
+
+
+_OPTIONS = {
+    "passes and rules": [
+        ("--passes", _many("A,B"), "run only these passes; `passlens passes` lists them"),
+        ("--skip-rule", _many("NAME"), "never apply this rule (repeatable)"),
+        ("--skip-step", _many("K"), "leave out step K (repeatable)"),
+        ("--stop-after", _one("K"), "stop after step K"),
+        ("--rules", _many("FILE"), "try the rules in this file first (repeatable)"),
+        ("--avoid-ops", _many("A,B"), "create none of these operators"),
+        ("--freeze-initializers", _SWITCH, "treat weights that are also inputs as constants"),
+        ("--aggressive", _SWITCH, "also change operators where that removes Transposes"),
+    ],
+    "sizes": [
+        ("--input-shape", _many("x=1,3,224,224"), "pin the sizes of an input (repeatable)"),
+        ("--distrust-dim-names", _SWITCH, "do not take dimensions of one name to be equal"),
+        ("--shape-op", _SWITCH, "write each remaining chain of shape arithmetic as one node"),
+    ],
+    "layout": [
+        ("--layout", _one("nhwc"), "run convolutions, pools and the like channels-last"),
+        ("--io-layout", _one("keep|free|nchw|nhwc"), "the layout of image-like inputs and outputs"),
+        ("--keep-layout", _many("OP|NODE"), "let no permutation cross this operator or node (repeatable)"),
+        ("--max-rank", _one("N"), "keep Transposes at rank N or below"),
+    ],
+    "checking outputs": [
+        ("--inputs", _one("FILE.npz"), "run the models on these arrays, not on seeded ones"),
+        ("--tolerance", _one("X"), "the largest error that counts as the same"),
+    ],
+}
+OPTION_NAMES = [flag[2:].replace("-", "_") for flags in _OPTIONS.values() for flag, _, _ in flags]
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message}; see `{self.prog} --help`")
+
+
+def _port(text: str) -> int:
+    if not text.isdecimal() or int(text) > 65535:
+        raise argparse.ArgumentTypeError(f"{text!r} is no port; choose a number up to 65535")
+    return int(text)
+
+
+def parse(argv: Sequence[str] | None) -> argparse.Namespace:
+    parser = _Parser(
+        prog="passlens",
+        description="An ONNX graph optimizer that you can watch.",
+        epilog="Exit status: 0 done, 1 the models differ, 2 bad input or a check that could not run.",
+        allow_abbrev=False,
+    )
+    parser.add_argument("--version", action="version", version=f"passlens {__version__}")
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND", prog="passlens", required=True)
+
+    def command(name: str, usage: str, purpose: str, *models: str) -> argparse.ArgumentParser:
+        added = commands.add_parser(
+            name, usage=f"passlens {name} {usage}", help=purpose, description=purpose, allow_abbrev=False
+        )
+        for model in models:
+            added.add_argument(model.lower(), metavar=model, help="an .onnx file, or ONNX text")
+        return added
+
+    view = command("view", "[MODEL] [--port N] [--no-browser] [OPTIONS]", "step through a run in the browser")
+    view.add_argument("model", metavar="MODEL", nargs="?", help="without one, a sample opens")
+    view.add_argument("--port", metavar="N", type=_port, help="listen on exactly this port")
+    view.add_argument("--no-browser", action="store_true", help="only print the address")
+
+    optimize = command(
+        "optimize",
+        "MODEL -o OUT [--report R.json] [--html PAGE] [--verify] [OPTIONS]",
+        "write an optimized model",
+        "MODEL",
+    )
+    optimize.add_argument("-o", "--output", metavar="OUT", required=True, help="may be MODEL itself")
+    optimize.add_argument("--report", metavar="R.json", help="write the steps and what remains as JSON")
+    optimize.add_argument("--html", metavar="PAGE", help="write a page that steps through the run offline")
+    optimize.add_argument("--verify", action="store_true", help="write nothing unless the outputs agree")
+
+    explain = command("explain", "MODEL [--csv FILE] [OPTIONS]", "say why each Transpose stays", "MODEL")
+    explain.add_argument("--csv", metavar="FILE", help="also write the table as CSV")
+
+    bisect = command("bisect", "MODEL [OPTIONS]", "find the first step that changes the outputs", "MODEL")
+
+    verify = command(
+        "verify", "A B [--io-from R.json] [OPTIONS]", "compare the outputs of two models", "A", "B"
+    )
+    verify.add_argument("--io-from", metavar="R.json", help="the report that names B's changed layouts")
+
+    command("diff", "A B", "compare the structure and weights of two models", "A", "B")
+
+    passes = command("passes", "[--rules FILE]", "list the passes and their rules")
+    passes.add_argument("--rules", **_many("FILE"), help="list the rules in this file too (repeatable)")
+
+    for each in (view, optimize, explain, bisect, verify):
+        for title, flags in _OPTIONS.items():
+            group = each.add_argument_group(title)
+            for flag, settings, purpose in flags:
+                group.add_argument(flag, **settings, help=purpose)
+
+    arguments, extra = parser.parse_known_args(argv)
+    if extra:
+        commands.choices[arguments.command].error(f"{arguments.command} does not take {' '.join(extra)}")
+    return arguments

@@ -1,0 +1,149 @@
+"""One function per command. Each imports only what it needs, and returns the exit status."""
+
+from __future__ import annotations
+
+import json
+import os
+import textwrap
+from argparse import Namespace
+from collections.abc import Callable
+from typing import Any
+
+import passlens
+from optimizer.errors import InputError
+from optimizer.files.atomic import check_writable, is_stream, write_text
+from optimizer.files.loading import load
+from optimizer.files.saving import check_model_path
+from optimizer.options import Options
+from optimizer.pipeline import Run, all_passes
+from optimizer.result import Result
+from passlens._arguments import OPTION_NAMES
+from passlens._summary import before_and_after, notices
+from passlens._terminal import progress, say, warn
+
+
+def view(arguments: Namespace) -> int:
+    passlens.view(arguments.model, port=arguments.port, browser=not arguments.no_browser, **_given(arguments))
+    return 0
+
+
+def optimize(arguments: Namespace) -> int:
+    check_model_path(arguments.output)
+    _check_outputs(
+        arguments, {"-o": arguments.output, "--report": arguments.report, "--html": arguments.html}
+    )
+    result = _optimized(arguments)
+    say(*before_and_after(result))
+    if arguments.verify:
+        from optimizer.debug.verify import verify_result
+
+        with progress(lambda: "comparing the outputs"):
+            verdict = verify_result(result)
+        say(*verdict.lines())
+        if verdict.status:
+            warn("passlens: nothing was written")
+            return verdict.status
+    # The model comes last: it may replace the input, and then nothing else should be left to fail.
+    with progress(lambda: "writing"):
+        if arguments.report:
+            write_text(arguments.report, json.dumps(result.report(), indent=1) + "\n")
+        if arguments.html:
+            from viewer.share import write_html
+
+            write_html(result, arguments.html)
+        written = [*result.save(arguments.output), arguments.report, arguments.html]
+    say(f"Wrote {', '.join(str(path) for path in written if path)}")
+    return 0
+
+
+def explain(arguments: Namespace) -> int:
+    from optimizer.debug.explain import explain
+
+    _check_outputs(arguments, {"--csv": arguments.csv})
+    result = _optimized(arguments)
+    with progress(lambda: "trying other options"):
+        explanation = explain(result, arguments.model)
+    if arguments.csv:
+        write_text(arguments.csv, explanation.csv())
+    return _printed(explanation)
+
+
+def bisect(arguments: Namespace) -> int:
+    from optimizer.debug.bisect import bisect
+
+    result = _optimized(arguments)
+    probes = [0]
+    with progress(lambda: f"running the model after step {probes[-1]:,}"):
+        finding = bisect(result, probes.append)
+    return _printed(finding)
+
+
+def verify(arguments: Namespace) -> int:
+    from optimizer.debug.verify import read_io, verify_files
+
+    options = Options.from_user(**_given(arguments))
+    io = read_io(arguments.io_from) if arguments.io_from else None
+    with progress(lambda: "comparing the outputs"):
+        verdict = verify_files(arguments.a, arguments.b, options, io=io)
+    return _printed(verdict)
+
+
+def diff(arguments: Namespace) -> int:
+    from optimizer.debug.diff import diff_files
+
+    with progress(lambda: "comparing the graphs"):
+        difference = diff_files(arguments.a, arguments.b)
+    return _printed(difference)
+
+
+def passes(arguments: Namespace) -> int:
+    listed = all_passes(Options.from_user(rules=arguments.rules))
+    width = max(len(rule.name) for each in listed for rule in each.rules)
+    for each in listed:
+        say(f"{each.name}: {each.description}")
+        for rule in each.rules:
+            lead = f"  {rule.name:{width}}  "
+            wrapped = textwrap.wrap(
+                rule.description, 110, initial_indent=lead, subsequent_indent=" " * len(lead)
+            )
+            say(*wrapped or [lead.rstrip()])
+    return 0
+
+
+COMMANDS: dict[str, Callable[[Namespace], int]] = {
+    command.__name__: command for command in (view, optimize, explain, bisect, verify, diff, passes)
+}
+
+
+def _given(arguments: Namespace) -> dict[str, Any]:
+    return {name: getattr(arguments, name) for name in OPTION_NAMES}
+
+
+def _optimized(arguments: Namespace) -> Result:
+    options = Options.from_user(**_given(arguments))
+    with progress(lambda: "loading"):
+        run = Run(load(arguments.model, options), options)
+    with progress(lambda: f"{run.current_pass or 'inferring sizes'}: {len(run.trace.steps):,} steps"):
+        result = Result(run.finish(), options)
+    warn(*notices(result))
+    return result
+
+
+def _printed(outcome: Any) -> int:
+    say(*outcome.lines())
+    return outcome.status
+
+
+def _check_outputs(arguments: Namespace, outputs: dict[str, str | None]) -> None:
+    """Each output can be written, and overwrites neither another nor an input. Only -o may be MODEL."""
+    inputs = [("MODEL", arguments.model), ("--inputs", arguments.inputs)]
+    inputs += [("--rules", path) for path in arguments.rules or ()]
+    roles = {os.path.realpath(path): role for role, path in inputs if path}
+    for flag, path in outputs.items():
+        if path is None or is_stream(path):
+            continue
+        check_writable(path)
+        other = roles.get(os.path.realpath(path))
+        if other and (flag, other) != ("-o", "MODEL"):
+            raise InputError(f"{flag} and {other} both name {path}; give {flag} a file of its own")
+        roles[os.path.realpath(path)] = flag

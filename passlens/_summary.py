@@ -1,0 +1,57 @@
+"""What `optimize` prints at its end."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+
+from optimizer.result import Result
+
+_MOST_NOTICES = 8
+
+
+def notices(result: Result) -> list[str]:
+    """Each notice once, however many nodes it concerns."""
+    texts = list(
+        dict.fromkeys(
+            f"note: {remark.rule}: {remark.reason}" if remark.nodes else f"note: {remark.reason}"
+            for remark in result.remarks
+            if remark.notice
+        )
+    )
+    if (more := len(texts) - _MOST_NOTICES) > 0:
+        texts[_MOST_NOTICES:] = [f"note: {more} more; --report lists them under `remarks`"]
+    return texts
+
+
+def before_and_after(result: Result) -> Iterator[str]:
+    before, *_, after = result.trace.totals() * 2
+    rows = [
+        ("", "before", "after"),
+        ("nodes", f"{before.nodes:,}", f"{after.nodes:,}"),
+        ("Transposes", f"{before.transposes:,}", f"{after.transposes:,}"),
+        ("bytes moved", _size(before.transpose_bytes), _size(after.transpose_bytes)),
+    ]
+    for title, left, right in rows:
+        yield f"{title:12}{left:>11}{right:>11}"
+    per_pass = Counter(step.pass_name for step in result.steps)
+    shares = ", ".join(f"{name} {count:,}" for name, count in per_pass.items())
+    yield f"{'steps':23}{len(result.steps):>11,}{shares and f'  ({shares})'}"
+    yield from _changed_interface(result)
+
+
+def _changed_interface(result: Result) -> Iterator[str]:
+    inputs = {value.name for value in result.trace.first_inputs}
+    if result.io:
+        yield "Callers must change:"
+    for name, perm in result.io.items():
+        kind, verb = ("input", "takes") if name in inputs else ("output", "gives")
+        yield f"  {kind} {name} now {verb} transpose(old, {list(perm)})"
+
+
+def _size(count: float) -> str:
+    for unit in ("B", "kB", "MB", "GB"):
+        if count < 1000:
+            return f"{count:.{unit != 'B':d}f} {unit}"
+        count /= 1000
+    return f"{count:.3g} TB"
