@@ -88,6 +88,10 @@ class Run:
         late = [each for each in self.passes if each.late]
         while round_of(early) or any(round_of([each]) for each in late):
             pass
+        for each in self.passes:
+            if each.conclude:
+                rewriter.pass_name = each.name
+                each.conclude(rewriter)
 
     def _run_pass(self, each: Pass, rewriter: Rewriter) -> None:
         if self.cancelled:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import onnx
 
+from optimizer.copying import copy_body
 from optimizer.errors import Refusal
 from optimizer.graph import Graph, Node, Scope, Value
 from optimizer.journal import Journal
@@ -117,6 +118,16 @@ class Rewriter:
             function=node.function,
             succeeds=node,
         )
+
+    def inline(self, body: Scope) -> list[Value]:
+        """Copy the nodes of a branch, bodies and all, beside the anchor. Returns the branch's outputs."""
+        assert self.anchor is not None and not body.inputs
+        nodes, outputs = copy_body(self.graph, body, self.anchor.scope)
+        for old, new in nodes.items():
+            self._successors[new] = old
+            self._journal.add(new)
+            self.trace.first_outputs.update((scope, tuple(scope.outputs)) for scope in new.bodies)
+        return outputs
 
     def has(self, op_type: str) -> bool:
         """Whether the model's opset has this standard operator."""

@@ -56,3 +56,4 @@ class Pass:
     rules: Sequence[Rule] = ()
     run: Callable[[Rewriter], None] | None = None
     late: bool = False  # waits until the passes that are not late have settled
+    conclude: Callable[[Rewriter], None] | None = None  # called once, when no pass has work left

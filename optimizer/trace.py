@@ -143,9 +143,11 @@ class Snapshot:
         self.position = 0
         self.nodes: dict[Node, list[Value | None]] = {n: list(v) for n, v in trace.first_nodes.items()}
         self.inputs = list(trace.first_inputs)
-        self._outputs = {scope: list(values) for scope, values in trace.first_outputs.items()}
+        self._outputs: dict[Scope, list[Value]] = {}  # filled on demand, since steps can add bodies
 
     def outputs(self, scope: Scope) -> list[Value]:
+        if scope not in self._outputs:
+            self._outputs[scope] = list(self.trace.first_outputs[scope])
         return self._outputs[scope]
 
     def sorted_nodes(self) -> list[Node]:
@@ -176,5 +178,5 @@ class Snapshot:
         elif isinstance(change, Rewire):
             self.nodes[change.node][change.slot] = change.new if forward else change.old
         else:
-            values = self.inputs if change.is_input else self._outputs[change.scope]
+            values = self.inputs if change.is_input else self.outputs(change.scope)
             values[change.slot] = change.new if forward else change.old
