@@ -1,0 +1,178 @@
+"""Finds inputs that a model accepts, and keeps what it answers to them."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import shlex
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from optimizer.debug.closeness import distance
+from optimizer.debug.feeds import Style, can_draw, draw, read_feeds
+from optimizer.debug.interface import Port, required_inputs
+from optimizer.debug.roles import Roles
+from optimizer.debug.runtime import CannotRun, Feeds, Outputs, Program, Rejected, Runtime
+from optimizer.debug.sizes import Shapes, Sizes
+from optimizer.errors import InputError
+from optimizer.tensor import KEPT_BYTES, Array
+from optimizer.trace import Snapshot
+
+_BATCH_SIZES = ((2, 1), (1, 3))  # for the first run and for the second
+_TRIES_PER_STYLE = 200
+_SEARCH_SECONDS = 60
+_MOST_ELEMENTS = 1 << 28
+
+
+@dataclass(frozen=True)
+class Sample:
+    feeds: Feeds
+    outputs: Outputs
+
+    @property
+    def shapes(self) -> Shapes:
+        return {name: array.shape for name, array in self.feeds.items()}
+
+    @property
+    def blank_outputs(self) -> int:
+        """How many outputs have no finite element."""
+        return sum(not distance(output, output).evidence for output in self.outputs.values())
+
+    def describe(self) -> str:
+        parts = [f"`{name}` {_brief(array)}" for name, array in self.feeds.items()]
+        more = f" and {len(parts) - 4} more" if len(parts) > 4 else ""
+        return (", ".join(parts[:4]) or "no inputs") + more
+
+
+class Sampler:
+    def __init__(
+        self, runtime: Runtime, program: Program, model: Snapshot, pinned: Mapping[str, Sequence[int]]
+    ) -> None:
+        self.runtime = runtime
+        self.program = program
+        self.model = model
+        self.ports = _pinned(required_inputs(program.proto), pinned)
+        self.notes: list[str] = []
+        self._complaint = ""
+
+    def given(self, inputs: object) -> list[Sample]:
+        """The one run on the user's own inputs."""
+        optional = {v.name: Port.of(self.model.graph.declared[v]) for v in self.model.graph.overridable}
+        feeds = read_feeds(inputs, self.ports, optional)
+        try:
+            return [Sample(feeds, self.runtime.run(self.program, feeds))]
+        except Rejected as error:
+            raise CannotRun(f"{self.program.title} fails on these --inputs: {error}") from error
+
+    def drawn(self, overridable: Sequence[str]) -> list[Sample]:
+        """Two runs, at two sizes where the model is dynamic, and one more with other defaults."""
+        self._require_drawable()
+        roles = Roles(self.model)
+        values = {value.name: value for value in self.model.inputs if value.name in self.ports}
+        self._roles = {name: roles.of(value) for name, value in values.items()}
+        sizes = Sizes(list(self.ports.values()), {name: roles.fixed_sizes(v) for name, v in values.items()})
+        self._deadline = time.monotonic() + _SEARCH_SECONDS
+        first = self._search(sizes, 0, None)
+        if first is None:
+            raise CannotRun(f"{self._advice(sizes)} ({self._complaint})")
+        second = self._search(sizes, 1, first.shapes) if sizes.is_dynamic else None
+        if second is None:
+            second = self._best(1, [first.shapes], None)
+            if sizes.is_dynamic:
+                self.notes.append("Only one size was found that the model accepts.")
+        return [first, *filter(None, [second, self._overridden(first, overridable)])]
+
+    def _require_drawable(self) -> None:
+        for name, port in self.ports.items():
+            if not port.dtype:
+                raise CannotRun(f"the input `{name}` is no tensor, and only tensors can be fed")
+            if not can_draw(port):
+                raise CannotRun(f"values cannot be made up for the input `{name}`, {port}; give --inputs")
+            if port.dims is None:
+                raise CannotRun(f"the input `{name}` has no declared rank; give --input-shape or --inputs")
+            if math.prod(size for size in port.dims if isinstance(size, int)) > _MOST_ELEMENTS:
+                raise CannotRun(f"the input `{name}`, {port}, is too large to make up; give --inputs")
+
+    def _search(self, sizes: Sizes, turn: int, taken: Shapes | None) -> Sample | None:
+        found = itertools.islice(sizes.candidates(_BATCH_SIZES[turn], skip=turn), _TRIES_PER_STYLE)
+        return self._best(turn, list(found), taken)
+
+    def _best(self, turn: int, candidates: list[Shapes], taken: Shapes | None) -> Sample | None:
+        """The first accepted sample that gives every output something finite, or else the nearest."""
+        best = None
+        for style in Style:
+            for sample in itertools.islice(self._accepted(turn, style, candidates, taken), 3):
+                if not sample.blank_outputs:
+                    return sample
+                if best is None or sample.blank_outputs < best.blank_outputs:
+                    best = sample
+        return best
+
+    def _accepted(
+        self, turn: int, style: Style, candidates: list[Shapes], taken: Shapes | None
+    ) -> Iterator[Sample]:
+        for tried, shapes in enumerate(each for each in candidates if each != taken):
+            if tried and time.monotonic() > self._deadline:
+                return
+            rng = np.random.default_rng(turn)
+            feeds = {
+                name: draw(port, self._roles[name], shapes[name], style, turn, rng)
+                for name, port in self.ports.items()
+            }
+            if sample := self._try(feeds):
+                yield sample
+
+    def _try(self, feeds: Feeds) -> Sample | None:
+        try:
+            return Sample(feeds, self.runtime.run(self.program, feeds))
+        except Rejected as error:
+            self._complaint = self._complaint or str(error)
+            return None
+
+    def _overridden(self, sample: Sample, names: Sequence[str]) -> Sample | None:
+        """Shows a model that took the default of an input for a constant."""
+        rng = np.random.default_rng(2)
+        changed = {}
+        for value, default in self.model.graph.overridable.items():
+            if value.name in names and default.nbytes <= KEPT_BYTES and default.numpy().dtype.kind == "f":
+                array = default.numpy()
+                changed[value.name] = np.asarray(array + rng.uniform(0.01, 0.1, array.shape), array.dtype)
+        return self._try(sample.feeds | changed) if changed else None
+
+    def _advice(self, sizes: Sizes) -> str:
+        if not sizes.is_dynamic:
+            return f"{self.program.title} fails on made-up values; give --inputs FILE.npz"
+        name, dims = next((name, port.dims or ()) for name, port in self.ports.items() if not port.is_static)
+        example = shlex.quote(
+            f"{name}={','.join(str(size) if isinstance(size, int) else 'N' for size in dims)}"
+        )
+        return (
+            f"{self.program.title} accepts none of the sizes tried; "
+            f"give --input-shape {example}, or --inputs FILE.npz if it needs certain values"
+        )
+
+
+def _pinned(ports: dict[str, Port], pinned: Mapping[str, Sequence[int]]) -> dict[str, Port]:
+    """A pinned size also settles the dimensions of that name in other inputs."""
+    named: dict[int | str, int] = {}
+    for name, shape in pinned.items():
+        if name not in ports or not ports[name].accepts(shape):
+            takes = ", ".join(f"`{port.name}` {port}" for port in ports.values())
+            raise InputError(
+                f"--input-shape {name}={','.join(map(str, shape))} fits none of the inputs: {takes}"
+            )
+        named |= {dim: size for dim, size in zip(ports[name].dims or (), shape, strict=False) if dim != ""}
+
+    def settled(port: Port) -> Port:
+        if port.name in pinned:
+            return replace(port, dims=tuple(pinned[port.name]))
+        return port if port.dims is None else replace(port, dims=tuple(named.get(d, d) for d in port.dims))
+
+    return {name: settled(port) for name, port in ports.items()}
+
+
+def _brief(array: Array) -> str:
+    return f"= {array.item()}" if array.ndim == 0 and array.dtype.kind in "iub" else str(list(array.shape))

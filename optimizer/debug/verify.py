@@ -1,0 +1,125 @@
+"""Do two models give the same outputs?"""
+
+from __future__ import annotations
+
+import json
+import os
+import tempfile
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+import onnx
+
+from optimizer.debug import interface
+from optimizer.debug.interface import Io
+from optimizer.debug.reference import Reference
+from optimizer.debug.runtime import CannotRun, Program, Runtime
+from optimizer.debug.verdict import Status, Verdict
+from optimizer.errors import InputError
+from optimizer.files.loading import Source, load
+from optimizer.graph import Graph
+from optimizer.options import Options
+from optimizer.result import Result
+from optimizer.shapes.inference import infer_graph
+from optimizer.trace import Trace
+
+
+def verify_result(
+    result: Result, options: Options | None = None, cancel: threading.Event | None = None
+) -> Verdict:
+    """Judge the file that `result.save` would write. `options` replaces those of the run."""
+    last = len(result.steps)
+    try:
+        with Runtime(cancel) as runtime:
+            reference = reference_of(result, runtime, options or result.options)
+            with exported(result, last) as program:
+                return judge(reference, program, result.trace.at(last).io())
+    except CannotRun as error:
+        return Verdict(Status.UNKNOWN, str(error))
+
+
+def verify_files(a: Source, b: Source, options: Options, io: Io | None = None) -> Verdict:
+    """Judge `b` against `a`. `io` names the inputs and outputs that `b` has in another layout."""
+    io = io or {}
+    graph = load(a, Options())
+    first, second = _program("the first model", graph), _program("the second model", load(b, Options()))
+    _require_fit(io, first.proto)
+    if reason := interface.clash(first.proto, second.proto, io):
+        return Verdict(Status.DIFFERENT, reason)
+    pinned = {
+        k: v for k, v in _pinned_by(second.proto, first.proto, io).items() if k not in options.input_shape
+    }
+    options = replace(options, input_shape={**pinned, **options.input_shape})
+    infer_graph(graph, Options())
+    overridable = [info.name for info in second.proto.graph.input] if second.proto.ir_version >= 4 else []
+    try:
+        with Runtime() as runtime:
+            reference = Reference(runtime, first, Trace(graph).at(0), options, overridable)
+            reference.notes += [f"The second model takes `{name}` at one size only." for name in pinned]
+            return reference.judge(second, io)
+    except CannotRun as error:
+        return Verdict(Status.UNKNOWN, str(error))
+
+
+def reference_of(result: Result, runtime: Runtime, options: Options) -> Reference:
+    """From the model as the file had it, so that a fault in reading or writing shows too."""
+    graph = result.trace.graph
+    overridable = [value.name for value in graph.overridable]
+    return Reference(runtime, _program("the original", graph), result.trace.at(0), options, overridable)
+
+
+def judge(reference: Reference, program: Program, io: Io) -> Verdict:
+    if reason := interface.clash(reference.original.proto, program.proto, io):
+        return Verdict(Status.DIFFERENT, reason)
+    return reference.judge(program, io)
+
+
+@contextmanager
+def exported(result: Result, step: int) -> Iterator[Program]:
+    """The model after a step, written as it would be for the user."""
+    title = "the optimized model" if step == len(result.steps) else f"the model after step {step}"
+    with tempfile.TemporaryDirectory(prefix="passlens-", ignore_cleanup_errors=True) as folder:
+        path = result.save(Path(folder, "model.onnx"), step)[0]
+        yield Program(title, onnx.load(path, load_external_data=False), path.parent)
+
+
+def read_io(report: str | os.PathLike[str]) -> dict[str, list[int]]:
+    """The changed layouts that a report lists."""
+    try:
+        io = json.loads(Path(report).read_bytes())["io"]
+        if all(sorted(perm) == list(range(len(perm))) for perm in io.values()):
+            return {name: [int(axis) for axis in perm] for name, perm in io.items()}
+    except OSError as error:
+        raise InputError(f"cannot read {report}: {error.strerror}; check --io-from") from error
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
+        pass
+    raise InputError(f"{report} is no report with a valid `io`; write one with `optimize --report`")
+
+
+def _program(title: str, graph: Graph) -> Program:
+    return Program(title, graph.proto, getattr(graph, "folder", None))
+
+
+def _require_fit(io: Io, model: onnx.ModelProto) -> None:
+    ports = interface.outputs(model) | interface.required_inputs(model)
+    for name, perm in io.items():
+        if name not in ports or not ports[name].accepts([""] * len(perm)):
+            raise InputError(
+                f"the report changes the layout of `{name}`, but the first model has no such input or output "
+                f"of rank {len(perm)}; give --io-from the report that belongs to these models"
+            )
+
+
+def _pinned_by(second: onnx.ModelProto, first: onnx.ModelProto, io: Io) -> dict[str, tuple[int, ...]]:
+    """The sizes of inputs that are dynamic in the first model and wholly fixed in the second."""
+    ours = interface.required_inputs(first)
+    pinned = {}
+    for name, port in interface.required_inputs(second).items():
+        if port.is_static and not ours[name].is_static:
+            sizes = [int(size) for size in port.dims or ()]
+            places = zip(io.get(name, range(len(sizes))), sizes, strict=False)
+            pinned[name] = tuple(size for _, size in sorted(places))
+    return pinned
