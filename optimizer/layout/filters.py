@@ -1,0 +1,115 @@
+"""Converts constant filters once, at optimization time, and leaves their quantization as it is."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+from optimizer.errors import Refusal
+from optimizer.graph import Node, Value, present
+from optimizer.layout.conversions import converted_inputs
+from optimizer.layout.functions import Kernel
+from optimizer.layout.names import Layout, conversion_name, domain_of, transposed
+from optimizer.rewriter import Rewriter
+from optimizer.rule import Outcome, rule
+from optimizer.transposes.permutation import Perm, inverse, perm_of, permuted
+
+_QUANTIZERS = ("DequantizeLinear", "QuantizeLinear")
+_LONGEST_PATH = 8
+# A filter that is also read in another layout has to be stored twice. This much, in all, is harmless.
+COPY_ALLOWANCE = 16_384
+
+
+def store_all(rewriter: Rewriter, lowered: Iterable[tuple[Node, Kernel]]) -> None:
+    """One step for each stored filter, however many operators share it."""
+    groups: dict[tuple[Value, Perm, Layout], dict[Node, None]] = {}
+    for node, slot, layout in converted_inputs(lowered):
+        encode = node.input(slot).made_by("Transpose")
+        if domain_of(layout) == "filter" and encode and (perm := perm_of(encode)):
+            stored, _ = _path_to(encode.input(0))
+            groups.setdefault((stored, perm, layout), {})[encode] = None
+    for (stored, perm, layout), encodes in groups.items():
+        rewriter.attempt(store_filter, next(iter(encodes)), list(encodes), stored, perm, layout)
+
+
+@rule()
+def store_filter(
+    _: Node, rewriter: Rewriter, encodes: Sequence[Node], stored: Value, perm: Perm, target: Layout
+) -> Outcome:
+    """A constant filter is stored in the layout in which it is used, also behind a Dequantize."""
+    if stored in rewriter.graph.overridable:
+        return Refusal(
+            f"callers may override the filter {stored.name}; --freeze-initializers converts it once"
+        )
+    if not stored.const:
+        return Refusal(f"the filter {stored.name} is no constant, so each run converts it")
+    paths = [_path_to(encode.input(0))[1] for encode in encodes]
+    between = dict.fromkeys(node for path in paths for node in path)
+    _allow_copy(rewriter, stored, between, encodes)
+
+    converted = {stored: rewriter.constant(stored.const.transposed(perm), name=stored.name)}
+    for encode, path in zip(encodes, paths, strict=True):
+        for node in path:
+            if node.output not in converted:
+                converted[node.output] = _permuted_copy(rewriter, node, converted, perm)
+        result = converted[encode.input(0)]
+        name = result.name
+        rewriter.replace(encode, result)
+        result.name = name  # people know a weight by its name, not by that of its conversion
+    behind = f", behind its {' and '.join(dict.fromkeys(node.op for node in between))}" if between else ""
+    shared = f", for {len(encodes)} operators" if len(encodes) > 1 else ""
+    conversion = conversion_name(transposed(target, inverse(perm)), target)
+    return f"Convert {stored.name} once{behind}{shared}: {conversion}."
+
+
+def _path_to(value: Value) -> tuple[Value, list[Node]]:
+    """What a filter is stored as, and the operators that turn that into `value`, first to last."""
+    path: list[Node] = []
+    while len(path) < _LONGEST_PATH and (node := value.made_by(*_QUANTIZERS, "Cast", "Identity")):
+        path.append(node)
+        value = node.input(0)
+    return value, path[::-1]
+
+
+def _allow_copy(rewriter: Rewriter, stored: Value, between: Iterable[Node], encodes: Sequence[Node]) -> None:
+    """Raises `Refusal` where the old form has to stay as well, and the file would grow by too much."""
+    assert stored.const
+    replaced = {*between, *encodes}
+    values = [stored, *(node.output for node in between)]
+    other = next((node for value in values for node, _ in value.uses if node not in replaced), None)
+    if other is None and not any(value.is_output for value in values):
+        return
+    copied = rewriter.memory.get("layout.copied", 0) + stored.const.nbytes
+    if copied > COPY_ALLOWANCE:
+        reader = other.label if other else "an output"
+        raise Refusal(
+            f"{reader} needs {stored.name} in another layout, and a second copy would grow the file"
+        )
+    rewriter.memory["layout.copied"] = copied
+
+
+def _permuted_copy(rewriter: Rewriter, node: Node, converted: dict[Value, Value], perm: Perm) -> Value:
+    """The same Cast, Quantize or Dequantize, of the converted filter."""
+    rewriter.anchor = node  # its users may sit in different bodies
+    parameters = node.inputs[1:]
+    attrs = {}
+    if node.op in _QUANTIZERS and "axis" in node.defaults and not _is_per_tensor(node):
+        attrs["axis"] = perm.index(node.attr("axis") % len(perm))
+        if node.attr("block_size"):  # then scale and zero point have the axes of the filter
+            parameters = [value and _permuted(rewriter, value, converted, perm) for value in parameters]
+    result = rewriter.clone(node, [converted[node.input(0)], *parameters], **attrs).output
+    result.name = node.output.name
+    if node.output.shape is not None:
+        result.shape = permuted(node.output.shape, perm)
+    return result
+
+
+def _is_per_tensor(node: Node) -> bool:
+    return all(value.shape in ((), (1,)) for value in present(node.inputs[1:]))
+
+
+def _permuted(rewriter: Rewriter, value: Value, converted: dict[Value, Value], perm: Perm) -> Value:
+    if not value.const:
+        return rewriter.add("Transpose", value, perm=perm)
+    if value not in converted:
+        converted[value] = rewriter.constant(value.const.transposed(perm), name=value.name)
+    return converted[value]

@@ -1,0 +1,90 @@
+"""Turns one channels-first operator into a channels-last one between its conversions."""
+
+from __future__ import annotations
+
+from optimizer.errors import Refusal
+from optimizer.graph import Node, Value
+from optimizer.layout.functions import DOMAIN, Kernel, function_of, is_ours
+from optimizer.layout.names import SPATIAL, Layout, conversion_name, domain_of, perm_between
+from optimizer.layout.operators import OPERATORS, feature_rank
+from optimizer.rewriter import Rewriter
+from optimizer.rule import Outcome, rule
+from optimizer.transposes.permutation import permuted
+
+
+@rule(*OPERATORS)
+def lower_to_channels_last(node: Node, rewriter: Rewriter) -> Outcome:
+    """An operator runs channels-last once its features and its filter are encoded, and its result decoded."""
+    kernel = _kernel_for(node, rewriter)
+    if kernel is None:
+        return None
+    operator = OPERATORS[node.op]
+    standard, wanted = (operator.inputs(kernel.rank, lowered) for lowered in (False, True))
+    slots = [slot for slot in wanted if node.optional(slot) is not None]
+    inputs = list(node.inputs)
+    for slot in slots:
+        inputs[slot] = convert(rewriter, node.input(slot), standard[slot], wanted[slot])
+    lowered = rewriter.add_node(
+        kernel.name,
+        inputs,
+        node.attrs,
+        outputs=kernel.outputs,
+        domain=DOMAIN,
+        function=function_of(kernel, rewriter.opset),
+        succeeds=node,
+    )
+    for old, new in zip(node.outputs, lowered.outputs, strict=False):
+        new.dtype = old.dtype or new.dtype
+        if old.shape is not None and old.rank == kernel.rank:
+            new.shape = permuted(old.shape, perm_between(standard[0], wanted[0]))
+        rewriter.replace(old, convert(rewriter, new, wanted[0], standard[0]))
+
+    conversions = [("encode", standard[slot], wanted[slot]) for slot in slots]
+    conversions.append(("decode", wanted[0], standard[0]))
+    rewriter.describe(
+        conversions=[
+            {"kind": kind, "domain": domain_of(source), "from": source, "to": target}
+            for kind, source, target in conversions
+        ]
+    )
+    encoded = [conversion_name(standard[slot], wanted[slot]) for slot in slots if slot not in operator.bias]
+    bias = " A bias is the same in both layouts." if len(encoded) < len(slots) else ""
+    return (
+        f"Run {node.label} in {wanted[0]}: encode {' and '.join(encoded)}, "
+        f"decode {conversion_name(wanted[0], standard[0])}.{bias}"
+    )
+
+
+def convert(rewriter: Rewriter, value: Value, source: Layout, target: Layout) -> Value:
+    return value if source == target else rewriter.add("Transpose", value, perm=perm_between(source, target))
+
+
+def _kernel_for(node: Node, rewriter: Rewriter) -> Kernel | None:
+    """None where the operator has no layout to change. Raises `Refusal` where it has to keep it."""
+    operator = OPERATORS[node.op]
+    rank = feature_rank(node, node.inputs)
+    if rank is not None and rank < min(SPATIAL):
+        return None
+    if rewriter.options.keeps_layout(node):
+        raise Refusal("--keep-layout keeps it channels-first")
+    if not operator.lowers:
+        raise Refusal(f"{DOMAIN} has no channels-last {node.op}")
+    if not rewriter.has(node.op):
+        raise Refusal(f"opset {rewriter.opset} has no {node.op}")
+    if rank is None:
+        raise Refusal("the rank of its input is unknown; --input-shape may tell it")
+    if rank not in SPATIAL:
+        raise Refusal(f"it has {rank - 2} spatial dimensions, and channels-last operators have at most 3")
+    if node.op == "BatchNormalization":
+        if node.attr("training_mode") or any(value.name for value in node.outputs[1:]):
+            raise Refusal("it is in training mode, and also computes statistics")
+        if not node.attr("spatial", 1):
+            raise Refusal("it has spatial=0, so its parameters are not one for each channel")
+    indices = operator.has_indices and any(value.is_used for value in node.outputs[1:])
+    kernel = Kernel(node.op, rank, 2 if indices else 1)
+    for function in rewriter.graph.proto.functions:
+        if (function.domain, function.name) == (DOMAIN, kernel.name) and not is_ours(
+            function, rewriter.opset
+        ):
+            raise Refusal(f"the model already defines {DOMAIN}.{kernel.name} as something else")
+    return kernel
