@@ -1,8 +1,52 @@
-"""The user's own rules."""
+"""The user's own rules: from rule files, from the page and from Python."""
 
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from dataclasses import replace
+
+from optimizer.errors import InputError
+from optimizer.graph import Node
 from optimizer.options import Options
-from optimizer.rule import Pass, Rule
+from optimizer.rewriter import Rewriter
+from optimizer.rule import Outcome, Pass, Rule
+from optimizer.rules.binding import Match
+from optimizer.rules.loops import LoopWatch
+from optimizer.rules.overlaps import remark_overlaps, survey
+from optimizer.rules.sources import RuleText, load_rules, text_rule
+from optimizer.worklist import apply_rules
+
+__all__ = ["Match", "RuleText", "text_rule", "user_pass"]
 
 
 def user_pass(options: Options) -> Pass:
-    return Pass("rules", "Apply the user's own rules.", [r for r in options.rules if isinstance(r, Rule)])
+    rules = load_rules(options.rules)
+    return Pass("rules", "Apply your own rules.", rules, functools.partial(_run, rules) if rules else None)
+
+
+def _run(rules: Sequence[Rule], rewriter: Rewriter) -> None:
+    """To a fixed point, so that no built-in pass changes what a rule has yet to see."""
+    steps = rewriter.trace.steps
+    watch = rewriter.memory.setdefault("loop watch", LoopWatch(rewriter.trace))
+    watched = [_watched(rule, watch) for rule in rules]
+    while True:
+        start = len(steps)
+        nodes = rewriter.graph.sorted_nodes()
+        matches = survey(rules, nodes, rewriter)
+        apply_rules(rewriter, watched, nodes)
+        if verdict := watch.verdict():
+            raise InputError(verdict)
+        if len(steps) == start:
+            return
+        remark_overlaps(matches, steps[start:], rewriter)
+
+
+def _watched(rule: Rule, watch: LoopWatch) -> Rule:
+    """The rule, but idle once the watch has a verdict. An error raised inside a rule would be a remark."""
+
+    @functools.wraps(rule.function, updated=())
+    def function(node: Node, rewriter: Rewriter) -> Outcome:
+        return None if watch.verdict() else rule.function(node, rewriter)
+
+    return replace(rule, function=function)
