@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import onnx
 
 from optimizer.errors import InputError
-from optimizer.schemas import attribute_defaults
+from optimizer.schemas import attribute_defaults, schema_of
 from optimizer.tensor import Array, Tensor
 
 if TYPE_CHECKING:
@@ -94,7 +95,9 @@ class Node:
         self.domain = domain
         self.function = function  # the model-local function that defines it, if any
         # Rules compare `op`, so a foreign operator can never pass for the standard one of its name.
-        self.op = f"{domain}::{op_type}" if domain or function is not None else op_type
+        # Vendors also put operators of their own into the standard domain.
+        foreign = domain or function is not None or schema_of(op_type, graph.opset) is None
+        self.op = f"{domain}::{op_type}" if foreign else op_type
         # int, float, str, tuples of those, Tensor, Scope; anything else stays an AttributeProto.
         self.attrs = attrs
         self.defaults: Mapping[str, Any] = attribute_defaults(self.op, graph.opset)
@@ -163,6 +166,10 @@ class Graph:
         self.opset = self.opsets.get("", 0)
         self.main = Scope(proto.graph, None)
         self.overridable: dict[Value, Tensor] = {}  # inputs with an initializer as their default
+        # Sparse initializers, and those that training may change. No pass may take them for constants.
+        self.held: dict[Value, Tensor | onnx.SparseTensorProto] = {}
+        self.folder: Path | None = None  # what the names of external data are relative to
+        self.has_external_data = False
         self.declared: dict[Value, onnx.ValueInfoProto] = {}  # what the file says; it may lie
         self.pinned: dict[str, tuple[int, ...]] = {}  # input sizes that the user fixed
         self.next_id: Callable[[], int] = itertools.count(1).__next__
@@ -210,7 +217,9 @@ def sort_nodes(inputs: Mapping[Node, Sequence[Value | None]]) -> list[Node]:
             for other in stack[-1][1]:
                 if other not in done:
                     if other in path:
-                        raise InputError(f"the graph has a cycle through '{other.label}'; export it again")
+                        raise InputError(
+                            f"the graph has a cycle through '{other.label}'; export the model again"
+                        )
                     path.add(other)
                     stack.append((other, needs(other)))
                     break

@@ -112,15 +112,23 @@ def _input_shapes(flag: str, value: Any) -> dict[str, tuple[int, ...]]:
     return shapes
 
 
-def _instances(what: str, *types: type) -> Parser:
-    def parse(flag: str, value: Any) -> tuple[Any, ...]:
-        items = _items(value)
-        for item in items:
-            if not isinstance(item, types):
-                raise InputError(f"{flag} takes {what}, not {item!r}")
-        return tuple(items)
+def _instances(flag: str, value: Any, what: str, *types: type) -> tuple[Any, ...]:
+    items = tuple(_items(value))
+    for item in items:
+        if not isinstance(item, types):
+            raise InputError(f"{flag} takes {what}, not {item!r}")
+    return items
 
-    return parse
+
+def _rules(flag: str, value: Any) -> tuple[Any, ...]:
+    from optimizer.rules import RuleText  # which imports the options
+
+    what = "rule files, or functions marked with @passlens.rule"
+    return _instances(flag, value, what, str, os.PathLike, Rule, RuleText)
+
+
+def _passes(flag: str, value: Any) -> tuple[Pass, ...]:
+    return _instances(flag, value, "passlens.Pass objects", Pass)
 
 
 def _feeds(flag: str, value: Any) -> Any:
@@ -146,8 +154,8 @@ _PARSERS: dict[str, Parser] = {
     "skip_rule": _names,
     "skip_step": _steps,
     "stop_after": _whole(0),
-    "rules": _instances("rule files, or functions marked with @passlens.rule", str, os.PathLike, Rule),
-    "extra_passes": _instances("passlens.Pass objects", Pass),
+    "rules": _rules,
+    "extra_passes": _passes,
     "avoid_ops": _operators,
     "freeze_initializers": _switch,
     "aggressive": _switch,

@@ -11,11 +11,11 @@ from typing import Any
 import onnx
 
 from optimizer.files.loading import Source, load
-from optimizer.files.saving import save
+from optimizer.files.saving import needs_data_file, save
 from optimizer.files.writer import write_model
 from optimizer.options import Options
 from optimizer.pipeline import Run
-from optimizer.trace import Remark, Step, Trace
+from optimizer.trace import Remark, Snapshot, Step, Trace
 from optimizer.transposes.blockers import Remaining, remaining_transposes
 
 REPORT_FORMAT = 1
@@ -47,7 +47,23 @@ class Result:
 
     def save(self, path: str | os.PathLike[str], step: int | None = None) -> list[Path]:
         """Write the final model, or the one after `step`. Returns the files written, the model first."""
-        return save(self.trace.at(len(self.steps) if step is None else step), Path(path))
+        return save(self._at(step), Path(path))
+
+    @cached_property
+    def needs_data_file(self) -> bool:
+        """Whether saving writes the weights to a second file."""
+        return needs_data_file(self._at(None))
+
+    def save_zip(
+        self, path: str | os.PathLike[str], name: str = "model.onnx", step: int | None = None
+    ) -> None:
+        """Write an archive that holds the model as `name`, and its weights as external data."""
+        from optimizer.files.bundle import pack
+
+        pack(self._at(step), path, name)
+
+    def _at(self, step: int | None) -> Snapshot:
+        return self.trace.at(len(self.steps) if step is None else step)
 
     def report(self) -> dict[str, Any]:
         totals = self.trace.totals()

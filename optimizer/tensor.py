@@ -2,43 +2,74 @@
 
 from __future__ import annotations
 
+import hashlib
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 
 Array = np.ndarray[Any, Any]
+Stream = Callable[[int], Iterator[bytes]]  # the raw bytes, in pieces of at most the given size
 
 # Up to this size elements are kept once read. Larger weights would add up to the whole model.
 KEPT_BYTES = 1 << 16
 _LONGEST_RECIPE = 16
+_CHUNK_BYTES = 8 << 20
+_SAMPLE_BYTES = 4096
+
+_NUMPY_TYPES = {dtype: helper.tensor_dtype_to_np_dtype(dtype) for dtype in helper.get_all_tensor_dtypes()}
+
+
+def is_known_type(dtype: int) -> bool:
+    return dtype in _NUMPY_TYPES
 
 
 def numpy_type(dtype: int) -> np.dtype[Any]:
-    return helper.tensor_dtype_to_np_dtype(dtype)
+    return _NUMPY_TYPES[dtype]
 
 
 def item_size(dtype: int) -> int:
     """Bytes per element in memory; 4 where the type is unknown."""
-    return numpy_type(dtype).itemsize if dtype else 4
+    return _NUMPY_TYPES[dtype].itemsize if dtype in _NUMPY_TYPES else 4
+
+
+@cache
+def stored_bits(dtype: int) -> int:
+    """Bits per element in a file, where types such as int4 are packed. Strings count as in memory."""
+    if dtype == TensorProto.STRING:
+        return 8 * item_size(dtype)
+    return len(numpy_helper.from_array(np.zeros(8, numpy_type(dtype))).raw_data)
+
+
+def is_packed(dtype: int) -> bool:
+    return stored_bits(dtype) < 8
 
 
 class Tensor:
     """An immutable constant, shared by reference between all steps that hold it."""
 
-    __slots__ = ("_array", "_depth", "_read", "dtype", "proto", "shape")
+    __slots__ = ("_array", "_depth", "_digest", "_read", "_stream", "dtype", "header", "proto", "shape")
 
     def __init__(
-        self, dtype: int, shape: Sequence[int], read: Callable[[], Array], proto: TensorProto | None = None
+        self,
+        dtype: int,
+        shape: Sequence[int],
+        read: Callable[[], Array],
+        proto: TensorProto | None = None,
+        stream: Stream | None = None,
     ) -> None:
         self.dtype = dtype
         self.shape = tuple(shape)
-        self.proto = proto  # set where the tensor is still as the file had it
+        self.proto = proto  # set where the tensor, data and all, is still as the file had it
+        self.header: TensorProto | None = None  # likewise, for one whose data is external
         self._read = read
+        self._stream = stream
         self._array: Array | None = None
         self._depth = 0
+        self._digest = b""
 
     @staticmethod
     def of(array: Array) -> Tensor:
@@ -58,6 +89,16 @@ class Tensor:
     def nbytes(self) -> int:
         return self.size * item_size(self.dtype)
 
+    @property
+    def raw_bytes(self) -> int:
+        """The length of its `raw_data`."""
+        return -(-self.size * stored_bits(self.dtype) // 8)
+
+    @property
+    def is_derived(self) -> bool:
+        """Whether its elements are a recipe, which costs a computation at each reading."""
+        return self._depth > 0
+
     def numpy(self) -> Array:
         """The elements. Do not write to them, and do not hold on to large ones."""
         if self._array is not None:
@@ -67,6 +108,35 @@ class Tensor:
             self._array = array
         return array
 
+    def chunks(self, size: int = _CHUNK_BYTES) -> Iterator[bytes]:
+        """Its `raw_data` in pieces, without a second copy of the whole. Strings come with their lengths."""
+        if self._stream is not None:
+            yield from self._stream(size)
+        elif self.dtype == TensorProto.STRING:
+            texts = (self.proto or numpy_helper.from_array(self.numpy())).string_data
+            yield from (b"%d:%b" % (len(text), text) for text in texts)
+        else:
+            array = self.numpy()
+            if is_packed(self.dtype):
+                array = np.frombuffer(numpy_helper.from_array(array).raw_data, np.uint8)
+            elements = array.reshape(-1) if array.flags.c_contiguous else array.flat
+            count = size // array.itemsize
+            for start in range(0, array.size, count):
+                yield elements[start : start + count].tobytes()
+
+    def sample(self) -> bytes:
+        """Its first few kB. Of external data no more is read."""
+        return next(self.chunks(_SAMPLE_BYTES), b"")
+
+    def digest(self) -> bytes:
+        """A hash of its bytes alone, without type or shape."""
+        if not self._digest:
+            hashed = hashlib.sha256()
+            for chunk in self.chunks():
+                hashed.update(chunk)
+            self._digest = hashed.digest()
+        return self._digest
+
     def derive(self, shape: Sequence[int], compute: Callable[[Array], Array], dtype: int = 0) -> Tensor:
         """`compute(elements)`, put off until export where the result is large."""
         dtype = dtype or self.dtype
@@ -75,13 +145,18 @@ class Tensor:
             return np.asarray(compute(self.numpy()), numpy_type(dtype)).reshape(shape)
 
         derived = Tensor(dtype, shape, read)
-        if derived.nbytes <= KEPT_BYTES or self._depth >= _LONGEST_RECIPE:
+        if derived.nbytes <= KEPT_BYTES:
+            return Tensor.of(read().copy())  # a view would keep a large source alive
+        if self._depth >= _LONGEST_RECIPE:
             return Tensor.of(read())
         derived._depth = self._depth + 1
         return derived
 
     def reshaped(self, shape: Sequence[int]) -> Tensor:
-        return self.derive(shape, lambda array: array)
+        derived = self.derive(shape, lambda array: array)
+        if derived.is_derived:
+            derived._stream = self._stream  # the bytes stay as they are
+        return derived
 
     def transposed(self, perm: Sequence[int]) -> Tensor:
         return self.derive([self.shape[axis] for axis in perm], lambda array: array.transpose(perm))

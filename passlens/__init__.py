@@ -12,13 +12,28 @@ if TYPE_CHECKING:
     from optimizer.result import Result
     from optimizer.rewriter import Rewriter
     from optimizer.rule import Pass, rule
+    from optimizer.rules import Match, text_rule
 
 __version__ = "0.1.0"
-__all__ = ["InputError", "Node", "Pass", "Refusal", "Result", "Rewriter", "Value", "optimize", "rule", "view"]
+__all__ = [
+    "InputError",
+    "Match",
+    "Node",
+    "Pass",
+    "Refusal",
+    "Result",
+    "Rewriter",
+    "Value",
+    "optimize",
+    "rule",
+    "text_rule",
+    "view",
+]
 
 # Imported on first use, so that the command line decides when and how numpy and onnx load.
 _HOMES = {
     "InputError": "errors",
+    "Match": "rules",
     "Node": "graph",
     "Pass": "rule",
     "Refusal": "errors",
@@ -26,6 +41,7 @@ _HOMES = {
     "Rewriter": "rewriter",
     "Value": "graph",
     "rule": "rule",
+    "text_rule": "rules",
 }
 
 

@@ -15,7 +15,7 @@ from optimizer.errors import InputError
 
 StrPath = str | os.PathLike[str]
 
-_DRAFT_SUFFIX = ".passlens-draft"
+DRAFT_SUFFIX = ".passlens-draft"
 _ABANDONED_AFTER = 3600  # seconds without a write; only a killed process leaves a draft behind
 
 
@@ -52,7 +52,7 @@ class Draft:
 
     def __init__(self, target: Path) -> None:
         self.target = target
-        self._path = target.with_name(f".{os.urandom(6).hex()}{_DRAFT_SUFFIX}")
+        self._path = target.with_name(f".{os.urandom(6).hex()}{DRAFT_SUFFIX}")
 
     def open(self) -> None:
         self.file: BinaryIO = open(self._path, "xb")  # noqa: SIM115 (`drafting` closes it)
@@ -108,7 +108,7 @@ def write_text(path: StrPath, text: str) -> None:
 
 
 def _remove_abandoned(folder: Path) -> None:
-    for draft in folder.glob(f".*{_DRAFT_SUFFIX}"):
+    for draft in folder.glob(f".*{DRAFT_SUFFIX}"):
         with suppress(OSError):
             if time.time() - draft.stat().st_mtime > _ABANDONED_AFTER:
                 draft.unlink()

@@ -3,18 +3,90 @@
 from __future__ import annotations
 
 import os
+import re
+import stat
 from pathlib import Path
 
 import onnx
+from google.protobuf.message import DecodeError
 
+from optimizer import limits
+from optimizer.errors import InputError, one_line
+from optimizer.files.external import TensorSource
 from optimizer.files.reader import read_model
+from optimizer.files.validation import nested_too_deep
 from optimizer.graph import Graph
 from optimizer.options import Options
 
 Source = str | os.PathLike[str] | onnx.ModelProto
 
+TEXT_SUFFIXES = (".onnxtxt", ".onnxtext", ".txt")
 
-def load(source: Source, options: Options) -> Graph:
+# What a file that protobuf cannot read most likely is, by its first bytes.
+_LOOKALIKES = {
+    b"\x08": "is cut short or damaged; copy or export it again",
+    b"version https://git-lfs": "is only a Git LFS pointer; fetch the model with `git lfs pull`",
+    b"PK\x03\x04": "is a zip archive, not an ONNX model; unpack it, or export the checkpoint to ONNX",
+    b"<": "is not an ONNX model; if it is ONNX text, name it .onnxtxt",
+    b"": "is not an ONNX model; give an .onnx file, or ONNX text named .onnxtxt",
+}
+
+
+def load(source: Source, options: Options, allow_external: bool = True) -> Graph:
+    """External data is read later, on demand, and only from inside the model's folder."""
     if isinstance(source, onnx.ModelProto):
-        return read_model(source, options)
-    return read_model(onnx.load(Path(source)), options)
+        own = onnx.ModelProto()
+        own.CopyFrom(source)  # the caller may go on to change theirs
+        return read_model(own, options)
+    if not isinstance(source, str | os.PathLike):
+        raise InputError(f"a model is a path or an onnx.ModelProto, not {type(source).__name__}")
+    path = Path(source)
+    proto = _parse(path)
+    folder = Path(os.path.realpath(path.parent)) if allow_external else None
+    try:
+        return read_model(proto, options, TensorSource(folder, "open the model together with its data"))
+    except InputError as error:
+        raise InputError(f"{path.name}: {error}") from None
+
+
+def _parse(path: Path) -> onnx.ModelProto:
+    data = _contents(path)
+    if path.suffix.lower() in TEXT_SUFFIXES:
+        return _parse_text(data, path.name)
+    try:
+        return onnx.ModelProto.FromString(data)
+    except DecodeError as error:
+        if "depth" in str(error).lower():
+            raise InputError(f"{path.name}: {nested_too_deep()}") from None
+        verdict = next(text for start, text in _LOOKALIKES.items() if data.startswith(start))
+        raise InputError(f"{path.name} {verdict}") from None
+
+
+def _contents(path: Path) -> bytes:
+    try:
+        status = path.stat()
+        if not stat.S_ISREG(status.st_mode):
+            raise InputError(f"{path} is not a file; name the model itself")
+        if not status.st_size:
+            raise InputError(f"{path.name} is empty; copy or export it again")
+        if status.st_size > limits.PROTOBUF_BYTES:
+            raise InputError(
+                f"{path.name} is over 2 GB, which no .onnx file can be; export it with external data"
+            )
+        return path.read_bytes()
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}; check the path") from None
+
+
+def _parse_text(data: bytes, name: str) -> onnx.ModelProto:
+    try:
+        return onnx.parser.parse_model(data.decode("utf-8-sig"))
+    except UnicodeDecodeError:
+        raise InputError(f"{name} is not UTF-8 text; if it is a binary model, name it .onnx") from None
+    except onnx.parser.ParseError as error:
+        lines = error.args[0].decode(errors="replace").splitlines()
+        where = re.search(r"line: \d+", lines[0])
+        place = f", {where[0].replace(':', '')}" if where else ""
+        raise InputError(f"{name}{place}: this is not ONNX text: {lines[-1][:200]}") from None
+    except (DecodeError, ValueError, IndexError, TypeError, RuntimeError) as error:  # from the parser's C++
+        raise InputError(f"{name} is not ONNX text: {one_line(error)}") from None

@@ -9,7 +9,20 @@ import numpy as np
 import onnx
 from onnx import AttributeProto
 
+from optimizer import limits
 from optimizer.errors import InputError
+from optimizer.files.external import TensorSource
+from optimizer.files.validation import (
+    check_header,
+    check_interface,
+    check_model,
+    check_names,
+    check_sizes,
+    malformed,
+    nested_too_deep,
+    node_fault,
+    too_many_nodes,
+)
 from optimizer.graph import Graph, Node, Scope, Value
 from optimizer.journal import link
 from optimizer.options import Options
@@ -24,43 +37,69 @@ _CONSTANT_TYPES = {
 }
 
 
-def read_model(proto: onnx.ModelProto, options: Options) -> Graph:
+def read_model(proto: onnx.ModelProto, options: Options, tensors: TensorSource | None = None) -> Graph:
+    """The graph takes `proto` for its own."""
+    check_model(proto)
+    tensors = tensors or TensorSource()
+    for part in (*proto.functions, *proto.training_info):
+        tensors.absorb(part)
     graph = Graph(proto)
-    _Reader(graph, options).read_scope(graph.main, ChainMap())
+    _Reader(graph, options, tensors).read_scope(graph.main, ChainMap())
+    graph.folder, graph.has_external_data = tensors.folder, tensors.found_external
     graph.sorted_nodes()  # raises on a cycle
     return graph
 
 
+def _names_read_elsewhere(model: onnx.ModelProto) -> set[str]:
+    """Tensors that the model names outside its graph: for training, or as parameters of quantization."""
+    names: set[str] = set()
+    for annotation in model.graph.quantization_annotation:
+        names.update(entry.value for entry in annotation.quant_parameter_tensor_names)
+    trained: set[str] = set()
+    for info in model.training_info:
+        trained.update(entry.key for entry in (*info.initialization_binding, *info.update_binding))
+        trained.update(entry.value for entry in info.update_binding)
+        trained.update(name for node in info.algorithm.node for name in node.input)
+    if trained:
+        inner = {name for node in model.graph.node for name in node.output if name}
+        if found := trained & inner - {output.name for output in model.graph.output}:
+            raise InputError(
+                f"the model's training_info reads the inner tensor '{min(found)}', which optimizing may "
+                "remove; make it an output, or clear training_info"
+            )
+    return names | trained
+
+
 class _Reader:
-    def __init__(self, graph: Graph, options: Options) -> None:
+    def __init__(self, graph: Graph, options: Options, tensors: TensorSource) -> None:
         self.graph = graph
+        self.tensors = tensors
         self.functions = {(f.domain, f.name, f.overload): f for f in graph.proto.functions}
-        # Before IR version 4 every initializer had to be listed as an input, and was constant.
-        self.frozen = options.freeze_initializers or graph.proto.ir_version < 4
+        self.freeze = options.freeze_initializers
+        self.read_elsewhere = _names_read_elsewhere(graph.proto)
+        self.node_count = 0
 
     def read_scope(self, scope: Scope, outer: ChainMap[str, Value]) -> None:
         graph, proto = self.graph, scope.proto
-        values = {
-            t.name: Value(graph.next_id(), t.name, const=Tensor.from_proto(t)) for t in proto.initializer
-        }
-        for info in proto.input:
-            default = values[info.name].const if info.name in values else None
-            if default and self.frozen:
-                continue
-            values[info.name] = value = Value(graph.next_id(), info.name)
-            scope.inputs.append(value)
-            if default:
-                graph.overridable[value] = default
+        self.node_count += len(proto.node)
+        if self.node_count > limits.NODES:
+            raise too_many_nodes()
+        if len(outer.maps) > limits.BODY_NESTING + 1:
+            raise nested_too_deep()
+        for info in (*proto.input, *proto.output):
+            check_interface(info)
+        values = self.sources(scope)
         nodes = [self.declare(node, scope, values) for node in proto.node]
         visible = outer.new_child(values)
 
         def lookup(name: str) -> Value:
             if (value := values.get(name) or visible.get(name)) is None:
-                raise InputError(f"nothing in the model makes the tensor '{name}'; export it again")
+                raise malformed(f"nothing in the model makes the tensor '{name}'")
             return value
 
-        for node, node_proto in zip(nodes, proto.node, strict=True):
-            node.inputs = [lookup(name) if name else None for name in node_proto.input]
+        for node in nodes:
+            assert node.proto is not None
+            node.inputs = [lookup(name) if name else None for name in node.proto.input[:]]
             link(node)
             for body in node.bodies:
                 self.read_scope(body, visible)
@@ -71,25 +110,89 @@ class _Reader:
             if info.name in values:
                 graph.declared[values[info.name]] = info
 
+    def sources(self, scope: Scope) -> dict[str, Value]:
+        """The values that no node makes: inputs and initializers."""
+        graph, proto, is_main = self.graph, scope.proto, scope.owner is None
+        values: dict[str, Value] = {}
+        for dense in proto.initializer:
+            value = Value(graph.next_id(), dense.name, const=self.tensors.tensor(dense, dense.name))
+            _define(values, value)
+            if is_main and value.const and value.name in self.read_elsewhere:
+                graph.held[value], value.const = value.const, None
+        for sparse in proto.sparse_initializer:
+            value = Value(graph.next_id(), sparse.values.name)
+            _define(values, value)
+            check_header(sparse.values, value.name)
+            check_sizes(sparse.dims[:], value.name)
+            self.tensors.absorb(sparse)
+            value.dtype, value.shape = sparse.values.data_type, tuple(sparse.dims)
+            graph.held[value] = sparse
+        # Before IR version 4 every initializer had to be listed as an input, and was constant.
+        frozen = graph.proto.ir_version < 4 or (self.freeze and is_main)
+        listed: dict[str, Value] = {}
+        for info in proto.input:
+            value = Value(graph.next_id(), info.name)
+            _define(listed, value)
+            if (stored := values.get(info.name)) is not None:
+                if stored.const is None:
+                    graph.held[value] = graph.held.pop(stored)
+                elif frozen:
+                    continue
+                else:
+                    graph.overridable[value] = stored.const
+            values[info.name] = value
+            scope.inputs.append(value)
+        return values
+
     def declare(self, proto: onnx.NodeProto, scope: Scope, values: dict[str, Value]) -> Node:
         graph = self.graph
-        domain = "" if proto.domain == "ai.onnx" else proto.domain
-        function = self.functions.get((proto.domain, proto.op_type, proto.overload))
-        node = Node(graph, scope, proto.op_type, domain, {}, function)
-        node.proto, node.name = proto, proto.name
-        node.label = graph.unique_label(proto.name or f"{proto.op_type}_{node.id}")
-        node.attrs = {a.name: self.attribute(a, node) for a in proto.attribute}
+        name, op_type, domain = proto.name, proto.op_type, proto.domain
+        check_names(name, op_type, domain)
+        function = self.functions.get((domain, op_type, proto.overload)) if self.functions else None
+        node = Node(graph, scope, op_type, "" if domain == "ai.onnx" else domain, {}, function)
+        node.proto, node.name = proto, name
+        node.label = graph.unique_label(name or f"{op_type}_{node.id}")
+        if not op_type:
+            raise malformed(f"node '{node.label}' names no operator")
+        if not node.domain and not graph.opset:
+            raise malformed(f"the model has a {op_type} but names no standard opset")
+        for attribute in proto.attribute:
+            check_names(key := attribute.name)
+            if not key or key in node.attrs:
+                raise malformed(f"node '{node.label}' has the attribute '{key}' twice, or one without a name")
+            node.attrs[key] = self.attribute(attribute, node)
+        if node.is_standard and (fault := node_fault(proto, graph.opset)):
+            raise malformed(f"the {op_type} node '{node.label}' {fault}")
         const = _constant_of(node) if node.op == "Constant" else None
-        node.outputs = [Value(graph.next_id(), name, node, const) for name in proto.output]
-        values.update((value.name, value) for value in node.outputs if value.name)
+        node.outputs = [Value(graph.next_id(), output, node, const) for output in proto.output[:]]
+        for value in node.outputs:
+            if value.name:
+                _define(values, value)
         return node
 
     def attribute(self, proto: AttributeProto, owner: Node) -> Any:
-        if proto.type == AttributeProto.TENSOR:
-            return Tensor.from_proto(proto.t)
-        if proto.type == AttributeProto.GRAPH:
+        kind = proto.type
+        if kind == AttributeProto.TENSOR:
+            return self.tensors.tensor(proto.t, owner.label)
+        if kind == AttributeProto.GRAPH:
             return Scope(proto.g, owner)
-        return plain_attribute(proto)
+        if kind == AttributeProto.GRAPHS:
+            raise InputError(
+                f"node '{owner.label}' has a list of graphs as an attribute, which passlens cannot follow; "
+                "give each graph an attribute of its own"
+            )
+        value = plain_attribute(proto)
+        if value is proto:
+            self.tensors.absorb(proto)
+        return value
+
+
+def _define(values: dict[str, Value], value: Value) -> None:
+    if type(value.name) is not str or not value.name:
+        check_names(value.name)
+        raise malformed("an initializer has no name")
+    if values.setdefault(value.name, value) is not value:
+        raise malformed(f"the tensor '{value.name}' is defined twice")
 
 
 def _constant_of(node: Node) -> Tensor | None:

@@ -17,9 +17,29 @@ if TYPE_CHECKING:
 
 Store = Callable[[Tensor, TensorProto], None]
 
+_REBUILT_FIELDS = (
+    "node", "initializer", "sparse_initializer", "input", "output", "value_info", "quantization_annotation",
+)  # fmt: skip
+
 
 def store_inline(tensor: Tensor, target: TensorProto) -> None:
-    target.CopyFrom(tensor.proto or numpy_helper.from_array(tensor.numpy()))
+    if tensor.proto is not None:
+        target.CopyFrom(tensor.proto)
+    elif tensor.dtype == TensorProto.STRING:
+        target.CopyFrom(numpy_helper.from_array(tensor.numpy()))
+    else:
+        store_header(tensor, target)
+        target.raw_data = b"".join(tensor.chunks())
+
+
+def store_header(tensor: Tensor, target: TensorProto) -> None:
+    """All of a tensor but its elements."""
+    target.data_type = tensor.dtype
+    target.dims.extend(tensor.shape)
+    if (original := tensor.header or tensor.proto) is not None:
+        target.metadata_props.extend(original.metadata_props)
+        if original.doc_string:
+            target.doc_string = _text(original.doc_string)
 
 
 def node_proto(node: Node, opset: int) -> onnx.NodeProto:
@@ -52,12 +72,17 @@ def write_model(snapshot: Snapshot, store: Store = store_inline) -> onnx.ModelPr
     return _Writer(snapshot, store).model()
 
 
+def _text(value: Any) -> Any:
+    """Protobuf hands over bytes for a doc string that is not UTF-8, and will not take them back."""
+    return value.decode(errors="replace") if isinstance(value, bytes) else value
+
+
 def _copy_fields(source: Any, target: Any, skipped: tuple[str, ...]) -> None:
     for field, value in source.ListFields():
         if field.name in skipped:
             continue
         if isinstance(value, str | bytes | int | float):
-            setattr(target, field.name, value)
+            setattr(target, field.name, _text(value))
         else:
             getattr(target, field.name).MergeFrom(value)
 
@@ -72,10 +97,18 @@ class _Writer:
         self.members: dict[Scope, list[Node]] = {}
         self.homes: dict[Value, Scope] = {}
         self.functions = {(f.domain, f.name, f.overload): f for f in graph.proto.functions}
+        self.domains: dict[str, None] = {}  # of the foreign operators that steps added
         self.names = {value: value.name for value in snapshot.inputs}
-        for value, info in zip(snapshot.outputs(graph.main), graph.main.proto.output, strict=True):
-            self.names[value] = info.name
         self.taken = set(self.names.values())
+        for value, info in zip(snapshot.outputs(graph.main), graph.main.proto.output, strict=True):
+            if info.name not in self.taken:  # else it is an input too, or is listed twice
+                self.names[value] = info.name
+                self.taken.add(info.name)
+        for value in graph.held:
+            self.name(value)
+        for training in graph.proto.training_info:
+            self.taken.update(name for node in training.algorithm.node for name in node.output)
+        self.exits = set(snapshot.outputs(graph.main))
         for value in snapshot.outputs(graph.main):
             self.house(value, graph.main)
         for node in snapshot.sorted_nodes():
@@ -83,10 +116,13 @@ class _Writer:
             for used in snapshot.nodes[node]:
                 self.house(used, node.scope)
             for body in node.bodies:
+                self.exits.update(snapshot.outputs(body))
                 for value in snapshot.outputs(body):
                     self.house(value, body)
             if (function := node.function) is not None:
                 self.functions.setdefault((function.domain, function.name, function.overload), function)
+            if node.domain and node.pass_name:
+                self.domains[node.domain] = None
         self.weights: dict[Scope, list[Value]] = {}
         for value, scope in self.homes.items():
             self.weights.setdefault(scope, []).append(value)
@@ -100,43 +136,60 @@ class _Writer:
     def name(self, value: Value | None) -> str:
         if value is None or not value.name:
             return ""
-        if value not in self.names:
-            self.names[value] = _unique(value.name, value.id, self.taken)
-        return self.names[value]
+        if (name := self.names.get(value)) is None:
+            name = self.names[value] = _unique(value.name, value.id, self.taken)
+        return name
 
     def model(self) -> onnx.ModelProto:
         model = onnx.ModelProto()
         _copy_fields(self.graph.proto, model, ("graph", "functions"))
         self.scope(self.graph.main, model.graph)
         model.functions.extend(self.functions.values())
-        domains = set(self.graph.opsets)
-        for function in self.functions.values():
+        if self.functions:
             model.ir_version = max(model.ir_version, 8)
-            if function.domain not in domains:
-                domains.add(function.domain)
-                model.opset_import.add(domain=function.domain, version=1)
+        for domain in self.domains:
+            if domain not in self.graph.opsets:
+                model.opset_import.add(domain=domain, version=1)
         return model
 
     def scope(self, scope: Scope, target: onnx.GraphProto) -> None:
         graph, is_main = self.graph, scope.owner is None
-        _copy_fields(scope.proto, target, ("node", "initializer", "input", "output", "value_info"))
+        _copy_fields(scope.proto, target, _REBUILT_FIELDS)
         declared = {info.name: info for info in scope.proto.input}
         for value in self.snapshot.inputs if is_main else scope.inputs:
             self.interface(target.input.add(), declared[value.name], value, is_main)
             if value in graph.overridable:
                 self.initializer(target, value, graph.overridable[value])
         for value in self.weights.get(scope, ()):
-            assert value.const
-            self.initializer(target, value, value.const)
-            if self.lists_weights and not self.functions:
-                target.input.append(
-                    helper.make_tensor_value_info(self.name(value), value.dtype, value.const.shape)
-                )
+            self.weight(target, value)
+        for value, held in graph.held.items() if is_main else ():
+            if isinstance(held, Tensor):
+                self.initializer(target, value, held)
+            else:
+                target.sparse_initializer.append(held)
+                target.sparse_initializer[-1].values.name = self.name(value)
         node_names: set[str] = set()
         for node in self.members.get(scope, ()):
             self.node(node, target, node_names)
         for value, info in zip(self.snapshot.outputs(scope), scope.proto.output, strict=True):
+            if value.const and value.producer is None and self.homes[value] is not scope:
+                # A body cannot hand on a tensor of another graph, so it gets a copy.
+                value = Value(value.id, value.name, const=value.const)
+                self.weight(target, value)
             self.interface(target.output.add(), info, value, is_main)
+            if is_main:
+                target.output[-1].name = info.name
+        target.quantization_annotation.extend(
+            entry for entry in scope.proto.quantization_annotation if entry.tensor_name in self.taken
+        )
+
+    def weight(self, target: onnx.GraphProto, value: Value) -> None:
+        assert value.const
+        self.initializer(target, value, value.const)
+        if self.lists_weights and not self.functions:
+            target.input.append(
+                helper.make_tensor_value_info(self.name(value), value.dtype, value.const.shape)
+            )
 
     def initializer(self, target: onnx.GraphProto, value: Value, tensor: Tensor) -> None:
         stored = target.initializer.add()
@@ -152,7 +205,7 @@ class _Writer:
         if is_main and info.name in self.io and len(dims) == len(self.io[info.name]):
             for dim, axis in zip(dims, self.io[info.name], strict=True):
                 dim.CopyFrom(info.type.tensor_type.shape.dim[axis])
-        if is_main and self.graph.pinned and value.shape is not None:
+        if is_main and self.graph.pinned and value.shape is not None and info.type.HasField("tensor_type"):
             if not dims:
                 dims.extend(onnx.TensorShapeProto.Dimension() for _ in value.shape)
             for dim, size in zip(dims, value.shape, strict=False):
@@ -181,7 +234,7 @@ class _Writer:
         if not node.is_standard:
             # A runtime may have no other way to learn the types of a foreign operator.
             for value in node.outputs:
-                if value in self.graph.declared and value not in self.snapshot.outputs(node.scope):
+                if value in self.graph.declared and value not in self.exits:
                     parent.value_info.append(self.graph.declared[value])
                     parent.value_info[-1].name = self.name(value)
 

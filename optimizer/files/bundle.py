@@ -1,0 +1,64 @@
+"""A model and its external data as one zip archive, for a browser's single download or upload."""
+
+from __future__ import annotations
+
+import zipfile
+import zlib
+from pathlib import Path, PurePath
+
+from optimizer.errors import InputError, one_line
+from optimizer.files.atomic import StrPath, replacing
+from optimizer.files.loading import TEXT_SUFFIXES
+from optimizer.files.saving import DataWriter, serialized
+from optimizer.files.writer import write_model
+from optimizer.trace import Snapshot
+
+MOST_UNPACKED_BYTES = 64 << 30
+_MOST_MEMBERS = 100_000
+_MOST_INFLATION = 200  # weights hardly compress, so only a bomb unpacks to this many times its size
+
+
+def pack(snapshot: Snapshot, path: StrPath, name: str) -> None:
+    """Write an archive of the model `name` and its weights."""
+    data_name = f"{name}.data"
+    with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
+        with archive.open(_member(data_name), "w", force_zip64=True) as member:
+            data = DataWriter(member)
+            model = write_model(snapshot, data.store)
+        data.locate(data_name)
+        archive.writestr(_member(name), serialized(model))
+
+
+def _member(name: str) -> zipfile.ZipInfo:
+    info = zipfile.ZipInfo(name)
+    info.external_attr = 0o644 << 16
+    return info
+
+
+def unpack(archive_path: StrPath, folder: StrPath, most_bytes: int = MOST_UNPACKED_BYTES) -> Path:
+    """Unpack into `folder`, and return the one model in it. `zipfile` makes no links, and none outside."""
+    try:
+        with zipfile.ZipFile(archive_path) as archive:
+            members = [m for m in archive.infolist() if not m.filename.startswith("__MACOSX/")]
+            room = min(most_bytes, max(1 << 30, _MOST_INFLATION * Path(archive_path).stat().st_size))
+            if len(members) > _MOST_MEMBERS or sum(member.file_size for member in members) > room:
+                raise InputError(
+                    "the archive unpacks to too much; unpack it yourself, and open the model by path"
+                )
+            model = _only_model(members)
+            paths = {member: archive.extract(member, folder) for member in members}
+    except (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, UnicodeError) as error:
+        raise InputError(
+            f"cannot unpack the archive ({one_line(error)}); pack it again as a plain zip"
+        ) from None
+    return Path(paths[model])
+
+
+def _only_model(members: list[zipfile.ZipInfo]) -> zipfile.ZipInfo:
+    for suffixes in ((".onnx",), TEXT_SUFFIXES):
+        models = [member for member in members if PurePath(member.filename).suffix.lower() in suffixes]
+        if len(models) > 1:
+            raise InputError(f"the archive holds {len(models)} models; pack one, with its external data")
+        if models:
+            return models[0]
+    raise InputError("the archive holds no .onnx file; pack one, with its external data")

@@ -1,0 +1,8 @@
+"""The most that a model may ask of us. Each is far above what real models need."""
+
+NODES = 2_000_000  # bodies included, and each call of a function counted as its nodes
+BODY_NESTING = 30  # protobuf itself reads little more
+FUNCTION_NESTING = 100
+RANK = 64  # of a stored tensor; numpy holds no more
+OLDEST_OPSET = 7
+PROTOBUF_BYTES = (1 << 31) - 1  # of one .onnx file; external data has no limit
