@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
+from optimizer.cleanup import growth
 from optimizer.errors import Refusal
 from optimizer.graph import Node, Value, present
 from optimizer.layout.conversions import converted_inputs
@@ -15,8 +16,6 @@ from optimizer.transposes.permutation import Perm, inverse, perm_of, permuted
 
 _QUANTIZERS = ("DequantizeLinear", "QuantizeLinear")
 _LONGEST_PATH = 8
-# A filter that is also read in another layout has to be stored twice. This much, in all, is harmless.
-COPY_ALLOWANCE = 16_384
 
 
 def store_all(rewriter: Rewriter, lowered: Iterable[tuple[Node, Kernel]]) -> None:
@@ -27,6 +26,7 @@ def store_all(rewriter: Rewriter, lowered: Iterable[tuple[Node, Kernel]]) -> Non
         if domain_of(layout) == "filter" and encode and (perm := perm_of(encode)):
             stored, _ = _path_to(encode.input(0))
             groups.setdefault((stored, perm, layout), {})[encode] = None
+    growth.recount(rewriter)
     for (stored, perm, layout), encodes in groups.items():
         rewriter.attempt(store_filter, next(iter(encodes)), list(encodes), stored, perm, layout)
 
@@ -78,13 +78,11 @@ def _allow_copy(rewriter: Rewriter, stored: Value, between: Iterable[Node], enco
     other = next((node for value in values for node, _ in value.uses if node not in replaced), None)
     if other is None and not any(value.is_output for value in values):
         return
-    copied = rewriter.memory.get("layout.copied", 0) + stored.const.nbytes
-    if copied > COPY_ALLOWANCE:
+    if not growth.spend(rewriter, growth.stored_bytes(stored.const)):
         reader = other.label if other else "an output"
         raise Refusal(
             f"{reader} needs {stored.name} in another layout, and a second copy would grow the file"
         )
-    rewriter.memory["layout.copied"] = copied
 
 
 def _permuted_copy(rewriter: Rewriter, node: Node, converted: dict[Value, Value], perm: Perm) -> Value:

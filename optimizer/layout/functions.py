@@ -11,7 +11,7 @@ from onnx import helper
 from optimizer.graph import Node
 from optimizer.layout.names import SPATIAL, channels_first, channels_last, perm_between
 from optimizer.layout.operators import OPERATORS
-from optimizer.schemas import schema_of
+from optimizer.schemas import attribute_types, schema_of
 
 DOMAIN = "passlens.nhwc"
 
@@ -57,8 +57,8 @@ def function_of(kernel: Kernel, opset: int) -> onnx.FunctionProto:
 
     first, last = channels_first(kernel.rank), channels_last(kernel.rank)
     core = helper.make_node(kernel.op, operands, [f"{name}_{first}" for name in outputs])
-    for name, attribute in sorted(schema.attributes.items()):
-        core.attribute.add(name=name, ref_attr_name=name, type=attribute.type.value)
+    for name, kind in sorted(attribute_types(kernel.op, opset).items()):
+        core.attribute.add(name=name, ref_attr_name=name, type=kind)
     nodes.append(core)
     for result, name in zip(core.output, outputs, strict=True):
         nodes.append(helper.make_node("Transpose", [result], [name], perm=perm_between(first, last)))

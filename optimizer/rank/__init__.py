@@ -1,5 +1,26 @@
-"""Keep Transposes within the rank that was asked for."""
+"""Keeps Transposes, and the Reshapes around them, within the rank that a back end supports."""
 
+from optimizer.rank.listing import above_limit, give_notice, tensors_above_limit
+from optimizer.rank.lowering import lower_transpose_rank
+from optimizer.rewriter import Rewriter
 from optimizer.rule import Pass
+from optimizer.worklist import apply_rules
 
-PASS = Pass("rank", "Keep Transposes within the rank that was asked for.", late=True)
+__all__ = ["PASS", "above_limit", "tensors_above_limit"]
+
+_RULES = [lower_transpose_rank]
+
+
+def _run(rewriter: Rewriter) -> None:
+    if rewriter.options.max_rank is not None:
+        apply_rules(rewriter, _RULES)
+
+
+PASS = Pass(
+    "rank",
+    "Keep Transposes within the rank that --max-rank allows.",
+    _RULES,
+    run=_run,
+    late=True,
+    conclude=give_notice,
+)

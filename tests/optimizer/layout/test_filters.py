@@ -78,7 +78,7 @@ def test_converts_behind_a_dequantize(op, attributes, scale):
 
 def test_converts_packed_four_bit_filters():
     model = parse(
-        """g (float[1,3,6,6] x) => (float[1,3,4,4] y) { f = DequantizeLinear<axis=0>(w, s) y = Conv(x, f) }""",
+        "g (float[1,3,6,6] x) => (float[1,3,4,4] y) { f = DequantizeLinear<axis=0>(w, s) y = Conv(x, f) }",
         21,
         {"s": floats(3)},
     )
