@@ -12,8 +12,6 @@ from optimizer.tensor import Tensor
 # Half of the 5% and 64 kB by which a whole run may grow a file. The rest is for other passes.
 _SHARE = 0.025
 _FLAT = 32_000
-# The least that a node takes in a file, with its operator and the names of its tensors.
-NODE_BYTES = 16
 
 
 def stored_bytes(tensor: Tensor) -> int:
@@ -23,7 +21,7 @@ def stored_bytes(tensor: Tensor) -> int:
     return min(proto.ByteSize(), tensor.nbytes) if proto is not None and packed else tensor.nbytes
 
 
-def freed_bytes(value: Value, leaving: Collection[Node]) -> int:
+def freed_bytes(value: Value, leaving: Collection[Node | None]) -> int:
     """What the file loses of a constant when these nodes go. A shared one stays."""
     if not value.const or value.is_output or any(node not in leaving for node, _ in value.uses):
         return 0

@@ -1,5 +1,50 @@
 """Join neighbouring operators into one."""
 
+from optimizer.cleanup import growth
+from optimizer.cleanup.phrases import counted
+from optimizer.fusions import activations, arithmetic, broadcasts, casts, concats, layers, pads, slices
+from optimizer.fusions.branches import inline_constant_if
+from optimizer.fusions.normalization import fuse_layer_norm
+from optimizer.fusions.reshapes import merge_reshapes
+from optimizer.rewriter import Rewriter
 from optimizer.rule import Pass
+from optimizer.worklist import apply_rules
 
-PASS = Pass("fusions", "Join neighbouring operators into one.")
+# These go first, or a Conv would absorb the first Add of a HardSigmoid.
+_PATTERNS = (inline_constant_if, *activations.RULES, fuse_layer_norm)
+_NEIGHBOURS = (
+    merge_reshapes,
+    *layers.RULES,
+    *pads.RULES,
+    *arithmetic.RULES,
+    *broadcasts.RULES,
+    *casts.RULES,
+    *concats.RULES,
+    slices.merge_slices,
+)
+
+
+def _run(rewriter: Rewriter) -> None:
+    _mention_overridable_weights(rewriter)
+    growth.recount(rewriter)
+    apply_rules(rewriter, _PATTERNS)
+    apply_rules(rewriter, _NEIGHBOURS)
+    slices.split_all(rewriter)
+
+
+def _mention_overridable_weights(rewriter: Rewriter) -> None:
+    if count := len(rewriter.graph.overridable):
+        rewriter.remark(
+            "overridable_weights",
+            f"the model lists {counted(count, 'weight')} among its inputs, and what a caller may override "
+            "cannot be folded or fused; --freeze-initializers makes such weights constants",
+            notice=True,
+        )
+
+
+PASS = Pass(
+    "fusions",
+    "Join neighbouring operators into one.",
+    (*_PATTERNS, *_NEIGHBOURS, slices.join_slices_into_split),
+    _run,
+)

@@ -1,0 +1,175 @@
+"""Arithmetic that does nothing, or that fewer operators can do."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+from onnx import TensorProto
+
+from optimizer.cleanup.kernels import FLOATS, RESHAPING_OPS
+from optimizer.cleanup.operands import integers
+from optimizer.cleanup.phrases import listed, operators
+from optimizer.errors import Refusal
+from optimizer.fusions.affine import AFFINE_OPS, Affine, affine_of, rounded
+from optimizer.fusions.broadcasts import filling
+from optimizer.fusions.matching import (
+    either_order,
+    holds_sizes,
+    next_node,
+    number,
+    previous_node,
+    scalar,
+    spans,
+)
+from optimizer.graph import Node, Value
+from optimizer.rewriter import Rewriter
+from optimizer.rule import Outcome, rule
+
+_NEUTRAL = {"Add": 0, "Sub": 0, "Mul": 1, "Div": 1, "Pow": 1, "And": 1, "Or": 0, "Xor": 0}
+_ORDERED = ("Sub", "Div", "Pow")
+_PASS_ZERO_ON = RESHAPING_OPS | {
+    "Mul",
+    "Div",
+    "Neg",
+    "Sqrt",
+    "Cast",
+    "Transpose",
+    "Identity",
+    "Slice",
+    "Concat",
+}
+_LOOKAHEAD = 16
+_LONGEST_RUN = 16
+
+
+@rule(*_NEUTRAL)
+def drop_neutral_operand(node: Node, rewriter: Rewriter) -> Outcome:
+    """To add 0, or to multiply by, divide by or raise to 1, does nothing unless it broadcasts."""
+    for x, operand in either_order(node):
+        if (node.op in _ORDERED and x is not node.input(0)) or (fill := filling(operand)) is None:
+            continue
+        if node.op == "Mul" and fill == 0 and x.dtype in FLOATS:
+            return Refusal("0 times NaN or infinity is NaN, so the product need not be 0")
+        if fill != _NEUTRAL[node.op]:
+            continue
+        if scalar(operand, x) is None and not spans([x.shape], node.output.shape):
+            return Refusal(f"its operand of {fill.item():g} may broadcast the other to a larger shape")
+        turns_zero = x.dtype in FLOATS and node.op == ("Sub" if np.signbit(fill) else "Add") and fill == 0
+        if turns_zero and (divider := _divider(node.output)):
+            return Refusal(f"it turns -0 into 0, and {divider.label} can tell them apart")
+        rewriter.replace(node, x)
+        shown = str(fill.item()).lower() if fill.dtype == bool else f"{fill.item():g}"
+        return f"Drop {node.label}: {node.op} with {shown} changes nothing."
+    return None
+
+
+def _divider(value: Value) -> Node | None:
+    """A node close by that divides by the value, and so makes -inf of -0."""
+    values = [value]
+    for each in values:  # grows on the way
+        for node, slot in each.uses:
+            if (node.op, slot) in (("Div", 1), ("Reciprocal", 0)):
+                return node
+            if node.op == "Pow" and slot == 0 and (number(node.input(1)) or -1) < 0:
+                return node
+            if node.op in _PASS_ZERO_ON and len(values) < _LOOKAHEAD:
+                values.append(node.output)
+    return None
+
+
+@rule("Mul", "Div", "Add", "Sub")
+def merge_constant_arithmetic(node: Node, rewriter: Rewriter) -> Outcome:
+    """A run of Mul, Div, Add and Sub by constants is at most one Mul and one Add."""
+    x = node.input(1) if node.input(0).const else node.input(0)
+    # In float16 the order of the operators is often what keeps a value in range.
+    if x.dtype not in (TensorProto.FLOAT, TensorProto.DOUBLE) or x.const or holds_sizes(node):
+        return None
+    if not next_node(node.output, *AFFINE_OPS):
+        return None
+    run, total = _affine_run(node, x)
+    needed = [
+        (op, c) for op, c in (("Mul", total.scale), ("Add", total.shift)) if c.ndim or c != _NEUTRAL[op]
+    ]
+    if len(needed) >= len(run):
+        return None
+    result = x
+    for op, constant in needed:
+        result = rewriter.add(op, result, rewriter.constant(rounded(constant, x.dtype)))
+    rewriter.replace(run[-1].output, result)
+    outcome = f"are {listed(f'one {op}' for op, _ in needed)}" if needed else "cancel out"
+    return f"{operators(run)} in a row, all by constants, {outcome}."
+
+
+def _affine_run(first: Node, x: Value) -> tuple[list[Node], Affine]:
+    run: list[Node] = []
+    total, largest = Affine(), 1
+    node: Node | None = first
+    while node and len(run) < _LONGEST_RUN and (step := affine_of(node, x, x.rank)):
+        largest = max(largest, step.scale.size, step.shift.size)
+        if math.prod(np.broadcast_shapes(total.shape, step.shape)) > largest:
+            break
+        merged = total.then(step)
+        # To add a large number and take it off again is how one rounds.
+        if np.abs(step.shift).max() > 16 * np.abs(merged.shift).max():
+            break
+        if not total.shifts and not step.shifts and not total.shift.ndim and not step.shift.ndim:
+            merged = Affine(merged.scale)
+        run.append(node)
+        total, x = merged, node.output
+        node = next_node(x, *AFFINE_OPS)
+    return run, total
+
+
+@rule("Mul")
+def fuse_reciprocal(node: Node, rewriter: Rewriter) -> Outcome:
+    """To multiply by a reciprocal is to divide."""
+    for x, factor in either_order(node):
+        inverse = previous_node(factor, "Reciprocal", "Div")
+        if inverse is None or x is factor or x.dtype not in FLOATS:
+            continue
+        if inverse.op == "Reciprocal" or scalar(inverse.input(0), inverse.input(1)) == 1:
+            rewriter.replace(node, rewriter.add("Div", x, inverse.inputs[-1]))
+            return f"{node.label} multiplies by the reciprocal from {inverse.label}, which is one Div."
+    return None
+
+
+@rule("Div", "Mul")
+def fuse_mean(node: Node, rewriter: Rewriter) -> Outcome:
+    """A sum divided by the number of its terms is a mean."""
+    total, divisor = previous_node(node.input(0), "ReduceSum"), scalar(node.input(1), node.input(0))
+    if total is None or not divisor or node.output.dtype not in (TensorProto.FLOAT, TensorProto.DOUBLE):
+        return None
+    x, axes = total.input(0), integers(total, "axes", 1)
+    if x.shape is None or not axes:
+        return None
+    terms = [size for axis in axes if isinstance(size := x.shape[axis], int)]
+    count = math.prod(terms)
+    if len(terms) < len(axes) or not count:
+        return None
+    if divisor != (count if node.op == "Div" else float(rounded(np.array(1 / count), x.dtype))):
+        return None
+    keepdims = total.attr("keepdims")
+    if rewriter.opset < 18:
+        mean = rewriter.add("ReduceMean", x, axes=axes, keepdims=keepdims)
+    else:
+        mean = rewriter.add("ReduceMean", x, total.input(1), keepdims=keepdims)
+    rewriter.replace(node, mean)
+    return f"{total.label} sums {count:,} terms and {node.label} divides by as many, which is one ReduceMean."
+
+
+@rule("Neg", "Not", "Where")
+def cancel_negation(node: Node, rewriter: Rewriter) -> Outcome:
+    """Two negations cancel, and a Where can swap its sides instead of negating its condition."""
+    negation = node.input(0).made_by("Neg" if node.op == "Neg" else "Not")
+    if negation is None:
+        return None
+    rewriter.match(negation)
+    if node.op == "Where":
+        rewriter.edit(node, [negation.input(0), node.input(2), node.input(1)])
+        return f"{node.label} swaps its two sides, and so needs no Not on its condition."
+    rewriter.replace(node, negation.input(0))
+    return f"{node.label} undoes {negation.label}, so the original is read instead."
+
+
+RULES = (drop_neutral_operand, fuse_mean, merge_constant_arithmetic, fuse_reciprocal, cancel_negation)
