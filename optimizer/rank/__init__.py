@@ -1,5 +1,6 @@
 """Keeps Transposes, and the Reshapes around them, within the rank that a back end supports."""
 
+from optimizer.rank.between import lower_rank_between_reshapes
 from optimizer.rank.listing import above_limit, give_notice, tensors_above_limit
 from optimizer.rank.lowering import lower_transpose_rank
 from optimizer.rewriter import Rewriter
@@ -8,7 +9,7 @@ from optimizer.worklist import apply_rules
 
 __all__ = ["PASS", "above_limit", "tensors_above_limit"]
 
-_RULES = [lower_transpose_rank]
+_RULES = [lower_transpose_rank, lower_rank_between_reshapes]
 
 
 def _run(rewriter: Rewriter) -> None:
