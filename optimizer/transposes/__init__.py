@@ -1,10 +1,56 @@
 """Cancels Transposes, and places the rest where they move the fewest bytes."""
 
+from __future__ import annotations
+
+from optimizer.graph import Node
+from optimizer.rewriter import Rewriter
 from optimizer.rule import Pass
-from optimizer.transposes.neighbours import drop_identity_transpose, merge_transposes
+from optimizer.transposes import chains, neighbours, quantized
+from optimizer.transposes.blockers import remark_on_remaining
+from optimizer.transposes.plans import Context
+from optimizer.transposes.regions import Sweep, permute_region
+from optimizer.worklist import apply_rules
+
+_LOCAL = (
+    neighbours.drop_identity_transpose,
+    neighbours.merge_transposes,
+    neighbours.fold_transpose_into_weight,
+    chains.merge_across_reshapes,
+    quantized.transpose_before_dequantize,
+    quantized.transpose_after_quantize,
+)
+
+
+def _transposes(rewriter: Rewriter) -> list[Node]:
+    found = (node for node in rewriter.graph.nodes() if node.op == "Transpose")
+    return sorted(found, key=lambda node: (node.position, node.id))
+
+
+def _run(rewriter: Rewriter) -> None:
+    """The simplest means go first, and each gets its turn only when those before it are spent."""
+    plain = Context(rewriter.opset, rewriter.options, may_change_operators=False)
+    contexts = [plain, plain._replace(may_change_operators=True)] if rewriter.options.aggressive else [plain]
+    stages = [
+        lambda nodes: Sweep(rewriter, plain, joint=False).run(nodes),
+        lambda nodes: apply_rules(rewriter, [neighbours.transpose_to_reshape], nodes),
+        *(lambda nodes, c=context: Sweep(rewriter, c, joint=False).run(nodes) for context in contexts[1:]),
+        *(lambda nodes, c=context: Sweep(rewriter, c, joint=True).run(nodes) for context in contexts),
+    ]
+    steps = rewriter.trace.steps
+    settled = False
+    while not settled:
+        apply_rules(rewriter, _LOCAL, _transposes(rewriter))
+        before, nodes = len(steps), _transposes(rewriter)
+        for stage in stages:
+            if len(steps) == before:
+                stage(nodes)
+        settled = len(steps) == before
+
 
 PASS = Pass(
     "transposes",
     "Cancel Transposes, and place the rest where they move the fewest bytes.",
-    [drop_identity_transpose, merge_transposes],
+    [*_LOCAL, neighbours.transpose_to_reshape, permute_region],
+    _run,
+    conclude=remark_on_remaining,
 )

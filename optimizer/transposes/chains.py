@@ -1,0 +1,75 @@
+"""A chain of Reshapes and Transposes is one order of elements, so it needs one Transpose at most."""
+
+from __future__ import annotations
+
+from optimizer.cleanup.phrases import operators
+from optimizer.errors import Refusal
+from optimizer.graph import Node, Value
+from optimizer.rewriter import Rewriter
+from optimizer.rule import Outcome, rule
+from optimizer.shapes.dims import Shape
+from optimizer.transposes.factors import Shuffle
+from optimizer.transposes.families import SIZE_READERS
+from optimizer.transposes.permutation import inverse, perm_of, permuted
+from optimizer.transposes.rearranging import rearrange, transpose
+
+RESHAPES = ("Reshape", "Flatten", "Squeeze", "Unsqueeze")
+_LONGEST = 24
+
+
+def _shuffle(node: Node) -> Shuffle | None:
+    shape, perm = node.input(0).shape, perm_of(node)
+    return None if shape is None or perm is None or 0 in shape else Shuffle.of(shape, perm)
+
+
+def _is_shared(value: Value) -> bool:
+    readers = (node for node, _ in value.uses if node.op not in SIZE_READERS)
+    return value.is_output or (next(readers, None) is not None and next(readers, None) is not None)
+
+
+def _write(rewriter: Rewriter, source: Value, shuffle: Shuffle, shape: Shape) -> Value:
+    assert source.shape is not None
+    limit = rewriter.rank_limit
+    if not shuffle.moves_data:
+        return rearrange(rewriter, source, shape)
+    if len(source.shape) <= limit and (perm := shuffle.on_input(source.shape)) is not None:
+        return rearrange(rewriter, transpose(rewriter, source, perm), shape)
+    if len(shape) <= limit and (perm := shuffle.on_output(shape)) is not None:
+        return transpose(rewriter, rearrange(rewriter, source, permuted(shape, inverse(perm))), perm)
+    atoms = rearrange(rewriter, source, shuffle.atoms)
+    return rearrange(rewriter, transpose(rewriter, atoms, shuffle.perm), shape)
+
+
+@rule("Transpose")
+def merge_across_reshapes(node: Node, rewriter: Rewriter) -> Outcome:
+    """Transposes with only Reshapes between them are one, or none, where their sizes share factors."""
+    shuffle, shape = _shuffle(node), node.output.shape
+    chain, best, refusal = [node], None, None
+    shared = False
+    while shuffle is not None and shape is not None and len(chain) < _LONGEST:
+        value = chain[-1].input(0)
+        earlier = value.made_by("Transpose", *RESHAPES)
+        if earlier is None or rewriter.options.keeps_layout(earlier) or rewriter.options.keeps_layout(node):
+            break
+        chain.append(earlier)
+        shared = shared or _is_shared(value)
+        if earlier.op != "Transpose":
+            continue
+        shuffle = first.then(shuffle) if (first := _shuffle(earlier)) else None
+        if shuffle is None:
+            refusal = Refusal(
+                f"the Reshape between it and {earlier.label} cuts across the axes that they move"
+            )
+        elif len(shuffle.perm) > rewriter.rank_limit:
+            refusal = Refusal(f"one Transpose for it and {earlier.label} would need rank {len(shuffle.perm)}")
+        elif not (shared and shuffle.moves_data):
+            best = (list(chain), shuffle)
+    if best is None or shape is None:
+        return refusal
+    chain, shuffle = best
+    rewriter.match(*chain)
+    rewriter.replace(node, _write(rewriter, chain[-1].input(0), shuffle, shape))
+    result = (
+        "one Transpose does the same" if shuffle.moves_data else "no element moves, so no Transpose is needed"
+    )
+    return f"The chain of {operators(chain)} is one order of elements: {result}."

@@ -1,0 +1,63 @@
+"""Keeps Transposes on the quantized side of Quantize and Dequantize.
+
+There they move fewer bytes, and they do not part an operator from the Q/DQ nodes that quantize it.
+"""
+
+from __future__ import annotations
+
+from optimizer.errors import Refusal
+from optimizer.graph import Node, Value
+from optimizer.rewriter import Rewriter
+from optimizer.rule import Outcome, rule
+from optimizer.transposes.permutation import Perm, inverse, perm_of
+from optimizer.transposes.plans import Context
+from optimizer.transposes.rearranging import transpose
+from optimizer.transposes.table import plan_for
+from optimizer.transposes.weights import is_weight
+
+_TRANSPOSABLE = (2, 3, 4, 5, 6)  # the 8-bit and 16-bit integers, and int32
+
+
+def _crossable(node: Node) -> bool:
+    quantized = node.input(0) if node.op == "DequantizeLinear" else node.output
+    return quantized.dtype in _TRANSPOSABLE and quantized.shape is not None and not node.attr("block_size")
+
+
+def moved_type(value: Value) -> int:
+    """The element type in which a Transpose of this value will end up running."""
+    node = value.made_by("DequantizeLinear")
+    return node.input(0).dtype if node and _crossable(node) else value.dtype
+
+
+def _permuted_copy(rewriter: Rewriter, node: Node, data: Value, perm: Perm) -> Value:
+    try:
+        plan = plan_for(node, 0, perm, Context(rewriter.opset, rewriter.options, False))
+    except Refusal as refusal:
+        raise Refusal(f"{node.label} {refusal.reason}") from None
+    return rewriter.clone(node, [data, *node.inputs[1:]], **plan.attrs).output
+
+
+@rule("Transpose")
+def transpose_before_dequantize(node: Node, rewriter: Rewriter) -> Outcome:
+    """A Transpose of a dequantized tensor runs on the quantized one instead."""
+    source, perm = node.input(0), perm_of(node)
+    dequantize = source.made_by("DequantizeLinear")
+    if dequantize is None or perm is None or is_weight(source) or not _crossable(dequantize):
+        return None
+    rewriter.match(dequantize)
+    moved = transpose(rewriter, dequantize.input(0), perm, succeeds=node)
+    rewriter.replace(node, _permuted_copy(rewriter, dequantize, moved, perm))
+    return f"Transpose {list(perm)} moves before {dequantize.label}, where the tensor is still quantized."
+
+
+@rule("Transpose")
+def transpose_after_quantize(node: Node, rewriter: Rewriter) -> Outcome:
+    """A Transpose that only feeds a Quantize runs on the quantized tensor instead."""
+    quantize, perm = node.output.only_consumer, perm_of(node)
+    if quantize is None or quantize.op != "QuantizeLinear" or perm is None or not _crossable(quantize):
+        return None
+    if quantize.scope is not node.scope or node.output in quantize.inputs[1:]:
+        return None
+    quantized = _permuted_copy(rewriter, quantize, node.input(0), inverse(perm))
+    rewriter.replace(quantize, transpose(rewriter, quantized, perm, succeeds=node))
+    return f"Transpose {list(perm)} moves after {quantize.label}, where the tensor is quantized."
