@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from operator import attrgetter
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -132,7 +133,8 @@ class Node:
 
     @property
     def bodies(self) -> list[Scope]:
-        return [value for value in self.attrs.values() if type(value) is Scope]
+        values = self.attrs.values()
+        return [value for value in values if type(value) is Scope] if Scope in map(type, values) else []
 
     def __repr__(self) -> str:
         return f"<{self.op} {self.label}>"
@@ -173,6 +175,7 @@ class Graph:
         self.declared: dict[Value, onnx.ValueInfoProto] = {}  # what the file says; it may lie
         self.pinned: dict[str, tuple[int, ...]] = {}  # input sizes that the user fixed
         self.next_id: Callable[[], int] = itertools.count(1).__next__
+        self.order: list[Node] | None = None  # of `sorted_nodes`, until the graph changes
         self._labels: set[str] = set()
 
     def unique_label(self, wish: str) -> str:
@@ -193,12 +196,14 @@ class Graph:
 
     def sorted_nodes(self) -> list[Node]:
         """All live nodes, producers first. The nodes of a body come just before its owner."""
-        return sort_nodes({node: node.inputs for node in self.nodes()})
+        if self.order is None:
+            self.order = sort_nodes({node: node.inputs for node in self.nodes()})
+        return list(self.order)
 
 
 def sort_nodes(inputs: Mapping[Node, Sequence[Value | None]]) -> list[Node]:
     """Producers first, and otherwise as near to the file's order as can be."""
-    by_position = sorted(inputs, key=lambda node: (node.position, node.id))
+    by_position = sorted(inputs, key=attrgetter("position", "id"))
     members: dict[Node | None, list[Node]] = {}
     for node in by_position:
         members.setdefault(node.scope.owner, []).append(node)
@@ -211,6 +216,14 @@ def sort_nodes(inputs: Mapping[Node, Sequence[Value | None]]) -> list[Node]:
     for start in members.get(None, ()):
         if start in done:
             continue
+        if start not in members:
+            # Most files are sorted already, and need no search.
+            for value in inputs[start]:
+                if value is not None and value.producer is not None and value.producer not in done:
+                    break
+            else:
+                done[start] = None
+                continue
         path = {start}
         stack = [(start, needs(start))]
         while stack:

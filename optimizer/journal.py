@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from optimizer.graph import Node, Scope, Value
+from optimizer.graph import Graph, Node, Scope, Value
 from optimizer.trace import Change, Presence, Rebind, Rewire
 
 
@@ -43,13 +43,15 @@ def _rebind(scope: Scope, is_input: bool, slot: int, new: Value) -> None:
 class Journal:
     """The changes of the step in progress."""
 
-    def __init__(self) -> None:
+    def __init__(self, graph: Graph) -> None:
+        self._graph = graph
+        self._order: list[Node] | None = None  # the graph's order before these changes
         self.changes: list[Change] = []
         self._suspects: list[Node] = []  # nodes that the changes may have left without a user
 
     def add(self, node: Node) -> None:
         link(node)
-        self.changes.append(Presence(node, tuple(node.inputs), True))
+        self._log(Presence(node, tuple(node.inputs), True))
         self._suspects.append(node)
 
     def remove(self, node: Node) -> None:
@@ -58,7 +60,7 @@ class Journal:
         while doomed:
             node = doomed.pop()
             _unlink(node)
-            self.changes.append(Presence(node, tuple(node.inputs), False))
+            self._log(Presence(node, tuple(node.inputs), False))
             for value in node.inputs:
                 self._released(value)
             for body in node.bodies:
@@ -68,13 +70,13 @@ class Journal:
         old = node.inputs[slot]
         if old is not new:
             _rewire(node, slot, new)
-            self.changes.append(Rewire(node, slot, old, new))
+            self._log(Rewire(node, slot, old, new))
             self._released(old)
 
     def rebind(self, scope: Scope, is_input: bool, slot: int, new: Value) -> None:
         old = (scope.inputs if is_input else scope.outputs)[slot]
         _rebind(scope, is_input, slot, new)
-        self.changes.append(Rebind(scope, is_input, slot, old, new))
+        self._log(Rebind(scope, is_input, slot, old, new))
         self._released(old)
 
     def sweep(self) -> None:
@@ -92,11 +94,18 @@ class Journal:
                 _rewire(change.node, change.slot, change.old)
             else:
                 _rebind(change.scope, change.is_input, change.slot, change.old)
+        self._graph.order = self._order
         self.clear()
 
     def clear(self) -> None:
         self.changes.clear()
         self._suspects.clear()
+
+    def _log(self, change: Change) -> None:
+        if not self.changes:
+            self._order = self._graph.order
+        self._graph.order = None
+        self.changes.append(change)
 
     def _released(self, value: Value | None) -> None:
         if value is not None and value.producer is not None and not value.uses:

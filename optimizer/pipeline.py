@@ -87,20 +87,44 @@ class Run:
         early = [each for each in self.passes if not each.late]
         late = [each for each in self.passes if each.late]
         while round_of(early) or any(round_of([each]) for each in late):
-            pass
+            rewriter.guard.count_round()
         for each in self.passes:
             if each.conclude:
-                rewriter.pass_name = each.name
-                each.conclude(rewriter)
+                self._guarded(each, each.conclude, rewriter)
+        self._notice_idle_options(rewriter)
 
     def _run_pass(self, each: Pass, rewriter: Rewriter) -> None:
         if self.cancelled:
             raise Stop
-        self.current_pass = rewriter.pass_name = each.name
+        self.current_pass = each.name
         if rewriter.shapes_are_stale:
             rewriter.shapes_are_stale = False
             infer_graph(self.graph, self.options)
         if each.run:
-            each.run(rewriter)
+            self._guarded(each, each.run, rewriter)
         elif each.rules:
-            apply_rules(rewriter, each.rules)
+            self._guarded(each, lambda _: apply_rules(rewriter, each.rules), rewriter)
+
+    def _guarded(self, each: Pass, work: Callable[[Rewriter], None], rewriter: Rewriter) -> None:
+        """A pass that fails between two attempts costs only the steps that it had yet to make."""
+        rewriter.pass_name = each.name
+        try:
+            work(rewriter)
+        except InputError:
+            raise
+        except Exception as error:
+            rewriter.report_fault(each.name, error)
+        rewriter.drop_stray_changes()
+
+    def _notice_idle_options(self, rewriter: Rewriter) -> None:
+        """A typo in these would otherwise pass in silence."""
+        rewriter.pass_name = ""
+        if self.options.keep_layout:
+            nodes = [*self.trace.first_nodes, *(node for step in self.trace.steps for node in step.added)]
+            names = {name for node in nodes for name in (node.op_type, node.label, node.name)}
+            for name in self.options.keep_layout:
+                if name not in names:
+                    reason = f"--keep-layout {name} names no operator or node of this model"
+                    rewriter.remark("", reason, notice=True)
+        for ordinal in rewriter.unreached_skips():
+            rewriter.remark("", f"--skip-step {ordinal} is past the last step", notice=True)

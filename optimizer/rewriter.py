@@ -10,13 +10,16 @@ import numpy as np
 import onnx
 
 from optimizer.copying import copy_body
-from optimizer.errors import Refusal
+from optimizer.errors import InputError, Refusal, one_line
 from optimizer.graph import Graph, Node, Scope, Value
 from optimizer.journal import Journal
 from optimizer.options import Options
 from optimizer.rule import Rule
-from optimizer.schemas import schema_of
+from optimizer.runaway import RunawayGuard
+from optimizer.schemas import is_current
 from optimizer.shapes.inference import infer_node, share_knowledge
+from optimizer.skipping import Skips
+from optimizer.soundness import Soundness, Unsound
 from optimizer.tensor import Tensor, numpy_type
 from optimizer.trace import Presence, Rebind, Remark, Rewire, Step, Trace
 
@@ -40,9 +43,11 @@ class Rewriter:
         )
         self.rank_limit = options.max_rank or max(4, max(ranks, default=0))  # for new tensors
         self._on_step = on_step
-        self._journal = Journal()
-        self._skipped = 0
-        self._banned: set[tuple[str, object]] = set()
+        self._journal = Journal(self.graph)
+        self._skips = Skips(options.skip_step)
+        self._outside_passes = frozenset({"rules", *(each.name for each in options.extra_passes)})
+        self._soundness: Soundness | None = None  # kept up only while rules from outside make the steps
+        self.guard = RunawayGuard(trace, self._outside_passes)
         self._remarked: set[tuple[str, str, tuple[int, ...]]] = set()
         self._matched: list[Node] = []
         self._successors: dict[Node, Node] = {}
@@ -78,18 +83,20 @@ class Rewriter:
         domain: str = "",
         function: onnx.FunctionProto | None = None,
         succeeds: Node | None = None,
+        scope: Scope | None = None,
     ) -> Node:
         """A new node, with its output shapes inferred. An attribute of None is left out.
 
         If the step removes `succeeds`, the new node takes its name and counts as an edit of it.
         """
-        if not domain and function is None and not self.has(op_type):
+        inherited = succeeds is not None and succeeds.op_type == op_type
+        if not domain and function is None and not inherited and not self.has(op_type):
             raise Refusal(f"opset {self.opset} has no {op_type}")
         place = self.anchor
-        scope = place.scope if place else self.graph.main
+        scope = scope or (place.scope if place else self.graph.main)
         kept = {k: tuple(v) if isinstance(v, list) else v for k, v in (attrs or {}).items() if v is not None}
         node = Node(self.graph, scope, op_type, domain, kept, function)
-        node.inputs = list(inputs)
+        node.inputs = [_checked(value) for value in inputs]
         while node.inputs and node.inputs[-1] is None:
             node.inputs.pop()
         node.label = node.name = f"{op_type}_{node.id}"
@@ -131,7 +138,7 @@ class Rewriter:
 
     def has(self, op_type: str) -> bool:
         """Whether the model's opset has this standard operator."""
-        return schema_of(op_type, self.opset) is not None
+        return is_current(op_type, self.opset)
 
     def may_create(self, op_type: str) -> bool:
         return self.has(op_type) and op_type not in self.options.avoid_ops
@@ -154,14 +161,14 @@ class Rewriter:
         return successor
 
     def set_input(self, node: Node, slot: int, value: Value | None) -> None:
-        self._journal.rewire(node, slot, value)
+        self._journal.rewire(node, slot, _checked(value))
 
     def set_output(self, scope: Scope, slot: int, value: Value) -> None:
         """Make a value an output. It passes through an Identity where it cannot take the name."""
         if self._needs_identity(scope, value):
-            anchor, self.anchor = self.anchor, scope.outputs[slot].producer
-            value = self.add("Identity", value)
-            self.anchor = anchor
+            identity = self.add_node("Identity", [value], scope=scope)
+            identity.position = (scope.outputs[slot].producer or identity).position
+            value = identity.output
         self._journal.rebind(scope, False, slot, value)
 
     def remove(self, node: Node) -> None:
@@ -234,8 +241,13 @@ class Rewriter:
 
     def attempt(self, rule: Rule, node: Node | None, *arguments: Any) -> Step | None:
         """Try `rule.function(node, self, *arguments)`: all of its changes hold, or none."""
-        if rule.name in self.options.skip_rule or (self._banned and (rule.name, node) in self._banned):
+        if rule.name in self.options.skip_rule or rule.name in self.guard.stopped:
             return None
+        if self._journal.changes:
+            self.drop_stray_changes()
+        # A rule written as text has been checked by its matcher.
+        if self.pass_name in self._outside_passes and self._soundness is None and not rule.text:
+            self._soundness = Soundness(self.graph)
         self.anchor = node
         self._first_id = self.graph.next_id()
         about = () if node is None else (node,)
@@ -245,20 +257,37 @@ class Rewriter:
             if isinstance(outcome, Refusal):
                 self.remark(rule.name, outcome.reason, *about)
             elif self._journal.changes:
-                step = self._commit(rule, node, outcome or rule.description or rule.name)
+                summary = outcome if isinstance(outcome, str) else ""
+                step = self._commit(rule, node, summary or rule.description or rule.name)
         except Refusal as refusal:
             self.remark(rule.name, refusal.reason, *about)
+        except InputError:
+            raise
         except Exception as error:  # a faulty rule must not cost the user the run
-            text = " ".join(f"the rule raised {type(error).__name__}: {error}".split())
-            self.remark(rule.name, f"{text}; its changes were rolled back", *about, notice=True)
+            self.report_fault(rule.name, error, *about)
         finally:
             self._reset()
         if step is not None:
+            self.guard.count_step(step)
             if self._on_step:
                 self._on_step(step)
             if step.index == self.options.stop_after:
                 raise Stop
         return step
+
+    def report_fault(self, culprit: str, error: Exception, *nodes: Node) -> None:
+        self._reset()
+        fault = "would" if isinstance(error, Unsound) else f"raised {type(error).__name__}:"
+        reason = f"the rule {fault} {one_line(error)}; its changes were rolled back"
+        self.remark(culprit, reason, *nodes, notice=True)
+
+    def drop_stray_changes(self) -> None:
+        """Changes made outside `attempt` belong to no step, so they cannot stay."""
+        if self._journal.changes:
+            self.report_fault(self.pass_name, Unsound("change the graph outside `Rewriter.attempt`"))
+
+    def unreached_skips(self) -> list[int]:
+        return sorted(self._skips.ordinals)[self._skips.count :]
 
     def _reset(self) -> None:
         if self._journal.changes:
@@ -275,14 +304,23 @@ class Rewriter:
         if not went and not rewired:
             return None
         self._check(came, went)
-        if self._is_skipped(rule, root, went):
+        ordinal = len(self.trace.steps) + 1 + self._skips.count
+        if self._skips.bans(rule.name, root, changes):
             return None
+        if ordinal in self._skips.ordinals:
+            self._skips.skip(rule.name, root, changes)
+            self.remark(rule.name, f"step {ordinal} was skipped on request", *([root] if root else []))
+            return None
+        if self.pass_name not in self._outside_passes:
+            self._soundness = None
+        elif self._soundness is not None:
+            self._soundness.admit(changes)
         heirs = self._name(came)
         edited = set(heirs.values())
         matched = dict.fromkeys([*([root] if root else []), *self._matched, *went])
         step = Step(
             index=len(self.trace.steps) + 1,
-            ordinal=len(self.trace.steps) + 1 + self._skipped,
+            ordinal=ordinal,
             pass_name=self.pass_name,
             rule=rule.name,
             summary=summary,
@@ -312,18 +350,6 @@ class Rewriter:
                 if growth[op]:
                     raise Refusal(f"it would create a {op}, which --avoid-ops forbids")
 
-    def _is_skipped(self, rule: Rule, root: Node | None, went: list[Node]) -> bool:
-        if not self.options.skip_step:
-            return False
-        # The same rewrite can be reached from another root, so its effect is banned as well.
-        effect = (rule.name, frozenset(node.key for node in went) or root)
-        ordinal = len(self.trace.steps) + 1 + self._skipped
-        if effect not in self._banned and ordinal in self.options.skip_step:
-            self._skipped += 1
-            self._banned |= {effect, (rule.name, root)}
-            self.remark(rule.name, f"step {ordinal} was skipped on request", *([root] if root else []))
-        return effect in self._banned
-
     def _name(self, came: list[Node]) -> dict[Node, Node]:
         """Settle the names of new nodes. Returns the successor of each edited node."""
         heirs: dict[Node, Node] = {}
@@ -337,3 +363,9 @@ class Rewriter:
             else:
                 node.name = node.label = self.graph.unique_label(node.label)
         return heirs
+
+
+def _checked(value: Value | None) -> Value | None:
+    if value is not None and type(value) is not Value:
+        raise TypeError(f"an input is a Value, not {type(value).__name__}; `constant` makes one of numbers")
+    return value

@@ -23,6 +23,13 @@ def schema_of(op: str, opset: int) -> onnx.defs.OpSchema | None:
 
 
 @lru_cache(maxsize=4096)
+def is_current(op: str, opset: int) -> bool:
+    """Whether a model of this opset may hold the operator. The checker rejects deprecated ones."""
+    schema = schema_of(op, opset)
+    return schema is not None and not schema.deprecated
+
+
+@lru_cache(maxsize=4096)
 def attribute_defaults(op: str, opset: int) -> Mapping[str, Any]:
     schema = schema_of(op, opset)
     attributes = schema.attributes.items() if schema else ()

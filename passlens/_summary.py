@@ -14,7 +14,7 @@ def notices(result: Result) -> list[str]:
     """Each notice once, however many nodes it concerns."""
     texts = list(
         dict.fromkeys(
-            f"note: {remark.rule}: {remark.reason}" if remark.nodes else f"note: {remark.reason}"
+            f"note: {remark.rule}: {remark.reason}" if remark.rule else f"note: {remark.reason}"
             for remark in result.remarks
             if remark.notice
         )

@@ -49,6 +49,8 @@ def run() -> NoReturn:
     """`main` for a process of its own, which can be tuned for one short job."""
     # Unwind on `kill` as on Ctrl-C, so that drafts and child processes go too.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # Starting a thread per core for BLAS costs more than our few small products gain.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # Nearly all that a run allocates stays in the trace, so frequent collections find nothing.
     gc.set_threshold(200_000, 50, 50)
     status = main()
