@@ -57,7 +57,8 @@ def _floor_by_constant(a: Dim, divisor: int) -> Dim:
 def _cancelled(a: Dim, b: Dim) -> tuple[Dim, Dim]:
     """The same fraction without the factors that both sides share."""
     common = math.gcd(*(c for _, c in (*terms_of(a), *terms_of(b))))
-    for shared in (common, *map(as_dim, terms_of(b)[0][0])):
+    candidates: list[Dim] = [common, *map(as_dim, terms_of(b)[0][0])]
+    for shared in candidates:
         above, below = exact_quotient(a, shared), exact_quotient(b, shared)
         if above is not None and below is not None:
             a, b = above, below

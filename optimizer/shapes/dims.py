@@ -258,6 +258,11 @@ def nominal(dim: Dim) -> int:
     return dim if isinstance(dim, int) else max(1, evaluate(dim, typical_size))
 
 
+def scaled(dim: Dim, factor: float) -> int:
+    """As `nominal`, for inputs that are `factor` times as large along every dynamic axis."""
+    return max(1, evaluate(dim, lambda symbol: max(1, symbol.least, round(typical_size(symbol) * factor))))
+
+
 def nominal_bytes(dtype: int, shape: Shape | None) -> int:
     return item_size(dtype) * (4096 if shape is None else math.prod(nominal(dim) for dim in shape))
 

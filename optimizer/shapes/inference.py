@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import operator
 from contextlib import suppress
-from typing import Any
+from typing import Any, TypeGuard
 from weakref import WeakKeyDictionary, proxy
 
 from optimizer.graph import Graph, Node, Scope, Value
@@ -168,7 +168,7 @@ class Inference:
         return as_dim(self.made[-1])
 
 
-def _is_usable(dim: Any) -> bool:
+def _is_usable(dim: Any) -> TypeGuard[Dim]:
     if type(dim) is int:
         return 0 <= dim < 2**63
     return type(dim) is Expr and weight(dim) <= HEAVIEST
