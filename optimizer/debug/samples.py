@@ -80,7 +80,7 @@ class Sampler:
             raise CannotRun(f"{self._advice(sizes)} ({self._complaint})")
         second = self._search(sizes, 1, first.shapes) if sizes.is_dynamic else None
         if second is None:
-            second = self._best(1, [first.shapes], None)
+            second = self._best(1, [first.shapes])
             if sizes.is_dynamic:
                 self.notes.append("Only one size was found that the model accepts.")
         return [first, *filter(None, [second, self._overridden(first, overridable)])]
@@ -97,24 +97,26 @@ class Sampler:
                 raise CannotRun(f"the input `{name}`, {port}, is too large to make up; give --inputs")
 
     def _search(self, sizes: Sizes, turn: int, taken: Shapes | None) -> Sample | None:
-        found = itertools.islice(sizes.candidates(_BATCH_SIZES[turn], skip=turn), _TRIES_PER_STYLE)
-        return self._best(turn, list(found), taken)
+        found = list(itertools.islice(sizes.candidates(_BATCH_SIZES[turn], skip=turn), _TRIES_PER_STYLE))
+        if taken is not None:
+            found = [shapes for shapes in found if shapes != taken]
+            # Another batch size alone is the last resort.
+            found.sort(key=lambda shapes: all(shapes[name][1:] == taken[name][1:] for name in taken))
+        return self._best(turn, found)
 
-    def _best(self, turn: int, candidates: list[Shapes], taken: Shapes | None) -> Sample | None:
+    def _best(self, turn: int, candidates: list[Shapes]) -> Sample | None:
         """The first accepted sample that gives every output something finite, or else the nearest."""
         best = None
         for style in Style:
-            for sample in itertools.islice(self._accepted(turn, style, candidates, taken), 3):
+            for sample in itertools.islice(self._accepted(turn, style, candidates), 3):
                 if not sample.blank_outputs:
                     return sample
                 if best is None or sample.blank_outputs < best.blank_outputs:
                     best = sample
         return best
 
-    def _accepted(
-        self, turn: int, style: Style, candidates: list[Shapes], taken: Shapes | None
-    ) -> Iterator[Sample]:
-        for tried, shapes in enumerate(each for each in candidates if each != taken):
+    def _accepted(self, turn: int, style: Style, candidates: list[Shapes]) -> Iterator[Sample]:
+        for tried, shapes in enumerate(candidates):
             if tried and time.monotonic() > self._deadline:
                 return
             rng = np.random.default_rng(turn)

@@ -55,7 +55,7 @@ class Sizes:
     def candidates(self, batch_sizes: Sequence[int], skip: int) -> Iterator[Shapes]:
         """Distinct shapes for all inputs. `skip` moves that many of the first sizes to the back."""
         likely = _IMAGE + _SEQUENCE[:2] if self._is_image else _SEQUENCE
-        seen = set()
+        seen: set[tuple[tuple[int, ...], ...]] = set()
         for size, step in likely[skip:] + likely[:skip] + _RARE:
             for batch in batch_sizes:
                 for sizes in self._assignments(batch, size, step):
@@ -89,10 +89,13 @@ class Sizes:
             if len(others) > 1:
                 yield equal | {total: 2 * size}
                 yield equal | {total: size + 1}
-        for each in others[:4]:
-            yield equal | {each: batch}  # a recurrent state has its batch in the middle
-            if self._is_image:
-                yield equal | {each: 3}
+        for dims in itertools.islice(self._dims.values(), 4):
+            for axis, dim in enumerate(dims):
+                if isinstance(dim, _Unknown) and dim in others:
+                    if dims[0] not in leading:
+                        yield equal | {dim: batch}  # a recurrent state has its batch in the middle
+                    if self._is_image and axis in (1, len(dims) - 1) and 3 not in dims:
+                        yield equal | {dim: 3}
         yield dict.fromkeys(equal, size)
 
 

@@ -100,7 +100,7 @@ def read_io(report: str | os.PathLike[str]) -> dict[str, list[int]]:
 
 
 def _program(title: str, graph: Graph) -> Program:
-    return Program(title, graph.proto, getattr(graph, "folder", None))
+    return Program(title, graph.proto, graph.folder)
 
 
 def _require_fit(io: Io, model: onnx.ModelProto) -> None:

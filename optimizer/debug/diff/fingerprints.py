@@ -1,0 +1,115 @@
+"""Hashable stand-ins for weights, attributes and functions, equal exactly where those are equal."""
+
+from __future__ import annotations
+
+import hashlib
+from collections import ChainMap
+from collections.abc import Hashable, Iterable, Sequence
+from typing import Any
+
+import onnx
+
+from optimizer.graph import Graph, Node, Scope, Value
+from optimizer.tensor import Tensor
+
+DEFINITION = "(definition)"  # stands among a node's attributes for the body of its local function
+OUTPUTS = "(outputs)"  # and for which of its outputs it writes
+
+
+class Fingerprints:
+    """Shared by the two models of a comparison."""
+
+    def __init__(self) -> None:
+        self._numbers: dict[Hashable, int] = {}
+        self._functions: dict[tuple[Graph, str, str, str], int] = {}
+        self._definitions: dict[Graph, dict[tuple[str, str, str], onnx.FunctionProto]] = {}
+
+    def number(self, key: Hashable) -> int:
+        """Unlike a hash, it never collides."""
+        return self._numbers.setdefault(key, len(self._numbers))
+
+    def constant(self, graph: Graph, value: Value) -> Hashable:
+        if tensor := value.const or graph.overridable.get(value):
+            return (*tensor_print(tensor), value in graph.overridable)
+        sparse = [each for each in graph.proto.graph.sparse_initializer if each.values.name == value.name]
+        return tuple((tuple(s.dims), _unnamed(s.values), _unnamed(s.indices)) for s in sparse)
+
+    def settings(self, graph: Graph, node: Node) -> dict[str, Any]:
+        """An omitted attribute counts as its default."""
+        settings = {name: _attribute(value) for name, value in {**node.defaults, **node.attrs}.items()}
+        settings[OUTPUTS] = tuple(slot for slot, value in enumerate(node.outputs) if value.name)
+        if (function := node.function) is not None:
+            settings[DEFINITION] = self._function(graph, function.domain, function.name, function.overload)
+        return settings
+
+    def _function(self, graph: Graph, domain: str, name: str, overload: str) -> int | None:
+        if graph not in self._definitions:
+            self._definitions[graph] = {(f.domain, f.name, f.overload): f for f in graph.proto.functions}
+        function = self._definitions[graph].get((domain, name, overload))
+        key = (graph, domain, name, overload)
+        if function is not None and key not in self._functions:
+            self._functions[key] = -1  # ends a function that calls itself
+            body = self._body(graph, function.input, function.node, function.output, ChainMap())
+            defaults = sorted(each.SerializeToString() for each in function.attribute_proto)
+            self._functions[key] = self.number((body, *defaults))
+        return self._functions.get(key)
+
+    def _body(
+        self,
+        graph: Graph,
+        inputs: Iterable[str],
+        nodes: Iterable[onnx.NodeProto],
+        outputs: Iterable[str],
+        outer: ChainMap[str, Hashable],
+    ) -> int:
+        """What a function computes. Each name gives way to the number of the expression behind it."""
+        known = outer.new_child({name: (len(outer.maps), slot) for slot, name in enumerate(inputs)})
+        for node in nodes:
+            attributes = sorted(node.attribute, key=lambda attribute: attribute.name)
+            expression = self.number(
+                (
+                    (
+                        node.domain,
+                        node.op_type,
+                        self._function(graph, node.domain, node.op_type, node.overload),
+                    ),
+                    tuple(known.get(name) for name in node.input),
+                    tuple((each.name, self._inner(graph, each, known)) for each in attributes),
+                )
+            )
+            known.update((name, ("made", expression, slot)) for slot, name in enumerate(node.output) if name)
+        return self.number(tuple(known.get(name) for name in outputs))
+
+    def _inner(
+        self, graph: Graph, attribute: onnx.AttributeProto, known: ChainMap[str, Hashable]
+    ) -> Hashable:
+        if attribute.HasField("g"):
+            body = attribute.g
+            known = known.new_child({tensor.name: _unnamed(tensor) for tensor in body.initializer})
+            return self._body(graph, _names(body.input), body.node, _names(body.output), known)
+        return _unnamed(attribute.t) if attribute.HasField("t") else attribute.SerializeToString()
+
+
+def tensor_print(tensor: Tensor) -> tuple[Hashable, ...]:
+    return (tensor.dtype, tensor.shape, tensor.digest())
+
+
+def _attribute(value: Any) -> Hashable:
+    if isinstance(value, Tensor):
+        return tensor_print(value)
+    if isinstance(value, Scope):
+        return (len(value.inputs), len(value.outputs))  # its nodes are compared like any others
+    if isinstance(value, onnx.AttributeProto):
+        return value.SerializeToString()
+    return repr(value)  # NaN equals itself here, and 0.0 is not -0.0
+
+
+def _names(infos: Sequence[onnx.ValueInfoProto]) -> list[str]:
+    return [info.name for info in infos]
+
+
+def _unnamed(tensor: onnx.TensorProto) -> bytes:
+    copy = onnx.TensorProto()
+    copy.CopyFrom(tensor)
+    copy.ClearField("name")
+    return hashlib.sha256(copy.SerializeToString()).digest()

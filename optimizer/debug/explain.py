@@ -1,0 +1,85 @@
+"""The remaining Transposes as a table: why each stays, and which option would remove it."""
+
+from __future__ import annotations
+
+import csv
+import io
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from optimizer.debug.trials import Trial, run_trials
+from optimizer.files.loading import Source
+from optimizer.result import Result
+from optimizer.transposes.blockers import Remaining
+from optimizer.transposes.permutation import perm_of
+
+
+@dataclass(frozen=True)
+class Explanation:
+    remaining: Sequence[Remaining]
+    trials: Sequence[Trial]
+    status = 0
+
+    def cures(self, entry: Remaining) -> list[Trial]:
+        return [trial for trial in self.trials if entry.node.key in trial.removes]
+
+    def lines(self) -> list[str]:
+        if not self.remaining:
+            return ["No Transpose remains."]
+        moved = format_bytes(sum(entry.bytes for entry in self.remaining))
+        count = len(self.remaining)
+        lines = [
+            f"{count} {'Transpose remains' if count == 1 else 'Transposes remain'}, moving {moved} a run.",
+            "",
+        ]
+        for entry in self.remaining:
+            lines.append(f"{format_bytes(entry.bytes):>9}  {entry.node.label}  {perm_text(entry)}")
+            lines.append(f"{'':9}  {entry.reason}")
+            if cures := self.cures(entry):
+                lines.append(f"{'':9}  gone with {' or '.join(trial.flag for trial in cures)}")
+        if self.trials:
+            lines += ["", "Trial runs:", *(f"  {trial.flag}: {outcome(trial)}" for trial in self.trials)]
+        return lines
+
+    def csv(self) -> str:
+        text = io.StringIO()
+        writer = csv.writer(text)
+        writer.writerow(["node", "perm", "bytes", "reason", "removed_by"])
+        for entry in self.remaining:
+            flags = "; ".join(trial.flag.removeprefix("--") for trial in self.cures(entry))
+            writer.writerow(
+                [_inert(entry.node.label), perm_text(entry), entry.bytes, _inert(entry.reason), flags]
+            )
+        return text.getvalue()
+
+
+def explain(result: Result, source: Source) -> Explanation:
+    """`source` is what the result was made from. The trial runs start from it again."""
+    return Explanation(result.remaining, list(run_trials(result, source)))
+
+
+def outcome(trial: Trial) -> str:
+    if trial.totals is None:
+        return f"could not be tried ({trial.failure})"
+    if not trial.helps:
+        return "no gain"
+    return f"leaves {trial.totals.transposes}, moving {format_bytes(trial.totals.transpose_bytes)}"
+
+
+def perm_text(entry: Remaining) -> str:
+    perm = perm_of(entry.node)
+    return "reversed" if perm is None else f"[{','.join(map(str, perm))}]"
+
+
+def format_bytes(count: float) -> str:
+    for unit in ("B", "kB", "MB"):
+        if count < 999.5:
+            return f"{count:.3g} {unit}"
+        count /= 1000
+    return f"{count:,.1f} GB"
+
+
+def _inert(text: str) -> str:
+    """A spreadsheet would run a cell that starts like a formula."""
+    text = "".join(character if character.isprintable() else " " for character in text)
+    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text

@@ -1,0 +1,155 @@
+"""Runs the model again with one more option, to see which of the remaining Transposes that removes."""
+
+from __future__ import annotations
+
+import shlex
+import threading
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from optimizer.debug.interface import required_inputs
+from optimizer.debug.runtime import CannotRun, Runtime
+from optimizer.debug.verify import reference_of
+from optimizer.errors import InputError
+from optimizer.files.loading import Source
+from optimizer.graph import Node, present
+from optimizer.result import Result, optimize
+from optimizer.rewriter import Stop
+from optimizer.trace import Step, Totals
+
+_LAYERS = frozenset({"Conv", "ConvTranspose", "Gemm", "MatMul", "QLinearConv", "GRU", "LSTM", "RNN"})
+_FARTHEST = 40
+
+
+@dataclass(frozen=True)
+class Trial:
+    flag: str  # as typed on the command line
+    changes: Mapping[str, Any]  # to the fields of `Options`
+    totals: Totals | None = None  # None where the run failed
+    failure: str = ""
+    helps: bool = False
+    removes: frozenset[int] = field(default_factory=frozenset)  # keys of Transposes that remained without it
+
+
+def run_trials(result: Result, source: Source, cancel: threading.Event | None = None) -> Iterator[Trial]:
+    options = result.options
+    # After a run that was cut short, any option would get the credit for the missing steps.
+    if not result.remaining or len(result.steps) == options.stop_after:
+        return
+
+    def tried(flag: str, **changes: Any) -> Trial:
+        return _tried(Trial(flag, changes), result, source, cancel)
+
+    if options.io_layout == "keep":
+        yield tried("--io-layout free", io_layout="free")
+    if not options.aggressive:
+        yield tried("--aggressive", aggressive=True)
+    try:
+        shapes = _accepted_shapes(result, cancel)
+    except CannotRun as error:
+        yield Trial("--input-shape", {}, failure=str(error))
+        return
+    if shapes:
+        pins = (shlex.quote(f"{name}={','.join(map(str, shape))}") for name, shape in shapes.items())
+        yield tried(
+            " ".join(f"--input-shape {pin}" for pin in pins), input_shape={**options.input_shape, **shapes}
+        )
+
+
+def _tried(trial: Trial, result: Result, source: Source, cancel: threading.Event | None) -> Trial:
+    def on_step(_: Step) -> None:
+        if cancel is not None and cancel.is_set():
+            raise Stop
+
+    try:
+        # Step numbers mean nothing in another run.
+        other = optimize(
+            source, replace(result.options, stop_after=None, skip_step=(), **trial.changes), on_step
+        )
+    except InputError as error:
+        return replace(trial, failure=str(error))
+    if cancel is not None and cancel.is_set():
+        return replace(trial, failure="it was cancelled")
+    before, after = result.trace.totals()[-1], other.trace.totals()[-1]
+    # With pinned sizes, bytes are no longer the nominal ones, and only the count compares.
+    moves_less = after.transpose_bytes < before.transpose_bytes and "input_shape" not in trial.changes
+    if after.transposes < before.transposes or moves_less:
+        return replace(trial, totals=after, helps=True, removes=_gone(result, other))
+    return replace(trial, totals=after)
+
+
+def _accepted_shapes(result: Result, cancel: threading.Event | None) -> dict[str, tuple[int, ...]]:
+    """Sizes for the dynamic inputs with which the model really runs."""
+    ports = required_inputs(result.trace.graph.proto)
+    dynamic = [name for name in ports if not ports[name].is_static and name not in result.options.input_shape]
+    if not dynamic:
+        return {}
+    with Runtime(cancel) as runtime:
+        shapes = reference_of(result, runtime, result.options).samples[:2][-1].shapes
+    return {name: shapes[name] for name in dynamic}
+
+
+def _gone(result: Result, other: Result) -> frozenset[int]:
+    """The Transposes of one run that have no counterpart in another.
+
+    New nodes are numbered differently in each run, so a Transpose is known by the file's nodes
+    around it. One that merely moved between the same two layers has a counterpart.
+    """
+    originals = {node.key for node in result.trace.first_nodes}
+
+    def is_original(node: Node) -> bool:
+        return node.key in originals and node.op != "Transpose"
+
+    def is_layer(node: Node) -> bool:
+        return node.key in originals and node.op_type in _LAYERS
+
+    marks: list[Callable[[Node], Hashable]] = [
+        lambda node: node.key if node.key in originals else None,
+        lambda node: (_above(node, is_original), _below(node, is_original)),
+        lambda node: (_above(node, is_layer), _below(node, is_layer)),
+        lambda node: _above(node, is_layer),
+        lambda node: _below(node, is_layer),
+    ]
+    ours = [entry.node for entry in result.remaining]
+    theirs = [node for node in other.trace.graph.sorted_nodes() if node.op == "Transpose"]
+    for mark in marks:
+        ours, theirs = _unpaired(ours, theirs, mark)
+    return frozenset(node.key for node in ours)
+
+
+def _unpaired(
+    ours: list[Node], theirs: list[Node], mark: Callable[[Node], Hashable]
+) -> tuple[list[Node], list[Node]]:
+    offered: dict[Hashable, list[Node]] = {}
+    for node in theirs:
+        offered.setdefault(mark(node), []).append(node)
+    lone = []
+    for node in ours:
+        if (key := mark(node)) is not None and offered.get(key):
+            offered[key].pop()
+        else:
+            lone.append(node)
+    return lone, [node for nodes in offered.values() for node in nodes]
+
+
+def _above(node: Node, wanted: Callable[[Node], bool]) -> Hashable:
+    for _ in range(_FARTHEST):
+        value = next((value for value in present(node.inputs) if not value.const), None)
+        if value is None or value.producer is None:
+            return value and value.name
+        node = value.producer
+        if wanted(node):
+            return node.key
+    return None
+
+
+def _below(node: Node, wanted: Callable[[Node], bool]) -> Hashable:
+    for _ in range(_FARTHEST):
+        users = [user for value in node.outputs for user in value.consumers]
+        if not users:
+            return next((("output", slot) for value in node.outputs for _, slot in value.exits), None)
+        node = min(users, key=lambda user: user.position)
+        if wanted(node):
+            return node.key
+    return None
