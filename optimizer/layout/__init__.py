@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from optimizer.graph import Node
-from optimizer.layout import conversions, filters, interface
+from optimizer.layout import conversions, filters, freeing, interface
 from optimizer.layout.functions import DOMAIN, Kernel, kernel_of
 from optimizer.layout.lowering import lower_to_channels_last
 from optimizer.layout.operators import OPERATORS
@@ -17,11 +17,15 @@ VENDOR_NOTICE = (
 
 
 def _run(rewriter: Rewriter) -> None:
-    options = rewriter.options
+    options, trace = rewriter.options, rewriter.trace
+    before = len(trace.steps)
     if options.io_layout in ("nchw", "nhwc"):
         interface.set_all(rewriter)
     if options.layout == "nhwc":
         _lower(rewriter)
+    # The choice waits until the Transpose pass has placed the new conversions, and needs it afterwards.
+    if options.io_layout == "free" and len(trace.steps) == before and "transposes" in trace.passes:
+        freeing.free_all(rewriter)
 
 
 def _lower(rewriter: Rewriter) -> None:
@@ -55,7 +59,13 @@ def _remark_on_function(rewriter: Rewriter, call: Node) -> None:
 PASS = Pass(
     "layout",
     "Run operators channels-last, and change the layout of inputs and outputs.",
-    [interface.set_io_layout, lower_to_channels_last, conversions.merge_conversions, filters.store_filter],
+    [
+        interface.set_io_layout,
+        lower_to_channels_last,
+        conversions.merge_conversions,
+        filters.store_filter,
+        freeing.choose_io_layout,
+    ],
     run=_run,
     late=True,
 )

@@ -6,21 +6,25 @@ from collections.abc import Iterator, Sequence
 
 from optimizer.graph import Node, Value
 from optimizer.layout.names import SPATIAL, channels_first, channels_last, perm_between
+from optimizer.transposes.behaviours import axes, elementwise, extents, normalizations, ranks
 from optimizer.transposes.permutation import Perm, identity, moves_data, permuted
+from optimizer.transposes.table import TABLE
 
-# Axis i of an input is axis i of the output, wherever the two have one rank.
-_EVERY_INPUT = frozenset(
-    """Add And BitShift BitwiseAnd BitwiseOr BitwiseXor Concat Div Equal Greater GreaterOrEqual Less
-    LessOrEqual Max Mean Min Mod Mul Or Pow PRelu Sub Sum Where Xor""".split()  # noqa: SIM905
-)
-_FIRST_INPUT = frozenset(
-    """Abs Acos Acosh ArgMax ArgMin Asin Asinh Atan Atanh BitwiseNot Cast CastLike Ceil Celu Clip Cos Cosh
-    CumSum DequantizeLinear Dropout DynamicQuantizeLinear Elu Erf Exp Expand Floor Gelu HardSigmoid HardSwish
-    Hardmax Identity IsInf IsNaN LayerNormalization LeakyRelu Log LogSoftmax LpNormalization
-    MeanVarianceNormalization Mish Neg Not Pad QuantizeLinear RMSNormalization Reciprocal ReduceL1 ReduceL2
-    ReduceLogSum ReduceLogSumExp ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum ReduceSumSquare Relu
-    Resize Round Selu Shrink Sigmoid Sign Sin Sinh Slice Softmax Softplus Softsign Split Sqrt Swish Tan Tanh
-    ThresholdedRelu Tile TopK Upsample""".split()  # noqa: SIM905
+# Axis i of the first input is axis i of the output, wherever the two have one rank.
+_KEEP_AXES = (
+    axes.AxisAttribute,
+    axes.AxisInput,
+    elementwise.Dropout,
+    elementwise.Indifferent,
+    elementwise.Quantizing,
+    extents.Expand,
+    extents.Pad,
+    extents.PerAxisInput,
+    extents.Resize,
+    extents.Slice,
+    normalizations.LayerNormalization,
+    normalizations.Softmax,
+    ranks.Reducing,
 )
 
 
@@ -33,9 +37,10 @@ def axis_links(node: Node, inputs: Sequence[Value | None]) -> Iterator[tuple[Val
         if perm is not None and len(perm) in SPATIAL:
             yield first, node.output, perm
         return
-    if node.op in _EVERY_INPUT:
+    behaviour = TABLE.get(node.op)
+    if isinstance(behaviour, elementwise.Broadcasting) or node.op == "Concat":
         operands = inputs
-    elif node.op in _FIRST_INPUT or _works_along_one_axis(node, inputs):
+    elif isinstance(behaviour, _KEEP_AXES) or _works_along_one_axis(node, inputs):
         operands = inputs[:1]
     else:
         return

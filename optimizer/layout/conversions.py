@@ -34,7 +34,7 @@ def merge_conversions(encode: Node, rewriter: Rewriter, target: Layout) -> Outco
     decode = encode.input(0).made_by("Transpose")
     if decode is None or (first := perm_of(decode)) is None or (second := perm_of(encode)) is None:
         return None
-    if not len(first) == len(second) == len(target):
+    if not len(first) == len(second) == len(target) or rewriter.options.keeps_layout(decode):
         return None
     middle = transposed(target, inverse(second))
     source = transposed(middle, inverse(first))

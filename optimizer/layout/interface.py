@@ -1,87 +1,73 @@
-"""Changes the layout of the model's inputs and outputs."""
+"""Puts the image-like inputs and outputs of the model in the layout that was asked for."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Mapping
 
 from optimizer.errors import Refusal
-from optimizer.graph import Graph, Value
-from optimizer.layout.names import Layout, conversion_name, domain_of, perm_between
+from optimizer.graph import Node
+from optimizer.layout.names import (
+    Layout,
+    channels_first,
+    channels_last,
+    conversion_name,
+    domain_of,
+    perm_between,
+    transposed,
+)
+from optimizer.layout.ports import Port, open_ports, permute_port
 from optimizer.layout.regions import Layouts
 from optimizer.rewriter import Rewriter
 from optimizer.rule import Outcome, rule
-from optimizer.transposes.permutation import Perm, inverse
-
-
-class Port(NamedTuple):
-    """An input or output of the model."""
-
-    kind: str
-    slot: int
-    name: str
-
-    def value(self, graph: Graph) -> Value:
-        return (graph.main.inputs if self.kind == "input" else graph.main.outputs)[self.slot]
-
-    def __str__(self) -> str:
-        return f"{self.kind} {self.name}"
-
-
-def open_ports(rewriter: Rewriter) -> Iterator[Port]:
-    """Those that this run has not changed yet. A weight that is listed as an input is none."""
-    main = rewriter.graph.main
-    changed = {name for step in rewriter.trace.steps for name in step.io}
-    for slot, value in enumerate(main.inputs):
-        if value not in rewriter.graph.overridable and value.name not in changed:
-            yield Port("input", slot, value.name)
-    for slot, info in enumerate(main.proto.output):
-        if info.name not in changed:
-            yield Port("output", slot, info.name)
-
-
-def permute_port(rewriter: Rewriter, port: Port, perm: Perm) -> None:
-    """Callers get or give transpose(old, perm), and a Transpose inside the model makes up for it."""
-    main = rewriter.graph.main
-    old = port.value(rewriter.graph)
-    listed = [info.name for info in (*main.proto.input, *main.proto.output)]
-    if listed.count(port.name) > 1:
-        raise Refusal(f"the {port} keeps its layout: the model lists that name twice")
-    if port.kind == "output":
-        rewriter.anchor = old.producer
-        rewriter.permute_output(port.slot, perm, rewriter.add("Transpose", old, perm=perm))
-    elif old.shape is None:
-        raise Refusal(f"the {port} keeps its layout: it declares no shape; --input-shape gives it one")
-    else:
-        new = rewriter.permute_input(port.slot, perm)
-        rewriter.replace(old, rewriter.add("Transpose", new, perm=inverse(perm)))
+from optimizer.shapes.dims import Shape
+from optimizer.transposes.permutation import Perm, identity, inverse, is_identity, moves_data, permuted
 
 
 def set_all(rewriter: Rewriter) -> None:
-    layouts = Layouts.of_graph(rewriter.graph)
-    evidence = {port: layouts.evidence(port.value(rewriter.graph)) for port in open_ports(rewriter)}
-    for port, found in evidence.items():
-        features = {layout: node.label for layout, node in found.items() if domain_of(layout) == "feature"}
-        if features or (not found and port.value(rewriter.graph).rank in (4, 5)):
+    # The model as loaded tells most: by now the operators that gave a layout away may be gone.
+    loaded = Layouts(rewriter.trace.first_nodes.items(), rewriter.opset)
+    current = Layouts.of_graph(rewriter.graph)
+    for port in open_ports(rewriter):
+        found = loaded.evidence(port.first) or current.evidence(port.value)
+        features = {layout: node for layout, node in found.items() if domain_of(layout) == "feature"}
+        if features or (not found and port.value.rank in (4, 5)):
             rewriter.attempt(set_io_layout, None, port, features)
 
 
 @rule()
-def set_io_layout(_: None, rewriter: Rewriter, port: Port, found: dict[Layout, str]) -> Outcome:
+def set_io_layout(_: None, rewriter: Rewriter, port: Port, found: Mapping[Layout, Node]) -> Outcome:
     """An image-like input or output takes the layout that --io-layout asks for."""
     if not found:
         return Refusal(f"the {port} keeps its layout: no operator that it reaches tells what that is")
-    if len({(layout.index("N"), layout.index("C")) for layout in found}) > 1:
-        views = " and ".join(f"{layout} to {label}" for layout, label in found.items())
-        reason = f"the {port} keeps its layout, since the operators that it reaches disagree: it is {views}"
+    target_of = channels_first if rewriter.options.io_layout == "nchw" else channels_last
+    perms = [_plainest(port.value.shape, _perm_to(target_of(len(layout)), layout)) for layout in found]
+    if len(set(perms)) > 1:
+        views = " and ".join(f"{layout} to {node.label}" for layout, node in found.items())
+        reason = f"The {port} keeps its layout, since the operators that it reaches disagree: it is {views}."
         rewriter.remark(set_io_layout.name, reason, notice=True)
         return None
-    source = next(iter(found))
-    # Only batch and channels move. Which spatial axis is the height is the caller's affair.
-    spatial = source.replace("N", "").replace("C", "")
-    target = f"NC{spatial}" if rewriter.options.io_layout == "nchw" else f"N{spatial}C"
-    if source == target:
+    perm = perms[0]
+    if is_identity(perm):
         return None
-    perm = perm_between(source, target)
     permute_port(rewriter, port, perm)
-    return f"Change the {port}, {conversion_name(source, target)}: it is now transposed by {list(perm)}."
+    target = target_of(len(perm))
+    conversion = conversion_name(transposed(target, inverse(perm)), target)
+    return f"Change the {port}, {conversion}: it is now transposed by {list(perm)}."
+
+
+def _perm_to(target: Layout, source: Layout) -> Perm:
+    """Only batch and channels move. Which spatial axis is the height is the caller's affair."""
+    spatial = (axis for axis in source if axis not in "NC")
+    return perm_between(source, "".join(axis if axis in "NC" else next(spatial) for axis in target))
+
+
+def _plainest(shape: Shape | None, perm: Perm) -> Perm:
+    """Axes of size 1 cannot be told apart, so several perms may do the same."""
+    if shape is None or len(shape) != len(perm):
+        return perm
+    first, last = channels_first(len(perm)), channels_last(len(perm))
+    for plain in (identity(len(perm)), perm_between(first, last), perm_between(last, first)):
+        result = permuted(shape, plain)
+        if result == permuted(shape, perm) and not moves_data(result, permuted(inverse(plain), perm)):
+            return plain
+    return perm

@@ -134,3 +134,20 @@ def test_an_output_that_is_read_again_and_one_that_is_handed_through():
     )
     assert io(result) == dict.fromkeys(["x", "same", "y", "z"], TO_LAST)
     assert "Transpose" not in ops(result)
+
+
+def test_knows_the_layout_from_an_operator_that_other_passes_removed():
+    result = optimized(
+        """g (float[2,4,5,3] x) => (float[2,3] y) {
+            t = Transpose<perm=[0,3,1,2]>(x)
+            p = GlobalAveragePool(t)
+            y = Flatten(p)
+        }""",
+        io_layout="nchw",
+    )
+    assert io(result) == {"x": TO_FIRST}
+
+
+def test_a_tensor_that_is_alike_in_both_layouts_is_not_reported():
+    text = "g (float[2,1,4,5] x) => (float[2,1,1,1] y) { y = GlobalMaxPool(x) }"
+    assert io(optimized(text, io_layout="nhwc")) == {"x": TO_LAST}
