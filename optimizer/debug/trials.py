@@ -8,6 +8,7 @@ from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from optimizer.debug.diff.outline import LAYERS
 from optimizer.debug.interface import required_inputs
 from optimizer.debug.runtime import CannotRun, Runtime
 from optimizer.debug.verify import reference_of
@@ -18,7 +19,6 @@ from optimizer.result import Result, optimize
 from optimizer.rewriter import Stop
 from optimizer.trace import Step, Totals
 
-_LAYERS = frozenset({"Conv", "ConvTranspose", "Gemm", "MatMul", "QLinearConv", "GRU", "LSTM", "RNN"})
 _FARTHEST = 40
 
 
@@ -102,7 +102,7 @@ def _gone(result: Result, other: Result) -> frozenset[int]:
         return node.key in originals and node.op != "Transpose"
 
     def is_layer(node: Node) -> bool:
-        return node.key in originals and node.op_type in _LAYERS
+        return node.key in originals and node.op_type in LAYERS
 
     marks: list[Callable[[Node], Hashable]] = [
         lambda node: node.key if node.key in originals else None,

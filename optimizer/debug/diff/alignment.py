@@ -44,6 +44,9 @@ class _Aligner:
             if 2 * sum(name(x) is not None and name(x) == name(y) for x, y in pairs) >= len(pairs):
                 self.anchor(name)
         self.anchor(attrgetter("downstream"))
+        if _depth(self.a) == _depth(self.b):
+            self.anchor(lambda item: (item.similar, item.depth) if item.is_layer else None)
+            self.anchor(lambda item: (item.kind, item.depth) if item.is_layer else None)
         self.search()
         # What is left has no path to a pair: dead nodes, and those that compute from constants alone.
         for key in ("upstream", "skeleton"):
@@ -168,6 +171,10 @@ def _sources(item: Item) -> Iterator[Item]:
 
 def _users(item: Item) -> Iterator[Item]:
     return (user for user, _, _ in item.users)
+
+
+def _depth(outline: Outline) -> int:
+    return max((item.depth for item in outline.items), default=0)
 
 
 def _are_alike(x: Item, y: Item) -> bool:

@@ -29,10 +29,10 @@ class Fingerprints:
         return self._numbers.setdefault(key, len(self._numbers))
 
     def constant(self, graph: Graph, value: Value) -> Hashable:
-        if tensor := value.const or graph.overridable.get(value):
-            return (*tensor_print(tensor), value in graph.overridable)
-        sparse = [each for each in graph.proto.graph.sparse_initializer if each.values.name == value.name]
-        return tuple((tuple(s.dims), _unnamed(s.values), _unnamed(s.indices)) for s in sparse)
+        stored = value.const or graph.overridable.get(value) or graph.held.get(value)
+        if isinstance(stored, onnx.SparseTensorProto):
+            return tuple(stored.dims), _unnamed(stored.values), _unnamed(stored.indices)
+        return stored and (*tensor_print(stored), value in graph.overridable)
 
     def settings(self, graph: Graph, node: Node) -> dict[str, Any]:
         """An omitted attribute counts as its default."""

@@ -9,6 +9,9 @@ from typing import Any
 from optimizer.debug.diff.fingerprints import Fingerprints
 from optimizer.graph import Graph, Node, Scope, Value
 
+# What optimizers leave in place, however much they change around it.
+LAYERS = frozenset({"Conv", "ConvTranspose", "Gemm", "MatMul", "QLinearConv", "GRU", "LSTM", "RNN"})
+
 
 @dataclass(eq=False, slots=True)
 class Item:
@@ -27,6 +30,11 @@ class Item:
     skeleton: int = 0  # the kinds and wiring of all that is upstream
     upstream: int = 0  # as `skeleton`, with attributes and constants
     downstream: int = 0
+    depth: int = 0  # the most layers on a path to it, itself included
+
+    @property
+    def is_layer(self) -> bool:
+        return self.node is not None and self.node.op_type in LAYERS
 
 
 class Outline:
@@ -85,6 +93,8 @@ class Outline:
         item.similar = number((item.kind, *sorted(size for size in weight if size != 1)))
         item.skeleton = number((item.kind, *(s and (s[0].skeleton, s[1]) for s in item.sources)))
         item.upstream = number((item.exact, *(s and (s[0].upstream, s[1]) for s in item.sources)))
+        if item.node is None or item.node.op not in ("Shape", "Size"):
+            item.depth = item.is_layer + max((s[0].depth for s in item.sources if s), default=0)
         for slot, source in enumerate(item.sources):
             if source:
                 source[0].users.append((item, slot, source[1]))
@@ -100,7 +110,9 @@ class Outline:
 
 def fed_inputs(graph: Graph) -> list[Value]:
     """An input with a default counts as a weight, since exporters list those in any order."""
-    return [value for value in graph.main.inputs if value not in graph.overridable]
+    return [
+        value for value in graph.main.inputs if value not in graph.overridable and value not in graph.held
+    ]
 
 
 def bodies_of(node: Node) -> list[Scope]:

@@ -9,6 +9,8 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from optimizer.debug.diff.differences import Diff, tally, titled
 from optimizer.debug.diff.outline import Item, bodies_of
 from optimizer.graph import Node, Scope, Value, present
@@ -17,6 +19,7 @@ from optimizer.options import Options
 from optimizer.rule import Rule
 from optimizer.shapes.dims import format_shape
 from optimizer.shapes.inference import infer_graph
+from optimizer.tensor import Tensor
 from optimizer.trace import Presence, Step, Trace
 
 PASS_NAME = "differences"
@@ -64,7 +67,7 @@ class _Replay:
                 self.graph.main.inputs.append(self.copied(item.value, None))
                 self.graph.declared[self.graph.main.inputs[-1]] = diff.b.graph.declared[item.value]
         self.trace = Trace(self.graph, passes=[PASS_NAME])
-        self.journal = Journal()
+        self.journal = Journal(self.graph)
         self.place = _Place()
 
     def run(self) -> Trace:
@@ -74,7 +77,7 @@ class _Replay:
         self.close()
         for slot, item in enumerate(self.diff.a.outputs):
             if item not in self.diff.partner:
-                self.journal.rebind(self.graph.main, False, slot, Value(self.graph.next_id(), item.label))
+                self.drop_output(self.graph.main, slot)
                 self.place.remarks.append(f"The output `{item.label}` is gone.")
         self.add(list(self.missing))
         self.sweep(self.diff.removed)
@@ -100,7 +103,7 @@ class _Replay:
                 for source in item.sources
                 if source
             ]
-            if self.place.items.isdisjoint(around + above):
+            if y.is_layer or self.place.items.isdisjoint(around + above):
                 self.close()
             self.place.items.update(item for item in around if item not in self.diff.partner)
             self.add([source[0] for source in y.sources if source])
@@ -147,6 +150,8 @@ class _Replay:
             for slot, value in enumerate(theirs.outputs[: len(ours.outputs)]):
                 if not value.const and ours.outputs[slot] is not self.value(value):
                     self.journal.rebind(ours, False, slot, self.value(value))
+            for slot in range(len(theirs.outputs), len(ours.outputs)):
+                self.drop_output(ours, slot)
         self.place.rewired.append(node)
         self.place.remarks += [f"{titled(node)}: {edit}." for edit in self.edits.get(node, ())]
 
@@ -160,6 +165,11 @@ class _Replay:
         self.place.edited.append((old, new))
         edits = self.edits.get(old) or [f"its output is now {format_shape(new.output.shape)}"]
         self.place.remarks.append(f"{titled(old)}: {'; '.join(edits)}.")
+
+    def drop_output(self, scope: Scope, slot: int) -> None:
+        """A trace cannot take an output away, so it gets an empty constant."""
+        nothing = Value(self.graph.next_id(), scope.outputs[slot].name, const=Tensor.of(np.zeros(0)))
+        self.journal.rebind(scope, False, slot, nothing)
 
     def redirect(self, old: Value, new: Value) -> None:
         for node, slot in list(old.uses):
