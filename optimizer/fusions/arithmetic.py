@@ -88,10 +88,9 @@ def merge_constant_arithmetic(node: Node, rewriter: Rewriter) -> Outcome:
     if not next_node(node.output, *AFFINE_OPS):
         return None
     run, total = _affine_run(node, x)
-    needed = [
-        (op, c) for op, c in (("Mul", total.scale), ("Add", total.shift)) if c.ndim or c != _NEUTRAL[op]
-    ]
-    if len(needed) >= len(run):
+    needed = [("Mul", total.scale)] * total.scales + [("Add", total.shift)] * total.shifts
+    shape = np.broadcast_shapes(*(constant.shape for _, constant in needed))
+    if len(needed) >= len(run) or not (shape == total.shape or spans([x.shape, shape], run[-1].output.shape)):
         return None
     result = x
     for op, constant in needed:
@@ -113,8 +112,8 @@ def _affine_run(first: Node, x: Value) -> tuple[list[Node], Affine]:
         # To add a large number and take it off again is how one rounds.
         if np.abs(step.shift).max() > 16 * np.abs(merged.shift).max():
             break
-        if not total.shifts and not step.shifts and not total.shift.ndim and not step.shift.ndim:
-            merged = Affine(merged.scale)
+        if node.op in ("Add", "Sub") and not step.shifts:
+            break  # it may be there to turn -0 into 0
         run.append(node)
         total, x = merged, node.output
         node = next_node(x, *AFFINE_OPS)

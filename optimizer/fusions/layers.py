@@ -16,7 +16,6 @@ from optimizer.fusions.matching import next_node, other_operand, refuse_if_taken
 from optimizer.graph import Node, Value, present
 from optimizer.rewriter import Rewriter
 from optimizer.rule import Outcome, rule
-from optimizer.shapes.reshaping import reshape
 from optimizer.tensor import Array, Tensor
 
 
@@ -58,21 +57,19 @@ def fuse_into_gemm(node: Node, rewriter: Rewriter) -> Outcome:
 
 @rule("MatMul")
 def fuse_into_matmul(node: Node, rewriter: Rewriter) -> Outcome:
-    """A per-column Mul after a MatMul becomes part of its weights. At rank 2, so does a BatchNorm."""
+    """A per-column Mul or BatchNorm after a MatMul, or after its bias, becomes part of its weights."""
     weight, rank = node.input(1).const, node.output.rank
     if not weight or len(weight.shape) != 2 or not rank:
         return None
-    has_bias = rank == 2 and rewriter.may_create("Gemm")
-    followers, affine = _followers(node, rank, rank - 1, weight.shape[1], lambda s: has_bias or not s.shifts)
+    followers, affine = _followers(node, rank, rank - 1, weight.shape[1])
     if not affine.scales:
         return None
-    scaled = _scaled_weight(node, rewriter, affine.scale)
-    if not affine.shifts:
-        return _absorb(node, rewriter, followers, affine, scaled, None)
-    refuse_if_taken_apart(rewriter, node)
-    bias = _bias(node, rewriter, affine)
-    rewriter.replace(followers[-1].output, rewriter.add("Gemm", node.input(0), scaled, bias))
-    return f"{node.label} and the {_kinds(followers)} after it become one Gemm with scaled weights."
+    result = rewriter.clone(node, [node.input(0), _scaled_weight(node, rewriter, affine.scale)]).output
+    if bias := _bias(node, rewriter, affine):
+        result = rewriter.add("Add", result, bias)
+    rewriter.replace(followers[-1].output, result)
+    rest = " and one Add" if bias else ""
+    return f"Fold the {_kinds(followers)} after {node.label} into its weights{rest}."
 
 
 @rule("MatMul", "Gemm")
@@ -96,8 +93,7 @@ def fuse_gemm(node: Node, rewriter: Rewriter) -> Outcome:
     inputs = [node.input(0), node.input(1), bias]
     result = rewriter.add_node("Gemm", inputs, attrs, succeeds=node if node.op == "Gemm" else None).output
     if view:
-        assert product.shape is not None
-        result = reshape(rewriter, result, product.shape, view)
+        result = rewriter.clone(view, [result, view.input(1)]).output
     rewriter.replace(add, result)
     return f"{node.label} multiplies two matrices, so it and {add.label} are one Gemm."
 

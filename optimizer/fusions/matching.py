@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 
+from optimizer.cleanup.kernels import NUMPY_TYPES
 from optimizer.errors import Refusal
 from optimizer.graph import Node, Value
 from optimizer.rewriter import Rewriter
@@ -36,7 +37,7 @@ def other_operand(node: Node, value: Value) -> Value:
 
 def number(value: Value | None) -> float | None:
     """The element of a constant that has only one."""
-    if value is None or not value.const or value.const.size != 1:
+    if value is None or not value.const or value.const.size != 1 or value.dtype not in NUMPY_TYPES:
         return None
     return float(value.const.numpy().item())
 
