@@ -22,7 +22,8 @@ __all__ = ["Match", "RuleText", "text_rule", "user_pass"]
 
 def user_pass(options: Options) -> Pass:
     rules = load_rules(options.rules)
-    return Pass("rules", "Apply your own rules.", rules, functools.partial(_run, rules) if rules else None)
+    run, conclude = functools.partial(_run, rules), functools.partial(_tell_idle_rules, rules)
+    return Pass("rules", "Apply your own rules.", rules, run if rules else None, conclude=conclude)
 
 
 def _run(rules: Sequence[Rule], rewriter: Rewriter) -> None:
@@ -50,3 +51,14 @@ def _watched(rule: Rule, watch: LoopWatch) -> Rule:
         return None if watch.verdict() else rule.function(node, rewriter)
 
     return replace(rule, function=function)
+
+
+def _tell_idle_rules(rules: Sequence[Rule], rewriter: Rewriter) -> None:
+    """Someone who has just written a rule wants to know why it did nothing."""
+    trace = rewriter.trace
+    for rule in rules:
+        if rule.name not in trace.rules and rule.name not in rewriter.options.skip_rule:
+            miss = next((each for each in trace.remarks if each.rule == rule.name and each.nodes), None)
+            if miss is not None and not miss.notice:
+                reason = f"{rule.name} applied nowhere; at {miss.nodes[-1].label}, {miss.reason}"
+                rewriter.remark(rule.name, reason, notice=True)

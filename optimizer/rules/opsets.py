@@ -155,6 +155,7 @@ def _slice(call: Call, upwards: bool) -> None:
 
 def _resize(call: Call, upwards: bool) -> None:
     """Before 13 an empty tensor stands for a roi or scales that is left out."""
+    _without("coordinate_transformation_mode", "tf_half_pixel_for_nn")(call, upwards)
     for slot in (1, 2):
         value = call.optional(slot)
         if upwards and value and value.const and not value.const.size:
@@ -205,6 +206,23 @@ def _has_plain_indices(call: Call) -> bool:
     return bool(indices and indices.const and (indices.const.numpy() >= 0).all())
 
 
+def _has_one_scale(call: Call) -> bool:
+    scale = call.optional(1)
+    return scale is not None and scale.shape in ((), (1,))
+
+
+def _is_old_mod(call: Call) -> bool:
+    first = call.optional(0)
+    return bool(call.attr("fmod") or (first and first.dtype and numpy_type(first.dtype).kind in "iu"))
+
+
+def _without(name: str, *words: str) -> Callable[[Call, bool], None]:
+    """For values of an attribute that only one side of a version has."""
+    return _same_if(lambda call: call.attr(name) not in words, f"only one has {name} = {' or '.join(words)}")
+
+
+_ONE_SCALE = {13: _same_if(_has_one_scale, "before opset 13 it has one scale for the whole tensor")}
+_SCATTER = {18: _without("reduction", "max", "min"), 29: _without("reduction", "mean")}
 _NO_BROADCAST = {8: _same_if(_has_one_shape, "before opset 8 it does not broadcast")}
 _LAST_WINDOW = {22: _same_if(lambda call: not call.attr("ceil_mode"), "ceil_mode changed in opset 22")}
 _INFERENCE = _same_if(lambda call: call.outputs == 1, "its training outputs changed in opset 14")
@@ -219,17 +237,29 @@ _CHANGED: dict[str, dict[int, Callable[[Call, bool], None]]] = {
     "BatchNormalization": {14: _INFERENCE},
     "ConvTranspose": {11: _EXPLICIT_PADS},
     "DFT": {20: _dft},
+    "DequantizeLinear": _ONE_SCALE,
+    "Gemm": {29: _same_if(lambda call: call.rank == 2, "before opset 29 its input must have rank 2")},
     "GridSample": {20: _grid_sample},
     "GroupNormalization": {21: _same_if(lambda call: False, "its scale is per channel from opset 21")},
+    "HammingWindow": {29: _same_if(lambda call: False, "its coefficients changed in opset 29")},
     "Hardmax": {13: _softmax},
     "LogSoftmax": {13: _softmax},
     "Max": _NO_BROADCAST,
     "MaxPool": _LAST_WINDOW,
     "Mean": _NO_BROADCAST,
     "Min": _NO_BROADCAST,
+    "Mod": {28: _same_if(_is_old_mod, "before opset 28 floats need fmod = 1")},
     "OneHot": {11: _same_if(_has_plain_indices, "negative indices count from the back from opset 11")},
-    "Resize": {11: _same_if(lambda call: False, "it samples at other points from opset 11"), 13: _resize},
+    "Pad": {19: _without("mode", "wrap")},
+    "QuantizeLinear": _ONE_SCALE,
+    "Resize": {
+        11: _same_if(lambda call: False, "it samples at other points from opset 11"),
+        13: _resize,
+        19: _without("coordinate_transformation_mode", "half_pixel_symmetric"),
+    },
     "RoiAlign": {16: _roi_align},
+    "ScatterElements": _SCATTER,
+    "ScatterND": _SCATTER,
     "Slice": {10: _slice},
     "Softmax": {13: _softmax},
     "Split": {18: _split},

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from optimizer.graph import Node
 from optimizer.rewriter import Rewriter
 from optimizer.rule import Rule
-from optimizer.rules.binding import Match
+from optimizer.rules.binding import Match, escape
 from optimizer.rules.matcher import Matcher
 from optimizer.rules.textual import TextRule
 from optimizer.trace import Step
@@ -21,10 +21,13 @@ def survey(rules: Sequence[Rule], nodes: Sequence[Node], rewriter: Rewriter) -> 
     found: list[tuple[str, Match]] = []
     for rule in rules:
         if isinstance(text := rule.function, TextRule) and rule.name not in rewriter.options.skip_rule:
-            matcher = Matcher(text.definition.match, rewriter.graph)
+            pattern = text.definition.match
+            matcher = Matcher(pattern, rewriter.graph)
             for node in nodes:
                 if node.op in rule.roots:
-                    exact = (match for match in text.candidates(node, matcher) if not match.flaw)
+                    exact = (
+                        m for m in text.candidates(node, matcher) if not m.flaw and not escape(m, pattern)
+                    )
                     found += ((rule.name, match) for match in itertools.islice(exact, _PER_NODE))
     return found
 

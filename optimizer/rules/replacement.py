@@ -18,7 +18,7 @@ from optimizer.rules.opsets import translate
 from optimizer.rules.pattern import Definition, PatternNode, Ref
 from optimizer.rules.reach import Reach
 from optimizer.schemas import schema_of
-from optimizer.shapes.dims import format_shape
+from optimizer.shapes.dims import Dim, format_shape, symbols_of
 
 _LARGEST_ARGUMENT = 64  # elements of a constant that can decide a shape
 
@@ -111,16 +111,19 @@ class Replacement:
         return value if value.id else self.rewriter.constant(value.const)
 
     def _check_outputs(self) -> None:
-        # A size that inference could not trace to the inputs may still be the right one.
-        traced = {size for name in self.old.inputs for size in self.match[name].shape or ()}
+        given = {s for name in self.old.inputs for d in self.match[name].shape or () for s in symbols_of(d)}
+
+        def is_known(size: Dim) -> bool:
+            """A size that inference could not trace to the inputs may still be the right one."""
+            return all(symbol in given or not symbol.opaque for symbol in symbols_of(size))
+
         for old, new in self._pairs():
             if old.dtype and new.dtype and old.dtype != new.dtype:
                 raise Refusal(f"{old.name} would become {type_name(new.dtype)}, not {type_name(old.dtype)}")
             if old.shape is None or new.shape is None:
                 continue
             if old.rank != new.rank or any(
-                a != b and all(isinstance(size, int) or size in traced for size in (a, b))
-                for a, b in zip(old.shape, new.shape, strict=True)
+                a != b and is_known(a) and is_known(b) for a, b in zip(old.shape, new.shape, strict=True)
             ):
                 shapes = f"{format_shape(new.shape)}, not {format_shape(old.shape)}"
                 raise Refusal(f"{old.name} would get the shape {shapes}")

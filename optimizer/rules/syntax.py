@@ -97,7 +97,9 @@ def _tokens(code: str, file: str) -> Iterator[_Token]:
         elif text == '"':
             raise RuleError(file, line, 'this string has no closing "')
         elif not text.isprintable() or (found.lastgroup != "string" and not text.isascii()):
-            raise RuleError(file, line, f"{text[:40]!a} has a character that ONNX text does not allow")
+            odd = next(char for char in text if not char.isprintable() or len(text) == 1)
+            hint = "save the file as UTF-8 text" if odd in "\0\ufffd" else "retype it in plain ASCII"
+            raise RuleError(file, line, f"ONNX text cannot hold the character {odd!r}; {hint}")
         else:
             yield _Token(text, found.start(), line)
 
