@@ -49,6 +49,8 @@ def _rules_of(source: Rule | RuleText | str | os.PathLike[str]) -> list[Rule]:
     if isinstance(source, Rule):
         return [source]
     text = source if isinstance(source, RuleText) else RuleText.from_file(source)
+    if not text.text.strip():
+        raise InputError(f"{text.name}:1: the file is empty; write a rule in it, or leave it out")
     return [TextRule(definition).as_rule() for definition in read_definitions(text.text, text.name)]
 
 

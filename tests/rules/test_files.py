@@ -101,6 +101,12 @@ def test_a_file_that_cannot_be_read(tmp_path):
             passlens.optimize(parse(MODEL), rules=[path])
 
 
+def test_an_empty_file_is_a_mistake_but_rules_may_be_commented_out():
+    with pytest.raises(passlens.InputError, match="my.rules:1: the file is empty"):
+        load_rules([RuleText("my.rules", "\n")])
+    assert load_rules([RuleText("my.rules", "# later")]) == []
+
+
 def test_a_name_belongs_to_one_rule():
     first = RuleText("a.rules", SUBTRACT_NEGATED)
     assert len(load_rules([first, first])) == 1
@@ -110,7 +116,8 @@ def test_a_name_belongs_to_one_rule():
 
 HALVE = rule_text(
     "<c> (float[N] x) => (y)",
-    "two = Constant<value = float[1] {2.0}>() k = Constant<value: tensor = @c>() d = Div(x, two) y = Add(d, k)",
+    "two = Constant<value = float[1] {2.0}>() k = Constant<value: tensor = @c>() "
+    "d = Div(x, two) y = Add(d, k)",
     "h = Constant<value_floats = [0.5]>() k = Constant<value: tensor = @c>() m = Mul(x, h) y = Add(m, k)",
 )
 PIECES = [

@@ -56,7 +56,8 @@ SAME = [
 
 
 def graph(body):
-    return f"g (float[1,2,3,4] x) => (int64[R] size, float[N] flat) {{ {body} size = Shape(y) {ints('all', -1)} flat = Reshape(y, all) }}"
+    ends = f"size = Shape(y) {ints('all', -1)} flat = Reshape(y, all)"
+    return f"g (float[1,2,3,4] x) => (int64[R] size, float[N] flat) {{ {body} {ends} }}"
 
 
 @pytest.mark.parametrize(("ours", "theirs"), SAME + [pair[::-1] for pair in SAME])

@@ -18,7 +18,8 @@ def refused(text, rule, reason, **options):
 
 
 def test_an_interior_value_with_a_user_outside():
-    text = "g (float[3] x, float[3] z) => (float[3] y) { [neg] n = Neg(z) [add] s = Add(x, n) [mul] y = Mul(s, n) }"
+    text = """g (float[3] x, float[3] z) => (float[3] y) {
+        [neg] n = Neg(z) [add] s = Add(x, n) [mul] y = Mul(s, n) }"""
     miss, notice = refused(text, SUBTRACT_NEGATED, "n is also used by mul, outside the match").remarks
     assert [node.label for node in miss.nodes] == ["neg", "add"]
     assert notice.notice and notice.reason.startswith("subtract_negated applied nowhere; at add, n is also")
