@@ -101,7 +101,8 @@ def _lone(node: Node, context: Context) -> Remaining:
         cause = "was not merged with the Transpose before it"
     above = source.producer or source.name
     origin = f"`{source.producer.label}`" if source.producer else f"`{source.name}`"
-    below = (*node.output.consumers, *(scope.proto.output[slot].name for scope, slot in node.output.exits))
+    outputs = (scope.proto.output[slot].name for scope, slot in node.output.exits)
+    below: tuple[Node | str, ...] = (*node.output.consumers, *outputs)
     target = next((f"`{each if isinstance(each, str) else each.label}`" for each in below), "nothing")
     reason = f"`{node.label}` {cause}. It comes from {origin} and feeds {target}."
     return Remaining(node, bytes_moved(node), reason, (), (above,), below)
