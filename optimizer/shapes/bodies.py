@@ -7,7 +7,9 @@ from typing import TYPE_CHECKING
 
 from optimizer.graph import Node, Scope, Value
 from optimizer.shapes.arguments import Sizes, axis_in, content_of
+from optimizer.shapes.bounds import at_least
 from optimizer.shapes.dims import Dim, symbols_of
+from optimizer.shapes.failures import taken_branch
 from optimizer.shapes.fallback import without_sizes
 
 if TYPE_CHECKING:
@@ -34,13 +36,17 @@ def _common(a: Sizes | None, b: Sizes | None) -> Sizes | None:
     return [p if p == q else None for p, q in zip(a, b, strict=True)]
 
 
+def _only(value: Value) -> Dim | None:
+    content = content_of(value)
+    return None if content is None else content.item()
+
+
 def _infer_if(inference: Inference, node: Node) -> None:
     branches = [node.attrs["then_branch"], node.attrs["else_branch"]]
     for branch in branches:
         inference.infer_scope(branch)
-    condition = content_of(node.input(0))
-    if condition is not None and condition.item() is not None:
-        branches = [branches[0 if condition.item() else 1]]
+    if (taken := taken_branch(node)) is not None:
+        branches = [taken]
     for value, a, b in zip(node.outputs, branches[0].outputs, branches[-1].outputs, strict=True):
         value.type = a.type and without_sizes(a.type)
         inference.learn(value, a.dtype or b.dtype, _common(a.shape, b.shape))
@@ -109,10 +115,25 @@ def _infer_loop(inference: Inference, node: Node) -> None:
         if declared is not None and declared.type.tensor_type.HasField("shape"):
             inference.learn(value, 0, () if not declared.type.tensor_type.shape.dim else None)
     kept = _infer_carried(inference, body, firsts, body.inputs[2:], body.outputs[1 : 1 + count])
+    trips = _trip_count(node, body)
     for slot, (value, inner) in enumerate(zip(node.outputs, body.outputs[1:], strict=True)):
         value.type = inner.type and without_sizes(inner.type)
-        # After no iteration at all, runtimes disagree on the shape of a stacked output.
-        inference.learn(value, inner.dtype, kept[slot] if slot < count else None)
+        if slot < count:
+            inference.learn(value, inner.dtype, kept[slot])
+        else:  # after no iteration at all, runtimes disagree on the shape
+            inference.learn(value, inner.dtype, None if trips is None else _stacked(inner, 0, trips))
+
+
+def _trip_count(node: Node, body: Scope) -> Dim | None:
+    """The number of iterations, if it is at least 1 and no condition can cut it short."""
+    trips, condition = (node.optional(slot) for slot in (0, 1))
+    goes_on = body.outputs[0]
+    while (forwarder := goes_on.made_by("Identity")) is not None:
+        goes_on = forwarder.input(0)
+    if (condition and _only(condition) != 1) or not (goes_on is body.inputs[1] or _only(goes_on) == 1):
+        return None
+    count = _only(trips) if trips else None
+    return count if count is not None and at_least(count, 1) else None
 
 
 def _infer_scan(inference: Inference, node: Node) -> None:

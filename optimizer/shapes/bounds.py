@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import math
+from bisect import bisect_left
 
 from optimizer.shapes.dims import Dim, Factor, Operation, Symbol, as_dim, evaluate, symbols_of, terms_of
 
 Interval = tuple[float, float]  # integers, or infinite
 
 _EXPANSIONS = 5  # operations that one proof may look into
-_LONGEST_SEARCH = 4096
+_SIZES = range(2**31)
 
 
 def at_least(dim: Dim, bound: int, smallest: int = 0) -> bool:
@@ -70,17 +71,28 @@ def _factor_interval(factor: Factor, smallest: int) -> Interval:
     return (0, a_high) if a_low >= 0 and b_low >= 0 else (-math.inf, math.inf)
 
 
+def _never_falls(dim: Dim) -> bool:
+    def is_rising(factor: Factor) -> bool:
+        if isinstance(factor, Symbol):
+            return True
+        if factor.kind in ("min", "max"):
+            return _never_falls(factor.a) and _never_falls(factor.b)
+        return factor.kind == "floor" and isinstance(factor.b, int) and _never_falls(factor.a)
+
+    return all(len(m) == 1 and c > 0 and is_rising(m[0]) for m, c in terms_of(dim) if m)
+
+
 def require(dim: Dim, bound: int) -> bool:
     """Note that the model fails unless dim ≥ bound. Says whether that raised the least size of a symbol."""
     symbols = symbols_of(dim)
-    if len(symbols) == 1:
+    if len(symbols) == 1 and _never_falls(dim):
         (only,) = symbols
-        before = only.least
-        while only.least < _LONGEST_SEARCH and evaluate(dim, lambda symbol: symbol.least) < bound:
-            only.least += 1
-        if only.least == _LONGEST_SEARCH:
-            only.least = before
-        return only.least > before
+        if evaluate(dim, lambda _: only.least) >= bound:
+            return False
+        least = bisect_left(_SIZES, bound, key=lambda size: evaluate(dim, lambda _: size))
+        if least in _SIZES:
+            only.least = least
+        return least in _SIZES
     if symbols and bound > 0 and len(terms := terms_of(dim)) == 1 and len(terms[0][0]) > 1:
         factors = [as_dim(factor) for factor in terms[0][0]]
         return sum(require(factor, 1) for factor in factors if at_least(factor, 0)) > 0

@@ -13,6 +13,8 @@ from weakref import WeakValueDictionary
 
 from optimizer.tensor import item_size
 
+_MOST_TERMS = 1024
+
 
 class Symbol:
     """A dimension of an input or, if `opaque`, a size that no formula gives."""
@@ -110,6 +112,8 @@ class Expr:
             return Expr(tuple((m, c * other) for m, c in self.terms)) if other else 0
         if not isinstance(other, Expr):
             return NotImplemented
+        if len(self.terms) * len(other.terms) > _MOST_TERMS:
+            raise OverflowError("the product of these sizes is too long to follow")
         terms: dict[Monomial, int] = {}
         for a, p in self.terms:
             for b, q in other.terms:
@@ -256,11 +260,6 @@ def typical_size(symbol: Symbol) -> int:
 def nominal(dim: Dim) -> int:
     """A typical value, for costs only. It is 0 only for the size 0."""
     return dim if isinstance(dim, int) else max(1, evaluate(dim, typical_size))
-
-
-def scaled(dim: Dim, factor: float) -> int:
-    """As `nominal`, for inputs that are `factor` times as large along every dynamic axis."""
-    return max(1, evaluate(dim, lambda symbol: max(1, symbol.least, round(typical_size(symbol) * factor))))
 
 
 def nominal_bytes(dtype: int, shape: Shape | None) -> int:

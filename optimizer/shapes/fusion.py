@@ -10,6 +10,7 @@ from optimizer.graph import Node, Value
 from optimizer.rewriter import Rewriter
 from optimizer.rule import Outcome, Pass, rule
 from optimizer.shapes.arguments import static_shape
+from optimizer.shapes.branches import drop_failing_branch, drop_failing_branches
 from optimizer.shapes.chains import (
     READERS,
     chain_ends,
@@ -59,6 +60,7 @@ def _is_constant(sizes: Shape) -> bool:
 def _edit(rewriter: Rewriter, node: Node, inputs: list[Value | None], **attrs: object) -> None:
     anchor, rewriter.anchor = rewriter.anchor, node  # the consumer may be in a body
     rewriter.edit(node, inputs, **attrs)
+    rewriter.remove(node)  # now, so that it no longer counts as a consumer
     rewriter.anchor = anchor
 
 
@@ -154,6 +156,7 @@ def read_size_before_transpose(node: Node, rewriter: Rewriter) -> Outcome:
 
 
 def _run(rewriter: Rewriter) -> None:
+    drop_failing_branches(rewriter)
     if not any(node.op in READERS for node in rewriter.graph.nodes()):
         return
     rewriter.memory[_ROUNDS] = rewriter.memory.get(_ROUNDS, 0) + 1
@@ -176,7 +179,7 @@ def _run(rewriter: Rewriter) -> None:
 PASS = Pass(
     "shapes",
     "Collapse the arithmetic on sizes.",
-    (fuse_shape_chain, read_size_before_transpose, write_shape_op),
+    (drop_failing_branch, fuse_shape_chain, read_size_before_transpose, write_shape_op),
     _run,
     conclude=write_shape_ops,
 )

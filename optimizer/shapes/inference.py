@@ -24,8 +24,9 @@ from optimizer.shapes.bounds import require
 from optimizer.shapes.calls import Calls
 from optimizer.shapes.contents import CONTENT_OPS, HEAVIEST, evaluate_contents
 from optimizer.shapes.dims import Dim, Expr, Symbol, as_dim, nominal, weight
+from optimizer.shapes.failures import failure_in
 from optimizer.shapes.fallback import ask_onnx, output_type, without_sizes
-from optimizer.shapes.inputs import check_pins, input_shapes
+from optimizer.shapes.inputs import check_pins, input_shapes, pin_error
 from optimizer.shapes.knowledge import merged_content, share_knowledge, simpler
 from optimizer.shapes.operators import SIZE_RULES
 from optimizer.tensor import Array
@@ -171,7 +172,7 @@ class Inference:
 def _is_usable(dim: Any) -> TypeGuard[Dim]:
     if type(dim) is int:
         return 0 <= dim < 2**63
-    return type(dim) is Expr and weight(dim) <= HEAVIEST
+    return type(dim) is Expr and weight(dim) <= HEAVIEST and all(abs(c) < 2**63 for _, c in dim.terms)
 
 
 def _has_content(node: Node) -> bool:
@@ -197,9 +198,12 @@ def _inference_of(graph: Graph) -> Inference:
 def infer_graph(graph: Graph, options: Options) -> None:
     """Infer all values. The first call also applies `options.input_shape`, or raises `InputError`."""
     inference = _inference_of(graph)
-    if not inference.started:
+    is_first = not inference.started
+    if is_first:
         inference.start(options)
     inference.infer_all()
+    if is_first and graph.pinned and (failure := failure_in(graph.main)):
+        raise pin_error(graph, f"at these sizes {failure}")
 
 
 def infer_node(graph: Graph, node: Node) -> None:

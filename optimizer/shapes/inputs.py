@@ -51,13 +51,21 @@ def describe_inputs(graph: Graph) -> list[dict[str, Any]]:
     return described
 
 
+def _tensors(graph: Graph) -> dict[str, Declared]:
+    return {info.name: _declared(info) for info in _interface(graph) if info.type.HasField("tensor_type")}
+
+
+def pin_error(graph: Graph, fault: str) -> InputError:
+    listed = ", ".join(f"{name} {_format(dims)}" for name, dims in _tensors(graph).items()) or "none"
+    return InputError(f"--input-shape: {fault}; the model's inputs are {listed}")
+
+
 def check_pins(graph: Graph, options: Options) -> None:
-    """Raises `InputError` unless `options.input_shape` fits the model."""
-    inputs = {info.name: _declared(info) for info in _interface(graph) if info.type.HasField("tensor_type")}
+    """Raises `InputError` unless `options.input_shape` fits the inputs as the model declares them."""
+    inputs = _tensors(graph)
     for name, sizes in options.input_shape.items():
         if (fault := _fault(name, sizes, inputs)) is not None:
-            listed = ", ".join(f"{each} {_format(dims)}" for each, dims in inputs.items()) or "none"
-            raise InputError(f"--input-shape: {fault}; the model's inputs are {listed}")
+            raise pin_error(graph, fault)
 
 
 def _fault(name: str, sizes: tuple[int, ...], inputs: Mapping[str, Declared]) -> str | None:

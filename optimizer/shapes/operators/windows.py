@@ -56,6 +56,12 @@ def convolution(node: Node) -> list[Sizes]:
     return [[window.source[0], filters[0], *window.positions()]]
 
 
+def overhangs(node: Node) -> bool:
+    """Whether the window of a Conv is larger than its padded input."""
+    window = _Window(node, node.attr("kernel_shape") or shape_of(node, 1)[2:])
+    return None in window.positions() and None not in window.source
+
+
 @sizes("AveragePool LpPool MaxPool")
 def pool(node: Node) -> list[Sizes]:
     window = _Window(node, node.attr("kernel_shape"))
