@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from optimizer.graph import Node
 from optimizer.layout import conversions, filters, freeing, interface
-from optimizer.layout.functions import DOMAIN, Kernel, kernel_of
+from optimizer.layout.functions import DOMAIN, Kernel, kernel_of, names_taken
 from optimizer.layout.lowering import lower_to_channels_last
 from optimizer.layout.operators import OPERATORS
 from optimizer.rewriter import Rewriter
@@ -29,10 +29,11 @@ def _run(rewriter: Rewriter) -> None:
 
 
 def _lower(rewriter: Rewriter) -> None:
+    taken = names_taken(rewriter.graph)
     try:
         for node in rewriter.graph.sorted_nodes():
             if node.op in OPERATORS and node.alive:
-                rewriter.attempt(lower_to_channels_last, node)
+                rewriter.attempt(lower_to_channels_last, node, taken)
             elif node.function is not None and node.domain != DOMAIN:
                 _remark_on_function(rewriter, node)
     finally:  # --stop-after may end the run here, and that export needs the notice too

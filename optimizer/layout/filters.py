@@ -2,20 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
+
+from onnx import TensorProto
 
 from optimizer.cleanup import growth
+from optimizer.cleanup.phrases import listed
 from optimizer.errors import Refusal
 from optimizer.graph import Node, Value, present
 from optimizer.layout.conversions import converted_inputs
-from optimizer.layout.functions import Kernel
+from optimizer.layout.functions import DOMAIN, Kernel
 from optimizer.layout.names import Layout, conversion_name, domain_of, transposed
 from optimizer.rewriter import Rewriter
 from optimizer.rule import Outcome, rule
 from optimizer.transposes.permutation import Perm, inverse, perm_of, permuted
 
 _QUANTIZERS = ("DequantizeLinear", "QuantizeLinear")
+_ON_THE_WAY = (*_QUANTIZERS, "Cast", "Identity")
 _LONGEST_PATH = 8
+_TRANSPOSABLE = range(TensorProto.FLOAT, TensorProto.COMPLEX64)  # in every opset and runtime
 
 
 def store_all(rewriter: Rewriter, lowered: Iterable[tuple[Node, Kernel]]) -> None:
@@ -42,47 +47,63 @@ def store_filter(
         )
     if not stored.const:
         return Refusal(f"the filter {stored.name} is no constant, so each run converts it")
-    paths = [_path_to(encode.input(0))[1] for encode in encodes]
+    sources, paths = zip(*(_path_to(encode.input(0)) for encode in encodes), strict=True)
+    if any(source is not stored for source in sources):
+        return None  # an earlier step has stored it for other operators
     between = dict.fromkeys(node for path in paths for node in path)
-    _allow_copy(rewriter, stored, between, encodes)
+    other = _other_reader(stored, between, encodes)
+    converts_back = other is not None and not growth.spend(rewriter, growth.stored_bytes(stored.const))
+    if converts_back and (_is_lowered_filter(stored) or stored.dtype not in _TRANSPOSABLE):
+        return Refusal(f"{other} needs {stored.name} as it is, and a second copy would grow the file")
 
     converted = {stored: rewriter.constant(stored.const.transposed(perm), name=stored.name)}
     for encode, path in zip(encodes, paths, strict=True):
         for node in path:
             if node.output not in converted:
                 converted[node.output] = _permuted_copy(rewriter, node, converted, perm)
-        result = converted[encode.input(0)]
-        name = result.name
-        rewriter.replace(encode, result)
-        result.name = name  # people know a weight by its name, not by that of its conversion
-    behind = f", behind its {' and '.join(dict.fromkeys(node.op for node in between))}" if between else ""
+        _replace(rewriter, encode.output, converted[encode.input(0)])
+    if converts_back:
+        rewriter.anchor = None  # in the main graph, where every body can read it
+        _replace(rewriter, stored, rewriter.add("Transpose", converted[stored], perm=inverse(perm)))
+
+    behind = f", behind its {listed(dict.fromkeys(node.op for node in between))}" if between else ""
     shared = f", for {len(encodes)} operators" if len(encodes) > 1 else ""
     conversion = conversion_name(transposed(target, inverse(perm)), target)
-    return f"Convert {stored.name} once{behind}{shared}: {conversion}."
+    back = f" It is too large to store twice, so a Transpose serves {other}." if converts_back else ""
+    return f"Convert {stored.name} once{behind}{shared}: {conversion}.{back}"
+
+
+def _replace(rewriter: Rewriter, old: Value, new: Value) -> None:
+    """People know a weight by its name, which must not pass to or from a conversion."""
+    name = new.name
+    rewriter.replace(old, new)
+    new.name = name
 
 
 def _path_to(value: Value) -> tuple[Value, list[Node]]:
     """What a filter is stored as, and the operators that turn that into `value`, first to last."""
     path: list[Node] = []
-    while len(path) < _LONGEST_PATH and (node := value.made_by(*_QUANTIZERS, "Cast", "Identity")):
+    while len(path) < _LONGEST_PATH and (node := value.made_by(*_ON_THE_WAY)):
         path.append(node)
         value = node.input(0)
     return value, path[::-1]
 
 
-def _allow_copy(rewriter: Rewriter, stored: Value, between: Iterable[Node], encodes: Sequence[Node]) -> None:
-    """Raises `Refusal` where the old form has to stay as well, and the file would grow by too much."""
-    assert stored.const
+def _other_reader(stored: Value, between: Collection[Node], encodes: Sequence[Node]) -> str | None:
+    """Who still needs the filter in its old layout."""
     replaced = {*between, *encodes}
     values = [stored, *(node.output for node in between)]
-    other = next((node for value in values for node, _ in value.uses if node not in replaced), None)
-    if other is None and not any(value.is_output for value in values):
-        return
-    if not growth.spend(rewriter, growth.stored_bytes(stored.const)):
-        reader = other.label if other else "an output"
-        raise Refusal(
-            f"{reader} needs {stored.name} in another layout, and a second copy would grow the file"
-        )
+    readers = (node.label for value in values for node, _ in value.uses if node not in replaced)
+    return next(readers, "an output" if any(value.is_output for value in values) else None)
+
+
+def _is_lowered_filter(stored: Value) -> bool:
+    """Whether a channels-last operator reads it as it is stored."""
+    readers = stored.consumers
+    for node in readers:
+        if node.op in _ON_THE_WAY:
+            readers += node.output.consumers
+    return any(node.domain == DOMAIN for node in readers)
 
 
 def _permuted_copy(rewriter: Rewriter, node: Node, converted: dict[Value, Value], perm: Perm) -> Value:

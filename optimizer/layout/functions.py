@@ -8,7 +8,7 @@ from functools import lru_cache
 import onnx
 from onnx import helper
 
-from optimizer.graph import Node
+from optimizer.graph import Graph, Node
 from optimizer.layout.names import SPATIAL, channels_first, channels_last, perm_between
 from optimizer.layout.operators import OPERATORS
 from optimizer.schemas import attribute_types, schema_of
@@ -68,7 +68,7 @@ def function_of(kernel: Kernel, opset: int) -> onnx.FunctionProto:
     )
 
 
-def is_ours(function: onnx.FunctionProto, opset: int) -> bool:
+def _is_ours(function: onnx.FunctionProto, opset: int) -> bool:
     """Whether a function is the one that we write under its name. The name alone proves nothing."""
     kernel = _KERNELS.get(function.name)
     if function.domain != DOMAIN or kernel is None or schema_of(kernel.op, opset) is None:
@@ -80,6 +80,11 @@ def is_ours(function: onnx.FunctionProto, opset: int) -> bool:
 
 def kernel_of(node: Node, opset: int) -> Kernel | None:
     """What a lowered node is, whether this run lowered it or an earlier one."""
-    if node.function is not None and is_ours(node.function, opset):
+    if node.function is not None and _is_ours(node.function, opset):
         return _KERNELS[node.function.name]
     return None
+
+
+def names_taken(graph: Graph) -> set[str]:
+    """The names in our domain under which the model has functions of its own."""
+    return {f.name for f in graph.proto.functions if f.domain == DOMAIN and not _is_ours(f, graph.opset)}

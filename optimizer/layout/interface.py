@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from optimizer.errors import Refusal
-from optimizer.graph import Node
+from optimizer.graph import Node, present
 from optimizer.layout.names import (
     Layout,
     channels_first,
@@ -20,18 +20,31 @@ from optimizer.layout.regions import Layouts
 from optimizer.rewriter import Rewriter
 from optimizer.rule import Outcome, rule
 from optimizer.shapes.dims import Shape
+from optimizer.trace import Inputs, Trace
 from optimizer.transposes.permutation import Perm, identity, inverse, is_identity, moves_data, permuted
 
 
 def set_all(rewriter: Rewriter) -> None:
     # The model as loaded tells most: by now the operators that gave a layout away may be gone.
-    loaded = Layouts(rewriter.trace.first_nodes.items(), rewriter.opset)
+    loaded = Layouts(_needed_at_first(rewriter.trace).items(), rewriter.opset)
     current = Layouts.of_graph(rewriter.graph)
     for port in open_ports(rewriter):
         found = loaded.evidence(port.first) or current.evidence(port.value)
         features = {layout: node for layout, node in found.items() if domain_of(layout) == "feature"}
         if features or (not found and port.value.rank in (4, 5)):
             rewriter.attempt(set_io_layout, None, port, features)
+
+
+def _needed_at_first(trace: Trace) -> dict[Node, Inputs]:
+    """The nodes of the model as loaded, without the dead ones."""
+    needed: set[Node] = set()
+    pending = list(trace.first_outputs[trace.graph.main])
+    while pending:
+        if (node := pending.pop().producer) is not None and node not in needed:
+            needed.add(node)
+            pending += present(trace.first_nodes[node])
+            pending += (value for body in node.bodies for value in trace.first_outputs[body])
+    return {node: inputs for node, inputs in trace.first_nodes.items() if node in needed}
 
 
 @rule()

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Set
+
 from optimizer.errors import Refusal
 from optimizer.graph import Node, Value
-from optimizer.layout.functions import DOMAIN, Kernel, function_of, is_ours
+from optimizer.layout.functions import DOMAIN, Kernel, function_of
 from optimizer.layout.names import SPATIAL, Layout, conversion_name, domain_of, perm_between
 from optimizer.layout.operators import OPERATORS, feature_rank
 from optimizer.rewriter import Rewriter
@@ -12,10 +14,10 @@ from optimizer.rule import Outcome, rule
 from optimizer.transposes.permutation import permuted
 
 
-@rule(*OPERATORS)
-def lower_to_channels_last(node: Node, rewriter: Rewriter) -> Outcome:
+@rule()
+def lower_to_channels_last(node: Node, rewriter: Rewriter, taken: Set[str]) -> Outcome:
     """An operator runs channels-last once its features and its filter are encoded, and its result decoded."""
-    kernel = _kernel_for(node, rewriter)
+    kernel = _kernel_for(node, rewriter, taken)
     if kernel is None:
         return None
     operator = OPERATORS[node.op]
@@ -23,7 +25,7 @@ def lower_to_channels_last(node: Node, rewriter: Rewriter) -> Outcome:
     slots = [slot for slot in wanted if node.optional(slot) is not None]
     inputs = list(node.inputs)
     for slot in slots:
-        inputs[slot] = convert(rewriter, node.input(slot), standard[slot], wanted[slot])
+        inputs[slot] = _convert(rewriter, node.input(slot), standard[slot], wanted[slot])
     lowered = rewriter.add_node(
         kernel.name,
         inputs,
@@ -37,7 +39,7 @@ def lower_to_channels_last(node: Node, rewriter: Rewriter) -> Outcome:
         new.dtype = old.dtype or new.dtype
         if old.shape is not None and old.rank == kernel.rank:
             new.shape = permuted(old.shape, perm_between(standard[0], wanted[0]))
-        rewriter.replace(old, convert(rewriter, new, wanted[0], standard[0]))
+        rewriter.replace(old, _convert(rewriter, new, wanted[0], standard[0]))
 
     conversions = [("encode", standard[slot], wanted[slot]) for slot in slots]
     conversions.append(("decode", wanted[0], standard[0]))
@@ -55,11 +57,11 @@ def lower_to_channels_last(node: Node, rewriter: Rewriter) -> Outcome:
     )
 
 
-def convert(rewriter: Rewriter, value: Value, source: Layout, target: Layout) -> Value:
+def _convert(rewriter: Rewriter, value: Value, source: Layout, target: Layout) -> Value:
     return value if source == target else rewriter.add("Transpose", value, perm=perm_between(source, target))
 
 
-def _kernel_for(node: Node, rewriter: Rewriter) -> Kernel | None:
+def _kernel_for(node: Node, rewriter: Rewriter, taken: Set[str]) -> Kernel | None:
     """None where the operator has no layout to change. Raises `Refusal` where it has to keep it."""
     operator = OPERATORS[node.op]
     rank = feature_rank(node, node.inputs)
@@ -82,9 +84,6 @@ def _kernel_for(node: Node, rewriter: Rewriter) -> Kernel | None:
             raise Refusal("it has spatial=0, so its parameters are not one for each channel")
     indices = operator.has_indices and any(value.is_used for value in node.outputs[1:])
     kernel = Kernel(node.op, rank, 2 if indices else 1)
-    for function in rewriter.graph.proto.functions:
-        if (function.domain, function.name) == (DOMAIN, kernel.name) and not is_ours(
-            function, rewriter.opset
-        ):
-            raise Refusal(f"the model already defines {DOMAIN}.{kernel.name} as something else")
+    if kernel.name in taken:
+        raise Refusal(f"the model already defines {DOMAIN}.{kernel.name} as something else")
     return kernel

@@ -129,10 +129,27 @@ def test_a_small_filter_is_stored_in_both_layouts():
     assert sorted(w.shape for w in weights_of(result).values() if w.ndim == 4) == [(4, 3, 3, 4), (4, 4, 3, 3)]
 
 
-def test_a_large_filter_is_never_stored_twice():
-    result = lowered(SHARED.format(c=64), weights={"w": (64, 64, 3, 3)}, keep_layout=("second",))
-    assert [w.shape for w in weights_of(result).values() if w.ndim == 4] == [(64, 64, 3, 3)]
-    assert "second needs w in another layout" in reasons(result, "store_filter")
+@pytest.mark.parametrize("second", ["Conv", "ConvTranspose"])
+@pytest.mark.parametrize("quantized", [False, True])
+def test_a_large_filter_is_stored_ohwi_only_and_converted_for_its_other_reader(second, quantized):
+    options = {"keep_layout": ("second",) if second == "Conv" else ()}
+    result = lowered(
+        f"""g (float[1,96,5,5] x) => (float[1,96,?,?] y) {{
+            f = {"DequantizeLinear<axis=0>(w, s)" if quantized else "Identity(w)"}
+            [first] a = Conv(x, f)
+            [second] y = {second}(a, f)
+        }}""",
+        weights={"w": integers(96, 96, 3, 3) if quantized else floats(96, 96, 3, 3), "s": floats(96)},
+        every_step=True,
+        **options,
+    )
+    assert [w.shape for w in weights_of(result).values() if w.ndim == 4] == [(96, 3, 3, 96)]
+    filters = {n.label: n.input(1) for n in result.trace.graph.nodes() if n.label in ("first", "second")}
+    if quantized:
+        filters = {label: f.made_by("DequantizeLinear").input(0) for label, f in filters.items()}
+    assert filters["first"].const
+    assert filters["second"].made_by("Transpose").input(0) is filters["first"]
+    assert lowered(result.model, **options).steps == []
 
 
 def test_a_filter_that_callers_may_override_stays_as_it_is():

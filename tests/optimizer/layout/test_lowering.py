@@ -234,3 +234,31 @@ def test_says_that_a_function_of_the_model_stays_channels_first():
         <domain: "own", opset_import: ["": 18]> Block (X) => (Y) { Y = GlobalMaxPool(X) }"""
     )
     assert "GlobalMaxPool inside the model's function Block" in reasons(result)
+
+
+@pytest.mark.parametrize("kept", [(), ("pool",), ("last",)])
+def test_no_transpose_parts_a_quantized_operator_from_its_quantize_and_dequantize(kept):
+    result = lowered(
+        """g (float[1,3,8,8] x) => (float[1,4,3,3] y)
+        <float s = {0.25}, int8 z = {0}, float[4] ws = {0.25, 0.5, 0.125, 0.25}> {
+            q0 = QuantizeLinear(x, s, z)  d0 = DequantizeLinear(q0, s, z)
+            f = DequantizeLinear<axis=0>(w, ws)
+            c = Conv(d0, f)
+            q1 = QuantizeLinear(c, s, z)  d1 = DequantizeLinear(q1, s, z)
+            [pool] p = MaxPool<kernel_shape=[2,2], strides=[2,2]>(d1)
+            q2 = QuantizeLinear(p, s, z)  d2 = DequantizeLinear(q2, s, z)
+            g = DequantizeLinear<axis=0>(u, ws)
+            [last] e = Conv(d2, g)
+            q3 = QuantizeLinear(e, s, z)  y = DequantizeLinear(q3, s, z)
+        }""",
+        weights={
+            "w": np.arange(108, dtype=np.int8).reshape(4, 3, 3, 3) % 3,
+            "u": np.ones((4, 4, 1, 1), np.int8),
+        },
+        keep_layout=kept,
+    )
+    operators = [node for node in result.trace.graph.nodes() if node.op_type in ("Conv", "MaxPool")]
+    assert len(operators) == 3
+    for node in operators:
+        assert all(value.made_by("DequantizeLinear") for value in node.inputs)
+        assert [user.op for user in node.output.consumers] == ["QuantizeLinear"]
