@@ -6,7 +6,6 @@ import functools
 from collections.abc import Sequence
 from dataclasses import replace
 
-from optimizer.errors import InputError
 from optimizer.graph import Node
 from optimizer.options import Options
 from optimizer.rewriter import Rewriter
@@ -36,19 +35,16 @@ def _run(rules: Sequence[Rule], rewriter: Rewriter) -> None:
         nodes = rewriter.graph.sorted_nodes()
         matches = survey(rules, nodes, rewriter)
         apply_rules(rewriter, watched, nodes)
-        if verdict := watch.verdict():
-            raise InputError(verdict)
         if len(steps) == start:
             return
         remark_overlaps(matches, steps[start:], rewriter)
 
 
 def _watched(rule: Rule, watch: LoopWatch) -> Rule:
-    """The rule, but idle once the watch has a verdict. An error raised inside a rule would be a remark."""
-
     @functools.wraps(rule.function, updated=())
     def function(node: Node, rewriter: Rewriter) -> Outcome:
-        return None if watch.verdict() else rule.function(node, rewriter)
+        watch.check()
+        return rule.function(node, rewriter)
 
     return replace(rule, function=function)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Hashable
 
+from optimizer.errors import InputError
 from optimizer.graph import Node, Value
 from optimizer.rules.calls import fingerprint, identity
 from optimizer.rules.pattern import listed
@@ -24,15 +25,13 @@ class LoopWatch:
         self._done: dict[Hashable, Step] = {}
         self._lineage: dict[Node, frozenset[str]] = {}  # the rules that a node stems from
         self._growth: Counter[str] = Counter()
-        self._verdict = ""
 
-    def verdict(self) -> str:
-        """The message for the user, once there is one."""
-        while not self._verdict and self._steps_seen < len(self._trace.steps):
+    def check(self) -> None:
+        while self._steps_seen < len(self._trace.steps):
             step = self._trace.steps[self._steps_seen]
             self._steps_seen += 1
-            self._verdict = self._repetition(step) or self._endless_growth(step)
-        return self._verdict
+            if message := self._repetition(step) or self._endless_growth(step):
+                raise InputError(message)
 
     def _repetition(self, step: Step) -> str:
         """A rule that replaces the same nodes on the same inputs in the same place twice goes in circles."""

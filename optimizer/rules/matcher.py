@@ -50,7 +50,7 @@ class Matcher:
 
     def matches(self, node: Node) -> Iterator[Match]:
         """Matches and near misses that have `node` as a sink, and no sink that is yet to be seen."""
-        self._tries += _TRIES_PER_NODE * len(self._links)
+        self._tries += _TRIES_PER_NODE * (len(self._plans) - 1)
         cones = [(sink, cone) for sink in self._plans for cone in self._extend(Match(), sink, node)]
         for sink, cone in cones:
             self._file(sink, cone)

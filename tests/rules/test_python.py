@@ -24,11 +24,9 @@ def manual():
 
 
 def test_the_rule_file_in_the_manual():
-    text = "g (float[3] x, float[3] z) => (float[3] y) { n = Neg(z) a = Add(x, n) p = Softmax(a) y = Log(p) }"
-    assert ops(optimized(text, **only(*re.findall(r"```onnx\n(.*?)```", MANUAL, re.DOTALL)))) == [
-        "Sub",
-        "LogSoftmax",
-    ]
+    text = "g (float[3] x) => (int64[1] y) { n = Neg(x) a = Max(n, x) p = Softmax(a) y = ArgMax(p) }"
+    rules = re.findall(r"```onnx\n(.*?)```", MANUAL, re.DOTALL)
+    assert ops(optimized(text, **only(*rules))) == ["Abs", "ArgMax"]
 
 
 @pytest.mark.parametrize("name", ["by_reciprocal", "divide_by_constant"])
