@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import itertools
+import sys
+from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import cast
@@ -43,12 +45,16 @@ class History:
         for step in list(trace.steps):
             self._enter(step)
 
+    def __iter__(self) -> Iterator[int]:
+        return iter(self._latest)
+
     def __contains__(self, key: int) -> bool:
         return key in self._latest
 
-    def of(self, key: int) -> NodeHistory:
-        origins = [self._originals[k] for k in _walk(key, self._parents) if k in self._originals]
-        heirs = [self._latest[k] for k in _walk(key, self._children) if k not in self._removed]
+    def of(self, key: int, limit: int = sys.maxsize) -> NodeHistory:
+        """`limit` bounds the search for relatives, for a caller that asks about every node."""
+        origins = [self._originals[k] for k in _walk(key, self._parents, limit) if k in self._originals]
+        heirs = [self._latest[k] for k in _walk(key, self._children, limit) if k not in self._removed]
         survives = key not in self._removed
         return NodeHistory(
             self._latest[key],
@@ -141,12 +147,12 @@ def _handovers(step: Step) -> Iterator[tuple[list[Node], list[Node]]]:
         yield namesakes or list(step.matched), [node for node in (*orphans, *came) if node.op == op]
 
 
-def _walk(start: int, edges: dict[int, list[int]]) -> list[int]:
+def _walk(start: int, edges: dict[int, list[int]], limit: int) -> list[int]:
     found = {start: None}
-    stack = [start]
-    while stack:
-        for key in edges.get(stack.pop(), ()):
+    queue = deque([start])
+    while queue and len(found) < limit:
+        for key in edges.get(queue.popleft(), [])[:limit]:
             if key not in found:
                 found[key] = None
-                stack.append(key)
+                queue.append(key)
     return [key for key in found if key > 0 and key != start]

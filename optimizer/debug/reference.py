@@ -102,7 +102,10 @@ class Reference:
             note = "it is empty or holds no finite number, so its values were not compared"
             return check(Status.SAME, note) if is_meant else check(Status.UNKNOWN, f"{note}; give --inputs")
         if worst.error <= tolerance:
-            return check(Status.SAME)
+            is_dull = self._ignores_inputs(name, tolerance)
+            return check(
+                Status.SAME, "it hardly depends on the inputs, which weakens this" if is_dull else ""
+            )
         if precision.is_random:
             return check(
                 Status.UNKNOWN, "it depends on random numbers, which the two may draw in another order"
@@ -113,6 +116,14 @@ class Reference:
                 return check(Status.SAME, note, min(allowed, _WIDEST * FLOAT32))
             return check(Status.UNKNOWN, f"{note}; give --tolerance {_above(worst.error)} or real --inputs")
         return check(Status.DIFFERENT, f"{worst.error:.2%} of its elements differ" if worst.is_count else "")
+
+    def _ignores_inputs(self, name: str, tolerance: float) -> bool:
+        """Whether the answers to different inputs would pass for each other, as with untrained weights."""
+        outputs = [sample.outputs[name] for sample in self.samples[:2]]
+        if len(outputs) < 2 or not all(isinstance(each, np.ndarray) and each.ndim > 1 for each in outputs):
+            return False
+        apart = distance(outputs[0][:1], outputs[1][:1], self.precisions[name].is_quantized)
+        return apart.error <= tolerance and not apart.is_count
 
     @cached_property
     def _declared(self) -> dict[str, interface.Port]:

@@ -21,8 +21,6 @@ from optimizer.errors import InputError
 from optimizer.tensor import KEPT_BYTES, Array
 from optimizer.trace import Snapshot
 
-_BATCH_SIZES = ((2, 1), (1, 3))  # for the first run and for the second
-_TRIES_PER_STYLE = 200
 _SEARCH_SECONDS = 60
 _MOST_ELEMENTS = 1 << 28
 
@@ -75,10 +73,10 @@ class Sampler:
         self._roles = {name: roles.of(value) for name, value in values.items()}
         sizes = Sizes(list(self.ports.values()), {name: roles.fixed_sizes(v) for name, v in values.items()})
         self._deadline = time.monotonic() + _SEARCH_SECONDS
-        first = self._search(sizes, 0, None)
+        first = self._best(0, sizes.first_choices())
         if first is None:
             raise CannotRun(f"{self._advice(sizes)} ({self._complaint})")
-        second = self._search(sizes, 1, first.shapes) if sizes.is_dynamic else None
+        second = self._best(1, sizes.second_choices(first.shapes)) if sizes.is_dynamic else None
         if second is None:
             second = self._best(1, [first.shapes])
             if sizes.is_dynamic:
@@ -95,14 +93,6 @@ class Sampler:
                 raise CannotRun(f"the input `{name}` has no declared rank; give --input-shape or --inputs")
             if math.prod(size for size in port.dims if isinstance(size, int)) > _MOST_ELEMENTS:
                 raise CannotRun(f"the input `{name}`, {port}, is too large to make up; give --inputs")
-
-    def _search(self, sizes: Sizes, turn: int, taken: Shapes | None) -> Sample | None:
-        found = list(itertools.islice(sizes.candidates(_BATCH_SIZES[turn], skip=turn), _TRIES_PER_STYLE))
-        if taken is not None:
-            found = [shapes for shapes in found if shapes != taken]
-            # Another batch size alone is the last resort.
-            found.sort(key=lambda shapes: all(shapes[name][1:] == taken[name][1:] for name in taken))
-        return self._best(turn, found)
 
     def _best(self, turn: int, candidates: list[Shapes]) -> Sample | None:
         """The first accepted sample that gives every output something finite, or else the nearest."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from optimizer.debug.interface import Port
@@ -16,6 +16,7 @@ _IMAGE = ((64, 32), (96, 32), (128, 64), (224, 32), (256, 64), (32, 16), (48, 48
 _SEQUENCE = ((12, 5), (7, 2), (32, 16), (64, 32), (128, 64), (256, 64), (512, 64), (8000, 800), (16000, 800))
 _RARE = ((3, 1), (1, 0), (4, 4), (28, 14), (80, 20), (299, 1), (384, 32), (768, 64), (1024, 64), (3000, 0))
 _MOST_ELEMENTS = 1 << 23
+_EARLY = 12  # wholly new sizes to try before one that differs in a single axis
 
 
 @dataclass(frozen=True)
@@ -52,22 +53,47 @@ class Sizes:
     def is_dynamic(self) -> bool:
         return bool(self._batches or self._others)
 
-    def candidates(self, batch_sizes: Sequence[int], skip: int) -> Iterator[Shapes]:
-        """Distinct shapes for all inputs. `skip` moves that many of the first sizes to the back."""
+    def first_choices(self) -> list[Shapes]:
+        return self._distinct(self._ladder((2, 1), skip=0), _MOST_ELEMENTS)
+
+    def second_choices(self, first: Shapes) -> list[Shapes]:
+        """As unlike the accepted shapes as can be. Another batch size alone is the last resort."""
+        accepted = {
+            dim: size
+            for name, dims in self._dims.items()
+            for dim, size in zip(dims, first[name], strict=True)
+            if isinstance(dim, _Unknown)
+        }
+        rebatched = [accepted | dict.fromkeys(self._batches, batch) for batch in (1, 3)]
+        stretched = [sizes | {each: 2 * sizes[each]} for each in self._others[:4] for sizes in rebatched]
+        ladder = [
+            sizes
+            for sizes in self._ladder((1, 3), skip=1)
+            if any(sizes[each] != accepted[each] for each in self._others)
+        ]
+        # A model that fails late fails slowly, so nothing far larger than the first is tried.
+        largest = 16 * max(1, *map(math.prod, first.values()))
+        found = self._distinct([*ladder[:_EARLY], *stretched, *ladder[_EARLY:], *rebatched], largest)
+        return [shapes for shapes in found if shapes != first]
+
+    def _ladder(self, batch_sizes: Sequence[int], skip: int) -> Iterator[dict[_Unknown, int]]:
+        """`skip` moves that many of the first sizes to the back."""
         likely = _IMAGE + _SEQUENCE[:2] if self._is_image else _SEQUENCE
-        seen: set[tuple[tuple[int, ...], ...]] = set()
         for size, step in likely[skip:] + likely[:skip] + _RARE:
             for batch in batch_sizes:
-                for sizes in self._assignments(batch, size, step):
-                    sizes |= self._known
-                    shapes = {
-                        name: tuple(sizes[dim] if isinstance(dim, _Unknown) else dim for dim in dims)
-                        for name, dims in self._dims.items()
-                    }
-                    key = tuple(shapes.values())
-                    if key not in seen and (not seen or max(map(math.prod, key)) <= _MOST_ELEMENTS):
-                        seen.add(key)
-                        yield shapes
+                yield from self._assignments(batch, size, step)
+
+    def _distinct(self, assignments: Iterable[dict[_Unknown, int]], most_elements: int) -> list[Shapes]:
+        found: dict[Hashable, Shapes] = {}
+        for assignment in assignments:
+            sizes = assignment | self._known
+            shapes = {
+                name: tuple(sizes[dim] if isinstance(dim, _Unknown) else dim for dim in dims)
+                for name, dims in self._dims.items()
+            }
+            if not found or max(map(math.prod, shapes.values()), default=0) <= most_elements:
+                found.setdefault(tuple(shapes.values()), shapes)
+        return list(found.values())
 
     def _assignments(self, batch: int, size: int, step: int) -> Iterator[dict[_Unknown, int]]:
         others, leading = self._others, dict.fromkeys(self._batches, batch)

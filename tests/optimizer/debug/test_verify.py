@@ -101,6 +101,11 @@ def test_outputs_without_a_number_prove_nothing(body):
     assert found.headline.startswith("The check proves nothing") and "--inputs" in found.reason
 
 
+def test_says_when_an_output_hardly_depends_on_the_inputs():
+    text = "g (float[n,3] x) => (float[n,3] y) <float k = {1e6}> { y = Add(x, k) }"
+    assert "hardly depends" in verdict(text).outputs[0].note
+
+
 def test_falls_back_to_positive_values():
     text = "g (float[30] x) => (float y) { a = Log(x)  y = ReduceSum<keepdims=0>(a) }"
     assert verdict(text).status == 0

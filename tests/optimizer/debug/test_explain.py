@@ -1,0 +1,55 @@
+import csv
+import io
+
+import passlens
+from optimizer.debug.explain import explain
+from tests.harness import parse
+
+# One Transpose at the input, and one between two layers that no option frees.
+MODEL = """g (float[n,6,5,4] x) => (float[n,6,5,4] y) {
+    [entry] t = Transpose<perm=[0,3,1,2]>(x)
+    [first] a = Conv(t, w)
+    [middle] u = Transpose<perm=[0,2,3,1]>(a)
+    [second] y = MaxPool<kernel_shape=[1,1]>(u) }"""
+
+
+def explained(model, **options):
+    return explain(passlens.optimize(model, **options), model)
+
+
+def cures(explanation):
+    return {e.node.label: [trial.flag for trial in explanation.cures(e)] for e in explanation.remaining}
+
+
+def test_names_the_option_that_removes_each_transpose():
+    explanation = explained(parse(MODEL, weights={"w": (4, 4, 1, 1)}))
+    assert cures(explanation) == {"entry": ["--io-layout free"], "middle": []}
+    text = "\n".join(explanation.lines())
+    assert "gone with --io-layout free" in text and "--aggressive: no gain" in text
+    assert "`second`" in text
+
+
+def test_pins_sizes_that_the_model_accepts():
+    model = parse("g (float[n,7] x) => (float[7,n] y) { [flip] y = Transpose(x) }")
+    assert "--input-shape x=1,7" in cures(explained(model))["flip"]
+
+
+def test_tries_no_option_that_is_set_already():
+    model = parse("g (float[2,7] x) => (float[7,2] y) { y = Transpose(x) }")
+    assert [trial.flag for trial in explained(model, aggressive=True).trials] == ["--io-layout free"]
+
+
+def test_says_so_when_nothing_remains():
+    model = parse("g (float[2] x) => (float[2] y) { y = Relu(x) }")
+    assert explained(model).lines() == ["No Transpose remains."]
+
+
+def test_the_csv_holds_no_formula():
+    model = parse(MODEL, weights={"w": (4, 4, 1, 1)})
+    model.graph.node[0].name = '=1+1,"x"\n@y'
+    rows = list(csv.DictReader(io.StringIO(explained(model).csv())))
+    assert {row["node"]: row["removed_by"] for row in rows} == {
+        '\'=1+1,"x" @y': "io-layout free",
+        "middle": "",
+    }
+    assert all(int(row["bytes"]) == 480 for row in rows)
