@@ -10,7 +10,7 @@ MODEL = """g (float[n,6,5,4] x) => (float[n,6,5,4] y) {
     [entry] t = Transpose<perm=[0,3,1,2]>(x)
     [first] a = Conv(t, w)
     [middle] u = Transpose<perm=[0,2,3,1]>(a)
-    [second] y = MaxPool<kernel_shape=[1,1]>(u) }"""
+    [second] y = MaxPool<kernel_shape=[3,3], pads=[1,1,1,1]>(u) }"""
 
 
 def explained(model, **options):
