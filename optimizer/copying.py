@@ -13,6 +13,7 @@ def copy_body(graph: Graph, body: Scope, target: Scope) -> tuple[dict[Node, Node
     def copy_value(old: Value, producer: Node | None) -> Value:
         values[old] = new = Value(graph.next_id(), old.name, producer, old.const)
         new.dtype, new.shape, new.type = old.dtype, old.shape, old.type
+        new.content = old.content
         if old in graph.declared:
             graph.declared[new] = graph.declared[old]
         return new

@@ -15,6 +15,8 @@ from optimizer.files.saving import needs_data_file, save
 from optimizer.files.writer import write_model
 from optimizer.options import Options
 from optimizer.pipeline import Run
+from optimizer.rank import tensors_above_limit
+from optimizer.shapes.equalities import relied_on
 from optimizer.trace import Remark, Snapshot, Step, Trace
 from optimizer.transposes.blockers import Remaining, remaining_transposes
 
@@ -40,6 +42,10 @@ class Result:
     def io(self) -> dict[str, tuple[int, ...]]:
         """The inputs and outputs whose layout changed, with new = transpose(old, perm)."""
         return self.trace.io(len(self.steps))
+
+    @cached_property
+    def above_max_rank(self) -> list[dict[str, Any]]:
+        return tensors_above_limit(self.trace.graph, self.options)
 
     def model_at(self, k: int) -> onnx.ModelProto:
         """The model after `k` steps; 0 is the model as loaded."""
@@ -74,6 +80,7 @@ class Result:
             "steps": [
                 {
                     "index": step.index,
+                    "ordinal": step.ordinal,
                     "pass": step.pass_name,
                     "rule": step.rule,
                     "summary": step.summary,
@@ -87,6 +94,19 @@ class Result:
             "remaining": [
                 {"node": r.node.label, "bytes": r.bytes, "reason": r.reason} for r in self.remaining
             ],
+            "remarks": [
+                {
+                    "pass": remark.pass_name,
+                    "rule": remark.rule,
+                    "reason": remark.reason,
+                    "nodes": [node.label for node in remark.nodes],
+                    "after_step": remark.after_step,
+                    "notice": remark.notice,
+                }
+                for remark in self.remarks
+            ],
+            "equalities": relied_on(self.trace),
+            "above_max_rank": self.above_max_rank,
             "io": {name: list(perm) for name, perm in self.io.items()},
         }
 

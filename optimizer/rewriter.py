@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -22,6 +23,8 @@ from optimizer.skipping import Skips
 from optimizer.soundness import Soundness, Unsound
 from optimizer.tensor import Tensor, numpy_type
 from optimizer.trace import Presence, Rebind, Remark, Rewire, Step, Trace
+
+_NO_ATTEMPT = sys.maxsize
 
 
 class Stop(BaseException):
@@ -54,7 +57,7 @@ class Rewriter:
         self._replaced: list[tuple[Value, Value]] = []
         self._details: dict[str, Any] = {}
         self._io: dict[str, tuple[int, ...]] = {}
-        self._first_id = 0
+        self._first_id = _NO_ATTEMPT  # nodes and values with a higher id are this attempt's own
 
     # Building
 
@@ -290,6 +293,7 @@ class Rewriter:
         return sorted(self._skips.ordinals)[self._skips.count :]
 
     def _reset(self) -> None:
+        self._first_id = _NO_ATTEMPT
         if self._journal.changes:
             self._journal.undo()
         if self._matched or self._successors or self._replaced or self._details or self._io:
@@ -330,8 +334,8 @@ class Rewriter:
             edited=tuple(heirs.items()),
             replaced=tuple(self._replaced),
             changes=tuple(changes),
-            details=self._details,
-            io=self._io,
+            details=dict(self._details),
+            io=dict(self._io),
         )
         self._journal.clear()
         self.trace.rules.setdefault(rule.name, rule)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from optimizer import limits
 from optimizer.errors import InputError
+from optimizer.phrases import listed
 from optimizer.trace import Remark, Step, Trace
 
 
@@ -37,7 +38,7 @@ class RunawayGuard:
         if len(names) == 1:
             message = f"the rule {names[0]} keeps rewriting its own results"
         else:
-            message = f"the rules {', '.join(names[:-1])} and {names[-1]} undo or feed each other without end"
+            message = f"the rules {listed(names)} undo or feed each other without end"
         if any(step.pass_name in self._outside_passes for step in steps):
             raise InputError(
                 f"{message}; make a rule match only what it improves, or add --skip-rule {names[-1]}"

@@ -9,6 +9,8 @@ from typing import Any
 import onnx
 from onnx import AttributeProto
 
+from optimizer.limits import OLDEST_OPSET
+
 RANDOM_OPS = frozenset(
     {"Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
 )
@@ -26,7 +28,15 @@ def schema_of(op: str, opset: int) -> onnx.defs.OpSchema | None:
 def is_current(op: str, opset: int) -> bool:
     """Whether a model of this opset may hold the operator. The checker rejects deprecated ones."""
     schema = schema_of(op, opset)
-    return schema is not None and not schema.deprecated
+    return schema is not None and not schema.deprecated and not is_outdated(op, opset)
+
+
+def is_outdated(op: str, opset: int) -> bool:
+    """Whether the operator means something else here than in the oldest opset that the passes know."""
+    if opset >= OLDEST_OPSET:
+        return False
+    schema, oldest = schema_of(op, opset), schema_of(op, OLDEST_OPSET)
+    return schema is not None and (oldest is None or schema.since_version != oldest.since_version)
 
 
 @lru_cache(maxsize=4096)

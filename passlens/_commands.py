@@ -34,6 +34,7 @@ def optimize(arguments: Namespace) -> int:
     )
     result = _optimized(arguments)
     say(*before_and_after(result))
+    checks = {}
     if arguments.verify:
         from optimizer.debug.verify import verify_result
 
@@ -43,10 +44,11 @@ def optimize(arguments: Namespace) -> int:
         if verdict.status:
             warn("passlens: nothing was written")
             return verdict.status
+        checks["verify"] = verdict.report()
     # The model comes last: it may replace the input, and then nothing else should be left to fail.
     with progress(lambda: "writing"):
         if arguments.report:
-            write_text(arguments.report, json.dumps(result.report(), indent=1) + "\n")
+            write_text(arguments.report, json.dumps(result.report() | checks, indent=1) + "\n")
         if arguments.html:
             from viewer.share import write_html
 

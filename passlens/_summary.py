@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator
 
+from optimizer.phrases import byte_size
 from optimizer.result import Result
 
 _MOST_NOTICES = 8
@@ -25,12 +26,13 @@ def notices(result: Result) -> list[str]:
 
 
 def before_and_after(result: Result) -> Iterator[str]:
-    before, *_, after = result.trace.totals() * 2
+    totals = result.trace.totals()
+    before, after = totals[0], totals[-1]
     rows = [
         ("", "before", "after"),
         ("nodes", f"{before.nodes:,}", f"{after.nodes:,}"),
         ("Transposes", f"{before.transposes:,}", f"{after.transposes:,}"),
-        ("bytes moved", _size(before.transpose_bytes), _size(after.transpose_bytes)),
+        ("bytes moved", byte_size(before.transpose_bytes), byte_size(after.transpose_bytes)),
     ]
     for title, left, right in rows:
         yield f"{title:12}{left:>11}{right:>11}"
@@ -47,11 +49,3 @@ def _changed_interface(result: Result) -> Iterator[str]:
     for name, perm in result.io.items():
         kind, verb = ("input", "takes") if name in inputs else ("output", "gives")
         yield f"  {kind} {name} now {verb} transpose(old, {list(perm)})"
-
-
-def _size(count: float) -> str:
-    for unit in ("B", "kB", "MB", "GB"):
-        if count < 1000:
-            return f"{count:.{unit != 'B':d}f} {unit}"
-        count /= 1000
-    return f"{count:.3g} TB"

@@ -73,7 +73,7 @@ def optimized(
     if isinstance(model, str):
         model = parse(model, opset, weights)
     result = passlens.optimize(model, **options)
-    assert not [remark.reason for remark in result.remarks if "the rule raised" in remark.reason]
+    assert not [remark.reason for remark in result.remarks if "rolled back" in remark.reason]
     runs = (
         [feeds] if feeds else [random_feeds(model, each, seed) for seed, each in enumerate(sizes or [{}, {}])]
     )

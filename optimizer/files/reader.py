@@ -154,8 +154,6 @@ class _Reader:
         node.label = graph.unique_label(name or f"{op_type}_{node.id}")
         if not op_type:
             raise malformed(f"node '{node.label}' names no operator")
-        if not node.domain and not graph.opset:
-            raise malformed(f"the model has a {op_type} but names no standard opset")
         for attribute in proto.attribute:
             check_names(key := attribute.name)
             if not key or key in node.attrs:

@@ -16,7 +16,7 @@ from onnx import AttributeProto, TensorProto, helper
 
 from optimizer import limits
 from optimizer.errors import InputError
-from optimizer.schemas import attribute_types, schema_of
+from optimizer.schemas import attribute_types, is_outdated, schema_of
 from optimizer.tensor import is_known_type, stored_bits
 
 FunctionKey = tuple[str, str, str]
@@ -38,7 +38,7 @@ def check_model(model: onnx.ModelProto) -> None:
     """All that can be said before the nodes are read."""
     if not model.HasField("graph") or not model.graph.output:
         raise InputError(
-            "the model has no graph with outputs: it is cut short, or no ONNX model; copy it again"
+            "there is no graph with outputs, so this is cut short or not an ONNX model; copy it again"
         )
     if not model.opset_import:
         raise InputError("the model names no opset: it is cut short, or very old; copy or export it again")
@@ -47,19 +47,29 @@ def check_model(model: onnx.ModelProto) -> None:
     if len(versions) > 1:
         raise malformed(f"the model imports both opset {min(versions)} and opset {max(versions)}")
     for version in versions:
-        if version < limits.OLDEST_OPSET:
-            raise InputError(
-                f"the model has opset {version}, and passlens reads {limits.OLDEST_OPSET} and up; "
-                "convert it with onnx.version_converter"
-            )
+        if version < 1:
+            raise malformed(f"the model has opset {version}")
         if version > onnx.defs.onnx_opset_version():
             raise _too_new(f"opset {version}")
+        if version < limits.OLDEST_OPSET:
+            _check_old_opset(model, version)
     if model.ir_version > onnx.IR_VERSION:
         raise _too_new(f"IR version {model.ir_version}")
     if len(model.graph.node) > limits.NODES:
         raise too_many_nodes()
     if model.functions:
         _check_functions(model)
+
+
+def _check_old_opset(model: onnx.ModelProto, version: int) -> None:
+    """It is harmless where each operator has stayed as it was."""
+    for domain, op, _ in _calls(model.graph.node):
+        check_names(op)
+        if domain in ("", "ai.onnx") and is_outdated(op, version):
+            raise InputError(
+                f"the model has a {op} of opset {version}, and passlens reads {limits.OLDEST_OPSET} and up; "
+                "convert it with onnx.version_converter"
+            )
 
 
 def _too_new(what: str) -> InputError:

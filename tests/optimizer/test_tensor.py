@@ -1,0 +1,32 @@
+import numpy as np
+import pytest
+from onnx import TensorProto, helper, numpy_helper
+
+from optimizer.tensor import Tensor
+
+
+@pytest.mark.parametrize(
+    "dtype", [TensorProto.FLOAT, TensorProto.BFLOAT16, TensorProto.BOOL, TensorProto.INT4]
+)
+@pytest.mark.parametrize("shape", [(), (0, 3), (301, 303)])
+def test_chunks_are_the_raw_data_even_of_a_transposed_view(dtype, shape):
+    array = np.asarray(np.random.default_rng(0).integers(0, 3, shape)).astype(
+        helper.tensor_dtype_to_np_dtype(dtype)
+    )
+    tensor = Tensor.of(array).transposed(range(len(shape))[::-1])
+    assert b"".join(tensor.chunks(1000)) == numpy_helper.from_array(array.T.copy()).raw_data
+    assert tensor.digest() == Tensor.of(array.T.copy()).digest()
+    assert tensor.raw_bytes == sum(map(len, tensor.chunks()))
+
+
+def test_strings_that_join_alike_differ():
+    one, other = (Tensor.of(np.array(texts, object)) for texts in (["ab", "c"], ["a", "bc"]))
+    assert one.digest() != other.digest()
+
+
+def test_a_large_result_is_computed_only_when_read():
+    reads = []
+    tensor = Tensor(TensorProto.FLOAT, (300, 400), lambda: reads.append(1) or np.ones((300, 400), np.float32))
+    derived = tensor.transposed([1, 0]).reshaped([400, 3, 100])
+    assert derived.is_derived and not reads
+    assert derived.numpy().shape == (400, 3, 100)
