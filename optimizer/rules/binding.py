@@ -36,6 +36,7 @@ class Match:
     values: dict[str, Value] = field(default_factory=dict)
     attrs: dict[str, Any] = field(default_factory=dict)
     flaw: str = ""  # the first difference from the pattern; with one, this is a near miss
+    distance: int = 0  # how much differs in all
 
     def __getitem__(self, name: str) -> Value:
         return self.values[name]
@@ -45,10 +46,11 @@ class Match:
         return sorted(self.placed.values(), key=lambda node: (node.position, node.id))
 
     def copy(self) -> Match:
-        return Match(dict(self.placed), dict(self.values), dict(self.attrs), self.flaw)
+        return Match(dict(self.placed), dict(self.values), dict(self.attrs), self.flaw, self.distance)
 
-    def differs(self, how: str) -> None:
+    def differs(self, how: str, distance: int = 1) -> None:
         self.flaw = self.flaw or how
+        self.distance += distance
 
 
 def place(match: Match, pattern: Pattern, wanted: PatternNode, node: Node, graph: Graph) -> Iterator[Match]:
@@ -124,7 +126,7 @@ def _bind_input(match: Match, pattern: Pattern, name: str, value: Value | None, 
 
 def _bind_constant(match: Match, wanted: PatternNode, value: Value, node: Node) -> None:
     if (found := value.const) is None:
-        match.differs(f"{node.label} reads {value.name}, which is no constant")
+        match.differs(f"{node.label} reads {value.name}, which is no constant", 2)
         return
     ((name, data),) = wanted.attrs.items()
     if not isinstance(data, Ref):

@@ -45,7 +45,7 @@ class TextRule:
             found.install()
             return self._summary(found)
         name = self.definition.name
-        if found:
+        if found and not _is_own_result(found.match, rewriter):
             rewriter.remark(name, found.reason, *found.match.nodes)
         if self._matcher(rewriter).gave_up:
             reason = f"{name} has too many candidates to try them all; make its pattern more specific"
@@ -60,11 +60,12 @@ class TextRule:
                 return self._replacement(match, rewriter)
             except Refusal as refusal:
                 misses.append(Miss(match, refusal.reason))
-        return min(misses, key=lambda miss: (-len(miss.match.placed), bool(miss.match.flaw)), default=None)
+        return min(misses, key=lambda miss: (-len(miss.match.placed), miss.match.distance), default=None)
 
     def candidates(self, node: Node, matcher: Matcher) -> Iterator[Match]:
         for match in matcher.matches(node):
-            match.flaw = match.flaw or type_clash(match, self.definition.match)
+            if not match.flaw and (clash := type_clash(match, self.definition.match)):
+                match.differs(clash)
             yield match
 
     def _replacement(self, match: Match, rewriter: Rewriter) -> Replacement:
@@ -90,3 +91,8 @@ class TextRule:
         old = listed([node.label for node in nodes]) if len(nodes) <= _NAMED_NODES else f"{len(nodes)} nodes"
         new = self.definition.replacement
         return f"Replace {old} with {new}." if new.nodes else f"Remove {old}."
+
+
+def _is_own_result(match: Match, rewriter: Rewriter) -> bool:
+    """A replacement often resembles its pattern, and nobody asks why it does not match again."""
+    return bool(match.flaw) and all(node.pass_name == rewriter.pass_name for node in match.nodes)

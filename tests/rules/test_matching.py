@@ -238,3 +238,9 @@ def test_a_rule_sees_what_a_built_in_pass_uncovers():
 def test_sizes_that_are_not_known_do_not_stand_in_the_way(first, second, operands):
     text = graph(f"n = Neg(z) y = Add({operands})", f"float[{first}] x, float[{second}] z", "float[] y")
     assert ops(passlens.optimize(parse(text), **only(SUBTRACT_NEGATED))) == ["Sub"]
+
+
+def test_a_near_miss_is_told_in_the_order_of_operands_that_comes_closest():
+    rule = rule_text("(x) => (y)", "two = Constant<value_float = 2.0>() y = Mul(x, two)", "y = Add(x, x)")
+    result = optimized(graph("c = Constant<value_float = 3.0>() y = Mul(c, x)"), **only(rule))
+    assert "reads the constant 3, not 2" in reasons(result)
