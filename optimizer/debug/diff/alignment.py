@@ -37,6 +37,7 @@ class _Aligner:
             self.pair(*pair)
         self.spread()
         self.anchor(attrgetter("upstream"))
+        self.pair_loose_ends("upstream")
         self.anchor(lambda item: item.exact if _has_weight(item) else None)
         # Names count only once the structure has shown that they were kept.
         pairs = [(x, self.partner[x]) for x in self.a.items if x.node and x in self.partner]
@@ -48,15 +49,18 @@ class _Aligner:
             self.anchor(lambda item: (item.similar, item.depth) if item.is_layer else None)
             self.anchor(lambda item: (item.kind, item.depth) if item.is_layer else None)
         self.search()
-        # What is left has no path to a pair: dead nodes, and those that compute from constants alone.
-        for key in ("upstream", "skeleton"):
-            for pair in _zipped(
-                self.free(self.a.items[::-1]), self.free(self.b.items[::-1]), attrgetter(key)
-            ):
-                self.pair(*pair)
-                self.spread()
+        self.pair_loose_ends("skeleton")
         self.part_strays()
         return self.partner
+
+    def pair_loose_ends(self, key: str) -> None:
+        """No output leads to dead nodes, so their ends stand in for outputs."""
+        ours, theirs = (
+            [item for item in self.free(each.items) if not item.users] for each in (self.a, self.b)
+        )
+        for pair in _zipped(ours, theirs, attrgetter(key)):
+            self.pair(*pair)
+            self.spread()
 
     def part_strays(self) -> None:
         """Items in bodies are counterparts only if the owners are. An owner comes after its body."""

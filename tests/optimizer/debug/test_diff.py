@@ -85,6 +85,24 @@ def test_names_and_order_do_not_count(seed):
     assert diff.lines() == ["The models are the same, names and order aside: 16 nodes and their weights."]
 
 
+def tangle(seed, odd=None):
+    """A random graph of few operators, so that it is full of twins and dead nodes."""
+    rng = random.Random(seed)
+    lines = []
+    for i in range(1, 40):
+        a, b = (f"v{rng.randrange(max(0, i - 6), i)}" for _ in range(2))
+        alpha = 2.0 if i == odd else 1.0
+        lines.append(f"v{i} = " + (f"Sub({a}, {b})" if i % 3 == 0 else f"Elu<alpha={alpha}>({a})"))
+    return parse(f"g (float[2] v0) => (float[2] v39) {{ {' '.join(lines)} }}")
+
+
+def test_random_graphs_equal_their_disguises_and_show_one_change():
+    for seed in range(60):
+        assert diff_files(tangle(seed), disguised(tangle(seed), seed)).status == 0, seed
+        odd = 1 + 3 * (seed % 13)
+        assert len(diff_files(tangle(seed), disguised(tangle(seed, odd), seed)).lines()) == 2, seed
+
+
 def test_a_constant_node_equals_an_initializer():
     other = blocks("half = Constant<value_float=0.5>()", "")
     other.graph.initializer.append(numpy_helper.from_array(np.array(0.5, np.float32), "half"))
