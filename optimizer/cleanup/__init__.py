@@ -4,10 +4,10 @@ from optimizer.cleanup import no_ops
 from optimizer.cleanup.constants import lift_constants, merge_duplicate_constants
 from optimizer.cleanup.dead import remove_dead_nodes
 from optimizer.cleanup.folding import fold_all, fold_constants
+from optimizer.cleanup.idle import drop_all
 from optimizer.cleanup.subexpressions import merge_all, merge_common_subexpressions
 from optimizer.rewriter import Rewriter
 from optimizer.rule import Pass
-from optimizer.worklist import apply_rules
 
 _WHOLE_MODEL = (lift_constants, remove_dead_nodes, merge_duplicate_constants)
 
@@ -15,7 +15,7 @@ _WHOLE_MODEL = (lift_constants, remove_dead_nodes, merge_duplicate_constants)
 def _run(rewriter: Rewriter) -> None:
     for each in _WHOLE_MODEL:
         rewriter.attempt(each, None)
-    apply_rules(rewriter, no_ops.RULES)
+    drop_all(rewriter, no_ops.RULES)
     merge_all(rewriter)
     fold_all(rewriter)
 

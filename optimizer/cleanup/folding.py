@@ -5,14 +5,14 @@ from __future__ import annotations
 import heapq
 import math
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 
 from onnx import TensorProto
 
 from optimizer.cleanup import growth
 from optimizer.cleanup.clusters import clusters
 from optimizer.cleanup.constants import QUANTIZING_OPS
-from optimizer.cleanup.kernels import NUMPY_TYPES, evaluate, is_deferred, static_shape
+from optimizer.cleanup.kernels import NUMPY_TYPES, RESHAPING_OPS, evaluate, is_deferred, static_shape
 from optimizer.cleanup.operands import is_pure
 from optimizer.cleanup.phrases import byte_size, counted, operators, type_name
 from optimizer.errors import Refusal
@@ -21,7 +21,9 @@ from optimizer.rewriter import Rewriter
 from optimizer.rule import Outcome, rule
 from optimizer.shapes.dims import format_shape
 from optimizer.shapes.inference import infer_node
-from optimizer.tensor import Tensor, item_size
+from optimizer.tensor import Array, Tensor, item_size
+
+Program = Sequence[tuple[Node, Sequence[Value | None]]]  # inputs as they were before any step
 
 # The most that one step reads or computes. Reshapes, Transposes and Casts of weights wait for export.
 WORK_LIMIT = 64_000_000
@@ -29,6 +31,10 @@ WORK_LIMIT = 64_000_000
 GROWTH_LIMIT = 16_000
 # A result that takes no more than the node and the names that it replaces.
 _TINY = 32
+_LARGE = 1024
+# A result from this size on, of a short computation, is computed again at export rather than held.
+_HELD_BYTES = 1 << 20
+_SHORT = 8
 # The size of their result depends on the data, but is at most this many int64 for each element read.
 _DATA_DEPENDENT = {"NonZero": 8, "Compress": 1, "Unique": 1}
 
@@ -43,9 +49,13 @@ def fold_all(rewriter: Rewriter) -> None:
         if known and node not in failed and _can_fold(node, rewriter):
             foldable[node] = None
 
-    def ties(node: Node) -> Iterator[Node | None]:
+    def ties(node: Node) -> Iterator[Hashable]:
         yield node
-        yield from (value.producer for value in present(node.inputs) if not value.const)
+        for value in present(node.inputs):
+            if not value.const:
+                yield value.producer
+            elif value.const.nbytes > _LARGE:
+                yield value  # it is freed only if all of its readers fold together
 
     for nodes in clusters(list(foldable), ties):
         # A node that cannot be computed must not keep those before it from folding.
@@ -59,19 +69,15 @@ def fold_all(rewriter: Rewriter) -> None:
 @rule()
 def fold_constants(last: Node, rewriter: Rewriter, nodes: list[Node], failed: set[Node]) -> Outcome:
     """What depends on constants alone is computed now, unless its result would bloat the file."""
-    tensors: dict[Value, Tensor | None] = {}
-    for node in nodes:
-        try:
-            inputs = [(value.const or tensors[value]) if value else None for value in node.inputs]
-            tensors.update(zip(node.outputs, evaluate(node, inputs, rewriter.opset), strict=True))
-        except Refusal:
-            failed.add(node)
-            raise
+    program = [(node, tuple(node.inputs)) for node in nodes]
+    tensors = _compute(program, rewriter.opset, failed, {})
     members = set(nodes)
     results = {v: t for v, t in tensors.items() if t and (v.is_output or not members.issuperset(v.consumers))}
     if not results:
         return None
     for value, tensor in results.items():
+        if tensor.nbytes >= _HELD_BYTES and len(nodes) <= _SHORT and len(results) <= _SHORT:
+            tensor = _recipe(program, rewriter.opset, value, tensor)
         rewriter.anchor = value.producer
         rewriter.replace(value, _constant(rewriter, value, tensor))
     subject = f"{last.label} reads" if len(nodes) == 1 else f"{len(nodes):,} nodes ({operators(nodes)}) read"
@@ -80,6 +86,33 @@ def fold_constants(last: Node, rewriter: Rewriter, nodes: list[Node], failed: se
         (tensor,) = results.values()
         outcome = f"one {type_name(tensor.dtype)} constant of shape {format_shape(tensor.shape)}"
     return f"{subject} only constants, so the result is computed now and stored as {outcome}."
+
+
+def _compute(
+    program: Program, opset: int, failed: set[Node], given: Mapping[Value, Tensor]
+) -> dict[Value, Tensor | None]:
+    tensors: dict[Value, Tensor | None] = {}
+    for node, operands in program:
+        inputs = [(given.get(v) or v.const or tensors[v]) if v else None for v in operands]
+        try:
+            tensors.update(zip(node.outputs, evaluate(node, inputs, opset), strict=True))
+        except Refusal:
+            failed.add(node)
+            raise
+    return tensors
+
+
+def _recipe(program: Program, opset: int, value: Value, tensor: Tensor) -> Tensor:
+    """A tensor that holds no elements, or the steps would add up to a copy of the model in memory."""
+    weights = {v: v.const for _, operands in program for v in operands if v and v.const}
+    source = max(weights, key=lambda weight: weights[weight].nbytes)
+
+    def compute(array: Array) -> Array:
+        result = _compute(program, opset, set(), {source: Tensor.of(array)})[value]
+        assert result is not None
+        return result.numpy()
+
+    return weights[source].derive(tensor.shape, compute, tensor.dtype)
 
 
 def _constant(rewriter: Rewriter, old: Value, tensor: Tensor) -> Value:
@@ -98,7 +131,7 @@ def _can_fold(node: Node, rewriter: Rewriter) -> bool:
         infer_node(rewriter.graph, node)  # an operand may have become a constant since
     if node.op in _DATA_DEPENDENT:
         return all(value.const for value in present(node.inputs)) and node.output.dtype in NUMPY_TYPES
-    if node.op in ("Reshape", "Transpose", "Flatten", "Squeeze", "Unsqueeze"):
+    if node.op in RESHAPING_OPS or node.op == "Transpose":
         return node.output.dtype not in (0, TensorProto.STRING) and static_shape(node.output) is not None
     return all(v.type is None and v.dtype in NUMPY_TYPES and static_shape(v) is not None for v in outputs)
 

@@ -38,6 +38,8 @@ def cuts_of(node: Node) -> dict[int, Cut] | None:
         return None
     axes = [axis + (rank or 0) if axis < 0 else axis for axis in axes or range(len(starts))]
     steps = steps or [1] * len(starts)
+    if rank is not None and not all(0 <= axis < rank for axis in axes):
+        return None
     if not len(set(axes)) == len(starts) == len(ends) == len(steps):
         return None
     return dict(zip(axes, map(Cut, starts, ends, steps), strict=True))

@@ -2,7 +2,7 @@
 
 from optimizer.cleanup import growth
 from optimizer.cleanup.phrases import counted
-from optimizer.fusions import activations, arithmetic, broadcasts, casts, concats, layers, pads, slices
+from optimizer.fusions import activations, arithmetic, broadcasts, casts, concats, layers, pads, slices, views
 from optimizer.fusions.branches import inline_constant_if
 from optimizer.fusions.normalization import fuse_layer_norm
 from optimizer.fusions.reshapes import merge_reshapes
@@ -14,6 +14,7 @@ from optimizer.worklist import apply_rules
 _PATTERNS = (inline_constant_if, *activations.RULES, fuse_layer_norm)
 _NEIGHBOURS = (
     merge_reshapes,
+    *views.RULES,
     *layers.RULES,
     *pads.RULES,
     *arithmetic.RULES,

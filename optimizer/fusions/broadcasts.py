@@ -22,6 +22,7 @@ _BROADCASTING_OPS = (
 _MOVING_OPS = RESHAPING_OPS | {"Expand", "Tile", "Transpose", "Slice", "Identity"}
 _EXACT = {"Add": np.add, "Sub": np.subtract, "Mul": np.multiply, "Equal": np.equal}
 _DEEPEST = 6
+_INITIAL_STATES = (5, 6)
 
 
 def filling(value: Value, depth: int = _DEEPEST) -> Array | None:
@@ -39,6 +40,10 @@ def filling(value: Value, depth: int = _DEEPEST) -> Array | None:
     if node.op == "ConstantOfShape":
         given = node.attr("value")
         return given.numpy().reshape(()) if given else np.zeros((), np.float32)
+    if node.op == "Concat":
+        parts = list(dict.fromkeys(present(node.inputs)))
+        fills = [filling(part, depth - 1) for part in parts] if len(parts) <= 2 else [None]
+        return fills[0] if len({None if fill is None else fill.tobytes() for fill in fills}) == 1 else None
     if node.op not in _MOVING_OPS and node.op not in _EXACT and node.op != "ReduceSum":
         return None
     if (first := filling(node.input(0), depth - 1)) is None or node.op in _MOVING_OPS:
@@ -84,4 +89,14 @@ def shrink_broadcast_operand(node: Node, rewriter: Rewriter) -> Outcome:
     return None
 
 
-RULES = (shrink_broadcast_operand,)
+@rule("LSTM", "GRU", "RNN")
+def drop_zero_state(node: Node, rewriter: Rewriter) -> Outcome:
+    """A recurrent layer starts from zeros by default, so nothing needs to build them."""
+    zeros = [slot for slot in _INITIAL_STATES if (state := node.optional(slot)) and filling(state) == 0]
+    if not zeros:
+        return None
+    rewriter.edit(node, [None if slot in zeros else value for slot, value in enumerate(node.inputs)])
+    return f"{node.label} starts from zeros by default, so the zeros that it was given go."
+
+
+RULES = (shrink_broadcast_operand, drop_zero_state)

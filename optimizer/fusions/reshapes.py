@@ -26,6 +26,11 @@ def merge_reshapes(node: Node, rewriter: Rewriter) -> Outcome:
         if later.input(0) is not chain[-1].output:
             break
         chain.append(later)
+    if not _only_reshaped(first.output):
+        # The first one stays in any case, so only a way back to its input is a gain.
+        while chain[-1].output.shape is None or chain[-1].output.shape != source.shape:
+            if chain.pop() is node:
+                return None
     while (result := _shortcut(rewriter, source, chain[-1])) is None:
         if chain.pop() is node:
             return Refusal(f"too little is known of the sizes to merge it with {first.label}")
@@ -56,10 +61,19 @@ def _shortcut(rewriter: Rewriter, source: Value, last: Node) -> Value | None:
                 if rewriter.opset < 13:
                     return rewriter.add(op, source, axes=axes)
                 return rewriter.add(op, source, rewriter.constant(axes))
+    newest = rewriter.graph.next_id()
     try:
-        return reshape(rewriter, source, shape, last if last.op == "Reshape" else None)
+        result = reshape(rewriter, source, shape, last if last.op == "Reshape" else None)
     except Refusal:
         return None
+    sizes = result.producer.input(1).producer if result.producer else None
+    computes_more = sizes is not None and sizes.id > newest
+    return None if computes_more and (last.op != "Reshape" or last.input(1).const) else result
+
+
+def _only_reshaped(value: Value) -> bool:
+    few = not value.is_output and len(value.uses) <= _LONGEST_CHAIN
+    return few and all(node.op in RESHAPING_OPS and slot == 0 for node, slot in value.uses)
 
 
 def _extra_ones(short: Shape, long: Shape) -> list[int] | None:

@@ -109,7 +109,11 @@ def test_a_huge_declared_tensor_is_never_computed():
 @pytest.mark.parametrize(("other", "left"), [("v", ["MatMul"] * 2), ("w", ["Transpose", "MatMul", "MatMul"])])
 def test_transposes_a_weight_unless_it_is_shared(other, left):
     result = cleaned(
-        f"g (float[2,200] x) => (float[2,200] y) {{ t = Transpose(w) h = MatMul(x, t) y = MatMul(h, {other}) }}",
+        f"""g (float[2,200] x) => (float[2,200] y) {{
+            t = Transpose(w)
+            h = MatMul(x, t)
+            y = MatMul(h, {other})
+        }}""",
         weights={"w": (200, 200), "v": (200, 200)},
     )
     assert ops(result) == left
@@ -159,3 +163,30 @@ def test_folds_inside_a_body_and_at_its_output():
         }""")
     branches = result.model.graph.node[0].attribute
     assert [[node.op_type for node in a.g.node] for a in branches] == [["Constant"], ["Add"]]
+
+
+def test_the_slices_of_one_packed_weight_fold_together():
+    result = cleaned(
+        """g (float[2,600] x) => (float[2,600] y)
+        <int64[1] a = {0}, int64[1] b = {600}, int64[1] c = {1200}> {
+            u = Slice(w, a, b)
+            v = Slice(w, b, c)
+            h = MatMul(x, u)
+            y = MatMul(h, v)
+        }""",
+        weights={"w": (1200, 600)},
+    )
+    assert ops(result) == ["MatMul", "MatMul"]
+
+
+def test_a_large_result_from_onnxruntime_can_be_exported():
+    result = cleaned(
+        """g (float[2,600] x) => (float[2,600] y) {
+            u = Tanh(w)
+            v = Erf(u)
+            h = MatMul(x, u)
+            y = MatMul(h, v)
+        }""",
+        weights={"w": (600, 600)},
+    )
+    assert ops(result) == ["Erf", "MatMul", "MatMul"]

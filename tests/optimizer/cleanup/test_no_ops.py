@@ -114,3 +114,10 @@ def test_removes_dead_nodes_in_one_step_and_inside_bodies():
     )
     assert ops(result) == ["Cos", "If"]
     assert [step.rule for step in result.steps] == ["remove_dead_nodes"]
+
+
+def test_many_idle_nodes_of_one_operator_are_one_step():
+    body = " ".join(f"t{i + 1} = Identity(t{i})" for i in range(50))
+    result = cleaned(f"t0 = Exp(x) {body} t = Cast<to=1>(t50)")
+    assert ops(result) == ["Exp", "Abs"]
+    assert [len(step.removed) for step in result.steps] == [50, 1]

@@ -78,3 +78,20 @@ def test_integer_and_half_precision_arithmetic_is_not_regrouped(dtype):
         weights={"k": np.array(3, dtype)},
     )
     assert ops(result) == ["Div", "Mul"]
+
+
+@pytest.mark.parametrize(
+    ("fill", "left"), [(0, ["LSTM"]), (1, ["Shape", "Concat", "ConstantOfShape", "LSTM"])]
+)
+def test_a_recurrent_layer_needs_no_state_of_zeros(fill, left):
+    result = optimized(
+        f"""g (float[3,n,2] x) => (float[3,1,n,4] y) <int64[1] one = {{1}}, int64[1] four = {{4}}> {{
+            batch = Shape<start=1, end=2>(x)
+            dims = Concat<axis=0>(one, batch, four)
+            state = ConstantOfShape<value = float[1] {{{fill}}}>(dims)
+            y = LSTM<hidden_size=4>(x, w, r, , , state, state)
+        }}""",
+        weights={"w": (1, 16, 2), "r": (1, 16, 4)},
+        passes=["fusions"],
+    )
+    assert ops(result) == left

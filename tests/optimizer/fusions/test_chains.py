@@ -46,7 +46,11 @@ def test_a_zero_in_the_target_still_means_the_size_that_it_copied():
 )
 def test_squeezes_merge_at_any_size(first, second, rank, left):
     result = fused(
-        f"g (float[n,1,m] x) => (float[{','.join('?' * rank)}] y) {{ a = {first}(x) b = {second}(a) y = Abs(b) }}",
+        f"""g (float[n,1,m] x) => (float[{",".join("?" * rank)}] y) {{
+            a = {first}(x)
+            b = {second}(a)
+            y = Abs(b)
+        }}""",
         opset=11,
         sizes=[{"n": 1, "m": 1}, {"n": 0, "m": 3}, {"n": 2, "m": 3}],
     )

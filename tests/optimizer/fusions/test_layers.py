@@ -108,7 +108,9 @@ def test_weights_that_are_inputs_get_one_notice_and_fuse_once_frozen():
 )
 def test_a_batch_norm_joins_a_dense_layer(layer, weight):
     result = fused(
-        f"g (float[n,6] x) => (float[n,6] y) {{ c = {layer}  y = BatchNormalization(c, gain, shift, mean, var) }}",
+        f"""g (float[n,6] x) => (float[n,6] y) {{
+            c = {layer}  y = BatchNormalization(c, gain, shift, mean, var)
+        }}""",
         weights={"w": weight, "b": (6,), **NORM},
     )
     assert ops(result) == ["Gemm"]

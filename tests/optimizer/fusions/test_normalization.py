@@ -13,7 +13,8 @@ STATISTICS = """
 """
 TORCH = STATISTICS + "n = Div(d, deviation)  s = Mul(n, gain)  y = Add(s, bias)"
 KERAS = STATISTICS.replace("Pow(d, two)", "Mul(d, d)") + (
-    "r = Reciprocal(deviation)  k = Mul(r, gain)  a = Mul(x, k)  b = Mul(mean, k)  c = Sub(bias, b)  y = Add(a, c)"
+    "r = Reciprocal(deviation)  k = Mul(r, gain)  a = Mul(x, k)  b = Mul(mean, k)"
+    "  c = Sub(bias, b)  y = Add(a, c)"
 )
 
 
