@@ -49,7 +49,8 @@ def attribute_defaults(op: str, opset: int) -> Mapping[str, Any]:
 @lru_cache(maxsize=4096)
 def attribute_types(op: str, opset: int) -> Mapping[str, int]:
     schema = schema_of(op, opset)
-    return {name: a.type.value for name, a in schema.attributes.items()} if schema else {}
+    attributes: Any = schema.attributes if schema else {}  # the stubs of onnx do not know `value`
+    return {name: attribute.type.value for name, attribute in attributes.items()}
 
 
 def plain_attribute(attribute: AttributeProto) -> Any:
