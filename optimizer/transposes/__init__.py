@@ -5,7 +5,7 @@ from __future__ import annotations
 from optimizer.graph import Node
 from optimizer.rewriter import Rewriter
 from optimizer.rule import Pass
-from optimizer.transposes import chains, neighbours, quantized
+from optimizer.transposes import chains, joins, neighbours, quantized, rows
 from optimizer.transposes.blockers import remark_on_remaining
 from optimizer.transposes.plans import Context
 from optimizer.transposes.regions import Sweep, permute_region
@@ -19,6 +19,8 @@ _LOCAL = (
     quantized.transpose_before_dequantize,
     quantized.transpose_after_quantize,
 )
+# These make Transposes that no region can cancel any more.
+_LAST = (rows.merge_across_rows, joins.transpose_once_after_concat)
 
 
 def _transposes(rewriter: Rewriter) -> list[Node]:
@@ -35,6 +37,7 @@ def _run(rewriter: Rewriter) -> None:
         lambda nodes: apply_rules(rewriter, [neighbours.transpose_to_reshape], nodes),
         *(lambda nodes, c=context: Sweep(rewriter, c, joint=False).run(nodes) for context in contexts[1:]),
         *(lambda nodes, c=context: Sweep(rewriter, c, joint=True).run(nodes) for context in contexts),
+        lambda nodes: apply_rules(rewriter, _LAST),
     ]
     steps = rewriter.trace.steps
     settled = False
@@ -42,7 +45,7 @@ def _run(rewriter: Rewriter) -> None:
         apply_rules(rewriter, _LOCAL, _transposes(rewriter))
         before, nodes = len(steps), _transposes(rewriter)
         for stage in stages:
-            if len(steps) == before:
+            if nodes and len(steps) == before:
                 stage(nodes)
         settled = len(steps) == before
 
@@ -50,7 +53,7 @@ def _run(rewriter: Rewriter) -> None:
 PASS = Pass(
     "transposes",
     "Cancel Transposes, and place the rest where they move the fewest bytes.",
-    [*_LOCAL, neighbours.transpose_to_reshape, permute_region],
+    [*_LOCAL, neighbours.transpose_to_reshape, permute_region, *_LAST],
     _run,
     conclude=remark_on_remaining,
 )

@@ -17,7 +17,7 @@ from optimizer.transposes.proposals import Hold, Proposal
 from optimizer.transposes.weights import is_weight, stored
 
 # How far a search looks from one Transpose, in operators, and how many holds a reason names.
-_REACH = 48
+_REACH = 64
 _NAMED = 2
 # The layout of a tensor that this perm turns into the one that the other side needs.
 _BEFORE = {
@@ -55,8 +55,8 @@ def _side(families: Families, context: Context, family: Family, member: Value, o
     if not holds:
         # Nothing is fixed on this side, so the price is in the Transposes at its other ends.
         links = (link for each in proposal.reached if each is not family for link in each.transposes)
-        reason = "needs another order on the same operators"
-        holds = [Hold(link, link.output, reason, ()) for link in islice(links, _NAMED)]
+        reason = "would still be needed if the operators between ran permuted"
+        holds = [Hold(link, link.output, reason, ()) for link in islice(links, 1)]
     if not holds and proposal.plans:
         last = next(reversed(proposal.plans))
         holds = [Hold(last, member, "would need a Transpose that is no cheaper", ())]

@@ -5,6 +5,7 @@ from __future__ import annotations
 from optimizer.cleanup.phrases import operators
 from optimizer.errors import Refusal
 from optimizer.graph import Node, Value
+from optimizer.options import Options
 from optimizer.rewriter import Rewriter
 from optimizer.rule import Outcome, rule
 from optimizer.shapes.dims import Shape
@@ -17,17 +18,32 @@ RESHAPES = ("Reshape", "Flatten", "Squeeze", "Unsqueeze")
 _LONGEST = 24
 
 
-def _shuffle(node: Node) -> Shuffle | None:
+def shuffle_of(node: Node) -> Shuffle | None:
     shape, perm = node.input(0).shape, perm_of(node)
     return None if shape is None or perm is None or 0 in shape else Shuffle.of(shape, perm)
 
 
-def _is_shared(value: Value) -> bool:
+def is_shared(value: Value) -> bool:
+    """Whether its elements have more than one reader."""
     readers = (node for node, _ in value.uses if node.op not in SIZE_READERS)
     return value.is_output or (next(readers, None) is not None and next(readers, None) is not None)
 
 
-def _write(rewriter: Rewriter, source: Value, shuffle: Shuffle, shape: Shape) -> Value:
+def transpose_above(value: Value, options: Options) -> list[Node]:
+    """The Reshapes and then the Transpose that make a value for its one reader. Else none."""
+    chain: list[Node] = []
+    while (node := value.made_by("Transpose", *RESHAPES)) and not is_shared(value) and len(chain) < _LONGEST:
+        if options.keeps_layout(node):
+            break
+        chain.append(node)
+        if node.op == "Transpose":
+            return chain
+        value = node.input(0)
+    return []
+
+
+def write_shuffle(rewriter: Rewriter, source: Value, shuffle: Shuffle, shape: Shape) -> Value:
+    """One Transpose, with as few Reshapes around it as its factors allow."""
     assert source.shape is not None
     limit = rewriter.rank_limit
     if not shuffle.moves_data:
@@ -43,7 +59,7 @@ def _write(rewriter: Rewriter, source: Value, shuffle: Shuffle, shape: Shape) ->
 @rule("Transpose")
 def merge_across_reshapes(node: Node, rewriter: Rewriter) -> Outcome:
     """Transposes with only Reshapes between them are one, or none, where their sizes share factors."""
-    shuffle, shape = _shuffle(node), node.output.shape
+    shuffle, shape = shuffle_of(node), node.output.shape
     chain, best, refusal = [node], None, None
     shared = False
     while shuffle is not None and shape is not None and len(chain) < _LONGEST:
@@ -52,10 +68,10 @@ def merge_across_reshapes(node: Node, rewriter: Rewriter) -> Outcome:
         if earlier is None or rewriter.options.keeps_layout(earlier) or rewriter.options.keeps_layout(node):
             break
         chain.append(earlier)
-        shared = shared or _is_shared(value)
+        shared = shared or is_shared(value)
         if earlier.op != "Transpose":
             continue
-        shuffle = first.then(shuffle) if (first := _shuffle(earlier)) else None
+        shuffle = first.then(shuffle) if (first := shuffle_of(earlier)) else None
         if shuffle is None:
             refusal = Refusal(
                 f"the Reshape between it and {earlier.label} cuts across the axes that they move"
@@ -68,7 +84,7 @@ def merge_across_reshapes(node: Node, rewriter: Rewriter) -> Outcome:
         return refusal
     chain, shuffle = best
     rewriter.match(*chain)
-    rewriter.replace(node, _write(rewriter, chain[-1].input(0), shuffle, shape))
+    rewriter.replace(node, write_shuffle(rewriter, chain[-1].input(0), shuffle, shape))
     result = (
         "one Transpose does the same" if shuffle.moves_data else "no element moves, so no Transpose is needed"
     )

@@ -62,74 +62,92 @@ def cost(touched: Iterable[Family], plans: Plans, size: Callable[[Family], int] 
 
 def best_subset(plans: Plans, families: Families, rank_limit: int) -> dict[Node, Plan]:
     """The fewest of these plans that give the lowest cost."""
-    network = Network()
-    vertices = {node: network.vertex() for node in plans}
-    touched = {family: None for node, plan in plans.items() for family in families_of(node, plan, families)}
-    for family in touched:
-        weight = bytes_of(family) * _BYTE + _TRANSPOSE
-        unusual = len(family.shape) > rank_limit or family.root.dtype not in _PLAIN_TYPES
-        if unusual and not family.transposes:
-            weight = _FORBIDDEN
-        _add_terms(network, vertices, family, plans, family.order, weight)
-        _add_terms(network, vertices, family, plans, lambda layout: layout, 1)
-    moved = network.source_side()
-    return {node: plan for node, plan in plans.items() if vertices[node] in moved}
+    touched = list({f: None for node, plan in plans.items() for f in families_of(node, plan, families)})
+    cut = _Cut(plans, touched, rank_limit, favours_makers=True)
+    chosen = cut.chosen()
+    if cut.is_exact:
+        return chosen
+    other = _Cut(plans, touched, rank_limit, favours_makers=False).chosen()
+    return min(chosen, other, key=lambda subset: cost(touched, subset))
 
 
-def _add_terms(
-    network: Network,
-    vertices: Mapping[Node, int],
-    family: Family,
-    plans: Plans,
-    kind: Callable[[Layout], Layout],
-    weight: int,
-) -> None:
-    """Pay `weight` for each kind of layout that is read and not made. The source's side runs permuted."""
-    staying: defaultdict[Layout, list[int]] = defaultdict(list)
-    moving: defaultdict[Layout, list[int]] = defaultdict(list)
-    always: set[Layout] = set()
-    for member, node, slot in family.uses:
-        before = kind(family.layout(member))
-        if node is not None and node in plans:
-            after = kind(family.layout(member, plans[node].perms.get(slot)))
-            if after != before:
-                staying[before].append(vertices[node])
-                moving[after].append(vertices[node])
-                continue
-        always.add(before)
+class _Cut:
+    """The cost as a flow network, in which the source's side runs permuted.
 
-    def if_any_stays(tail: int, readers: list[int]) -> None:
-        head = readers[0] if len(readers) == 1 else network.vertex()
-        network.edge(tail, head, weight)
-        for reader in readers:
-            network.edge(head, reader, _UNCUTTABLE)
+    A cut cannot charge for two nodes that both move, or both stay. That is called for where either the
+    maker of a tensor or its readers could cancel the Transpose between them. One of the two is then
+    favoured, and the other charged as if it gained nothing: too much at worst, and exact as things are.
+    """
 
-    def if_any_moves(head: int, readers: list[int]) -> None:
-        tail = readers[0] if len(readers) == 1 else network.vertex()
-        network.edge(tail, head, weight)
-        for reader in readers:
-            network.edge(reader, tail, _UNCUTTABLE)
+    def __init__(
+        self, plans: Plans, touched: Iterable[Family], rank_limit: int, favours_makers: bool
+    ) -> None:
+        self.is_exact = True
+        self._plans = plans
+        self._favours_makers = favours_makers
+        self._network = Network()
+        self._vertices = {node: self._network.vertex() for node in plans}
+        for family in touched:
+            weight = bytes_of(family) * _BYTE + _TRANSPOSE
+            unusual = len(family.shape) > rank_limit or family.root.dtype not in _PLAIN_TYPES
+            self._charge(family, family.order, _FORBIDDEN if unusual and not family.transposes else weight)
+            self._charge(family, lambda layout: layout, 1)
 
-    made_before, made_after = kind(family.layout(family.root)), kind(made_layout(family, plans))
-    maker = vertices[family.producer] if family.producer and made_before != made_after else None
-    for layout in dict.fromkeys([*staying, *moving, *sorted(always)]):
-        # A cut cannot charge for two nodes that both move, or both stay. There the maker is charged
-        # alone, which is too much at worst, and exact for the graph as it is.
-        if layout == made_before:
-            if maker is not None and (layout in always or layout in moving):
-                network.edge(maker, SINK, weight)
-            elif maker is not None:
-                if_any_stays(maker, staying[layout])
-        elif layout == made_after and maker is not None:
-            if layout in always or layout in staying:
-                network.edge(SOURCE, maker, weight)
+    def chosen(self) -> dict[Node, Plan]:
+        moved = self._network.source_side()
+        return {node: plan for node, plan in self._plans.items() if self._vertices[node] in moved}
+
+    def _charge(self, family: Family, kind: Callable[[Layout], Layout], weight: int) -> None:
+        """Pay `weight` for each kind of layout that is read and not made."""
+        staying: defaultdict[Layout, list[int]] = defaultdict(list)
+        moving: defaultdict[Layout, list[int]] = defaultdict(list)
+        always: dict[Layout, None] = {}
+        for member, node, slot in family.uses:
+            before = kind(family.layout(member))
+            plan = self._plans.get(node) if node else None
+            if node and plan and (after := kind(family.layout(member, plan.perms.get(slot)))) != before:
+                staying[before].append(self._vertices[node])
+                moving[after].append(self._vertices[node])
             else:
-                if_any_moves(maker, moving[layout])
-        elif layout not in always:
+                always[before] = None
+        made_before, made_after = kind(family.layout(family.root)), kind(made_layout(family, self._plans))
+        maker = self._vertices[family.producer] if family.producer and made_before != made_after else None
+        for layout in {**staying, **moving, **always}:
+            # The layout is missing while `tail` is on the source's side and `head` is not.
+            tail, head = SOURCE, SINK
+            if layout == made_before:
+                if maker is None:
+                    continue
+                tail = maker
+            elif layout == made_after and maker is not None:
+                head = maker
+            if layout in always:
+                self._network.edge(tail, head, weight)
+                continue
             if layout in staying:
-                if_any_stays(SOURCE, staying[layout])
+                self.is_exact &= head == SINK
+                if head != SINK and self._favours_makers:
+                    self._network.edge(SOURCE, head, weight)
+                    continue
+                self._if_any_stays(tail, staying[layout], weight)
             if layout in moving:
-                if_any_moves(SINK, moving[layout])
+                self.is_exact &= tail == SOURCE
+                if tail != SOURCE and not self._favours_makers:
+                    self._network.edge(tail, SINK, weight)
+                else:
+                    self._if_any_moves(head, moving[layout], weight)
+
+    def _if_any_stays(self, tail: int, readers: list[int], weight: int) -> None:
+        head = readers[0] if len(readers) == 1 else self._network.vertex()
+        self._network.edge(tail, head, weight)
+        for reader in readers:
+            self._network.edge(head, reader, _UNCUTTABLE)
+
+    def _if_any_moves(self, head: int, readers: list[int], weight: int) -> None:
+        tail = readers[0] if len(readers) == 1 else self._network.vertex()
+        self._network.edge(tail, head, weight)
+        for reader in readers:
+            self._network.edge(reader, tail, _UNCUTTABLE)
 
 
 def connected_parts(plans: Plans, families: Families) -> list[tuple[dict[Node, Plan], list[Family]]]:

@@ -21,7 +21,11 @@ def test_no_perm_reverses_the_axes():
 
 def test_no_perm_on_an_unknown_rank_stays():
     result = optimized(
-        """g (float[6] x, int64[n] to) => (float[?,?] y) { r = Reshape(x, to) t = Transpose(r) y = Transpose(t) }""",
+        """g (float[6] x, int64[n] to) => (float[?,?] y) {
+            r = Reshape(x, to)
+            t = Transpose(r)
+            y = Transpose(t)
+        }""",
         feeds={"x": np.arange(6, dtype=np.float32), "to": np.array([2, 3])},
     )
     assert ops(result).count("Transpose") == 2
@@ -45,7 +49,11 @@ def test_only_axes_of_size_one_move():
 def test_folds_into_a_weight_behind_a_dequantize():
     weights = {"q": np.arange(12, dtype=np.int8).reshape(3, 4), "s": np.array([1, 2, 3], np.float32)}
     result = optimized(
-        "g (float[2,4] x) => (float[2,3] y) { w = DequantizeLinear<axis=0>(q, s) t = Transpose(w) y = MatMul(x, t) }",
+        """g (float[2,4] x) => (float[2,3] y) {
+            w = DequantizeLinear<axis=0>(q, s)
+            t = Transpose(w)
+            y = MatMul(x, t)
+        }""",
         weights=weights,
     )
     assert ops(result) == ["DequantizeLinear", "MatMul"]

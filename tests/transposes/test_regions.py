@@ -49,7 +49,10 @@ def test_keep_layout_by_operator_or_by_name(kept):
 
 def test_a_transpose_moves_to_the_smaller_tensor():
     result = optimized(
-        "g (float[8,9,4] x) => (float[4,1,9] y) { t = Transpose<perm=[2,0,1]>(x) y = ReduceMax<axes=[1]>(t) }",
+        """g (float[8,9,4] x) => (float[4,1,9] y) {
+            t = Transpose<perm=[2,0,1]>(x)
+            y = ReduceMax<axes=[1]>(t)
+        }""",
         opset=17,
     )
     assert ops(result) == ["ReduceMax", "Transpose"]
@@ -125,7 +128,10 @@ def test_gemm_takes_transposes_into_its_flags():
 
 def test_a_transposed_gemm_swaps_its_operands():
     result = optimized(
-        "g (float[3,3] a, float[3,3] b) => (float[3,3] y) { p = Gemm<transB=1, beta=2.0>(a, b, c) y = Transpose(p) }",
+        """g (float[3,3] a, float[3,3] b) => (float[3,3] y) {
+            p = Gemm<transB=1, beta=2.0>(a, b, c)
+            y = Transpose(p)
+        }""",
         weights={"c": (3,)},
     )
     assert ops(result) == ["Gemm"]

@@ -23,7 +23,7 @@ def floats(*numbers):
 
 
 def wrapped(body, shape, perm, opset, weights, out=None):
-    """`body` makes `r` from `t`, of this shape. The model takes transpose(t, perm), and gives transpose(r, out)."""
+    """`body` makes `r` from `t`, of this shape. In goes transpose(t, perm), out comes transpose(r, out)."""
     weights = {name: weight(shape) if callable(weight) else weight for name, weight in weights.items()}
     text = f"""g (float{[shape[axis] for axis in perm]} x) => (float y) {{
         t = Transpose<perm={np.argsort(perm).tolist()}>(x)
