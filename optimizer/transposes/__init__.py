@@ -7,6 +7,7 @@ from optimizer.rewriter import Rewriter
 from optimizer.rule import Pass
 from optimizer.transposes import chains, joins, neighbours, quantized, rows
 from optimizer.transposes.blockers import remark_on_remaining
+from optimizer.transposes.permutation import inverse, perm_of, permuted
 from optimizer.transposes.plans import Context
 from optimizer.transposes.regions import Sweep, permute_region
 from optimizer.worklist import apply_rules
@@ -28,6 +29,16 @@ def _transposes(rewriter: Rewriter) -> list[Node]:
     return sorted(found, key=lambda node: (node.position, node.id))
 
 
+def _learn_ranks(rewriter: Rewriter) -> None:
+    """A perm tells the rank of a tensor that inference could not, such as a foreign operator's output."""
+    for node in _transposes(rewriter):
+        source, shape, perm = node.input(0), node.output.shape, perm_of(node)
+        scope = source.producer.scope if source.producer else rewriter.graph.main
+        if source.shape is None and shape is not None and perm is not None and scope is node.scope:
+            source.shape = permuted(shape, inverse(perm))
+            rewriter.shapes_are_stale = True
+
+
 def _run(rewriter: Rewriter) -> None:
     """The simplest means go first, and each gets its turn only when those before it are spent."""
     plain = Context(rewriter.opset, rewriter.options, may_change_operators=False)
@@ -40,6 +51,7 @@ def _run(rewriter: Rewriter) -> None:
         lambda nodes: apply_rules(rewriter, _LAST),
     ]
     steps = rewriter.trace.steps
+    _learn_ranks(rewriter)
     settled = False
     while not settled:
         apply_rules(rewriter, _LOCAL, _transposes(rewriter))

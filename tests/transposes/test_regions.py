@@ -204,3 +204,32 @@ def test_a_transformer_layer_keeps_one_transpose_when_aggressive():
     text, weights = attention(4)
     assert transposes(optimized(text, weights=weights, atol=1e-3)) == 4 * 4
     assert transposes(optimized(text, weights=weights, atol=1e-3, aggressive=True)) <= 4 + 2
+
+
+def test_tied_embeddings_stay_one_weight_and_lose_their_transpose():
+    result = optimized(
+        """g (int64[n,s] ids) => (float[n,s,300] y) {
+            x = Gather(w, ids)
+            t = Transpose(w)
+            y = MatMul(x, t)
+        }""",
+        weights={"w": (300, 100)},
+    )
+    assert transposes(result) == 0
+    assert result.model.ByteSize() < 125_000
+
+
+def test_a_region_between_foreign_operators():
+    result = optimized(
+        """<ir_version: 9, opset_import: ["": 17, "com.microsoft": 1]>
+        g (float[3,3,3] x) => (float[3,3,3] y) {
+            a = com.microsoft.Gelu(x)
+            t = Transpose<perm=[2,0,1]>(a)
+            r = Relu(t)
+            u = Transpose<perm=[1,2,0]>(r)
+            [foreign] b = com.microsoft.Gelu(u)
+            y = Transpose<perm=[2,0,1]>(b)
+        }"""
+    )
+    [entry] = result.remaining
+    assert "`foreign` (Gelu) is an operator whose meaning is unknown" in entry.reason

@@ -20,6 +20,7 @@ from optimizer.transposes.plans import (
     rank_at,
     same_perm,
 )
+from optimizer.transposes.rearranging import rearrange
 from optimizer.transposes.weights import is_weight
 
 _FLIP: Perm = (1, 0)
@@ -34,6 +35,19 @@ def _as(op: str, node: Node, order: tuple[int, int] = (0, 1), **attrs: object) -
     def build(rewriter: Rewriter, inputs: list[Value | None]) -> list[Value]:
         operands = [*(inputs[slot] for slot in order), *inputs[2:]]
         return rewriter.add_node(op, operands, node.attrs | attrs, succeeds=node).outputs
+
+    return build
+
+
+def _as_gemm_of_rows(node: Node) -> Build:
+    """Gemm takes only matrices, so the batch axes are merged for it. This serves tied embeddings."""
+
+    def build(rewriter: Rewriter, inputs: list[Value | None]) -> list[Value]:
+        left, right = inputs
+        assert left and left.rank and node.output.shape
+        rows = rewriter.add("Flatten", left, axis=left.rank - 1)
+        product = rewriter.add_node("Gemm", [rows, right], {"transB": 1}, succeeds=node).output
+        return [rearrange(rewriter, product, node.output.shape)]
 
     return build
 
@@ -59,6 +73,8 @@ class MatMul(Behaviour):
         if ranks == (2, 2) and port >= 0 and has_gemm:
             build = _as("Gemm", node, (0, 1), **{_FLAGS[port]: 1})
             return Plan({port: _FLIP}, f"becomes a Gemm with {_FLAGS[port]}", build=build)
+        if ranks[1] == 2 and port == 1 and has_gemm and node.input(1).made_by("Transpose"):
+            return Plan({1: _FLIP}, "becomes a Gemm with transB, over all rows", build=_as_gemm_of_rows(node))
         rank = max(ranks)
         perm = at_rank(perm, rank)
         rows, columns = perm.index(rank - 2), perm.index(rank - 1)
