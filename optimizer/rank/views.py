@@ -14,6 +14,11 @@ from optimizer.rewriter import Rewriter
 from optimizer.shapes.dims import product
 from optimizer.shapes.reshaping import reshape
 
+_NO_EMPTY_TENSORS = (
+    "--max-rank computes Reshape targets at run time, and before opset 14 those cannot hold a size of 0: "
+    "do not give this model empty tensors, or export it at opset 14 or later."
+)
+
 
 def is_above(value: Value, limit: int) -> bool:
     return (value.rank or 0) > limit
@@ -33,7 +38,10 @@ def view(rewriter: Rewriter, value: Value, groups: Sequence[Axes], whole: Value)
         with suppress(Refusal):
             return reshape(rewriter, value, shape)
     target = rewriter.add("Concat", *_measured(rewriter, groups, whole), axis=0)
-    result = rewriter.add("Reshape", value, target, allowzero=1 if rewriter.opset >= 14 else None)
+    allowzero = 1 if rewriter.opset >= 14 else None
+    if not allowzero:
+        rewriter.remark("lower_transpose_rank", _NO_EMPTY_TENSORS, notice=True)
+    result = rewriter.add("Reshape", value, target, allowzero=allowzero)
     result.dtype, result.shape = value.dtype, shape or result.shape
     return result
 

@@ -163,3 +163,20 @@ def test_random_transposes_between_reshapes(seed):
     inferred = onnx.shape_inference.infer_shapes(result.model).graph.value_info
     assert all(len(info.type.tensor_type.shape.dim) <= limit for info in inferred)
     assert optimized(result.model, max_rank=limit, passes=["rank"]).steps == []
+
+
+def test_empty_tensors_work_or_a_notice_says_that_they_do_not():
+    text = transposing("ABCDE", (4, 2, 0, 3, 1))
+    result = optimized(text, max_rank=4, sizes=[{"B": 0}, {"A": 0, "E": 0}])
+    assert "empty tensors" not in reasons(result)
+    assert "empty tensors" in reasons(optimized(text, opset=13, max_rank=4))
+
+
+def test_a_limit_above_the_models_own_rank_lets_transposes_merge():
+    text = """g (float[6,4,5,7] x) => (float[7,3,5,8] y) <int64[4] k = {8, 3, 5, 7}> {
+        t = Transpose<perm=[1,0,2,3]>(x)
+        r = Reshape(t, k)
+        y = Transpose<perm=[3,1,2,0]>(r)
+    }"""
+    assert len(perms(optimized(text))) == 2
+    assert [len(perm) for perm in perms(optimized(text, max_rank=5))] == [5]
