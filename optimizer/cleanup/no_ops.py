@@ -128,10 +128,11 @@ def drop_idle_resize(node: Node) -> Idle | Refusal | None:
     """A Resize by a factor of 1 does nothing, unless it crops or shifts."""
     if node.attr("coordinate_transformation_mode", "").startswith("tf_"):
         return None
-    if node.optional(3) is not None:
+    if (sizes := node.optional(3)) is not None and sizes.shape != (0,):
         idle = _keeps_shape(node) and node.attr("keep_aspect_ratio_policy", "stretch") == "stretch"
     else:
-        given = present(node.inputs)[-1].numpy() if len(node.inputs) > 1 else node.attr("scales")
+        scales = node.optional(2) or node.optional(1)
+        given = scales.numpy() if scales else node.attr("scales")
         idle = given is not None and set(given) == {1}
     return Idle("it scales every axis by 1") if idle else None
 

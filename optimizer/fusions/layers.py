@@ -16,7 +16,7 @@ from optimizer.fusions.matching import next_node, other_operand, refuse_if_taken
 from optimizer.graph import Node, Value, present
 from optimizer.rewriter import Rewriter
 from optimizer.rule import Outcome, rule
-from optimizer.tensor import Array, Tensor
+from optimizer.tensor import Array, Tensor, numpy_type
 
 
 @rule("Conv", "ConvTranspose")
@@ -113,6 +113,8 @@ def _followers(
         sizes = dict(enumerate(step.shape, rank - len(step.shape)))
         if len(sizes) > rank or any(size != 1 and (i, size) != (axis, channels) for i, size in sizes.items()):
             break
+        if np.abs(step.shift).max() * np.finfo(numpy_type(value.dtype)).eps > 0.25:
+            break  # to add so much wipes out the fraction, which is how a model rounds or masks
         nodes.append(node)
         total = total.then(Affine(step.scale.reshape(-1), step.shift.reshape(-1)))
         value = node.output

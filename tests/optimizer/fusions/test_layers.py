@@ -175,3 +175,11 @@ def test_a_gemm_without_bias_keeps_its_flags():
     result = fused(DENSE.replace("MatMul", "Gemm<transB=1, beta=0.0>").replace("[4,6]", "[6,4]"))
     assert ops(result) == ["Gemm"]
     assert attribute(result, "transB") == 1
+
+
+def test_rounding_by_a_large_offset_survives():
+    result = fused(
+        f"{IMAGE} {{ c = Conv(x, w)  up = Add(c, offset)  y = Sub(up, offset) }}",
+        weights={"w": (6, 4, 1, 1), "offset": np.array(1.5 * 2**23, np.float32)},
+    )
+    assert ops(result) == ["Conv", "Add", "Sub"]
