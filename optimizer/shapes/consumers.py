@@ -28,7 +28,9 @@ def _reshape(node: Node, slot: int, sizes: Shape) -> Wording | None:
     shape, source = node.output.shape, node.input(0).shape
     if slot != 1 or shape is None or 0 in shape:
         return None
-    target = short_target(source, shape, sizes.index(-1) if -1 in sizes else None)
+    # With allowzero, onnxruntime lets a -1 pass on an empty tensor, which it otherwise does not.
+    wildcard = sizes.index(-1) if -1 in sizes and not node.attr("allowzero") else None
+    target = short_target(source, shape, wildcard)
     if not copies_nothing_wrong(source, target):
         return None
     return Wording(target, {"allowzero": None})

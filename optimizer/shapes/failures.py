@@ -45,7 +45,7 @@ def _product_fails(node: Node) -> bool:
     a, b = shape_of(node), shape_of(node, 1)
     if node.op == "MatMul":
         return _clash([a[-1], b[-2:][0]])
-    return (len(a), len(b)) != (2, 2) or _clash([a[1 - node.attr("transA")], b[node.attr("transB")]])
+    return len(a) == len(b) == 2 and _clash([a[1 - node.attr("transA")], b[node.attr("transB")]])
 
 
 def _reshape_fails(node: Node) -> bool:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from functools import lru_cache
+from itertools import zip_longest
 from typing import NamedTuple
 
 import onnx
@@ -11,14 +13,16 @@ from onnx import TensorProto, helper, numpy_helper
 from optimizer.files.writer import node_proto
 from optimizer.graph import Node, present
 from optimizer.schemas import schema_of
-from optimizer.shapes.arguments import LONGEST_CONTENT, Sizes, content_of
+from optimizer.shapes.arguments import LONGEST_CONTENT, content_of
 from optimizer.shapes.dims import Dim
 from optimizer.tensor import Tensor, numpy_type
+
+_STAND_IN = 5040  # for a dynamic size; most numbers of heads or groups divide it
 
 
 class Found(NamedTuple):
     dtype: int
-    shape: Sizes | None
+    shape: list[Dim | None] | None
     type: onnx.TypeProto | None = None
 
 
@@ -51,15 +55,29 @@ def output_type(node: Node, slot: int, opset: int) -> int:
 
 def ask_onnx(node: Node, opset: int) -> list[Found]:
     """One entry per output, or none."""
+    dynamic = [dim for value in present(node.inputs) for dim in value.shape or () if not isinstance(dim, int)]
+    names: dict[Dim, int | str] = {dim: f"d{index}" for index, dim in enumerate(dynamic)}
+    found = _ask(node, opset, names)
+    if not dynamic:
+        return found
+    # Some of ONNX's rules compute with 0 for a dynamic size. A fixed size must not depend on that.
+    trials = _ask(node, opset, dict.fromkeys(dynamic, _STAND_IN))
+    for each, trial in zip_longest(found, trials[: len(found)]):
+        for axis, dim in enumerate(each.shape or ()):
+            other = trial.shape[axis] if trial and trial.shape and axis < len(trial.shape) else None
+            if each.shape and isinstance(dim, int) and (dim == 0 or other not in (None, dim)):
+                each.shape[axis] = None
+    return found
+
+
+def _ask(node: Node, opset: int, names: Mapping[Dim, int | str]) -> list[Found]:
     schema, inputs = schema_of(node.op, opset), present(node.inputs)
     if schema is None or not all(value.dtype or value.type for value in inputs):
         return []
-    names: dict[Dim, str] = {}
     types, data = {}, {}
     for value in inputs:
-        dims = [d if isinstance(d, int) else names.setdefault(d, f"d{len(names)}") for d in value.shape or ()]
-        tensor = helper.make_tensor_type_proto(value.dtype, None if value.shape is None else dims)
-        types[str(value.id)] = value.type or tensor
+        dims = None if value.shape is None else [d if isinstance(d, int) else names[d] for d in value.shape]
+        types[str(value.id)] = value.type or helper.make_tensor_type_proto(value.dtype, dims)
         if value.const and value.const.size <= LONGEST_CONTENT:
             data[str(value.id)] = numpy_helper.from_array(value.const.numpy())
         elif (content := content_of(value)) is not None and all(isinstance(e, int) for e in content.flat):
@@ -70,7 +88,7 @@ def ask_onnx(node: Node, opset: int) -> list[Found]:
         )
     except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, RuntimeError):
         return []
-    sizes = {name: dim for dim, name in names.items()}
+    sizes = {str(name): dim for dim, name in names.items()}
     return [_read(found.get(str(value.id)), sizes) for value in node.outputs]
 
 

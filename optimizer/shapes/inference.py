@@ -131,7 +131,9 @@ class Inference:
             needed = shape[2:]
         elif node.op in _SHRINKING:
             needed, least = shape, 0
-        elif node.op == "Reshape" and shape and -1 in (target := elements(node.input(1))):
+        elif node.op == "Reshape" and shape and not node.attr("allowzero"):
+            if -1 not in (target := elements(node.input(1))):
+                return
             needed = tuple(dim for dim, entry in zip(shape, target, strict=True) if entry != -1)
         else:
             return

@@ -5,10 +5,11 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
-from optimizer.shapes.dims import Dim, evaluate, exact_quotient, from_terms, terms_of, typical_size
+from optimizer.shapes.dims import Dim, Monomial, evaluate, exact_quotient, from_terms, terms_of
 
 _EXACT_INTEGERS = 1 << 24  # in float32
-_HEADROOM = 16  # for dynamic sizes above their typical value
+_LARGE_SIZE = 256
+_HEADROOM = 16  # for sizes that are larger still
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,6 +25,13 @@ class Ratio:
         return self.below & (self.below - 1) != 0
 
 
+def _reach(monomial: Monomial) -> int:
+    if not monomial:
+        return 1
+    value = evaluate(from_terms({monomial: 1}), lambda symbol: max(_LARGE_SIZE, symbol.least))
+    return _HEADROOM * max(1, abs(value))
+
+
 def ratio(above: Dim, below: Dim = 1) -> Ratio | None:
     """In lowest terms, or None where float32 may not hold the numerator."""
     if not isinstance(below, int):
@@ -33,10 +41,7 @@ def ratio(above: Dim, below: Dim = 1) -> Ratio | None:
         return None
     common = math.gcd(below, *(c for _, c in terms_of(above))) * (1 if below > 0 else -1)
     terms = {m: c // common for m, c in terms_of(above)}
-    magnitude = sum(
-        abs(c) * max(1, abs(evaluate(from_terms({m: 1}), typical_size))) * (_HEADROOM if m else 1)
-        for m, c in terms.items()
-    )
+    magnitude = sum(abs(c) * _reach(monomial) for monomial, c in terms.items())
     if magnitude > _EXACT_INTEGERS or abs(below) > 1 << 64:
         return None
     return Ratio(from_terms(terms), below // common)

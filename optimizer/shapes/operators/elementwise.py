@@ -7,7 +7,7 @@ from itertools import zip_longest
 
 from optimizer.graph import Node
 from optimizer.shapes.arguments import Sizes, Unknown, argument, axes_of, axis_in, elements, shape_of
-from optimizer.shapes.arithmetic import broadcast
+from optimizer.shapes.arithmetic import broadcast, floor_div
 from optimizer.shapes.dims import Dim
 from optimizer.shapes.operators.table import sizes
 
@@ -109,8 +109,24 @@ def matrix_product(node: Node) -> list[Sizes]:
 
 @sizes("Gemm")
 def gemm(node: Node) -> list[Sizes]:
-    a, b = (node.input(slot).shape or (None, None) for slot in (0, 1))
-    return [[a[1 if node.attr("transA") else 0], b[0 if node.attr("transB") else 1]]]
+    a, b = shape_of(node), shape_of(node, 1)
+    if len(a) != 2 and node.attr("transA"):
+        raise Unknown
+    rows = a[1:] if node.attr("transA") else a[:-1]
+    return [[*rows, b[0 if node.attr("transB") else 1]]]
+
+
+@sizes("Attention")
+def attention(node: Node) -> list[Sizes]:
+    query, key, value = (shape_of(node, slot) for slot in range(3))
+    if len(query) == 4:
+        result = [*query[:3], value[3]]
+    else:
+        heads = node.attr("kv_num_heads")
+        key, value = ((batch, heads, count, floor_div(width, heads)) for batch, count, width in (key, value))
+        result = [*query[:2], node.attr("q_num_heads") * value[3]]
+    length = key[2] + (shape_of(node, 4)[2] if node.optional(4) else 0)
+    return [result, *([*shape[:2], length, shape[3]] for shape in (key, value))]
 
 
 @sizes("Einsum")

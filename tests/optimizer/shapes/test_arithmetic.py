@@ -5,7 +5,16 @@ import random
 
 import pytest
 
-from optimizer.shapes.arithmetic import broadcast, ceil_div, floor_div, maximum, minimum, modulo, shortened, trunc_div
+from optimizer.shapes.arithmetic import (
+    broadcast,
+    ceil_div,
+    floor_div,
+    maximum,
+    minimum,
+    modulo,
+    shortened,
+    trunc_div,
+)
 from optimizer.shapes.bounds import at_least, require
 from optimizer.shapes.dims import as_factor, evaluate, exact_quotient, format_shape, nominal, symbol
 
@@ -86,7 +95,10 @@ def test_random_expressions_agree_with_integers(seed, h, w):
     pool = [(h, [p[0] for p in points]), (w, [p[1] for p in points])]
     for _ in range(14):
         number = rng.choice([-7, -2, -1, 1, 2, 2, 3, 4, 7])
-        (a, lefts), (b, rights) = rng.choice(pool), rng.choice([rng.choice(pool), (number, [number] * len(points))])
+        (a, lefts), (b, rights) = (
+            rng.choice(pool),
+            rng.choice([rng.choice(pool), (number, [number] * len(points))]),
+        )
         symbolic, concrete = rng.choice(OPERATIONS[: 6 if 0 in rights else None])
         dim, wanted = symbolic(a, b), list(map(concrete, lefts, rights))
         for (height, width), value in zip(points, wanted, strict=True):

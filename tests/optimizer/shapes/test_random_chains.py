@@ -19,7 +19,9 @@ class Chain:
     def __init__(self, rng):
         self.rng, self.lines, self.weights, self.pool = rng, [], {}, []
         self.tensors = ["x", "y", self.emit("Transpose<perm=[2,0,1]>(x)")]
-        self.tensors.append(self.emit(f"Slice(x, {self.constant([1])}, {self.constant([-1])}, {self.constant([2])})"))
+        self.tensors.append(
+            self.emit(f"Slice(x, {self.constant([1])}, {self.constant([-1])}, {self.constant([2])})")
+        )
         self.pool.append(self.read())
 
     def emit(self, text):
@@ -46,7 +48,9 @@ class Chain:
 
     def read(self):
         start, end = self.rng.choice([(0, 3), (0, 3), (1, 3), (-1, 9), (0, -1)])
-        return self.emit(f"Shape<start={start}, end={end}>({self.rng.choice(self.tensors)})"), len("abc"[start:end])
+        return self.emit(f"Shape<start={start}, end={end}>({self.rng.choice(self.tensors)})"), len(
+            "abc"[start:end]
+        )
 
     def count(self):
         return self.emit(f"Size({self.rng.choice(self.tensors)})"), None
@@ -103,7 +107,9 @@ class Chain:
 
     def choose(self):
         name, length = self.pick()
-        test = self.emit(f"{self.rng.choice(['Equal', 'Less', 'GreaterOrEqual'])}({name}, {self.partner(length)})")
+        test = self.emit(
+            f"{self.rng.choice(['Equal', 'Less', 'GreaterOrEqual'])}({name}, {self.partner(length)})"
+        )
         return self.emit(f"Where({test}, {self.partner(length)}, {name})"), length
 
 
@@ -151,11 +157,17 @@ def random_reshape(rng):
     if rng.random() < 0.2:
         parts[0] = chain.constant([0])
     target = chain.emit(f"Concat<axis=0>({', '.join(parts)})")
-    computed = chain.constant([part not in chain.weights for part in parts], bool)
+    computed = chain.constant(
+        [part not in chain.weights or chain.weights[part].item() != 0 for part in parts], bool
+    )
     chain.lines.append(f"asked = Where({computed}, {target}, {one})")
-    chain.lines.append(f"z = Reshape<allowzero={int(rng.random() < 0.3)}>({rng.choice(chain.tensors[::2])}, {target})")
+    chain.lines.append(
+        f"z = Reshape<allowzero={int(rng.random() < 0.3)}>({rng.choice(chain.tensors[::2])}, {target})"
+    )
     outputs = f"float[{','.join('?' * len(parts))}] z, int64[{len(parts)}] asked"
-    return parse(f"g (float[n,h,w] x, float[n,4,k] y) => ({outputs}) {{ {' '.join(chain.lines)} }}", 18, chain.weights)
+    return parse(
+        f"g (float[n,h,w] x, float[n,4,k] y) => ({outputs}) {{ {' '.join(chain.lines)} }}", 18, chain.weights
+    )
 
 
 @pytest.mark.parametrize("seed", range(40))
@@ -169,4 +181,6 @@ def test_reshapes_run_wherever_they_ran(seed):
             continue
         if not wanted.size and np.any((asked == 0) & (np.array(wanted.shape) != 0)):
             continue  # an empty tensor took another shape than the model asked for
-        assert run(result.model, feeds_at(*sizes))[0].shape == wanted.shape, sizes
+        got = run(result.model, feeds_at(*sizes))[0]
+        is_defined = wanted.size or -1 not in asked  # the standard leaves a -1 open for an empty tensor
+        assert got.shape == wanted.shape if is_defined else not got.size, sizes

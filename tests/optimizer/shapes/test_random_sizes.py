@@ -30,7 +30,9 @@ class Layers:
         pads = f"pads={[self.rng.randrange(k) for k in kernel * 2]}"
         if dilated:
             pads += f", dilations={self.some([1, 1, 2])}"
-        return f"kernel_shape={kernel}, strides={self.some([1, 2, 3])}, {self.rng.choice([*same, *[pads] * 5])}"
+        return (
+            f"kernel_shape={kernel}, strides={self.some([1, 2, 3])}, {self.rng.choice([*same, *[pads] * 5])}"
+        )
 
     def conv(self, x):
         kernel = self.some([1, 2, 3])
@@ -56,7 +58,9 @@ class Layers:
         return f"Resize({x}, , {self.constant(scales, np.float32)})"
 
     def reshape(self, x):
-        return f"Reshape({x}, {self.constant(self.rng.choice([[0, 2, -1, 1], [-1, 0, 0, 2], [1, 2, 0, -1]]))})"
+        return (
+            f"Reshape({x}, {self.constant(self.rng.choice([[0, 2, -1, 1], [-1, 0, 0, 2], [1, 2, 0, -1]]))})"
+        )
 
     def join(self, x):
         return f"Concat<axis={self.rng.choice([0, 2, -1])}>({x}, {x})"
