@@ -6,6 +6,7 @@ from optimizer.fusions import activations, arithmetic, broadcasts, casts, concat
 from optimizer.fusions.branches import inline_constant_if
 from optimizer.fusions.normalization import fuse_layer_norm
 from optimizer.fusions.reshapes import merge_reshapes
+from optimizer.fusions.scales import hoist_scale
 from optimizer.rewriter import Rewriter
 from optimizer.rule import Pass
 from optimizer.worklist import apply_rules
@@ -16,6 +17,7 @@ _NEIGHBOURS = (
     merge_reshapes,
     *views.RULES,
     *layers.RULES,
+    hoist_scale,
     *pads.RULES,
     *arithmetic.RULES,
     *broadcasts.RULES,

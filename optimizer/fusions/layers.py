@@ -36,7 +36,7 @@ def fuse_into_conv(node: Node, rewriter: Rewriter) -> Outcome:
     else:  # its weight is [inputs, outputs of one group, ...]
         by_group = affine.scale.reshape(groups, -1, *spatial)
         factors = np.repeat(by_group, shape[0] // groups, axis=0)
-    weight = _scaled_weight(node, rewriter, factors) if affine.scales else node.input(1)
+    weight = scaled_weight(node, rewriter, factors) if affine.scales else node.input(1)
     return _absorb(node, rewriter, followers, affine, weight, _bias(node, rewriter, affine))
 
 
@@ -50,7 +50,7 @@ def fuse_into_gemm(node: Node, rewriter: Rewriter) -> Outcome:
     if not followers:
         return None
     if affine.scales:
-        weight = _scaled_weight(node, rewriter, affine.scale[:, None] if transposed else affine.scale)
+        weight = scaled_weight(node, rewriter, affine.scale[:, None] if transposed else affine.scale)
     bias = _bias(node, rewriter, affine, node.attr("beta"))
     return _absorb(node, rewriter, followers, affine, weight, bias, beta=None)
 
@@ -64,12 +64,12 @@ def fuse_into_matmul(node: Node, rewriter: Rewriter) -> Outcome:
     followers, affine = _followers(node, rank, rank - 1, weight.shape[1])
     if not affine.scales:
         return None
-    result = rewriter.clone(node, [node.input(0), _scaled_weight(node, rewriter, affine.scale)]).output
+    result = rewriter.clone(node, [node.input(0), scaled_weight(node, rewriter, affine.scale)]).output
     if bias := _bias(node, rewriter, affine):
         result = rewriter.add("Add", result, bias)
     rewriter.replace(followers[-1].output, result)
-    rest = " and one Add" if bias else ""
-    return f"Fold the {_kinds(followers)} after {node.label} into its weights{rest}."
+    rest = ", and one Add is left for the bias" if bias else ""
+    return f"The weights of {node.label} take over the scale of the {_kinds(followers)} after it{rest}."
 
 
 @rule("MatMul", "Gemm")
@@ -144,7 +144,7 @@ def _refuse_if_quantized(layer: Node) -> None:
         )
 
 
-def _scaled_weight(layer: Node, rewriter: Rewriter, factors: Array) -> Value:
+def scaled_weight(layer: Node, rewriter: Rewriter, factors: Array) -> Value:
     weight = layer.input(1)
     if not weight.const:
         raise Refusal("its weights are not constant")
