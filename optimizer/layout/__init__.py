@@ -5,7 +5,7 @@ from __future__ import annotations
 from optimizer.graph import Node
 from optimizer.layout import conversions, filters, freeing, interface
 from optimizer.layout.functions import DOMAIN, Kernel, kernel_of, names_taken
-from optimizer.layout.lowering import lower_to_channels_last
+from optimizer.layout.lowering import HAS_RUN, lower_to_channels_last
 from optimizer.layout.operators import OPERATORS
 from optimizer.rewriter import Rewriter
 from optimizer.rule import Pass
@@ -29,6 +29,7 @@ def _run(rewriter: Rewriter) -> None:
 
 
 def _lower(rewriter: Rewriter) -> None:
+    rewriter.memory[HAS_RUN] = True
     taken = names_taken(rewriter.graph)
     try:
         for node in rewriter.graph.sorted_nodes():

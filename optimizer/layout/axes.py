@@ -38,6 +38,8 @@ def axis_links(node: Node, inputs: Sequence[Value | None]) -> Iterator[tuple[Val
             yield first, node.output, perm
         return
     behaviour = TABLE.get(node.op)
+    if first.rank == 3 and (node.op == "MatMul" or isinstance(behaviour, normalizations.LayerNormalization)):
+        return  # a sequence of tokens is no image, even where a Conv once made it
     if isinstance(behaviour, elementwise.Broadcasting) or node.op == "Concat":
         operands = inputs
     elif isinstance(behaviour, _KEEP_AXES) or _works_along_one_axis(node, inputs):

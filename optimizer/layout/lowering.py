@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Set
+from contextlib import suppress
 
 from optimizer.errors import Refusal
 from optimizer.graph import Node, Value
-from optimizer.layout.functions import DOMAIN, Kernel, function_of
+from optimizer.layout.functions import DOMAIN, Kernel, function_of, names_taken
 from optimizer.layout.names import SPATIAL, Layout, conversion_name, domain_of, perm_between
 from optimizer.layout.operators import OPERATORS, feature_rank
 from optimizer.rewriter import Rewriter
 from optimizer.rule import Outcome, rule
 from optimizer.transposes.permutation import permuted
+
+HAS_RUN = "operators were lowered"  # a key of the rewriter's memory
 
 
 @rule()
@@ -55,6 +58,21 @@ def lower_to_channels_last(node: Node, rewriter: Rewriter, taken: Set[str]) -> O
         f"Run {node.label} in {wanted[0]}: encode {' and '.join(encoded)}, "
         f"decode {conversion_name(wanted[0], standard[0])}.{bias}"
     )
+
+
+def awaits_lowering(rewriter: Rewriter) -> bool:
+    """Whether operators are about to change their layout, so that nothing should be rebuilt to suit them."""
+    options = rewriter.options
+    if not options.layout or "layout" not in rewriter.trace.passes or HAS_RUN in rewriter.memory:
+        return False
+    if lower_to_channels_last.name in options.skip_rule:
+        return False
+    taken = names_taken(rewriter.graph)
+    for node in rewriter.graph.nodes():
+        with suppress(Refusal):
+            if node.op in OPERATORS and _kernel_for(node, rewriter, taken):
+                return True
+    return False
 
 
 def _convert(rewriter: Rewriter, value: Value, source: Layout, target: Layout) -> Value:

@@ -151,3 +151,16 @@ def test_knows_the_layout_from_an_operator_that_other_passes_removed():
 def test_a_tensor_that_is_alike_in_both_layouts_is_not_reported():
     text = "g (float[2,1,4,5] x) => (float[2,1,1,1] y) { y = GlobalMaxPool(x) }"
     assert io(optimized(text, io_layout="nhwc")) == {"x": TO_LAST}
+
+
+def test_a_sequence_of_tokens_is_not_image_like():
+    result = optimized(
+        """g (float[2,3,6] x) => (float[2,4,5] y) {
+            c = Conv(x, w)
+            t = Transpose<perm=[0,2,1]>(c)
+            y = LayerNormalization(t, s)
+        }""",
+        weights={"w": (5, 3, 3), "s": (5,)},
+        io_layout="nchw",
+    )
+    assert io(result) == {}
