@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Container, Iterable
-from typing import Any
 
 from optimizer.graph import Node, Value, present
 from optimizer.shapes.arguments import INTEGER_RANGES
 from optimizer.shapes.contents import CONTENT_OPS
-from optimizer.shapes.dims import Dim, Monomial, format_shape, from_terms, terms_of
+from optimizer.shapes.dims import Dim
 
 READERS = ("Shape", "Size")
-_LONGEST_WALK = 256  # keeps time linear where many chains branch off one long one
+LONGEST_WALK = 256  # keeps time linear where many chains branch off one long one
 
 
 def sizes_in(value: Value) -> tuple[Dim, ...] | None:
@@ -55,7 +54,7 @@ def chain_of(end: Value, settled: Container[Value] = ()) -> list[Node]:
     """The nodes that compute a value, from the last back to Shape and Size or to settled values."""
     found: dict[Node, None] = {}
     pending = [end]
-    while pending and len(found) < _LONGEST_WALK:
+    while pending and len(found) < LONGEST_WALK:
         value = pending.pop()
         node = value.producer
         if node is None or value.const or node in found or value in settled:
@@ -70,18 +69,3 @@ def chain_of(end: Value, settled: Container[Value] = ()) -> list[Node]:
 
 def tensors_read(chain: Iterable[Node]) -> list[Value]:
     return list(dict.fromkeys(node.input(0) for node in chain if node.op in READERS))
-
-
-def formula(end: Value) -> str:
-    sizes = sizes_in(end) or ()
-    return str(sizes[0]) if end.rank == 0 else format_shape(sizes)
-
-
-def matrix(end: Value) -> dict[str, Any]:
-    """A row per element. What is not linear in the dimensions, such as h/4, is a column of its own."""
-    rows = [dict(terms_of(dim)) for dim in sizes_in(end) or ()]
-    columns: list[Monomial] = [*dict.fromkeys(monomial for row in rows for monomial in row if monomial), ()]
-    return {
-        "columns": [str(from_terms({monomial: 1})) for monomial in columns],
-        "rows": [[row.get(monomial, 0) for monomial in columns] for row in rows],
-    }

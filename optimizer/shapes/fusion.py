@@ -15,9 +15,7 @@ from optimizer.shapes.chains import (
     READERS,
     chain_ends,
     chain_of,
-    formula,
     is_link,
-    matrix,
     sizes_in,
     tensors_read,
 )
@@ -25,6 +23,7 @@ from optimizer.shapes.consumers import Wording, shorter_wording, whole_scales
 from optimizer.shapes.dims import Shape, format_shape
 from optimizer.shapes.operators.reshapes import read_axes
 from optimizer.shapes.planning import Planner
+from optimizer.shapes.presenting import present_chain
 from optimizer.shapes.recipes import Operand, build, chain_cost, cost, recipes_in
 from optimizer.shapes.reshaping import common_stock
 from optimizer.shapes.shape_op import write_shape_op, write_shape_ops
@@ -41,16 +40,12 @@ _ROUNDS = "rounds of shape fusion"
 def fuse_shape_chain(node: Node, rewriter: Rewriter, end: Value, stock: Stock) -> Outcome:
     """A chain of arithmetic on sizes becomes a constant, a size that exists already, or a shorter chain."""
     sizes = sizes_in(end) or ()
-    chain = chain_of(end)
     results = [] if _is_constant(sizes) else _constants_for_consumers(rewriter, end, sizes)
-    if end.is_used and (result := _rewrite(rewriter, end, sizes, stock, tensors_read(chain))):
+    if end.is_used and (result := _rewrite(rewriter, end, sizes, stock)):
         results.append(result)
     if not results:
         return None
-    rewriter.match(*chain)
-    rewriter.describe(formula=formula(end), matrix=matrix(end))
-    subject = f"{len(chain)} nodes compute" if len(chain) > 1 else f"{node.label} computes"
-    return f"{subject} {formula(end)}; {', and '.join(results)}."
+    return f"{present_chain(rewriter, end)}; {', and '.join(results)}."
 
 
 def _is_constant(sizes: Shape) -> bool:
@@ -109,14 +104,16 @@ def _plans(
                 yield planner.tensor(wording.sizes if wording else sizes, shape, end.dtype), wording
 
 
-def _rewrite(rewriter: Rewriter, end: Value, sizes: Shape, stock: Stock, read: list[Value]) -> str | None:
+def _rewrite(rewriter: Rewriter, end: Value, sizes: Shape, stock: Stock) -> str | None:
     """Write the chain anew if that is cheaper. Returns a clause on what was done."""
-    best = min(_plans(rewriter, end, sizes, stock, read), key=lambda each: cost(each[0]), default=None)
+    chain = chain_of(end, stock)
+    plans = _plans(rewriter, end, sizes, stock, tensors_read(chain))
+    best = min(plans, key=lambda each: cost(each[0]), default=None)
     if best is None:
         return None
     plan, wording = best
     needs_identity = isinstance(plan, Value) and end.is_output
-    if cost(plan) + needs_identity >= chain_cost(chain_of(end, stock)):
+    if cost(plan) + needs_identity >= chain_cost(chain):
         return None
     count = len(recipes_in(plan))
     if count and rewriter.memory[_ROUNDS] > _ROUNDS_THAT_BUILD:

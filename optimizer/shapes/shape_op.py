@@ -12,8 +12,9 @@ from optimizer.errors import Refusal
 from optimizer.graph import Node, Value, present
 from optimizer.rewriter import Rewriter
 from optimizer.rule import Outcome, rule
-from optimizer.shapes.chains import READERS, chain_ends, chain_of, formula, matrix, sizes_in, tensors_read
+from optimizer.shapes.chains import READERS, chain_ends, chain_of, sizes_in, tensors_read
 from optimizer.shapes.dims import Dim, Expr, Shape
+from optimizer.shapes.presenting import present_chain
 from optimizer.tensor import Tensor
 
 DOMAIN = "passlens.shapes"
@@ -81,10 +82,8 @@ def write_shape_op(node: Node, rewriter: Rewriter, end: Value) -> Outcome:
     function = affine_function(len(tensors), rewriter.opset)
     attrs = {"matrix": Tensor.of(np.array(rows if end.rank else rows[0], np.int64)), "to": end.dtype}
     call = rewriter.add_node(function.name, tensors, attrs, domain=DOMAIN, function=function)
-    rewriter.match(*chain)
-    rewriter.describe(formula=formula(end), matrix=matrix(end))
     rewriter.replace(end, call.output)
-    return f"{len(chain)} nodes compute {formula(end)}; one node with a matrix does that instead."
+    return f"{present_chain(rewriter, end)}; one node with a matrix does that instead."
 
 
 def write_shape_ops(rewriter: Rewriter) -> None:
