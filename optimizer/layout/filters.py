@@ -7,12 +7,12 @@ from collections.abc import Collection, Iterable, Sequence
 from onnx import TensorProto
 
 from optimizer.cleanup import growth
-from optimizer.cleanup.phrases import listed
 from optimizer.errors import Refusal
 from optimizer.graph import Node, Value, present
 from optimizer.layout.conversions import converted_inputs
 from optimizer.layout.functions import DOMAIN, Kernel
 from optimizer.layout.names import Layout, conversion_name, domain_of, transposed
+from optimizer.phrases import listed
 from optimizer.rewriter import Rewriter
 from optimizer.rule import Outcome, rule
 from optimizer.transposes.permutation import Perm, inverse, perm_of, permuted

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from optimizer.cleanup.phrases import listed
 from optimizer.graph import Node, Value
 from optimizer.layout.ports import Port, open_ports, permute_port
+from optimizer.phrases import listed
 from optimizer.rewriter import Rewriter
 from optimizer.rule import Outcome, rule
 from optimizer.transposes.families import Families, Family
