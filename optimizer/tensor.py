@@ -11,13 +11,13 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 
-Array = np.ndarray[Any, Any]
-Stream = Callable[[int], Iterator[bytes]]  # the raw bytes, in pieces of at most the given size
+from optimizer import streams
+from optimizer.streams import Array as Array
+from optimizer.streams import Stream
 
 # Up to this size elements are kept once read. Larger weights would add up to the whole model.
 KEPT_BYTES = 1 << 16
 _LONGEST_RECIPE = 16
-_CHUNK_BYTES = 8 << 20
 _SAMPLE_BYTES = 4096
 
 _NUMPY_TYPES = {dtype: helper.tensor_dtype_to_np_dtype(dtype) for dtype in helper.get_all_tensor_dtypes()}
@@ -108,7 +108,7 @@ class Tensor:
             self._array = array
         return array
 
-    def chunks(self, size: int = _CHUNK_BYTES) -> Iterator[bytes]:
+    def chunks(self, size: int = streams.CHUNK_BYTES) -> Iterator[bytes]:
         """Its `raw_data` in pieces, without a second copy of the whole. Strings come with their lengths."""
         if self._stream is not None:
             yield from self._stream(size)
@@ -119,14 +119,16 @@ class Tensor:
             array = self.numpy()
             if is_packed(self.dtype):
                 array = np.frombuffer(numpy_helper.from_array(array).raw_data, np.uint8)
-            elements = array.reshape(-1) if array.flags.c_contiguous else array.flat
-            count = size // array.itemsize
-            for start in range(0, array.size, count):
-                yield elements[start : start + count].tobytes()
+            yield from streams.pieces(array, size)
 
     def sample(self) -> bytes:
         """Its first few kB. Of external data no more is read."""
-        return next(self.chunks(_SAMPLE_BYTES), b"")
+        first = b""
+        for chunk in self.chunks(_SAMPLE_BYTES):
+            first += chunk
+            if len(first) >= _SAMPLE_BYTES:
+                break
+        return first[:_SAMPLE_BYTES]
 
     def digest(self) -> bytes:
         """A hash of its bytes alone, without type or shape."""
@@ -152,6 +154,27 @@ class Tensor:
         derived._depth = self._depth + 1
         return derived
 
+    def blocks(self, *operands: Array) -> Iterator[tuple[Array, ...]]:
+        """Its elements in runs along the first axis, each with its part of `operands`, which broadcast."""
+        if self._stream is None or self.nbytes <= streams.CHUNK_BYTES or is_packed(self.dtype):
+            yield self.numpy(), *operands
+            return
+        spread = [np.broadcast_to(operand, self.shape) for operand in operands]
+        for first, rows in streams.rows_of(self._stream, numpy_type(self.dtype), self.shape):
+            yield rows, *(operand[first : first + len(rows)] for operand in spread)
+
+    def mapped(self, compute: Callable[..., Array], *operands: Array, dtype: int = 0) -> Tensor:
+        """As `derive`, for a `compute(elements, *operands)` that works element by element. It streams."""
+        derived = self.derive(self.shape, lambda array: compute(array, *operands), dtype)
+
+        def stream(size: int) -> Iterator[bytes]:
+            for block in self.blocks(*operands):
+                yield from streams.pieces(np.asarray(compute(*block), numpy_type(derived.dtype)), size)
+
+        if self._stream and derived.is_derived and not is_packed(derived.dtype):
+            derived._stream = stream
+        return derived
+
     def reshaped(self, shape: Sequence[int]) -> Tensor:
         derived = self.derive(shape, lambda array: array)
         if derived.is_derived:
@@ -159,4 +182,13 @@ class Tensor:
         return derived
 
     def transposed(self, perm: Sequence[int]) -> Tensor:
-        return self.derive([self.shape[axis] for axis in perm], lambda array: array.transpose(perm))
+        derived = self.derive([self.shape[axis] for axis in perm], lambda array: array.transpose(perm))
+        # One streamed Transpose on top of another would multiply the readings.
+        if (
+            self._stream
+            and self._depth <= 1
+            and self.nbytes > streams.BLOCK_BYTES
+            and not is_packed(self.dtype)
+        ):
+            derived._stream = streams.transposing(self._stream, numpy_type(self.dtype), self.shape, perm)
+        return derived
