@@ -2,20 +2,15 @@
 
 from __future__ import annotations
 
-import hashlib
 from collections.abc import Callable, Hashable, Iterable
 
-import numpy as np
-from onnx import TensorProto
-
-from optimizer.cleanup.phrases import byte_size, counted
 from optimizer.graph import Graph, Value
+from optimizer.phrases import byte_size, counted
 from optimizer.rewriter import Rewriter
 from optimizer.rule import Outcome, rule
 from optimizer.tensor import KEPT_BYTES, Tensor
 
 QUANTIZING_OPS = frozenset({"QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear"})
-_SAMPLE = 256
 
 
 def constants_of(graph: Graph) -> dict[Value, Tensor]:
@@ -23,25 +18,17 @@ def constants_of(graph: Graph) -> dict[Value, Tensor]:
     return {v: v.const for node in graph.nodes() for v in node.inputs if v is not None and v.const}
 
 
-def fingerprint(rewriter: Rewriter, tensor: Tensor) -> Hashable:
+def fingerprint(tensor: Tensor) -> Hashable:
     """Equal for tensors with the same type, shape and bits."""
-    known: dict[Tensor, Hashable] = rewriter.memory.setdefault("fingerprints", {})
-    if tensor not in known:
-        array = tensor.numpy()
-        if tensor.dtype == TensorProto.STRING:
-            known[tensor] = (tensor.dtype, tensor.shape, tuple(array.flat))
-        else:
-            bits = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
-            known[tensor] = (tensor.dtype, tensor.shape, hashlib.sha256(bits.data).digest())
-    return known[tensor]
+    return tensor.dtype, tensor.shape, tensor.digest()
 
 
-def _sample(rewriter: Rewriter, tensor: Tensor) -> Hashable:
-    if tensor.nbytes <= KEPT_BYTES or tensor.dtype == TensorProto.STRING:
-        return None
+def _sample(rewriter: Rewriter, tensor: Tensor) -> bytes:
+    if tensor.nbytes <= KEPT_BYTES:
+        return b""
     known: dict[Tensor, bytes] = rewriter.memory.setdefault("samples", {})
     if tensor not in known:
-        known[tensor] = tensor.numpy().flat[:_SAMPLE].tobytes()
+        known[tensor] = tensor.sample()
     return known[tensor]
 
 
@@ -66,24 +53,22 @@ def merge_duplicate_constants(_: None, rewriter: Rewriter) -> Outcome:
     # From cheap to dear, so that a weight is read in full only if it is likely to have a twin.
     groups = _split(groups, lambda value: (value.dtype, value.shape))
     groups = _split(groups, lambda value: _sample(rewriter, tensors[value]))
-    groups = _split(groups, lambda value: fingerprint(rewriter, tensors[value]))
+    groups = _split(groups, lambda value: tensors[value].digest())
     copies = saved = 0
     for group in groups:
         first, *others = sorted(group, key=lambda value: value.id)
         for other in others:
             rewriter.replace(other, first)
         copies += len(others)
-        saved += len(others) * tensors[first].nbytes
+        saved += len(others) * tensors[first].raw_bytes
     return (
         f"Store equal constants once: {counted(copies, 'duplicate')} fewer, which saves {byte_size(saved)}."
     )
 
 
 def _may_be_shared(value: Value, tensor: Tensor) -> bool:
-    if value.producer is not None or value.is_output:
+    if value.producer is not None or value.is_output or tensor.is_derived:
         return False
-    if tensor.proto is None and tensor.nbytes > KEPT_BYTES:
-        return False  # made by a step, and perhaps not computed before export
     # Back ends requantize a layer's weights, scales and zero points in place.
     return not any(node.op in QUANTIZING_OPS for node, _ in value.uses)
 

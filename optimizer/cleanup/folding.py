@@ -14,14 +14,15 @@ from optimizer.cleanup.clusters import clusters
 from optimizer.cleanup.constants import QUANTIZING_OPS
 from optimizer.cleanup.kernels import NUMPY_TYPES, RESHAPING_OPS, evaluate, is_deferred, static_shape
 from optimizer.cleanup.operands import is_pure
-from optimizer.cleanup.phrases import byte_size, counted, operators, type_name
+from optimizer.cleanup.phrases import operators, type_name
 from optimizer.errors import Refusal
 from optimizer.graph import Node, Value, present
+from optimizer.phrases import byte_size, counted
 from optimizer.rewriter import Rewriter
 from optimizer.rule import Outcome, rule
 from optimizer.shapes.dims import format_shape
 from optimizer.shapes.inference import infer_node
-from optimizer.tensor import Array, Tensor, item_size
+from optimizer.tensor import Array, Tensor, stored_bits
 
 Program = Sequence[tuple[Node, Sequence[Value | None]]]  # inputs as they were before any step
 
@@ -150,7 +151,7 @@ def _computable(nodes: list[Node], failed: set[Node]) -> list[Node]:
 
 def _bytes(value: Value) -> int:
     if (shape := static_shape(value)) is not None:
-        return math.prod(shape) * item_size(value.dtype)
+        return math.prod(shape) * stored_bits(value.dtype) // 8 if value.dtype else 0
     node = value.producer
     if node is None or not (source := node.input(0).const):
         return 0

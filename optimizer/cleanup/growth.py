@@ -9,7 +9,7 @@ from optimizer.graph import Node, Value
 from optimizer.rewriter import Rewriter
 from optimizer.tensor import Tensor
 
-# Half of the 5% and 64 kB by which a whole run may grow a file. The rest is for other passes.
+# Half of the 5% and 64 kB by which a whole run may grow a file. The rest is for new nodes and names.
 _SHARE = 0.025
 _FLAT = 32_000
 
@@ -18,7 +18,7 @@ def stored_bytes(tensor: Tensor) -> int:
     """What a constant takes in the file, where small integers may be packed."""
     proto = tensor.proto
     packed = proto is not None and (proto.int64_data or proto.int32_data or proto.uint64_data)
-    return min(proto.ByteSize(), tensor.nbytes) if proto is not None and packed else tensor.nbytes
+    return min(proto.ByteSize(), tensor.raw_bytes) if proto is not None and packed else tensor.raw_bytes
 
 
 def freed_bytes(value: Value, leaving: Collection[Node | None]) -> int:

@@ -72,19 +72,23 @@ def _run(node: Node, arrays: Sequence[Array | None], opset: int) -> list[Tensor 
 
     proto = node_proto(node, opset)
     given = {name: array for name, array in zip(proto.input, arrays, strict=True) if array is not None}
-    weights = [numpy_helper.from_array(array, name) for name, array in given.items()]
+    types = {name: helper.np_dtype_to_tensor_dtype(array.dtype) for name, array in given.items()}
+    # An input is read in place, while an initializer is copied several times but may have any type.
+    feeds = {name: array for name, array in given.items() if types[name] in NUMPY_TYPES}
+    inputs = [helper.make_tensor_value_info(name, types[name], array.shape) for name, array in feeds.items()]
+    weights = [numpy_helper.from_array(array, name) for name, array in given.items() if name not in feeds]
     outputs = [onnx.ValueInfoProto(name=name) for name in proto.output if name]
-    graph = helper.make_graph([proto], "fold", [], outputs, weights)
+    graph = helper.make_graph([proto], "fold", inputs, outputs, weights)
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)], ir_version=10)
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.intra_op_num_threads, options.log_severity_level = 1, 4
     try:
         session = onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
-        results = iter(session.run(None, {}))
+        results = iter(session.run(None, feeds))
     except Exception as error:  # onnxruntime's errors share no narrower base
-        types = ", ".join(dict.fromkeys(type_name(weight.data_type) for weight in weights))
-        raise Refusal(f"onnxruntime cannot compute {node.label} on its constant inputs ({types})") from error
+        kinds = ", ".join(dict.fromkeys(map(type_name, types.values())))
+        raise Refusal(f"onnxruntime cannot compute {node.label} on its constant inputs ({kinds})") from error
     return [Tensor.of(next(results)) if name else None for name in proto.output]
 
 

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from optimizer.cleanup.idle import Idle, no_op
 from optimizer.cleanup.operands import TO_THE_END, cuts_of, integers, is_random
-from optimizer.cleanup.phrases import counted, type_name
+from optimizer.cleanup.phrases import type_name
 from optimizer.errors import Refusal
 from optimizer.graph import Node, present
+from optimizer.phrases import counted
 from optimizer.rewriter import Rewriter
 from optimizer.rule import Outcome, rule
 from optimizer.shapes.dims import format_shape
@@ -118,7 +119,7 @@ def drop_idle_reduction(node: Node) -> Idle | Refusal | None:
     shape, axes = node.input(0).shape, integers(node, "axes", 1)
     if axes == [] and node.attr("noop_with_empty_axes"):
         return Idle("it reduces over no axis")
-    if shape and axes and node.attr("keepdims") and all(shape[axis] == 1 for axis in axes):
+    if shape and axes and node.attr("keepdims") and all(shape[axis:][:1] == (1,) for axis in axes):
         return Idle("it reduces only over axes of size 1")
     return None
 

@@ -1,4 +1,4 @@
-"""Counts, sizes and lists as they read in a step's sentence."""
+"""Types and groups of nodes as they read in a step's sentence."""
 
 from __future__ import annotations
 
@@ -8,27 +8,14 @@ from collections.abc import Iterable
 from onnx import TensorProto
 
 from optimizer.graph import Node
+from optimizer.phrases import byte_size, counted, listed
 from optimizer.tensor import numpy_type
 
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
-def byte_size(number: int) -> str:
-    for unit, scale in (("GB", 10**9), ("MB", 10**6), ("kB", 10**3)):
-        if number >= scale:
-            return f"{number / scale:.1f} {unit}"
-    return counted(number, "byte")
+__all__ = ["byte_size", "counted", "listed", "operators", "type_name"]
 
 
 def type_name(dtype: int) -> str:
     return "string" if dtype == TensorProto.STRING else numpy_type(dtype).name
-
-
-def listed(words: Iterable[str]) -> str:
-    *others, last = words
-    return f"{', '.join(others)} and {last}" if others else last
 
 
 def operators(nodes: Iterable[Node]) -> str:

@@ -60,7 +60,7 @@ def _find_repeats(rewriter: Rewriter) -> dict[Node, Node]:
 
     def identity(value: Value | None) -> Hashable:
         if value is not None and value.const and value.const.nbytes <= KEPT_BYTES:
-            return fingerprint(rewriter, value.const)
+            return fingerprint(value.const)
         return value and equals.get(value, value)
 
     for node in rewriter.graph.sorted_nodes():
@@ -70,7 +70,7 @@ def _find_repeats(rewriter: Rewriter) -> dict[Node, Node]:
         key = (
             node.op,
             frozenset(inputs) if node.op in _COMMUTATIVE else tuple(inputs),
-            frozenset((k, _plain(rewriter, v)) for k, v in node.attrs.items() if v != node.defaults.get(k)),
+            frozenset((k, _plain(v)) for k, v in node.attrs.items() if v != node.defaults.get(k)),
             tuple(bool(value.name) for value in node.outputs),
         )
         by_scope = seen.setdefault(key, {})
@@ -85,9 +85,9 @@ def _find_repeats(rewriter: Rewriter) -> dict[Node, Node]:
     return originals
 
 
-def _plain(rewriter: Rewriter, attribute: Any) -> Hashable:
+def _plain(attribute: Any) -> Hashable:
     if isinstance(attribute, Tensor):
-        return fingerprint(rewriter, attribute)
+        return fingerprint(attribute)
     if isinstance(attribute, AttributeProto):
         return attribute.SerializeToString()
     return repr(attribute)  # tells 0.0 from -0.0

@@ -1,12 +1,12 @@
 """Join neighbouring operators into one."""
 
 from optimizer.cleanup import growth
-from optimizer.cleanup.phrases import counted
 from optimizer.fusions import activations, arithmetic, broadcasts, casts, concats, layers, pads, slices, views
 from optimizer.fusions.branches import inline_constant_if
 from optimizer.fusions.normalization import fuse_layer_norm
 from optimizer.fusions.reshapes import merge_reshapes
 from optimizer.fusions.scales import hoist_scale
+from optimizer.phrases import counted
 from optimizer.rewriter import Rewriter
 from optimizer.rule import Pass
 from optimizer.worklist import apply_rules

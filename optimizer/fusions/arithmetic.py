@@ -9,7 +9,7 @@ from onnx import TensorProto
 
 from optimizer.cleanup.kernels import FLOATS, RESHAPING_OPS
 from optimizer.cleanup.operands import integers
-from optimizer.cleanup.phrases import listed, operators
+from optimizer.cleanup.phrases import operators
 from optimizer.errors import Refusal
 from optimizer.fusions.affine import AFFINE_OPS, Affine, affine_of, rounded
 from optimizer.fusions.broadcasts import filling
@@ -23,6 +23,7 @@ from optimizer.fusions.matching import (
     spans,
 )
 from optimizer.graph import Node, Value
+from optimizer.phrases import listed
 from optimizer.rewriter import Rewriter
 from optimizer.rule import Outcome, rule
 

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from optimizer.cleanup.phrases import counted
 from optimizer.errors import Refusal
 from optimizer.fusions.matching import number
 from optimizer.graph import Node
+from optimizer.phrases import counted
 from optimizer.rewriter import Rewriter
 from optimizer.rule import Outcome, rule
 

@@ -9,11 +9,11 @@ from onnx import TensorProto
 
 from optimizer.cleanup import growth
 from optimizer.cleanup.kernels import FLOATS
-from optimizer.cleanup.phrases import byte_size, listed
 from optimizer.errors import Refusal
 from optimizer.fusions.affine import AFFINE_OPS, Affine, affine_of, rounded
 from optimizer.fusions.matching import next_node, other_operand, refuse_if_taken_apart, spans
 from optimizer.graph import Node, Value, present
+from optimizer.phrases import byte_size, listed
 from optimizer.rewriter import Rewriter
 from optimizer.rule import Outcome, rule
 from optimizer.tensor import Array, Tensor, numpy_type
@@ -23,7 +23,7 @@ from optimizer.tensor import Array, Tensor, numpy_type
 def fuse_into_conv(node: Node, rewriter: Rewriter) -> Outcome:
     """A BatchNorm, or a per-channel Mul or Add, after a convolution becomes part of its weights and bias."""
     shape = node.input(1).shape
-    if shape is None or not isinstance(shape[0], int) or not isinstance(shape[1], int):
+    if shape is None or len(shape) < 3 or not isinstance(shape[0], int) or not isinstance(shape[1], int):
         return None
     groups = node.attr("group")
     channels = shape[0] if node.op == "Conv" else shape[1] * groups
@@ -44,7 +44,11 @@ def fuse_into_conv(node: Node, rewriter: Rewriter) -> Outcome:
 def fuse_into_gemm(node: Node, rewriter: Rewriter) -> Outcome:
     """A BatchNorm, or a per-column Mul or Add, after a Gemm becomes part of its weights and bias."""
     weight, transposed = node.input(1), node.attr("transB")
-    if weight.shape is None or not isinstance(columns := weight.shape[0 if transposed else 1], int):
+    if (
+        not weight.shape
+        or weight.rank != 2
+        or not isinstance(columns := weight.shape[0 if transposed else 1], int)
+    ):
         return None
     followers, affine = _followers(node, 2, 1, columns, lambda step: bool(weight.const) or not step.scales)
     if not followers:

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from optimizer.cleanup.kernels import RESHAPING_OPS
-from optimizer.cleanup.phrases import listed
 from optimizer.errors import Refusal
 from optimizer.fusions.matching import holds_sizes, next_node
 from optimizer.graph import Node, Value
+from optimizer.phrases import listed
 from optimizer.rewriter import Rewriter
 from optimizer.rule import Outcome, rule
 from optimizer.shapes.dims import Shape, format_shape

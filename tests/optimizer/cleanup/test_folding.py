@@ -18,6 +18,7 @@ OPERANDS = {
     "back": np.int64([-1]),
     "far": np.int64([-100]),
     "dims": np.int64([2, 1]),
+    "axis": np.array(1),
     "two": np.array(2),
     "nine": np.array(9),
 }
@@ -51,6 +52,7 @@ OPERANDS = {
         ("Reshape(f, back)", "float[6]"),
         ("NonZero(i)", "int64[2,?]"),
         ("MatMul(f, g)", "float[2]"),
+        ("CumSum(f, axis)", "float[2,3]"),
     ],
 )
 def test_computes_what_onnxruntime_does(node, result):
@@ -190,3 +192,8 @@ def test_a_large_result_from_onnxruntime_can_be_exported():
         weights={"w": (600, 600)},
     )
     assert ops(result) == ["Erf", "MatMul", "MatMul"]
+
+
+def test_onnxruntime_reads_a_transposed_operand_in_its_new_order():
+    result = cleaned("g (float x) => (float[3,2] y) { t = Transpose(f)  y = Softmax(t) }", weights=OPERANDS)
+    assert ops(result) == ["Constant"]
