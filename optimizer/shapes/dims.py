@@ -85,11 +85,12 @@ Terms = tuple[tuple[Monomial, int], ...]  # the highest degree first, and so the
 class Expr:
     """Never a constant: arithmetic returns an `int` wherever it can."""
 
-    __slots__ = ("_hash", "terms")
+    __slots__ = ("_hash", "_text", "terms")
 
     def __init__(self, terms: Terms) -> None:
         self.terms = terms
         self._hash = hash(terms)
+        self._text = ""
 
     def __hash__(self) -> int:
         return self._hash
@@ -134,9 +135,11 @@ class Expr:
         return -self + other
 
     def __str__(self) -> str:
-        ordered = sorted(self.terms, key=lambda term: term[1] < 0)
-        text = " ".join(f"{'-' if c < 0 else '+'} {_format_term(m, abs(c))}" for m, c in ordered)
-        return text[2:] if text[0] == "+" else f"-{text[2:]}"
+        if not self._text:
+            ordered = sorted(self.terms, key=lambda term: term[1] < 0)
+            text = " ".join(f"{'-' if c < 0 else '+'} {_format_term(m, abs(c))}" for m, c in ordered)
+            self._text = text[2:] if text[0] == "+" else f"-{text[2:]}"
+        return self._text
 
     __repr__ = __str__
 
@@ -244,12 +247,17 @@ def exact_quotient(a: Dim, b: Dim) -> Dim | None:
 
 
 def evaluate(dim: Dim, size_of: Callable[[Symbol], int]) -> int:
-    def value(factor: Factor) -> int:
-        if isinstance(factor, Symbol):
-            return size_of(factor)
-        return OPERATIONS[factor.kind](evaluate(factor.a, size_of), evaluate(factor.b, size_of))
-
-    return dim if isinstance(dim, int) else sum(c * math.prod(map(value, m)) for m, c in dim.terms)
+    if isinstance(dim, int):
+        return dim
+    total = 0
+    for monomial, term in dim.terms:
+        for factor in monomial:
+            if isinstance(factor, Symbol):
+                term *= size_of(factor)
+            else:
+                term *= OPERATIONS[factor.kind](evaluate(factor.a, size_of), evaluate(factor.b, size_of))
+        total += term
+    return total
 
 
 def typical_size(symbol: Symbol) -> int:

@@ -17,7 +17,7 @@ from optimizer.shapes.stock import Stock
 from optimizer.tensor import Array
 
 # In nodes. To read the size of a tensor inside the model stands in the way of other rewrites: a little in
-# general, and much where the tensor is only a rearrangement or is computed for its size alone.
+# general, and much where the tensor is a rearrangement that could merge with its neighbours.
 _READING_COST = 2
 _HINDERING_COST = 8
 _REARRANGING = ("Transpose", "Reshape", "Flatten", "Squeeze", "Unsqueeze")
@@ -40,8 +40,10 @@ Operand = Recipe | Value | Array  # an array is a constant
 def _reading_cost(tensor: Operand) -> int:
     if not isinstance(tensor, Value) or tensor.producer is None:
         return 0
-    needless = tensor.producer.op in _REARRANGING or (len(tensor.uses) == 1 and not tensor.exits)
-    return _HINDERING_COST if needless else _READING_COST
+    if tensor.producer.op in _REARRANGING:
+        return _HINDERING_COST
+    is_only_measured = len(tensor.uses) == 1 and not tensor.exits
+    return _READING_COST + is_only_measured
 
 
 def chain_cost(chain: Iterable[Node]) -> int:

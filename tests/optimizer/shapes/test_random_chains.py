@@ -28,6 +28,10 @@ class Chain:
         self.lines.append(f"v{len(self.lines)} = {text}")
         return f"v{len(self.lines) - 1}"
 
+    def model(self, outputs):
+        text = f"g (float[n,h,w] x, float[n,4,k] y) => ({outputs}) {{ {' '.join(self.lines)} }}"
+        return parse(text, 18, self.weights)
+
     def constant(self, data, dtype=np.int64):
         self.weights[f"c{len(self.weights)}"] = np.array(data, dtype)
         return f"c{len(self.weights) - 1}"
@@ -123,12 +127,12 @@ def random_model(rng):
         chain.pool.append(getattr(chain, kind)())
     results = dict([chain.pool[-1], *rng.sample(chain.pool, 3)])
     outputs = ", ".join(f"int64{f'[{length}]' if length else ''} {name}" for name, length in results.items())
-    text = f"g (float[n,h,w] x, float[n,4,k] y) => ({outputs}) {{ {' '.join(chain.lines)} }}"
-    return parse(text, 18, chain.weights)
+    return chain.model(outputs)
 
 
 def feeds_at(n, h, w):
-    return {"x": np.zeros((n, h, w), np.float32), "y": np.zeros((n, 4, h + 1), np.float32)}
+    x = np.arange(n * h * w, dtype=np.float32).reshape(n, h, w)
+    return {"x": x, "y": np.zeros((n, 4, h + 1), np.float32)}
 
 
 @pytest.mark.parametrize("seed", range(60))
@@ -140,6 +144,40 @@ def test_chains_agree_with_onnxruntime(seed):
     graph = inferred(model)
     for sizes in SIZES:
         assert_true_to_runtime(model, graph, feeds_at(*sizes))
+        assert_same_outputs(model, result.model, feeds_at(*sizes))
+
+
+def random_consumers(rng):
+    """Operators that take their arguments from a chain, and the sizes of their results."""
+    chain = Chain(rng)
+    for kind in rng.choices(["read", "gather", "arithmetic", "scale", "negate"], k=4):
+        chain.pool.append(getattr(chain, kind)())
+
+    def number(index=(-1,)):
+        return chain.emit(f"Gather({chain.vector()[0]}, {chain.constant(index)})")
+
+    def count():
+        return chain.emit(f"Abs({number()})")
+
+    step = chain.constant([rng.choice([1, 1, 2, -1])])
+    start, end = (rng.choice([number(), chain.numbers(1)]) for _ in range(2))
+    rows = chain.emit(f"Concat<axis=0>({count()}, {chain.emit('Shape(x)')})")
+    pads = chain.emit(f"Concat<axis=0>({count()}, {count()})")
+    results = {
+        chain.emit(f"Slice(x, {start}, {end}, {chain.constant([2])}, {step})"): "float[?,?,?]",
+        chain.emit(f"Expand(x, {rows})"): "float[?,?,?,?]",
+        chain.emit(f"Pad(x, {pads}, , {chain.constant([1])})"): "float[?,?,?]",
+        chain.emit(f"Range({number(0)}, {number(0)}, {chain.numbers(None)})"): "int64[?]",
+    }
+    results |= {chain.emit(f"Shape({name})"): "int64[?]" for name in results}
+    return chain.model(", ".join(f"{kind} {name}" for name, kind in results.items()))
+
+
+@pytest.mark.parametrize("seed", range(25))
+def test_consumers_of_chains_agree_with_onnxruntime(seed):
+    model = random_consumers(random.Random(seed))
+    result = passlens.optimize(model)
+    for sizes in SIZES:
         assert_same_outputs(model, result.model, feeds_at(*sizes))
 
 
@@ -165,9 +203,7 @@ def random_reshape(rng):
         f"z = Reshape<allowzero={int(rng.random() < 0.3)}>({rng.choice(chain.tensors[::2])}, {target})"
     )
     outputs = f"float[{','.join('?' * len(parts))}] z, int64[{len(parts)}] asked"
-    return parse(
-        f"g (float[n,h,w] x, float[n,4,k] y) => ({outputs}) {{ {' '.join(chain.lines)} }}", 18, chain.weights
-    )
+    return chain.model(outputs)
 
 
 @pytest.mark.parametrize("seed", range(40))
