@@ -11,7 +11,7 @@ from optimizer.options import Options
 from optimizer.rewriter import Rewriter
 from optimizer.trace import bytes_moved
 from optimizer.transposes.families import Families, Family
-from optimizer.transposes.permutation import moves_data
+from optimizer.transposes.permutation import Perm, moves_data
 from optimizer.transposes.plans import Context
 from optimizer.transposes.proposals import Hold, Proposal
 from optimizer.transposes.weights import is_weight, stored
@@ -47,11 +47,20 @@ class _Side(NamedTuple):
 
 def _side(families: Families, context: Context, family: Family, member: Value, other: Value) -> _Side:
     """What would keep `member`, and all that hangs on it, from taking the layout of `other`."""
-    proposal = Proposal(families, context)
+    wide: list[Node] = []
+
+    def admits(node: Node, perm: Perm) -> bool:
+        # Looking through a very wide node once for each of its inputs would take quadratic time.
+        if len(node.inputs) + len(node.outputs) > _REACH:
+            wide.append(node)
+        return node not in wide
+
+    proposal = Proposal(families, context, admits=admits)
     for _ in islice(proposal.steps(family, family.layout(other), [member]), _REACH):
         if len(proposal.holds) > 2 * _NAMED:
             break
     holds = [hold for hold in proposal.holds if moves_data(hold.value.shape, hold.perm)] or proposal.holds
+    holds = holds or [Hold(node, member, "joins it with tensors in this layout", ()) for node in wide]
     if not holds:
         # Nothing is fixed on this side, so the price is in the Transposes at its other ends.
         links = (link for each in proposal.reached if each is not family for link in each.transposes)

@@ -33,6 +33,7 @@ def groups(before: Shape, after: Shape) -> tuple[tuple[Axes, Axes], ...]:
     return tuple(run for run in runs if all(run))
 
 
+@lru_cache(maxsize=1024)
 def carry(before: Shape, after: Shape, perm: Perm) -> Perm | None:
     """The permutation of a Reshape's output that keeps step with `perm` on its input."""
     runs = groups(before, after)

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
 from typing import NamedTuple
 
 from optimizer.graph import Node, Scope, Value
 from optimizer.options import Options
 from optimizer.shapes.dims import Shape
-from optimizer.transposes.permutation import Perm, identity, perm_of
+from optimizer.transposes.permutation import Perm, identity, perm_of, permuted
 from optimizer.transposes.weights import is_weight
 
 # For each axis, the axis of the family's root that it is, or NEW for an added axis of size 1.
@@ -29,6 +30,7 @@ class Family:
         assert root.shape is not None
         self.root = root
         self.shape: Shape = root.shape
+        self._units = {NEW, *(axis for axis, size in enumerate(root.shape) if size == 1)}
         producer = root.producer
         self.producer = producer if producer is not None and producer.scope is families.scope else None
         self.port = ~producer.outputs.index(root) if producer is not None else 0
@@ -59,14 +61,17 @@ class Family:
         if perm is None:
             return own
         padding = len(perm) - len(own)
+        if not padding:
+            return perm if member is self.root else permuted(own, perm)
         first = next((at for at, axis in enumerate(perm) if axis >= padding), len(perm))
         return tuple(own[axis - padding] if axis >= padding else NEW for axis in perm[first:])
 
     def order(self, layout: Layout) -> Layout:
         """Layouts of equal order hold the elements alike, and differ by a Reshape at most."""
-        return tuple(axis for axis in layout if axis != NEW and self.shape[axis] != 1)
+        return tuple([axis for axis in layout if axis not in self._units])
 
 
+@lru_cache(maxsize=1024)
 def conversion(source: Layout, target: Layout) -> Perm:
     """The perm from a layout without added axes to another."""
     padding = target.count(NEW)

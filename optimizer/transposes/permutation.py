@@ -32,7 +32,7 @@ def is_identity(perm: Perm) -> bool:
 
 def permuted(items: Sequence[T], perm: Perm) -> tuple[T, ...]:
     """The shape after a Transpose. Also the one perm that does `items` and then `perm`."""
-    return tuple(items[axis] for axis in perm)
+    return tuple([items[axis] for axis in perm])
 
 
 def inverse(perm: Perm) -> Perm:

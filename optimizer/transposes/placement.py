@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
+from functools import lru_cache
 from typing import NamedTuple
 
 from onnx import TensorProto
@@ -25,6 +26,9 @@ _FORBIDDEN = 1 << 200
 _UNCUTTABLE = 1 << 300
 # The types that Transpose takes in every opset, and that runtimes implement it for.
 _PLAIN_TYPES = range(TensorProto.UNDEFINED, TensorProto.COMPLEX64)
+
+
+_bytes = lru_cache(maxsize=1024)(nominal_bytes)
 
 
 class Cost(NamedTuple):
@@ -52,7 +56,7 @@ def transposes_needed(family: Family, plans: Plans) -> int:
 
 
 def bytes_of(family: Family) -> int:
-    return nominal_bytes(moved_type(family.root), family.shape)
+    return _bytes(moved_type(family.root), family.shape)
 
 
 def cost(touched: Iterable[Family], plans: Plans, size: Callable[[Family], int] = bytes_of) -> Cost:
@@ -91,7 +95,8 @@ class _Cut:
             weight = bytes_of(family) * _BYTE + _TRANSPOSE
             unusual = len(family.shape) > rank_limit or family.root.dtype not in _PLAIN_TYPES
             self._charge(family, family.order, _FORBIDDEN if unusual and not family.transposes else weight)
-            self._charge(family, lambda layout: layout, 1)
+            if 1 in family.shape:
+                self._charge(family, lambda layout: layout, 1)
 
     def chosen(self) -> dict[Node, Plan]:
         moved = self._network.source_side()

@@ -30,10 +30,6 @@ class _Wave(NamedTuple):
     layout: Layout
 
 
-def _anywhere(node: Node, port: int, perm: Perm) -> bool:
-    return True
-
-
 class Proposal:
     """One plan for each operator of a region. Whether it pays is for the cut to say."""
 
@@ -43,18 +39,19 @@ class Proposal:
         context: Context,
         *,
         joint: bool = False,
-        admits: Callable[[Node, int, Perm], bool] = _anywhere,
+        admits: Callable[[Node, Perm], bool],
     ) -> None:
         """A joint proposal goes on beyond each Transpose, with the permutation that cancels it."""
         self.plans: dict[Node, Plan] = {}
         self.holds: list[Hold] = []
         self.families = families
+        self.asked: dict[Value, Perm] = {}  # what each tensor was asked to take
         self.reached: dict[Family, None] = {}
         self._context = context
         self._joint = joint
         self._admits = admits
         self._claimed: set[Node] = set()
-        self._seen: set[Value] = set()
+        self._crossed: set[Family] = set()
         # The first plan for a node wins. Tensors on which the permutation moves no data say least
         # about it, and what lies beyond a Transpose comes last.
         self._waves: tuple[deque[_Wave], ...] = (deque(), deque(), deque())
@@ -69,10 +66,9 @@ class Proposal:
         self._waves[0].extend(_Wave(family, member, layout) for member in members or family.members)
         while waves := self._waves[0] or self._waves[1] or self._waves[2]:
             family, member, layout = waves.popleft()
-            perm = conversion(family.members[member], layout)
-            if member in self._seen or is_identity(perm):
+            if member in self.asked or layout == family.members[member]:
                 continue
-            self._seen.add(member)
+            self.asked[member] = perm = conversion(family.members[member], layout)
             self.reached[family] = None
             if member is family.root:
                 self._enter(family.producer, family.port, member, perm)
@@ -90,13 +86,13 @@ class Proposal:
     def _enter(self, node: Node | None, port: int, value: Value, perm: Perm) -> None:
         if node is None:
             self.holds.append(Hold(None, value, "keeps its layout", perm))
-        elif node not in self.plans and node not in self._claimed:
+        elif node not in self.plans and node not in self._claimed and self._admits(node, perm):
             try:
                 plan = self._plan(node, port, value, perm)
             except Refusal as refusal:
                 self.holds.append(Hold(node, value, refusal.reason, perm))
                 return
-            if self._admits(node, port, perm) and not any(other in self.plans for other in plan.claims):
+            if not any(other in self.plans for other in plan.claims):
                 self._accept(node, plan)
 
     def _plan(self, node: Node, port: int, value: Value, perm: Perm) -> Plan:
@@ -116,9 +112,14 @@ class Proposal:
             if is_identity(perm) or is_weight(value) or not value.shape:
                 continue
             family = self.families.of(value)
+            if value in self.asked and (not self._joint or family in self._crossed):
+                continue
             layout = tuple(axis for axis in family.layout(value, perm) if axis != NEW)
             telling = moves_data(value.shape, conversion(family.members[value], layout))
             self._waves[0 if telling else 1].append(_Wave(family, value, layout))
-            if self._joint and family not in self.reached and len(family.members) > 1:
-                self._waves[2].extend(_Wave(family, other, layout) for other in family.members)
+            if self._joint and family not in self._crossed:
+                self._crossed.add(family)
+                self._waves[2].extend(
+                    _Wave(family, other, layout) for other in family.members if other is not value
+                )
             self.reached[family] = None

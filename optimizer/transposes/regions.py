@@ -15,7 +15,7 @@ from optimizer.rule import Outcome, rule
 from optimizer.shapes.dims import Symbol, evaluate, typical_size
 from optimizer.tensor import item_size
 from optimizer.trace import Step
-from optimizer.transposes.families import Families, Family, Layout
+from optimizer.transposes.families import Families, Family, Layout, conversion
 from optimizer.transposes.moving import Move, Stuck
 from optimizer.transposes.permutation import Perm, is_identity
 from optimizer.transposes.placement import Plans, best_subset, connected_parts, cost
@@ -25,7 +25,7 @@ from optimizer.transposes.quantized import moved_type
 from optimizer.transposes.weights import changes_weight, copied_bytes, is_weight
 
 # How often one sweep lets proposals enter a node alike. It keeps a sweep linear in the graph.
-_VISITS = 4
+_VISITS = 3
 # Dynamic sizes are tried this much smaller and larger too, so that no move is a bet on them.
 _SCALES = (1 / 8, 8)
 _LAYOUTS: dict[Perm, str] = {(0, 3, 1, 2): "in NCHW", (0, 2, 3, 1): "in NHWC"}
@@ -120,7 +120,8 @@ class Sweep:
         self.joint = joint
         self.stuck: set[Node] = rewriter.memory.setdefault("stuck", set())
         self._visits: Counter[tuple[Node, Perm]] = Counter()
-        self._tried: set[tuple[Value, Layout]] = set()
+        self._proposed: set[tuple[Value, Layout]] = set()
+        self._tried: set[tuple[Value, Perm]] = set()
 
     def run(self, transposes: Sequence[Node]) -> None:
         families: Families | None = None
@@ -137,16 +138,18 @@ class Sweep:
                     families = None
                     break
 
-    def _admits(self, node: Node, port: int, perm: Perm) -> bool:
+    def _admits(self, node: Node, perm: Perm) -> bool:
         self._visits[node, perm] += 1
         return node not in self.stuck and self._visits[node, perm] <= _VISITS
 
     def _propose(self, root: Node, families: Families, family: Family, layout: Layout) -> Iterator[Step]:
-        if (family.root, layout) in self._tried:
+        asks = ((m, conversion(own, layout)) for m, own in family.members.items() if own != layout)
+        if (family.root, layout) in self._proposed or self._tried.issuperset(asks):
             return
-        self._tried.add((family.root, layout))
+        self._proposed.add((family.root, layout))
         proposal = Proposal(families, self.context, joint=self.joint, admits=self._admits)
         plans = proposal.spread(family, layout).plans
+        self._tried.update(proposal.asked.items())
         parts = connected_parts(self._affordable(plans, families), families) if plans else []
         for part, touched in parts:
             # An earlier part may have rewired this one, so its families are found anew.

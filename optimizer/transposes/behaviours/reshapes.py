@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
+
 from optimizer.errors import Refusal
 from optimizer.graph import Node, Value
 from optimizer.rewriter import Rewriter
@@ -11,6 +13,9 @@ from optimizer.transposes.flattening import absorb_after, layers_after
 from optimizer.transposes.permutation import Perm, inverse, permuted
 from optimizer.transposes.plans import OUTPUT, Behaviour, Context, Plan, same_perm
 from optimizer.transposes.rearranging import rearrange
+
+
+_text = lru_cache(maxsize=1024)(format_shape)
 
 
 class Reshaping(Behaviour):
@@ -25,7 +30,7 @@ class Reshaping(Behaviour):
         if other is None:
             if port == 0 and (layers := layers_after(node, perm, context.options)):
                 return self._into_weights(node, perm, layers)
-            raise Refusal(f"regroups {format_shape(before)} as {format_shape(after)}, across the moved axes")
+            raise Refusal(f"regroups {_text(before)} as {_text(after)}, across the moved axes")
         perms = {port: perm, ~port: other}
         shape = permuted(after, perms[OUTPUT])
 
@@ -33,7 +38,7 @@ class Reshaping(Behaviour):
             assert inputs[0]
             return [rearrange(rewriter, inputs[0], shape, succeeds=node)]
 
-        return Plan(perms, f"to {format_shape(shape)}", build=build)
+        return Plan(perms, f"to {_text(shape)}", build=build)
 
     def _into_weights(self, node: Node, perm: Perm, layers: list[Node]) -> Plan:
         made: list[Node] = []
