@@ -8,10 +8,8 @@ from collections.abc import Iterable
 from onnx import TensorProto
 
 from optimizer.graph import Node
-from optimizer.phrases import byte_size, counted, listed
+from optimizer.phrases import counted, listed
 from optimizer.tensor import numpy_type
-
-__all__ = ["byte_size", "counted", "listed", "operators", "type_name"]
 
 
 def type_name(dtype: int) -> str:

@@ -41,8 +41,11 @@ def _learn_ranks(rewriter: Rewriter) -> None:
 
 def _run(rewriter: Rewriter) -> None:
     """The simplest means go first, and each gets its turn only when those before it are spent."""
+    from optimizer.layout.lowering import awaits_lowering  # that package builds on this one
+
+    aggressive = rewriter.options.aggressive and not awaits_lowering(rewriter)
     plain = Context(rewriter.opset, rewriter.options, may_change_operators=False)
-    contexts = [plain, plain._replace(may_change_operators=True)] if rewriter.options.aggressive else [plain]
+    contexts = [plain, plain._replace(may_change_operators=True)] if aggressive else [plain]
     stages = [
         lambda nodes: Sweep(rewriter, plain, joint=False).run(nodes),
         lambda nodes: apply_rules(rewriter, [neighbours.transpose_to_reshape], nodes),

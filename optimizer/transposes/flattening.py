@@ -12,7 +12,7 @@ from optimizer.errors import Refusal
 from optimizer.graph import Node, Value, present
 from optimizer.options import Options
 from optimizer.rewriter import Rewriter
-from optimizer.shapes.dims import Shape, product
+from optimizer.shapes.dims import Dim, Shape, product
 from optimizer.transposes.factors import groups
 from optimizer.transposes.permutation import Perm, identity, inverse, perm_of, permuted, without
 from optimizer.transposes.rearranging import rearrange
@@ -48,12 +48,13 @@ def _features(before: Shape, after: Shape, perm: Perm) -> _Features | None:
     return _Features(first, sizes)
 
 
-def _feature_axis(layer: Node) -> int | None:
+def _feature_axis(layer: Node, features: Dim) -> int | None:
     """The axis of the layer's weight that meets the features."""
     if layer.op not in ("MatMul", "Gemm") or layer.attr("transA") or layer.input(0) is layer.optional(2):
         return None
     weight, axis = layer.input(1), int(bool(layer.attr("transB")))
-    return axis if is_weight(weight) and weight.rank == 2 and quantized_axis(weight) != axis else None
+    fits = weight.shape is not None and len(weight.shape) == 2 and weight.shape[axis] == features
+    return axis if fits and is_weight(weight) and quantized_axis(weight) != axis else None
 
 
 def layers_after(flatten: Node, perm: Perm, options: Options) -> list[Node]:
@@ -72,7 +73,7 @@ def layers_after(flatten: Node, perm: Perm, options: Options) -> list[Node]:
             nodes.append(node)
             if node.op in _PASSING and all(other.shape in ((), (1,)) for other in present(node.inputs[1:])):
                 values.append(node.output)
-            elif _feature_axis(node) is None:
+            elif _feature_axis(node, after[-1]) is None:
                 return []
     return nodes
 
@@ -104,7 +105,7 @@ def absorb_after(rewriter: Rewriter, flatten: Node) -> None:
     fresh = {flatten.output: rearrange(rewriter, source, after, succeeds=flatten)}
     for each in nodes:
         inputs = [fresh[each.input(0)], *each.inputs[1:]]
-        axis = _feature_axis(each)
+        axis = _feature_axis(each, after[-1])
         if axis is None:
             fresh[each.output] = rewriter.clone(each, inputs).output
         else:

@@ -5,8 +5,8 @@ from __future__ import annotations
 from itertools import groupby
 from typing import NamedTuple
 
-from optimizer.cleanup.phrases import counted
 from optimizer.graph import Node, Value
+from optimizer.phrases import counted
 from optimizer.rewriter import Rewriter
 from optimizer.rule import Outcome, rule
 from optimizer.shapes.dims import Dim, Shape, product

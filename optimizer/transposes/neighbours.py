@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from optimizer.cleanup.growth import spend
-from optimizer.cleanup.phrases import byte_size
 from optimizer.errors import Refusal
 from optimizer.graph import Node
+from optimizer.phrases import byte_size
 from optimizer.rewriter import Rewriter
 from optimizer.rule import Outcome, rule
 from optimizer.shapes.dims import format_shape

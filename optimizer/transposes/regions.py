@@ -8,8 +8,8 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 
 from optimizer.cleanup.growth import room, spend
-from optimizer.cleanup.phrases import byte_size, counted
 from optimizer.graph import Node, Value
+from optimizer.phrases import byte_size, counted
 from optimizer.rewriter import Rewriter
 from optimizer.rule import Outcome, rule
 from optimizer.shapes.dims import Symbol, evaluate, typical_size

@@ -8,9 +8,10 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from optimizer.cleanup.phrases import counted, operators
+from optimizer.cleanup.phrases import operators
 from optimizer.graph import Node, Value, present
 from optimizer.options import Options
+from optimizer.phrases import counted
 from optimizer.rewriter import Rewriter
 from optimizer.rule import Outcome, rule
 from optimizer.shapes.dims import Dim, exact_quotient

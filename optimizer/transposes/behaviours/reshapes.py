@@ -14,7 +14,6 @@ from optimizer.transposes.permutation import Perm, inverse, permuted
 from optimizer.transposes.plans import OUTPUT, Behaviour, Context, Plan, same_perm
 from optimizer.transposes.rearranging import rearrange
 
-
 _text = lru_cache(maxsize=1024)(format_shape)
 
 

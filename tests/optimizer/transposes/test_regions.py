@@ -233,3 +233,20 @@ def test_a_region_between_foreign_operators():
     )
     [entry] = result.remaining
     assert "`foreign` (Gelu) is an operator whose meaning is unknown" in entry.reason
+
+
+def test_nothing_is_taken_apart_for_convs_that_will_be_lowered():
+    result = optimized(
+        """g (float[1,3,4,5] x) => (float[1,3,4,5] y) {
+            a = Conv(x, w)
+            t = Transpose<perm=[0,2,3,1]>(a)
+            n = LayerNormalization(t, gain)
+            u = Transpose<perm=[0,3,1,2]>(n)
+            y = Conv(u, w)
+        }""",
+        weights={"w": (3, 3, 1, 1), "gain": (3,)},
+        layout="nhwc",
+        aggressive=True,
+        atol=1e-4,
+    )
+    assert "LayerNormalization" in ops(result)

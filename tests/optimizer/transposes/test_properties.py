@@ -5,7 +5,7 @@ import random
 import pytest
 
 from tests.harness import optimized
-from tests.transposes.random_graphs import random_model
+from tests.optimizer.transposes.random_graphs import random_model
 
 
 @pytest.mark.parametrize("seed", range(90))
