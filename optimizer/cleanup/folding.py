@@ -76,8 +76,9 @@ def fold_constants(last: Node, rewriter: Rewriter, nodes: list[Node], failed: se
     results = {v: t for v, t in tensors.items() if t and (v.is_output or not members.issuperset(v.consumers))}
     if not results:
         return None
+    recomputes = len(nodes) <= _SHORT and len(results) <= _SHORT and not all(map(is_deferred, nodes))
     for value, tensor in results.items():
-        if tensor.nbytes >= _HELD_BYTES and len(nodes) <= _SHORT and len(results) <= _SHORT:
+        if recomputes and tensor.nbytes >= _HELD_BYTES:
             tensor = _recipe(program, rewriter.opset, value, tensor)
         rewriter.anchor = value.producer
         rewriter.replace(value, _constant(rewriter, value, tensor))

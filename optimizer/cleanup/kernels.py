@@ -61,7 +61,7 @@ def _defer(node: Node, tensor: Tensor, shape: tuple[int, ...]) -> Tensor:
         return tensor.transposed(node.attr("perm") or range(len(shape))[::-1])
     if node.op == "Cast":
         target = numpy_type(node.attr("to"))
-        return tensor.derive(shape, np.errstate(all="ignore")(lambda a: a.astype(target)), node.attr("to"))
+        return tensor.mapped(np.errstate(all="ignore")(lambda a: a.astype(target)), dtype=node.attr("to"))
     if np.prod(shape) != tensor.size:
         raise Refusal(f"{node.label} asks for another number of elements than its input has")
     return tensor.reshaped(shape)

@@ -156,12 +156,10 @@ def scaled_weight(layer: Node, rewriter: Rewriter, factors: Array) -> Value:
     with np.errstate(over="ignore"):
         factors = factors.astype(np.float64 if weight.dtype == TensorProto.DOUBLE else np.float32)
 
-    @np.errstate(all="ignore")
-    def scale(array: Array) -> Array:
-        return array * factors
-
-    _check_range(scale(weight.const.numpy()), factors, weight.dtype)
-    return _replacement(layer, rewriter, weight, weight.const.derive(weight.const.shape, scale))
+    multiply = np.errstate(all="ignore")(lambda rows, part: rows * part)
+    for block in weight.const.blocks(factors):
+        _check_range(multiply(*block), factors, weight.dtype)
+    return _replacement(layer, rewriter, weight, weight.const.mapped(multiply, factors))
 
 
 def _check_range(scaled: Array, factors: Array, dtype: int) -> None:

@@ -1,9 +1,11 @@
 from functools import partial
 
 import numpy as np
+import onnx
 import pytest
 
-from tests.harness import attribute, ops, optimized, reasons
+import passlens
+from tests.harness import assert_same_outputs, attribute, ops, optimized, parse, random_feeds, reasons
 
 fused = partial(optimized, passes=["cleanup", "fusions"], every_step=True)
 NORM = {"gain": (6,), "shift": (6,), "mean": (6,), "var": np.linspace(0.5, 2, 6, dtype=np.float32)}
@@ -183,3 +185,13 @@ def test_rounding_by_a_large_offset_survives():
         weights={"w": (6, 4, 1, 1), "offset": np.array(1.5 * 2**23, np.float32)},
     )
     assert ops(result) == ["Conv", "Add", "Sub"]
+
+
+def test_a_weight_in_external_data_is_scaled_in_blocks(tmp_path):
+    text = "g (float[1,1500,2] x) => (float[1,1600,2] y) { c = Conv(x, w)  y = Mul(c, k) }"
+    weights = {"w": (1600, 1500, 1), "k": (1600, 1)}
+    onnx.save(parse(text, weights=weights), tmp_path / "in.onnx", save_as_external_data=True)
+    passlens.optimize(tmp_path / "in.onnx").save(tmp_path / "out.onnx")
+    original, saved = parse(text, weights=weights), onnx.load(tmp_path / "out.onnx")
+    assert [node.op_type for node in saved.graph.node] == ["Conv"]
+    assert_same_outputs(original, saved, random_feeds(original))
