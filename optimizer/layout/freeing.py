@@ -60,7 +60,7 @@ class _Search:
         """How the ports must change for `member`, and all that hangs on it, to be laid out like `other`."""
         entered: list[tuple[Node, Perm]] = []
 
-        def admits(node: Node, port: int, perm: Perm) -> bool:
+        def admits(node: Node, perm: Perm) -> bool:
             entered.append((node, perm))
             return True
 
