@@ -7,8 +7,8 @@ from collections.abc import Hashable
 
 from optimizer.errors import InputError
 from optimizer.graph import Node, Value
+from optimizer.phrases import listed
 from optimizer.rules.calls import fingerprint, identity
-from optimizer.rules.pattern import listed
 from optimizer.trace import Presence, Step, Trace
 
 _SPARE_NODES = 200  # what rules may add to their own results, beyond the size of the model

@@ -10,6 +10,8 @@ from typing import Any
 
 import onnx
 
+from optimizer.phrases import listed
+
 
 @dataclass(frozen=True)
 class Ref:
@@ -89,8 +91,3 @@ class Definition:
     file: str
     line: int
     text: str
-
-
-def listed(words: list[str]) -> str:
-    """As in a sentence: "a, b and c"."""
-    return " and ".join([", ".join(words[:-1]), words[-1]]) if len(words) > 1 else "".join(words)

@@ -9,6 +9,7 @@ from typing import Any
 import onnx
 from onnx import AttributeProto, TensorProto, numpy_helper
 
+from optimizer.phrases import counted
 from optimizer.rules.calls import CONSTANT_ATTRIBUTES
 from optimizer.rules.pattern import Definition, Pattern, PatternNode, Ref
 from optimizer.rules.syntax import Function, RuleError, read_functions
@@ -50,7 +51,7 @@ def _definition(old: Function, new: Function, file: str) -> Definition:
         ("output", match.outputs, replacement.outputs),
     ):
         if len(before) != len(after):
-            cause = f"{name} has {_counted(len(before), kind)} in its match but {len(after)} here"
+            cause = f"{name} has {counted(len(before), kind)} in its match but {len(after)} here"
             raise RuleError(file, new.line, f"{cause}; give both functions the same signature")
         if before != after and sorted(before) == sorted(after):
             cause = f"{name} lists its {kind}s in another order than its match; they pair up by position"
@@ -163,7 +164,7 @@ class _Side:
             if not least <= len(given) <= most:
                 limit = least if len(given) < least else most
                 bound = "" if least == most else "at least " if len(given) < least else "at most "
-                raise self.mistake(f"{op} has {bound}{_counted(limit, kind)}, not {len(given)}")
+                raise self.mistake(f"{op} has {bound}{counted(limit, kind)}, not {len(given)}")
         for slot, name in enumerate(inputs):
             formal = schema.inputs[min(slot, len(schema.inputs) - 1)]
             if not name and formal.option != formal.option.Optional:
@@ -224,10 +225,6 @@ def _trimmed(names: Sequence[str]) -> tuple[str, ...]:
     while kept and not kept[-1]:
         kept.pop()
     return tuple(kept)
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'' if count == 1 else 's'}"
 
 
 def _type_name(kind: Any) -> str:

@@ -7,11 +7,12 @@ from dataclasses import dataclass
 
 from optimizer.errors import Refusal
 from optimizer.graph import Node
+from optimizer.phrases import listed
 from optimizer.rewriter import Rewriter
 from optimizer.rule import Outcome, Rule
 from optimizer.rules.binding import Match, escape, type_clash
 from optimizer.rules.matcher import Matcher
-from optimizer.rules.pattern import Definition, listed
+from optimizer.rules.pattern import Definition
 from optimizer.rules.reach import Reach
 from optimizer.rules.replacement import Replacement
 
