@@ -1,0 +1,135 @@
+// Building blocks for the panels. Strings become text nodes, so a model's names can never be markup.
+
+import { ICONS } from "passlens/icons";
+
+export const byId = (id) => document.getElementById(id);
+
+const isChild = (thing) => thing?.constructor !== Object;
+const kept = (children) => children.flat(Infinity).filter((child) => child != null && child !== false && child !== "");
+
+/** `h("a#top.chip", { href }, "text", child)`. The properties may be left out; empty children are dropped. */
+export function h(selector, ...rest) {
+  const [tag, ...marks] = selector.split(/(?=[.#])/);
+  const element = document.createElement(tag);
+  for (const mark of marks) {
+    if (mark[0] === "#") element.id = mark.slice(1);
+    else element.classList.add(mark.slice(1));
+  }
+  for (const [name, value] of Object.entries(isChild(rest[0]) ? {} : rest.shift())) {
+    if (value == null) continue;
+    if (name.includes("-") || name === "list") element.setAttribute(name, value);
+    else element[name] = value;
+  }
+  element.append(...kept(rest));
+  return element;
+}
+
+export const fill = (element, ...children) => element.replaceChildren(...kept(children));
+
+export function svg(tag, attributes = {}, ...children) {
+  const element = document.createElementNS("http://www.w3.org/2000/svg", tag);
+  for (const [name, value] of Object.entries(attributes)) if (value != null) element.setAttribute(name, value);
+  element.append(...children);
+  return element;
+}
+
+export const icon = (name) =>
+  svg("svg", { class: "icon", viewBox: "0 0 16 16", "aria-hidden": true }, svg("path", { d: ICONS[name] }));
+
+/** What an action throws is shown, so that no click fails in silence. */
+export const reporting =
+  (action) =>
+  async (...parts) => {
+    try {
+      await action(...parts);
+    } catch (error) {
+      if (error.name !== "AbortError") toast(error.message);
+      if (error.constructor !== Error && error.name !== "AbortError") throw error;
+    }
+  };
+
+export const button = (label, onclick, { kind = "", ...properties } = {}) =>
+  h("button", { type: "button", className: kind, onclick: onclick && reporting(onclick), ...properties }, label);
+
+export const iconButton = (name, title, onclick, properties = {}) =>
+  button(icon(name), onclick, { kind: "quiet square", title, "aria-label": title, ...properties });
+
+/** A sentence in which `this` is set as code. */
+export const prose = (text) =>
+  h("span.prose", text.split(/`([^`]+)`/).map((part, index) => (index % 2 ? h("code", part) : part)));
+
+/** An error stays until it is closed or another takes its place; other news go by themselves. */
+export function toast(text, tone = "bad") {
+  byId("toast")?.remove();
+  const element = h(`div#toast.${tone}`, { role: "alert", popover: "manual" }, icon(tone === "bad" ? "warning" : "check"));
+  element.append(prose(text), iconButton("close", "Close", () => element.remove()));
+  document.body.append(element);
+  element.showPopover();
+  if (tone !== "bad") setTimeout(() => element.remove(), 4000);
+}
+
+export function dialog(title, ...children) {
+  const element = h("dialog", { onclose: () => element.remove(), "aria-label": title });
+  element.onmousedown = (event) => event.target === element && element.close();
+  const close = iconButton("close", "Close", () => element.close());
+  element.append(h("header", h("h2", title), close), h("div.dialog-body", children));
+  document.body.append(element);
+  element.showModal();
+  return element;
+}
+
+/** Lets a button open a menu. `items()` makes its content each time. */
+export function withMenu(opener, items) {
+  const menu = h("div.menu", { popover: "auto", role: "menu" });
+  menu.onclick = (event) => event.target.closest("button") && menu.hidePopover();
+  menu.onbeforetoggle = (event) => {
+    if (event.newState !== "open") return;
+    const { left, right, bottom } = opener.getBoundingClientRect();
+    const side = left < innerWidth / 2 ? `auto auto ${left}px` : `${innerWidth - right}px auto auto`;
+    menu.style.inset = `${bottom + 6}px ${side}`;
+    fill(menu, items());
+  };
+  opener.popoverTargetElement = menu;
+  document.body.append(menu);
+  return opener;
+}
+
+export const menuItem = (label, hint, onclick, properties) =>
+  button([h("span", label), hint && h("small", hint)], onclick, { role: "menuitem", ...properties });
+
+/** A table that sorts by any column: `{ title, value(row), show?(row), numeric? }`. */
+export function table(columns, rows, { onPick } = {}) {
+  const lines = new Map(rows.map((row) => [row, line(row)]));
+  const body = h("tbody", [...lines.values()]);
+  const heads = columns.map((column) =>
+    h("th", { className: column.numeric ? "numeric" : "" }, button(column.title, () => sortBy(column))),
+  );
+
+  function line(row) {
+    const cells = columns.map(({ show, value, numeric }) =>
+      h("td", { className: numeric ? "numeric" : "" }, (show ?? value)(row)),
+    );
+    if (!onPick) return h("tr", cells);
+    const pick = () => {
+      for (const [other, element] of lines) element.classList.toggle("picked", other === row);
+      onPick(row);
+    };
+    return h("tr.pickable", { tabIndex: 0, onclick: pick, onkeydown: (e) => e.key === "Enter" && pick() }, cells);
+  }
+
+  function sortBy(column) {
+    const head = heads[columns.indexOf(column)];
+    const ascending = head.ariaSort ? head.ariaSort === "descending" : !column.numeric;
+    for (const each of heads) each.ariaSort = null;
+    head.ariaSort = ascending ? "ascending" : "descending";
+    const order = (a, b) => (column.numeric ? a - b : String(a).localeCompare(b, "en", { numeric: true }));
+    const sorted = rows.toSorted((a, b) => order(column.value(a), column.value(b)) * (ascending ? 1 : -1));
+    body.replaceChildren(...sorted.map((row) => lines.get(row)));
+  }
+
+  return h("table", h("thead", h("tr", heads)), body);
+}
+
+export function download(href, name) {
+  h("a", { href, download: name }).click();
+}

@@ -1,0 +1,195 @@
+// Where everything stands during a stretch of steps. All nodes that exist at any time in the stretch
+// are laid out together, so a node keeps its place while others come and go around it.
+
+import { clamp, tail } from "passlens/format";
+import { DETAIL, linesOf, shapeCaption, sizeOf, TAG, textWidth, titleOf } from "passlens/graph/labels";
+import { assignRows } from "passlens/graph/layers";
+import { Sheet } from "passlens/graph/sheet";
+import { lives } from "passlens/trace";
+
+const LONGEST_EDGE = 18; // rows; a longer one is cut, and drawn as two stubs
+const STUB = { width: 104, height: 18, captionWidth: 0 };
+const FOLDED_LINE = "0,000 nodes · 000 Transposes";
+
+export const groupTitle = (group) => tail(group.name, 44);
+
+export class Arrangement {
+  items = new Map(); // by id: nodes, folded groups and stubs
+  frames = new Map(); // by id: open groups, outermost first
+  links = new Map();
+
+  /** `stretch` is `{ from, to, now }`. The edges that exist at step `now` are the straightest. */
+  constructor(trace, isOpen, stretch) {
+    this.trace = trace;
+    this.stretch = stretch;
+    // For each group, the outermost folded group that hides it, or -1.
+    this.hiddenBy = [];
+    for (const { index, parent } of trace.groups) {
+      const above = parent < 0 ? -1 : this.hiddenBy[parent];
+      this.hiddenBy.push(above < 0 && index > 0 && !isOpen(index) ? index : above);
+    }
+    this.root = this.#frame(0);
+    this.#collect();
+    this.#cutLongLinks();
+    for (const link of this.links.values()) {
+      link.legs = legsOf(link);
+      for (const [frame, from, to] of link.legs) frame.sheet.connect(link.source, from, to, link.weight);
+    }
+    for (const frame of [...this.frames.values()].reverse()) {
+      Object.assign(frame, frame.sheet.layOut(textWidth(groupTitle(frame.group), TAG) + 60));
+    }
+    Object.assign(this.root, { x: 0, top: 0 });
+    this.#locate();
+  }
+
+  /** The node itself, or the folded group that hides it. */
+  itemOf(node) {
+    const folded = this.hiddenBy[node.group];
+    return this.items.get(folded < 0 ? `n${node.key}` : `g${folded}`);
+  }
+
+  find(id) {
+    return this.items.get(id) ?? this.frames.get(id);
+  }
+
+  /** Moves the whole drawing so that an item's top centre is where it was in an earlier one. */
+  alignWith(earlier) {
+    const { box } = this.find(earlier.id);
+    this.root.x += earlier.box.x - box.x;
+    this.root.top += earlier.box.top - box.top;
+    this.#locate();
+  }
+
+  #frame(index) {
+    if (!this.frames.has(`g${index}`)) {
+      const group = this.trace.groups[index];
+      const frame = { id: `g${index}`, group, sheet: new Sheet(), captionWidth: 0 };
+      if (index > 0) this.#adopt(frame, this.#frame(group.parent));
+      this.frames.set(frame.id, frame);
+    }
+    return this.frames.get(`g${index}`);
+  }
+
+  #adopt(item, frame) {
+    item.parent = frame;
+    frame.sheet.members.push(item);
+    if (!item.sheet) this.items.set(item.id, item);
+    return item;
+  }
+
+  #collect() {
+    const { trace, stretch } = this;
+    const itemOf = new Map();
+    for (const node of trace.nodes.values()) {
+      if (!lives(node, stretch.from, stretch.to)) continue;
+      const item = this.itemOf(node) ?? this.#newItem(node);
+      itemOf.set(node, item);
+      if (!item.group) this.#makeRoom(item, node);
+    }
+    for (const wire of trace.wires) {
+      if (!lives(wire, stretch.from, stretch.to)) continue;
+      const [source, target] = [itemOf.get(wire.source), itemOf.get(wire.target)];
+      if (source && target && source !== target) this.#link(source, target, [wire]);
+    }
+  }
+
+  #newItem(node) {
+    const group = this.trace.groups[this.hiddenBy[node.group]];
+    const item = group
+      ? { id: `g${group.index}`, group, ...sizeOf(`${groupTitle(group)} ▸`, [FOLDED_LINE]) }
+      : { id: `n${node.key}`, key: node.key, width: 0, height: 0 };
+    return this.#adopt({ ...item, captionWidth: 0 }, this.#frame(group ? group.parent : node.group));
+  }
+
+  #makeRoom(item, node) {
+    node.wirings.forEach(({ from, inputs }, index) => {
+      if (from > this.stretch.to || node.wirings[index + 1]?.from <= this.stretch.from) return;
+      const { width, height } = sizeOf(titleOf(node), linesOf(this.trace, node, inputs));
+      item.width = Math.max(item.width, width);
+      item.height = Math.max(item.height, height);
+    });
+    item.captionWidth = Math.max(item.captionWidth, textWidth(shapeCaption(node.outputs[0]), DETAIL));
+  }
+
+  #link(source, target, wires) {
+    const id = `${source.id}>${target.id}`;
+    if (!this.links.has(id)) this.links.set(id, { id, source, target, wires: [], weight: 1 });
+    const link = this.links.get(id);
+    for (const wire of wires) {
+      link.wires.push(wire);
+      // Arithmetic on sizes gives way to the data, and what is yet to come gives way to both.
+      if (lives(wire, this.stretch.now)) link.weight = Math.max(link.weight, wire.value?.type === "int64" ? 3 : 8);
+    }
+  }
+
+  #cutLongLinks() {
+    const links = [...this.links.values()];
+    const ends = links.map((link) => siblings(link.source, link.target));
+    const edges = Map.groupBy(ends, ([from]) => from.parent);
+    for (const frame of this.frames.values()) assignRows(frame.sheet.members, edges.get(frame) ?? []);
+    links.forEach((link, index) => {
+      const length = ends[index][1].row - ends[index][0].row;
+      if (length > 0 && length <= LONGEST_EDGE) return;
+      this.links.delete(link.id);
+      this.#link(link.source, this.#stub("to", link.source, link), link.wires);
+      this.#link(this.#stub("from", link.target, link), link.target, link.wires);
+    });
+  }
+
+  #stub(side, item, link) {
+    const id = `${side}-${item.id}`;
+    const row = item.row + (side === "to" ? 1 : -1);
+    const stub = this.items.get(id) ?? this.#adopt({ id, side, row, wires: [], ...STUB }, item.parent);
+    for (const wire of link.wires) stub.wires.push(wire);
+    return stub;
+  }
+
+  /** Turns places within sheets into places in the drawing. */
+  #locate() {
+    for (const item of [...this.frames.values(), ...this.items.values()]) {
+      const origin = item.parent?.box ?? { x: 0, top: 0 };
+      const [x, top] = [origin.x + item.x, origin.top + item.top];
+      const { width, height } = item;
+      item.box = { x, y: top + height / 2, top, bottom: top + height, left: x - width / 2, right: x + width / 2, width, height };
+    }
+    for (const link of this.links.values()) link.route = link.obstacles = null;
+  }
+
+  /** The corners of a link's way. It runs straight down where nothing that `isShown` is in the way. */
+  routeOf(link, isShown) {
+    const [from, to] = [link.source.box, link.target.box];
+    link.route ??= fanIn(link.legs.flatMap(([frame, , end]) => shifted(frame.sheet.path(link.source, end), frame.box)), to);
+    if (Math.abs(from.x - to.x) > 0.5 || link.route.every(([x]) => Math.abs(x - from.x) < 0.5)) return link.route;
+    link.obstacles ??= [...this.items.values()].filter(
+      ({ box }) => box.left - 4 < from.x && from.x < box.right + 4 && box.top >= from.bottom && box.bottom <= to.top,
+    );
+    return link.obstacles.some(isShown) ? link.route : [link.route[0], [to.x, to.top]];
+  }
+}
+
+const shifted = (points, { x, top }) => points.map((point) => [point[0] + x, point[1] + top]);
+
+/** Edges that come from the side land beside the centre, so that their arrows do not pile up. */
+function fanIn(points, target) {
+  const reach = target.width / 2 - 14;
+  points.at(-1)[0] += clamp((points.at(-2)[0] - target.x) * 0.2, -reach, reach);
+  return points;
+}
+
+/** The two members of one group that are, or hold, these items. */
+function siblings(a, b) {
+  while (a.parent !== b.parent) {
+    if (a.parent.group.depth >= b.parent.group.depth) a = a.parent;
+    else b = b.parent;
+  }
+  return [a, b];
+}
+
+/** `[frame, from, to]` for each sheet that a link passes: out of the source's groups, and into the target's. */
+function legsOf({ source, target }) {
+  const [from, to] = siblings(source, target);
+  const [out, into] = [[], []];
+  for (let item = source; item !== from; item = item.parent) out.push([item.parent, item, item.parent.sheet.exit(source)]);
+  for (let item = target; item !== to; item = item.parent) into.unshift([item.parent, item.parent.sheet.entry(source), item]);
+  return [...out, [from.parent, from, to], ...into];
+}

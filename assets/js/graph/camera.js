@@ -1,0 +1,127 @@
+// Moves the view. The wheel scrolls, as suits a tall drawing; with Ctrl, or as a pinch, it zooms.
+
+import { clamp } from "passlens/format";
+import { boundsOf } from "passlens/graph/scene";
+
+const READABLE = 0.62; // the least zoom to which the camera goes by itself
+const INSET = { left: 56, right: 96, top: 60, bottom: 52 }; // what the tools on the stage cover
+const GLIDE = 200; // ms
+const calm = matchMedia("(prefers-reduced-motion: reduce)");
+
+export class Camera {
+  #liked = 1; // the zoom to come back to after a step that needed less
+  #glide = 0;
+
+  constructor(cy) {
+    this.cy = cy;
+    cy.container().addEventListener("wheel", (event) => this.#onWheel(event), { passive: false });
+    cy.on("tapstart", () => this.#stop());
+    new ResizeObserver(() => this.#keepCentre()).observe(cy.container());
+  }
+
+  get centre() {
+    const { x1, x2, y1, y2 } = this.cy.extent();
+    return { x: (x1 + x2) / 2, y: (y1 + y2) / 2 };
+  }
+
+  /** Shows these boxes. Where they are too far apart to read, shows the first and those near it. */
+  frame(boxes, { glide = true } = {}) {
+    if (!boxes.length) return;
+    const first = boxes.reduce((a, b) => (b.top < a.top ? b : a));
+    let bounds = boundsOf(boxes);
+    if (this.#zoomFor(bounds) < READABLE) {
+      bounds = first;
+      const distance = (box) => Math.hypot(box.x - first.x, box.y - first.y);
+      for (const box of boxes.toSorted((a, b) => distance(a) - distance(b))) {
+        const wider = boundsOf([bounds, box]);
+        if (this.#zoomFor(wider) >= 0.78) bounds = wider;
+      }
+    }
+    const zoom = clamp(this.#zoomFor(bounds), READABLE, this.#liked);
+    if (glide && Math.abs(Math.log(zoom / this.cy.zoom())) < 0.15 && this.#holds(bounds)) return this.#stop();
+    this.#moveTo(middleOf(bounds), zoom, glide);
+  }
+
+  /** The whole drawing if it can be read so, or else its beginning. */
+  start(boxes) {
+    if (!boxes.length) return;
+    const bounds = boundsOf(boxes);
+    this.#liked = this.cy.height() > 760 ? 1.1 : 0.95;
+    if (this.#zoomFor(bounds) >= READABLE) return this.frame(boxes, { glide: false });
+    const height = this.#room.height / 0.85;
+    const first = boundsOf(boxes.filter((box) => box.top < bounds.top + height));
+    const zoom = clamp(this.#room.width / (first.right - first.left), READABLE, 0.85);
+    this.#moveTo({ x: middleOf(first).x, y: bounds.top + this.#room.height / zoom / 2 }, zoom, false);
+  }
+
+  fit(boxes) {
+    const bounds = boundsOf(boxes);
+    if (boxes.length) this.#moveTo(middleOf(bounds), Math.min(this.#zoomFor(bounds), 1.25), false);
+  }
+
+  centreOn(point) {
+    this.#moveTo(point, this.cy.zoom(), false);
+  }
+
+  zoomBy(factor, renderedPosition = { x: this.cy.width() / 2, y: this.cy.height() / 2 }) {
+    this.#stop();
+    this.cy.zoom({ level: this.cy.zoom() * factor, renderedPosition });
+    this.#liked = Math.max(this.cy.zoom(), READABLE);
+  }
+
+  get #room() {
+    const [width, height] = [this.cy.width() - INSET.left - INSET.right, this.cy.height() - INSET.top - INSET.bottom];
+    return { width: Math.max(width, 100), height: Math.max(height, 100) };
+  }
+
+  #zoomFor({ left, right, top, bottom }) {
+    return Math.min(this.#room.width / (right - left + 20), this.#room.height / (bottom - top + 20));
+  }
+
+  /** Whether this is in view, with enough around it to see what it is joined to. */
+  #holds({ left, right, top, bottom }) {
+    const { x1, x2, y1, y2 } = this.cy.extent();
+    const zoom = this.cy.zoom();
+    const across = left > x1 + INSET.left / zoom && right < x2 - INSET.right / zoom;
+    return across && top > y1 + INSET.top / zoom + 50 && bottom < y2 - INSET.bottom / zoom - 50;
+  }
+
+  #moveTo({ x, y }, wishedZoom, glide) {
+    const { cy } = this;
+    this.#stop();
+    const zoom = clamp(wishedZoom, cy.minZoom(), cy.maxZoom());
+    const pan = { x: INSET.left + this.#room.width / 2 - x * zoom, y: INSET.top + this.#room.height / 2 - y * zoom };
+    const far = Math.hypot(x - this.centre.x, y - this.centre.y) * zoom > 1.5 * cy.height();
+    if (!glide || far || calm.matches) return void cy.viewport({ zoom, pan });
+    const [began, from] = [performance.now(), { ...cy.pan(), zoom: cy.zoom() }];
+    const advance = () => {
+      const share = 1 - (1 - Math.min((performance.now() - began) / GLIDE, 1)) ** 3;
+      const mix = (a, b) => a + (b - a) * share;
+      cy.viewport({ zoom: mix(from.zoom, zoom), pan: { x: mix(from.x, pan.x), y: mix(from.y, pan.y) } });
+      if (share < 1) this.#glide = requestAnimationFrame(advance);
+    };
+    this.#glide = requestAnimationFrame(advance);
+  }
+
+  #stop() {
+    cancelAnimationFrame(this.#glide);
+  }
+
+  #keepCentre() {
+    const { cy } = this;
+    const [width, height] = [cy.width(), cy.height()];
+    cy.resize();
+    cy.panBy({ x: (cy.width() - width) / 2, y: (cy.height() - height) / 2 });
+  }
+
+  #onWheel(event) {
+    event.preventDefault();
+    this.#stop();
+    const unit = event.deltaMode ? 24 : 1;
+    const [dx, dy] = [event.deltaX * unit, event.deltaY * unit];
+    if (event.ctrlKey || event.metaKey) this.zoomBy(Math.exp(-clamp(dy, -25, 25) / 100), { x: event.offsetX, y: event.offsetY });
+    else this.cy.panBy(event.shiftKey ? { x: -dx - dy, y: 0 } : { x: -dx, y: -dy });
+  }
+}
+
+const middleOf = ({ left, right, top, bottom }) => ({ x: (left + right) / 2, y: (top + bottom) / 2 });

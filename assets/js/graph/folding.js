@@ -1,0 +1,97 @@
+// Which groups are open. The aim is a few hundred boxes on the canvas, whatever the size of the model.
+
+import { lives } from "passlens/trace";
+
+const SHOWN_WHOLE = 480; // a model of at most this many nodes starts unfolded
+const BUDGET = 240; // boxes that steps and searches may have open at once
+const FEWEST = 12; // an overview with fewer boxes says too little
+export const MOST_UNFOLDED = 2500;
+
+export class Folding {
+  #open = new Set();
+  #automatic = new Set(); // opened by a step or a search, least recent first
+
+  constructor(trace) {
+    this.trace = trace;
+    if (this.total(0) <= SHOWN_WHOLE) this.unfoldAll();
+    else this.foldAll(0);
+  }
+
+  isOpen = (index) => this.#open.has(index);
+
+  get hasGroups() {
+    return this.trace.groups.length > 1;
+  }
+
+  get isUnfolded() {
+    return this.#open.size === this.trace.groups.length;
+  }
+
+  total(step) {
+    return this.#sizes(step).nodes;
+  }
+
+  toggle(index) {
+    if (!this.#open.delete(index)) this.#open.add(index);
+    this.#automatic.delete(index);
+  }
+
+  unfoldAll() {
+    this.#open = new Set(this.trace.groups.keys());
+    this.#automatic.clear();
+  }
+
+  /** Folds all but the groups that merely wrap others. */
+  foldAll(step) {
+    const { members, held } = this.#sizes(step);
+    this.#open = new Set([0]);
+    this.#automatic.clear();
+    for (let shown = members[0]; shown < FEWEST; ) {
+      const folded = this.trace.groups.filter(({ index, parent }) => this.isOpen(parent) && !this.isOpen(index));
+      const [largest] = folded.sort((a, b) => held[b.index] - held[a.index]);
+      if (!largest || held[largest.index] < held[0] / 3) break;
+      this.#open.add(largest.index);
+      shown += members[largest.index];
+    }
+  }
+
+  /** Opens the groups around as many of these nodes as the budget allows. Tells whether any opened. */
+  reveal(nodes, step) {
+    const chains = [...new Map(nodes.map((node) => [node.group, node])).values()].map((node) =>
+      this.trace.groupsAround(node).map((group) => group.index),
+    );
+    if (chains.every((chain) => chain.every(this.isOpen))) return false;
+    const { members } = this.#sizes(step);
+    const cost = (groups) => groups.reduce((sum, index) => sum + members[index], 0);
+    const needed = new Set();
+    for (const chain of chains) {
+      const more = chain.filter((index) => !needed.has(index) && (!this.isOpen(index) || this.#automatic.has(index)));
+      if (needed.size && cost([...needed, ...more]) > BUDGET) break;
+      for (const index of more.reverse()) needed.add(index); // inner groups first, so they close first
+    }
+    const opens = [...needed].some((index) => !this.isOpen(index));
+    for (const index of needed) {
+      this.#open.add(index);
+      this.#automatic.delete(index);
+      this.#automatic.add(index);
+    }
+    for (const index of opens ? this.#automatic : []) {
+      if (needed.has(index) || cost([...this.#automatic]) <= BUDGET) break;
+      this.toggle(index);
+    }
+    return opens;
+  }
+
+  /** Per group: its direct `members`, and all the nodes `held` in it. */
+  #sizes(step) {
+    const { groups, nodes } = this.trace;
+    const members = groups.map(() => 0);
+    for (const node of nodes.values()) if (lives(node, Math.max(step - 1, 0), step)) members[node.group]++;
+    const held = [...members];
+    for (let index = groups.length - 1; index > 0; index--) {
+      held[groups[index].parent] += held[index];
+      if (held[index]) members[groups[index].parent]++;
+    }
+    return { members, held, nodes: held[0] };
+  }
+}

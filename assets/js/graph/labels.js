@@ -1,0 +1,57 @@
+// The text on a node, and the room that it needs.
+
+import { clipped, tail } from "passlens/format";
+import { isTranspose } from "passlens/trace";
+
+export const FAMILY = "Inter, system-ui, -apple-system, Segoe UI, Roboto, Helvetica, Arial, sans-serif";
+export const TITLE = { size: 13, weight: 600 };
+export const DETAIL = { size: 11, weight: 400 };
+export const TAG = { size: 10, weight: 600 };
+export const TITLE_HEIGHT = 28;
+export const LINE_HEIGHT = 14;
+
+const LINE_LENGTH = 32;
+const MOST_LINES = 3;
+
+export const cssFont = ({ size, weight }) => `${weight} ${size}px ${FAMILY}`;
+
+const ruler = document.createElement("canvas").getContext("2d");
+const widths = new Map();
+
+export function textWidth(text, font) {
+  const key = `${font.size} ${text}`;
+  if (!widths.has(key)) {
+    if (widths.size > 20000) widths.clear();
+    ruler.font = cssFont(font);
+    widths.set(key, ruler.measureText(text).width);
+  }
+  return widths.get(key);
+}
+
+export const titleOf = (node) => (node.key < 0 ? tail(node.label, 28) : clipped(node.op, 30));
+
+export const shapeCaption = (value) => clipped(value?.shape ?? "", 36);
+
+/** What stands under the title: the telling attribute, then the constants that the node reads. */
+export function linesOf(trace, node, inputs) {
+  const parts = isTranspose(node) && node.conversion ? [node.conversion, node.note] : [node.note];
+  inputs.forEach((value, slot) => {
+    if (!value?.constant || value.producer) return;
+    const name = node.kind === "output" ? "" : trace.inputName(node, slot);
+    parts.push(`${name}${value.constant[0] === "⟨" ? "" : " ="} ${value.constant}`.trim());
+  });
+  const lines = [];
+  for (const part of parts.filter(Boolean)) {
+    const joined = `${lines.at(-1)}   ${part}`;
+    if (lines.length && joined.length <= LINE_LENGTH && !isTranspose(node)) lines[lines.length - 1] = joined;
+    else lines.push(clipped(part, LINE_LENGTH + 4));
+  }
+  if (lines.length > MOST_LINES) lines.splice(MOST_LINES - 1, Infinity, `${lines[MOST_LINES - 1]} …`);
+  return lines;
+}
+
+export function sizeOf(title, lines) {
+  const widest = Math.max(textWidth(title, TITLE), ...lines.map((line) => textWidth(line, DETAIL)));
+  const height = TITLE_HEIGHT + lines.length * LINE_HEIGHT;
+  return { width: 2 * Math.ceil(Math.max(widest + 30, 76) / 2), height };
+}

@@ -1,0 +1,162 @@
+// What is drawn at one step: the boxes and edges of an arrangement that exist then, with text and classes.
+
+import { count, plural, tail } from "passlens/format";
+import { groupTitle } from "passlens/graph/arrangement";
+import { linesOf, shapeCaption, titleOf } from "passlens/graph/labels";
+import { familyOf, layoutClass } from "passlens/graph/looks";
+import { inputsAt, isTranspose, lives } from "passlens/trace";
+
+export const CHANGES = ["matched", "edited", "added", "removed"];
+
+/** `state` is `{ step, span, selected, lights, byLayout }`. */
+export function composeScene(arrangement, state) {
+  const { trace } = arrangement;
+  const [from, to] = state.span;
+  const boxes = new Map(); // by item
+  const tallies = trace.groups.map(() => ({ nodes: 0, transposes: 0, shown: false, layouts: null }));
+  for (const node of trace.nodes.values()) {
+    if (!lives(node, from, to)) continue;
+    const tally = tallies[node.group];
+    tally.shown = true;
+    if (node.key > 0 && lives(node, to)) {
+      tally.nodes++;
+      if (isTranspose(node)) tally.transposes++;
+    }
+    if (state.byLayout && node.layout) (tally.layouts ??= new Set()).add(node.layout);
+    if (arrangement.hiddenBy[node.group] < 0) boxes.set(arrangement.itemOf(node), nodeBox(arrangement, node, state));
+  }
+  sumUp(trace.groups, tallies);
+  for (const item of arrangement.items.values()) {
+    if (item.group && tallies[item.group.index].shown) boxes.set(item, groupBox(item, tallies[item.group.index]));
+    const wires = item.side && item.wires.filter((wire) => lives(wire, from, to));
+    if (wires?.length) boxes.set(item, stubBox(item, wires));
+  }
+  mark(arrangement, boxes, state);
+  const frames = [...arrangement.frames.values()]
+    .filter(({ group }) => group.index > 0 && tallies[group.index].shown)
+    .map(({ id, box, group }) => ({ id, ...box, group, title: groupTitle(group) }));
+  return { boxes: [...boxes.values()], edges: edgesOf(arrangement, boxes, state), frames };
+}
+
+function sumUp(groups, tallies) {
+  for (let index = groups.length - 1; index > 0; index--) {
+    const [inner, outer] = [tallies[index], tallies[groups[index].parent]];
+    outer.nodes += inner.nodes;
+    outer.transposes += inner.transposes;
+    outer.shown ||= inner.shown;
+    if (inner.layouts) outer.layouts = new Set([...inner.layouts, ...(outer.layouts ?? [])]);
+  }
+}
+
+const boxOf = (item, parts) => ({ id: item.id, ...item.box, lines: [], tags: [], ...parts });
+
+function nodeBox(arrangement, node, { span, byLayout }) {
+  const kind = isTranspose(node) ? "transpose" : node.kind;
+  const box = boxOf(arrangement.itemOf(node), {
+    node,
+    title: titleOf(node),
+    lines: linesOf(arrangement.trace, node, inputsAt(node, span[1])),
+    family: kind === "op" || kind === "foreign" ? familyOf(node.op) : null,
+    classes: new Set([kind]),
+  });
+  if (byLayout && node.layout && kind !== "transpose") colourByLayout(box, node.layout);
+  return box;
+}
+
+function groupBox(item, { nodes, transposes, layouts }) {
+  const line = plural(nodes, "node") + (transposes ? ` · ${plural(transposes, "Transpose")}` : "");
+  const box = boxOf(item, { group: item.group, title: `▸ ${groupTitle(item.group)}`, lines: [line], transposes });
+  box.classes = new Set(["group"]);
+  if (layouts?.size === 1) colourByLayout(box, [...layouts][0]);
+  return box;
+}
+
+function colourByLayout(box, layout) {
+  box.classes.add(layoutClass(layout));
+  box.tags.push({ text: layout, tone: layoutClass(layout) });
+}
+
+function stubBox(item, wires) {
+  const ends = [...new Set(wires.map((wire) => (item.side === "to" ? wire.target : wire.source)))];
+  const keys = [...new Set(ends.map((node) => node.key))];
+  const name = keys.length > 1 ? plural(keys.length, "node") : tail(ends[0].label.split("/").at(-1), 12);
+  return boxOf(item, { title: `${item.side} ${name}`, ends: keys, classes: new Set(["stub"]) });
+}
+
+/** Adds the classes of the step, the lights and the selection. A folded group takes on those of its nodes. */
+function mark(arrangement, boxes, { step, span, lights, selected }) {
+  const { trace } = arrangement;
+  const boxesOf = (keys) => {
+    const counts = new Map();
+    for (const key of keys) {
+      const node = trace.nodeAt(key, span[1]);
+      const box = node && lives(node, ...span) && boxes.get(arrangement.itemOf(node));
+      if (box) counts.set(box, (counts.get(box) ?? 0) + 1);
+    }
+    return counts;
+  };
+  for (const name of CHANGES) {
+    for (const [box, number] of boxesOf(trace.steps[step][name])) {
+      box.classes.add(name);
+      if (box.group) (box.changes ??= {})[name] = count(number);
+    }
+  }
+  for (const { keys, name, tone = "info", label, tag = true } of lights) {
+    for (const [box, number] of boxesOf(keys)) {
+      box.classes.add(name).add(`lit-${tone}`);
+      if (label && tag) box.tags.push({ text: box.group ? `${label} × ${count(number)}` : label, tone });
+    }
+  }
+  for (const box of boxesOf([selected]).keys()) if (!box.group) box.classes.add("selected");
+}
+
+function edgesOf(arrangement, boxes, { step, span, selected }) {
+  const edges = [];
+  const isShown = (item) => boxes.has(item);
+  for (const link of arrangement.links.values()) {
+    const wires = link.wires.filter((wire) => lives(wire, ...span));
+    const [source, target] = [boxes.get(link.source), boxes.get(link.target)];
+    if (!wires.length || !source || !target) continue;
+    const classes = new Set();
+    if (step > 0 && !link.wires.some((wire) => lives(wire, step))) classes.add("cut");
+    if (step > 0 && !link.wires.some((wire) => lives(wire, step - 1))) classes.add("new");
+    if (source.node?.key === selected || target.node?.key === selected) classes.add("traced");
+    // Of several tensors between two groups, the data says more than the sizes computed beside it.
+    const wire = wires.findLast((each) => each.value?.type !== "int64") ?? wires.at(-1);
+    const label = shapeCaption(wire.value);
+    if (!link.source.side && !(source.caption && classes.has("cut"))) source.caption = label;
+    edges.push({ id: link.id, source, target, classes, label, route: arrangement.routeOf(link, isShown) });
+  }
+  return edges;
+}
+
+export function boundsOf(boxes) {
+  const bounds = { left: Infinity, right: -Infinity, top: Infinity, bottom: -Infinity };
+  for (const box of boxes) {
+    bounds.left = Math.min(bounds.left, box.left);
+    bounds.right = Math.max(bounds.right, box.right);
+    bounds.top = Math.min(bounds.top, box.top);
+    bounds.bottom = Math.max(bounds.bottom, box.bottom);
+  }
+  return bounds;
+}
+
+export const overlaps = (a, b) => a.left < b.right && b.left < a.right && a.top < b.bottom && b.top < a.bottom;
+
+/** The control points of the quadratic spline that follows a route, with an S at each sideways move. */
+export function controlPoints(route) {
+  const controls = [];
+  let runStart = route[0][1];
+  for (let index = 1; index < route.length; index++) {
+    const [[x0, y0], [x1, y1]] = [route[index - 1], route[index]];
+    if (Math.abs(x1 - x0) < 0.5) continue;
+    const reach = (y1 - y0) * 0.48;
+    // The spline passes midway between control points, so these two pin the straight run between the moves.
+    if (y0 - runStart > 2 * reach) controls.push([x0, runStart + reach * 0.9], [x0, y0 - reach * 0.9]);
+    controls.push([x0, y0 + reach], [x1, y1 - reach]);
+    runStart = y1;
+  }
+  const [x, y] = route.at(-1);
+  if (controls.length && y - runStart > 30) controls.push([x, runStart + 14]);
+  return controls;
+}

@@ -1,0 +1,95 @@
+// What Cytoscape's one label per node cannot draw: frames below the graph; details, shapes and signs above it.
+
+import { DETAIL, LINE_HEIGHT, TAG, textWidth, TITLE, TITLE_HEIGHT } from "passlens/graph/labels";
+import { BOX_LOOKS, lookOf, PLAIN_BOX, SIGNS } from "passlens/graph/looks";
+import { colour } from "passlens/theme";
+
+const SIGN = { size: 12, weight: 700 };
+
+export const RADIUS = 7;
+
+/** How far above the centre of its box the title stands. */
+export const titleRise = (box) => (box.lines.length * LINE_HEIGHT) / 2;
+
+export const grown = ({ left, top, width, height }, by) => ({
+  left: left - by,
+  top: top - by,
+  width: width + 2 * by,
+  height: height + 2 * by,
+});
+
+/** The tab that names an open group, and folds it when clicked. It stays in view while the group is. */
+export function frameTab(frame, visibleTop = -Infinity) {
+  const top = Math.min(Math.max(frame.top + 5, visibleTop), frame.bottom - 23);
+  const [left, width] = [frame.left + 5, textWidth(`▾ ${frame.title}`, TAG) + 12];
+  return { left, top, width, height: 18, right: left + width, bottom: top + 18 };
+}
+
+export function drawBelow(pen, { frames, boxes }) {
+  for (const frame of frames) {
+    const dashed = frame.group.kind === "body";
+    pen.rectangle(frame, { radius: 12, fill: colour("frame"), border: colour(dashed ? "edge" : "frame-line"), dashed });
+  }
+  for (const box of boxes) {
+    const look = lookOf(box.classes, BOX_LOOKS, PLAIN_BOX);
+    if (look.halo) pen.rectangle(grown(box, 6), { radius: 12, fill: `${look.halo}38`, border: look.halo, stroke: 1.5 });
+    if (box.group) {
+      const sheet = { ...box, left: box.left + 4, top: box.top + 4 };
+      pen.rectangle(sheet, { radius: RADIUS, fill: look.fill, border: colour("node-line") });
+    }
+  }
+}
+
+export function drawAbove(pen, { frames, boxes }, visibleTop) {
+  for (const frame of frames) {
+    const tab = frameTab(frame, visibleTop + 20 * (frame.group.depth - 1));
+    pen.rectangle(tab, { radius: 6, fill: colour("group") });
+    pen.text(`▾ ${frame.title}`, tab.left + 6, tab.top + 9.5, { font: TAG, ink: colour("muted"), align: "left" });
+  }
+  for (const box of boxes) {
+    drawDetails(pen, box);
+    drawMarks(pen, box);
+  }
+}
+
+function drawDetails(pen, box) {
+  const look = lookOf(box.classes, BOX_LOOKS, PLAIN_BOX);
+  const isPlain = look.ink === colour("ink");
+  const ink = box.transposes && isPlain ? colour("transpose-ink") : isPlain ? colour("muted") : look.ink;
+  const titleY = box.y - titleRise(box);
+  box.lines.forEach((line, index) => {
+    pen.text(line, box.x, titleY + TITLE_HEIGHT / 2 + 1.5 + index * LINE_HEIGHT, { font: DETAIL, ink });
+  });
+  if (box.family && isPlain) {
+    const bar = { left: box.left + 5, top: box.top + 7, width: 3, height: box.height - 14 };
+    pen.rectangle(bar, { radius: 1.5, fill: colour(box.family) });
+  }
+  if (box.node && box.classes.has("removed")) {
+    const width = textWidth(box.title, TITLE) + 4;
+    pen.rectangle({ left: box.x - width / 2, top: titleY, width, height: 1 }, { fill: look.ink });
+  }
+  if (box.caption) {
+    const style = { font: DETAIL, ink: colour("muted"), align: "left", halo: colour("canvas") };
+    pen.text(box.caption, box.x + 7, box.bottom + (box.group ? 13 : 10), style);
+  }
+}
+
+function drawMarks(pen, box) {
+  if (box.classes.has("selected")) pen.rectangle(grown(box, 4), { radius: 10, border: colour("ink"), stroke: 2 });
+  let left = box.left - 9;
+  for (const [name, { sign, tone }] of Object.entries(SIGNS)) {
+    if (box.classes.has(name)) left += 3 + pill(pen, sign + (box.changes?.[name] ?? ""), left, box.top - 9, tone, SIGN);
+  }
+  let top = box.top - 9;
+  for (const { text, tone } of box.tags) {
+    pill(pen, text, box.right - 12, top, tone, TAG);
+    top += 20;
+  }
+}
+
+function pill(pen, text, left, top, tone, font) {
+  const width = Math.max(textWidth(text, font) + 10, 18);
+  pen.rectangle({ left, top, width, height: 18 }, { radius: 9, fill: colour(tone), border: colour("canvas"), stroke: 1.5 });
+  pen.text(text, left + width / 2, top + 9.5, { font, ink: colour("on-tone") });
+  return width;
+}

@@ -1,0 +1,42 @@
+// Starts the page: waits for the frame, mounts each part, and opens the run that the URL names.
+
+import { openFromAddress } from "passlens/address";
+import { byId } from "passlens/dom";
+import { Stage } from "passlens/graph/stage";
+import { page } from "passlens/page";
+import { offline, settings } from "passlens/settings";
+import { mountExports } from "passlens/ui/exports";
+import { mountHeader } from "passlens/ui/header";
+import { mountKeys } from "passlens/ui/keys";
+import { mountOperators } from "passlens/ui/operators";
+import { mountRemarks } from "passlens/ui/remarks";
+import { mountSearch } from "passlens/ui/search";
+import { mountSelection } from "passlens/ui/selection";
+import { mountStageTools } from "passlens/ui/stage-tools";
+import { mountStepCard } from "passlens/ui/step-card";
+import { mountStepList } from "passlens/ui/step-list";
+import { mountTimeline } from "passlens/ui/timeline";
+import { mountTransport } from "passlens/ui/transport";
+
+if (offline) {
+  const component = React.createElement(dash_cytoscape.Cytoscape, { ...settings.graph, setProps() {} });
+  ReactDOM.createRoot(byId("canvas")).render(component);
+}
+while (!byId("graph")?._cyreg?.cy) await new Promise((resolve) => setTimeout(resolve, 10));
+
+const stage = new Stage(byId("graph")._cyreg.cy);
+mountHeader();
+mountExports(stage);
+mountStageTools(stage);
+mountSearch();
+mountStepList();
+mountStepCard(stage);
+mountOperators();
+mountRemarks();
+mountSelection();
+mountTransport();
+mountTimeline();
+mountKeys(stage);
+for (const panel of settings.panels) await import(panel).catch(reportError);
+page.on("run finished", () => Object.assign(byId("frame").dataset, { run: page.run, finished: page.finished }));
+await openFromAddress();

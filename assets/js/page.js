@@ -1,0 +1,205 @@
+// The state of this tab, and the one place where panels read it, change it and hear of changes.
+//
+// Events: run, steps (more have arrived), finished, progress, step, select, details, lights, reveal, theme.
+
+import { byId, h, toast } from "passlens/dom";
+import { clamp, tail } from "passlens/format";
+import { ask } from "passlens/server";
+import { offline } from "passlens/settings";
+import { colour, onTheme } from "passlens/theme";
+import { isTranspose, Trace } from "passlens/trace";
+
+const NEVER = new Promise(() => {});
+
+class Page {
+  offline = offline;
+  colour = colour;
+  run = ""; // its id on the server
+  isHome = true; // the run that the server was started on
+  about = null; // name, passes, options and inputs
+  trace = new Trace();
+  totals = []; // [nodes, Transposes, bytes] after each step
+  finished = false;
+  cancelled = false;
+  activity = ""; // what the server is doing for the run that is shown
+  step = 0;
+  awaited = 0; // a step that was asked for before the passes had got there
+  view = "changes";
+  selected = null;
+  lights = new Map();
+
+  #listeners = new Map();
+  #opening = null;
+  #plotly = null;
+
+  get last() {
+    return this.trace.last;
+  }
+
+  get options() {
+    return this.about.options;
+  }
+
+  get comparison() {
+    return this.about.comparison;
+  }
+
+  /** The steps after which the nodes in view exist: one, or two in the changes view. */
+  get span() {
+    const before = Math.max(this.step - 1, 0);
+    return [this.view === "after" ? this.step : before, this.view === "before" ? before : this.step];
+  }
+
+  on(names, listener) {
+    for (const name of names.split(" ")) this.#listeners.set(name, [...(this.#listeners.get(name) ?? []), listener]);
+  }
+
+  emit(name, detail) {
+    for (const listener of this.#listeners.get(name) ?? []) {
+      try {
+        listener(detail);
+      } catch (error) {
+        reportError(error); // one broken panel must not stop the others
+      }
+    }
+  }
+
+  goTo(step, { view = this.view } = {}) {
+    const from = this.step;
+    this.awaited = this.finished || step <= this.last ? 0 : step;
+    this.step = clamp(step, 0, this.last);
+    if (from === this.step && view === this.view) return;
+    this.view = view;
+    this.emit("step", { from });
+  }
+
+  select(key) {
+    this.selected = this.trace.versions.has(key) ? key : null;
+    this.emit("select");
+  }
+
+  /** Opens the groups around these nodes and moves the view to them. */
+  reveal(keys) {
+    this.emit("reveal", keys);
+  }
+
+  /** Replaces an owner's highlights: `[{ keys, name, tone, label, tag }]`. */
+  light(owner, lights, { reveal = false } = {}) {
+    if (!lights.length && !this.lights.has(owner)) return;
+    if (lights.length) this.lights.set(owner, lights);
+    else this.lights.delete(owner);
+    this.emit("lights");
+    if (reveal) this.reveal(lights.flatMap((light) => [...light.keys]));
+  }
+
+  /** Selects a node and shows it, at the nearest step that has it. */
+  visit(key) {
+    const versions = this.trace.versions.get(key);
+    const [from, to] = this.span;
+    if (to < versions[0].born) this.goTo(versions[0].born, { view: "changes" });
+    else if (from >= versions.at(-1).died) this.goTo(versions.at(-1).died, { view: "changes" });
+    this.select(key);
+    this.reveal([key]);
+  }
+
+  nodeLink(key, tone = "") {
+    const node = this.trace.nodeAt(key, this.step);
+    if (!node) return h("span.chip.muted", "a constant");
+    const name = node.label.includes(node.op) || node.key < 0 ? "" : h("b", node.op);
+    const className = `chip ${tone || (isTranspose(node) ? "transpose" : "")}`;
+    const title = `${node.op} ${node.label}`;
+    return h("button", { type: "button", className, title, onclick: () => this.visit(key) }, name, tail(node.label, 32));
+  }
+
+  stepLink(step) {
+    return h("button.chip", { type: "button", onclick: () => this.goTo(step) }, `step ${step}`);
+  }
+
+  get(name, query) {
+    return this.#ask(name, { query });
+  }
+
+  post(name, json = {}) {
+    return this.#ask(name, { json });
+  }
+
+  async rerun(changes, { step = 0 } = {}) {
+    await this.openRun((await this.post("rerun", changes)).run, { step });
+  }
+
+  /** Shows another run once its graph has arrived. If it fails before that, the open one stays. */
+  async openRun(id, { step = 0, view = "changes", node = null } = {}) {
+    const opening = (this.#opening = { id });
+    const cancel = () => {
+      this.#opening = null;
+      this.emit("progress", null);
+      ask(id, "cancel", { json: {} });
+    };
+    let reply = { activity: "reading the model" };
+    try {
+      while (!reply.about) {
+        this.emit("progress", { text: reply.activity, cancel: this.about && cancel });
+        reply = await ask(id, "feed", { query: { start: 0 } });
+        if (this.#opening !== opening) return;
+      }
+    } finally {
+      if (this.#opening === opening) this.emit("progress", null);
+    }
+    if (this.about && !this.finished && !this.isHome) this.post("cancel");
+    byId("toast")?.remove();
+    Object.assign(this, { run: reply.id, isHome: id === "home", about: reply.about, trace: new Trace(), view });
+    this.lights.clear();
+    this.#take(reply);
+    this.step = clamp(step, 0, this.last);
+    this.awaited = this.finished || step <= this.last ? 0 : step;
+    this.selected = this.trace.versions.has(node) ? node : null;
+    this.emit("run");
+    if (this.finished) this.emit("finished");
+    else this.#follow();
+  }
+
+  plotly() {
+    this.#plotly ??= new Promise((resolve, reject) => {
+      const src = offline ? byId("plotly-source").textContent : "/plotly.min.js";
+      const onerror = () => reject(new Error("the plotting library did not load; reload the page"));
+      document.head.append(h("script", { src, onerror, onload: () => resolve(window.Plotly) }));
+    });
+    return this.#plotly;
+  }
+
+  async #follow() {
+    try {
+      while (!this.finished) {
+        this.#take(await this.get("feed", { start: this.trace.steps.length }));
+        this.emit("steps");
+        if (this.awaited && (this.awaited <= this.last || this.finished)) this.goTo(this.awaited);
+      }
+      this.emit("finished");
+    } catch (error) {
+      this.activity = "";
+      this.emit("steps");
+      toast(error.message);
+    }
+  }
+
+  #take({ entries, totals = this.totals, finished = false, cancelled = false, activity, shapes = [], layouts }) {
+    for (const entry of entries) this.trace.add(entry);
+    for (const [id, shape] of shapes) this.trace.values.get(id).shape = shape;
+    for (const [id, layout, conversion] of layouts?.nodes ?? []) {
+      Object.assign(this.trace.nodes.get(id) ?? {}, { layout, conversion });
+    }
+    for (const [id, layout] of layouts?.values ?? []) this.trace.values.get(id).layout = layout;
+    Object.assign(this, { totals, finished, cancelled, activity: finished ? "" : activity });
+  }
+
+  async #ask(name, parts) {
+    const trace = this.trace;
+    const reply = ask(this.run, name, parts);
+    await reply.catch(() => {});
+    return trace === this.trace ? reply : NEVER;
+  }
+}
+
+export const page = new Page();
+
+onTheme(() => page.emit("theme"));

@@ -1,0 +1,92 @@
+// The top of the page: which model is open, what the run gained, and how far the server is.
+
+import { button, byId, fill, h, icon, iconButton, menuItem, withMenu } from "passlens/dom";
+import { bytes, count } from "passlens/format";
+import { page } from "passlens/page";
+import { toggleTheme } from "passlens/theme";
+import { showKeys } from "passlens/ui/keys";
+import { acceptDrops, chooseModel, filePicker, openFiles, openModel, sampleItems } from "passlens/ui/opening";
+import { changedOptions, showOptions } from "passlens/ui/options";
+import { menuItems, slot } from "passlens/ui/slots";
+
+export function mountHeader() {
+  const name = h("span.name");
+  const picker = filePicker(openFiles);
+  const model = page.offline ? h("div#model", name) : withMenu(button([name, icon("down")], null, { id: "model" }), modelMenu);
+  const changed = h("span.count");
+  const options = button([icon("options"), "Options", changed], showOptions, { id: "options", kind: "quiet" });
+  slot("model").append(model);
+  if (!page.offline) {
+    const open = button([icon("folder"), "Open"], chooseAndOpen, { id: "open", kind: "quiet" });
+    slot("model").append(h("div#upload", open, picker), options);
+    acceptDrops();
+  }
+  slot("export").prepend(iconButton("help", "Keys and gestures", showKeys), iconButton("theme", "Light or dark", toggleTheme, { id: "theme" }));
+
+  page.on("run", () => {
+    name.textContent = model.title = page.about.name;
+    document.title = `${page.about.name} · passlens`;
+    options.hidden = page.comparison;
+    changed.textContent = changedOptions().length || "";
+    options.title = changedOptions().join(", ");
+  });
+  page.on("run steps finished", () => {
+    showTotals();
+    showActivity();
+  });
+  page.on("progress", showOpening);
+}
+
+const chooseAndOpen = async () => openModel(await chooseModel("Open a model"));
+
+const modelMenu = () => [
+  menuItem("Open a model…", "", chooseAndOpen),
+  menuItems.map(({ label, action }) => menuItem(label, "", action)),
+  h("h3", "Samples"),
+  sampleItems(openModel),
+];
+
+function showTotals() {
+  const [before, after] = [page.totals[0], page.totals.at(-1)];
+  const figure = (column, label, format, title) => {
+    const trend = page.comparison ? "" : after[column] < before[column] ? "better" : after[column] > before[column] ? "worse" : "";
+    const figures = h("div", h("span.muted", `${format(before[column])} → `), h("b", { className: trend }, format(after[column])));
+    return h("div.total", { title }, figures, h("small", label));
+  };
+  fill(
+    byId("totals"),
+    figure(1, "Transposes", count),
+    figure(2, "moved by them", bytes, "Bytes that the Transposes write in one run, with typical values for dynamic sizes"),
+    figure(0, "nodes", count, "Constant nodes count too, though they are drawn inside their readers"),
+  );
+}
+
+const activity = h("span");
+const cancelRun = button("Cancel", () => page.post("cancel"), { id: "cancel" });
+const running = h("div.row", h("span.spinner"), activity, cancelRun);
+
+function showActivity() {
+  const element = byId("progress");
+  activity.textContent = `${page.activity} · step ${count(page.last)}`;
+  if (page.activity) {
+    if (!running.isConnected) fill(element, running);
+  } else if (page.cancelled) {
+    const again = !page.offline && button("Run again", () => page.rerun({}, { step: page.step }));
+    fill(element, h("div.row", h("span", `Cancelled after step ${count(page.last)}`), again));
+  } else {
+    fill(element);
+  }
+}
+
+const opening = { text: h("span"), bar: h("progress"), cancel: button("Cancel") };
+const banner = h("div#opening", { role: "status" }, h("div.row", opening.text, opening.cancel), opening.bar);
+
+function showOpening(progress) {
+  if (!progress) return banner.remove();
+  opening.text.textContent = `${progress.text[0].toUpperCase()}${progress.text.slice(1)}…`;
+  opening.cancel.hidden = !progress.cancel;
+  opening.cancel.onclick = progress.cancel;
+  if (progress.share === undefined) opening.bar.removeAttribute("value");
+  else opening.bar.value = progress.share;
+  if (!banner.isConnected) byId("stage").append(banner);
+}

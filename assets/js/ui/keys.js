@@ -1,0 +1,69 @@
+// The keyboard.
+
+import { byId, dialog, h } from "passlens/dom";
+import { page } from "passlens/page";
+import { togglePlay } from "passlens/ui/playing";
+import { moves } from "passlens/ui/transport";
+
+const HELP = [
+  [["←", "→"], "previous and next step"],
+  [["Shift ←", "Shift →"], "previous and next pass"],
+  [["Home", "End"], "first and last step"],
+  [["Space"], "play, until a breakpoint"],
+  [["B", "C", "A"], "before, changes, after"],
+  [["S"], "back to this step"],
+  [["N"], "on to its changes further down"],
+  [["F"], "fit the whole graph"],
+  [["+", "−"], "zoom; so do Ctrl with the wheel, and a pinch"],
+  [["↑", "↓"], "scroll; so do the wheel, and dragging"],
+  [["T"], "close the gaps that removed nodes left"],
+  [["L"], "colour by layout"],
+  [["/"], "find a node"],
+  [["Esc"], "clear the selection"],
+];
+
+export const showKeys = () =>
+  dialog("Keys", h("dl.keys", HELP.map(([keys, text]) => [h("dt", keys.map((key) => h("kbd", key))), h("dd", text)])));
+
+export function mountKeys(stage) {
+  const view = (name) => () => page.goTo(page.step, { view: name });
+  const actions = {
+    arrowleft: ({ shiftKey }) => (shiftKey ? moves.previousPass() : moves.previous()),
+    arrowright: ({ shiftKey }) => (shiftKey ? moves.nextPass() : moves.next()),
+    arrowup: () => stage.canvas.cy.panBy({ x: 0, y: 120 }),
+    arrowdown: () => stage.canvas.cy.panBy({ x: 0, y: -120 }),
+    home: moves.first,
+    end: moves.last,
+    " ": togglePlay,
+    b: view("before"),
+    c: view("changes"),
+    a: view("after"),
+    s: () => stage.showStep(),
+    n: () => stage.showMoreChanges(),
+    f: () => stage.fit(),
+    t: () => stage.tidy(),
+    l: () => byId("colour-layouts").click(),
+    "+": () => stage.camera.zoomBy(1.25),
+    "=": () => stage.camera.zoomBy(1.25),
+    "-": () => stage.camera.zoomBy(0.8),
+    "/": () => byId("search").select(),
+    "?": showKeys,
+    escape: () => page.select(null),
+  };
+  // Space presses a control that was reached by Tab, and plays after one that was only clicked.
+  let tabbed = false;
+  addEventListener("pointerdown", () => (tabbed = false));
+  addEventListener("keydown", (event) => {
+    const { key = "", target } = event;
+    tabbed ||= key === "Tab";
+    if (!page.about || event.ctrlKey || event.metaKey || event.altKey) return;
+    if (document.querySelector("dialog[open]") || (key === "Escape" && document.querySelector(".menu:popover-open"))) return;
+    if (target.matches?.("textarea, select, input:not([type=range], [type=checkbox], [type=file])")) {
+      if (key === "Escape") target.blur();
+      return;
+    }
+    if (!Object.hasOwn(actions, key.toLowerCase()) || (key === " " && tabbed && target !== document.body)) return;
+    event.preventDefault();
+    actions[key.toLowerCase()](event);
+  });
+}

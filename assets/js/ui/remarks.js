@@ -1,0 +1,67 @@
+// Why rules did not apply, and the notices that whoever uses the exported model should read.
+
+import { button, fill, h, prose, reporting } from "passlens/dom";
+import { count } from "passlens/format";
+import { page } from "passlens/page";
+import { addTab } from "passlens/ui/slots";
+
+const ROWS_AT_ONCE = 25;
+
+let known = { remarks: [], io: [] };
+
+export function mountRemarks() {
+  const tab = addTab({ id: "remarks", title: "Remarks", order: 40, onShow: draw, onHide: () => page.light("remarks", []) });
+
+  page.on("run", () => take({ remarks: [], io: [] }));
+  page.on("finished", reporting(async () => take(await page.get("remarks"))));
+  page.on("details", ({ key, section }) => {
+    const about = known.remarks.filter((remark) => remark.nodes.includes(key));
+    if (about.length) section("Rules that did not apply").append(...about.slice(0, 8).map(refusal));
+  });
+
+  function take(reply) {
+    known = reply;
+    tab.setHidden(page.comparison);
+    page.emit("notices", noticeList().length);
+    if (tab.shown) draw();
+  }
+
+  function draw() {
+    const byRule = Map.groupBy(known.remarks.filter((remark) => !remark.notice), (remark) => remark.rule);
+    const nothing = page.finished ? "No rule was refused." : "The passes are still running.";
+    fill(
+      tab.body,
+      noticeList(),
+      byRule.size ? h("p.muted", "Where a rule matched and did not apply, and why.") : h("p.empty", nothing),
+      [...byRule].map(([rule, remarks]) => ruleSection(rule, remarks, byRule.size === 1)),
+    );
+  }
+}
+
+export function noticeList() {
+  const io = known.io.map(([name, perm]) => h("li", h("code", name), ` is now transpose(old, [${perm.join(", ")}])`));
+  const notices = known.remarks.filter((remark) => remark.notice).map((remark) => h("div.notice.warn", prose(remark.reason)));
+  return io.length ? [h("div.notice.warn.io", h("b", "Callers must change"), h("ul", io)), ...notices] : notices;
+}
+
+const refusal = ({ rule, reason }) => h("p", h("code", rule), " ", prose(reason));
+
+function ruleSection(rule, remarks, open) {
+  const total = remarks.reduce((sum, remark) => sum + remark.count, 0);
+  const list = h("div.list");
+  const more = button("Show more", extend, { kind: "quiet" });
+  function extend() {
+    list.append(...remarks.slice(list.childElementCount, list.childElementCount + ROWS_AT_ONCE).map(row));
+    more.hidden = list.childElementCount === remarks.length;
+  }
+  extend();
+  return h("details", { open }, h("summary", h("code", rule), h("span.count", count(total))), list, more);
+}
+
+function row({ reason, nodes, count: times }) {
+  const show = () => {
+    page.light("remarks", [{ keys: nodes, name: "remarked", tone: "warn", label: "refused" }]);
+    if (nodes.length) page.visit(nodes[0]);
+  };
+  return button([prose(reason), times > 1 && h("span.count", `× ${count(times)}`)], show, { kind: "list-row" });
+}

@@ -1,0 +1,56 @@
+// The places where a panel can put itself: a tab in the sidebar, the header, and the model menu.
+
+import { button, byId, h } from "passlens/dom";
+import { count } from "passlens/format";
+
+export const slot = (name) => byId(`${name}-slot`);
+
+export const menuItems = [];
+
+export const addMenuItem = (label, action) => menuItems.push({ label, action });
+
+const tabs = [];
+
+class Tab {
+  shown = false;
+  #count = h("span.count");
+
+  constructor({ id, title, order = 50, wide = false, onShow, onHide }) {
+    Object.assign(this, { order, wide, onShow, onHide });
+    this.body = h("div.tab-body", { id: `${id}-panel`, role: "tabpanel", hidden: true });
+    this.handle = button([title, this.#count], () => this.show(), { id: `${id}-tab`, role: "tab" });
+  }
+
+  show() {
+    if (this.shown) return;
+    tabs.find((tab) => tab.shown)?.#setShown(false);
+    byId("frame").classList.toggle("wide", this.wide);
+    this.#setShown(true);
+  }
+
+  setCount(number) {
+    this.#count.textContent = number ? count(number) : "";
+  }
+
+  setHidden(hidden) {
+    this.handle.hidden = hidden;
+    if (hidden && this.shown) tabs[0].show();
+  }
+
+  #setShown(shown) {
+    this.shown = shown;
+    this.body.hidden = !shown;
+    this.handle.ariaSelected = shown;
+    (shown ? this.onShow : this.onHide)?.();
+  }
+}
+
+export function addTab(parts) {
+  const tab = new Tab(parts);
+  tabs.push(tab);
+  tabs.sort((a, b) => a.order - b.order);
+  byId("tabs").replaceChildren(...tabs.map((each) => each.handle));
+  byId("tab-bodies").append(tab.body);
+  if (tabs.length === 1) tab.show();
+  return tab;
+}

@@ -1,0 +1,70 @@
+// What floats on the graph: the before / changes / after switch, zoom and folding, and the legend.
+
+import { button, byId, fill, h, iconButton, toast } from "passlens/dom";
+import { count } from "passlens/format";
+import { MOST_UNFOLDED } from "passlens/graph/folding";
+import { BOX_LOOKS, SIGNS } from "passlens/graph/looks";
+import { page } from "passlens/page";
+
+export const VIEWS = ["before", "changes", "after"];
+
+export function mountStageTools(stage) {
+  const views = VIEWS.map((view) =>
+    button(view, () => page.goTo(page.step, { view }), { id: `view-${view}`, title: `Press ${view[0].toUpperCase()}` }),
+  );
+  fill(byId("views"), views);
+  page.on("run step", () => views.forEach((each, index) => (each.ariaPressed = VIEWS[index] === page.view)));
+
+  const folding = h(
+    "div.tool-group",
+    iconButton("fold", "Fold all groups", () => stage.setFolded(true), { id: "fold-all" }),
+    iconButton("unfold", "Open all groups", () => unfold(stage), { id: "unfold-all" }),
+  );
+  const layouts = iconButton("layers", "Colour by layout (L)", toggleLayouts, { id: "colour-layouts" });
+  function toggleLayouts() {
+    layouts.ariaPressed = stage.byLayout = !stage.byLayout;
+    stage.draw();
+  }
+  fill(
+    byId("zoom-tools"),
+    h(
+      "div.tool-group",
+      iconButton("plus", "Zoom in (+)", () => stage.camera.zoomBy(1.25), { id: "zoom-in" }),
+      iconButton("minus", "Zoom out (−)", () => stage.camera.zoomBy(0.8), { id: "zoom-out" }),
+      iconButton("fit", "Fit the whole graph (F)", () => stage.fit(), { id: "fit" }),
+      iconButton("target", "Back to this step (S)", () => stage.showStep(), { id: "show-step" }),
+    ),
+    folding,
+    h("div.tool-group", iconButton("tidy", "Close the gaps that removed nodes left (T)", () => stage.tidy(), { id: "tidy" }), layouts),
+  );
+  page.on("run", () => (folding.hidden = !stage.folding.hasGroups));
+
+  let drawn = "";
+  page.on("drawn", () => {
+    const entries = legendEntries(stage);
+    if (JSON.stringify(entries) === drawn) return;
+    drawn = JSON.stringify(entries);
+    fill(byId("legend"), entries.map(legendEntry));
+  });
+}
+
+function unfold(stage) {
+  const nodes = stage.folding.total(page.step);
+  if (nodes <= MOST_UNFOLDED) stage.setFolded(false);
+  else toast(`${count(nodes)} nodes are too many to draw at once; click a group or search to open what you need`, "info");
+}
+
+function legendEntries(stage) {
+  const names = stage.byLayout ? ["channels-first", "channels-last", "other-layout"] : ["matched", "removed", "added", "edited"];
+  const lights = stage.lights.filter(({ label }) => label);
+  return [
+    { label: "Transpose", look: BOX_LOOKS.transpose },
+    ...names.map((name) => ({ label: name.replace("other-", "other "), look: BOX_LOOKS[name], sign: SIGNS[name]?.sign })),
+    ...lights.map(({ label, tone = "info" }) => ({ label, look: { fill: `${tone}-soft`, border: tone }, round: true })),
+  ];
+}
+
+function legendEntry({ label, look: { fill: background = "node", border, dashed }, sign, round }) {
+  const style = `background: var(--${background}); color: var(--${border}); border-style: ${dashed ? "dashed" : "solid"}`;
+  return h("span", h(round ? "i.round" : "i", { style }, sign), label);
+}

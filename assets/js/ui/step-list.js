@@ -1,0 +1,180 @@
+// The passes in the order they ran, each with its steps. Repeats of one rule fold into one row.
+
+import { button, byId, fill, h, icon, iconButton, reporting } from "passlens/dom";
+import { count, plural, signed } from "passlens/format";
+import { page } from "passlens/page";
+import { addBreakpoint } from "passlens/ui/playing";
+import { passStretches, stepTest, stepWords } from "passlens/ui/step-query";
+
+const SHOWN_IN_ORDER = 14; // a pass with more steps lists them by rule
+const FOLDED_FROM = 3;
+const WINDOW = 12; // rows of one fold that are drawn at a time
+
+const filter = h("input#filter", { type: "search", placeholder: "Rule, operator or node", list: "step-words", autocomplete: "off" });
+const toggled = new Map(); // folds that the user opened or closed, by id
+const windows = new Map(); // where the drawn rows of a fold start, by id
+let sections = [];
+let rows = new Map(); // by step
+let drawnFor = "";
+
+export function filterSteps(text) {
+  filter.value = text;
+  rebuild();
+}
+
+export function mountStepList() {
+  const words = h("datalist#step-words");
+  const stop = iconButton("pause", "Stop playing at such steps (Enter)", breakOnFilter, { id: "add-breakpoint" });
+  fill(byId("step-filter"), h("label.search", icon("search"), filter), stop, words);
+  filter.oninput = rebuild;
+  filter.onkeydown = (event) => event.key === "Enter" && breakOnFilter();
+  filter.onfocus = () => fill(words, stepWords().map((value) => h("option", { value })));
+  page.on("run", () => {
+    toggled.clear();
+    windows.clear();
+    filter.value = "";
+  });
+  page.on("run steps", rebuild);
+  page.on("step", follow);
+}
+
+function breakOnFilter() {
+  if (!filter.value.trim()) return filter.focus();
+  addBreakpoint(filter.value.trim());
+  filterSteps("");
+}
+
+function rebuild() {
+  const wanted = filter.value.trim() ? stepTest(filter.value) : () => true;
+  sections = passStretches().map((stretch) => {
+    const steps = page.trace.steps.slice(stretch.first, stretch.last + 1).filter(wanted);
+    return { ...stretch, id: `pass ${stretch.first}`, steps, folds: foldsOf(steps) };
+  });
+  draw();
+}
+
+function foldsOf(steps) {
+  let runs = [...Map.groupBy(steps, (step) => step.rule).values()];
+  if (steps.length <= SHOWN_IN_ORDER) {
+    runs = [];
+    for (const step of steps) {
+      if (runs.at(-1)?.[0].rule === step.rule) runs.at(-1).push(step);
+      else runs.push([step]);
+    }
+  }
+  return runs
+    .flatMap((run) => (run.length >= FOLDED_FROM ? [run] : run.map((step) => [step])))
+    .sort((a, b) => a[0].index - b[0].index)
+    .map((run) => ({ id: `rule ${run[0].index}`, steps: run }));
+}
+
+const holdsCurrent = ({ steps }) => steps.includes(page.trace.steps[page.step]);
+
+function isOpen(part) {
+  const rowCount = sections.reduce((sum, section) => sum + section.folds.length, 0);
+  return toggled.get(part.id) ?? (holdsCurrent(part) || (part.folds !== undefined && (rowCount <= 16 || filter.value !== "")));
+}
+
+const currentParts = () => sections.filter(holdsCurrent).flatMap((section) => [section, ...section.folds.filter(holdsCurrent)]);
+
+/** Most steps only move the mark. */
+function follow() {
+  const parts = currentParts().filter((part) => part.folds || part.steps.length > 1);
+  for (const { id } of parts) if (toggled.get(id) === false) toggled.delete(id);
+  if (!rows.has(page.step) || String(parts.map((part) => part.id)) !== drawnFor) {
+    for (const { id } of parts) windows.delete(id);
+    draw();
+  }
+  markCurrent()?.scrollIntoView({ block: "nearest" });
+}
+
+function markCurrent() {
+  for (const [index, row] of rows) if (row.ariaCurrent || index === page.step) row.ariaCurrent = index === page.step ? "step" : null;
+  return rows.get(page.step);
+}
+
+function draw() {
+  rows = new Map();
+  drawnFor = String(currentParts().filter((part) => part.folds || part.steps.length > 1).map((part) => part.id));
+  const start = button([h("span.number", "0"), h("span.text", page.comparison ? "The first model" : "As loaded")], () => page.goTo(0), {
+    kind: "step",
+  });
+  rows.set(0, start);
+  const shown = sections.filter((section) => section.steps.length);
+  const idle = page.about.passes.filter(({ name }) => !sections.some((section) => section.pass === name));
+  const nothing = filter.value && !shown.length && h("p.empty", "No step touches that.");
+  fill(byId("step-list"), start, shown.map(sectionRows), nothing, !filter.value && idle.map(idleRow));
+  markCurrent();
+}
+
+function opener(part, kind, ...children) {
+  const open = isOpen(part);
+  const toggle = () => {
+    toggled.set(part.id, !open);
+    draw();
+  };
+  return button([icon(open ? "down" : "next"), children], toggle, { kind, ariaExpanded: open });
+}
+
+function sectionRows(section) {
+  const { pass, round, steps, folds } = section;
+  const title = h("span.text", pass, round > 1 && h("small", ` round ${round}`));
+  const head = opener(section, "fold", title, transposeChange(steps), h("span.count", count(steps.length)));
+  head.title = `${page.about.passes.find(({ name }) => name === pass)?.description ?? pass} (${plural(steps.length, "step")})`;
+  return h("div.pass", h("div.pass-head", head, passSwitch(pass)), isOpen(section) && folds.map(foldRows));
+}
+
+function idleRow({ name, description, on }) {
+  const state = !on ? "off" : page.finished ? "0" : "";
+  const head = h("div.fold", { title: description }, h("span.icon"), h("span.text", name), h("span.count", state));
+  return h("div.pass.idle", h("div.pass-head", head, passSwitch(name)));
+}
+
+function passSwitch(name) {
+  const { passes } = page.about;
+  if (page.offline || !passes.some((pass) => pass.name === name)) return null;
+  const checked = passes.some((pass) => pass.name === name && pass.on);
+  const onchange = reporting(async ({ target }) => {
+    const on = passes.filter((pass) => (pass.name === name ? !checked : pass.on)).map((pass) => pass.name);
+    try {
+      await page.rerun({ passes: on.length === passes.length ? null : on, skip_step: [] });
+    } finally {
+      target.checked = checked;
+    }
+  });
+  const title = `Run again ${checked ? "without" : "with"} ${name}`;
+  return h("input.switch", { type: "checkbox", value: name, checked, onchange, title, "aria-label": title });
+}
+
+function foldRows(fold) {
+  const { id, steps } = fold;
+  if (steps.length === 1) return stepRow(steps[0], ruleName(steps[0]));
+  const head = opener(fold, "fold repeats", h("span.text", ruleName(steps[0])), h("span.count", `× ${count(steps.length)}`));
+  head.title = page.trace.rules.get(steps[0].rule)?.description ?? "";
+  if (!isOpen(fold)) return head;
+  const place = Math.max(steps.indexOf(page.trace.steps[page.step]), 0);
+  const first = windows.get(id) ?? place - (place % WINDOW);
+  const mover = (by, left) => {
+    const move = () => {
+      windows.set(id, first + by);
+      draw();
+    };
+    return left > 0 && button(`${count(left)} ${by < 0 ? "earlier" : "more"}…`, move, { kind: "step more" });
+  };
+  const shown = steps.slice(first, first + WINDOW).map((step) => stepRow(step, step.summary.replaceAll("`", "")));
+  return [head, h("div.repeated", mover(-WINDOW, first), shown, mover(WINDOW, steps.length - first - WINDOW))];
+}
+
+const ruleName = (step) => step.rule.replaceAll("_", " ");
+
+function stepRow(step, text) {
+  const parts = [h("span.number", `${step.index}`), h("span.text", text), transposeChange([step])];
+  const row = button(parts, () => page.goTo(step.index), { kind: "step", title: step.summary });
+  rows.set(step.index, row);
+  return row;
+}
+
+function transposeChange(steps) {
+  const change = steps.reduce((sum, { index }) => sum + page.totals[index][1] - page.totals[index - 1][1], 0);
+  return change !== 0 && h("span.gain", { title: `${signed(change)} Transposes` }, `${signed(change)} T`);
+}

@@ -1,0 +1,36 @@
+// Which steps a word picks out. The filter and the breakpoints both ask here.
+
+import { page } from "passlens/page";
+
+const touched = (step) =>
+  [...step.matched, ...step.added, ...step.edited].map((key) => page.trace.nodeAt(key, step.index)).filter(Boolean);
+
+/** A test of steps for a rule, pass, operator or node. A whole name means just that; other text, any part of one. */
+export function stepTest(text) {
+  const word = text.trim().toLowerCase();
+  const isWord = (name) => name.toLowerCase() === word;
+  const { rules, nodes } = page.trace;
+  const isName = [...rules.keys()].some(isWord) || [...nodes.values()].some((node) => isWord(node.op) || isWord(node.label));
+  const fits = isName ? isWord : (name) => name.toLowerCase().includes(word);
+  return (step) => fits(step.rule) || isWord(step.pass) || touched(step).some((node) => fits(node.op) || fits(node.label));
+}
+
+/** The rules and operators of this run, to suggest while typing. */
+export function stepWords() {
+  const ops = new Set([...page.trace.nodes.values()].filter((node) => node.key > 0).map((node) => node.op));
+  return [...page.trace.rules.keys(), ...[...ops].sort()];
+}
+
+/** The stretches of steps by one pass, in order: `{ pass, round, first, last }`. */
+export function passStretches() {
+  const stretches = [];
+  const rounds = new Map();
+  for (const { pass, index } of page.trace.steps.slice(1)) {
+    if (stretches.at(-1)?.pass !== pass) {
+      rounds.set(pass, (rounds.get(pass) ?? 0) + 1);
+      stretches.push({ pass, round: rounds.get(pass), first: index });
+    }
+    stretches.at(-1).last = index;
+  }
+  return stretches;
+}

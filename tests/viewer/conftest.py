@@ -1,0 +1,145 @@
+"""A real server and a real Chromium. Any script error, or request to another host, fails the test."""
+
+import shutil
+import threading
+
+import pytest
+from playwright.sync_api import sync_playwright
+
+from optimizer.options import Options
+from tests.harness import parse
+from viewer.application import create_app
+from viewer.samples import sample_path
+from viewer.server import Server
+from viewer.sessions import Sessions
+
+PATIENCE = 60_000  # ms
+
+
+def model_of(source):
+    """A path or a model as it is; else a graph in ONNX text, or the name of a sample."""
+    if isinstance(source, str):
+        return parse(source) if "{" in source else sample_path(source)
+    return source
+
+
+class Viewer:
+    """One tab."""
+
+    def __init__(self, page, server=None):
+        self.page = page
+        self.server = server
+
+    def open(self, url):
+        self.page.goto(url)
+        return self.finished()
+
+    def finished(self):
+        """Waits until the run is done and drawn."""
+        self.page.wait_for_selector("#frame[data-finished='true']")
+        return self
+
+    def cy(self, expression, argument=None):
+        """The value of an expression in `cy`, the Cytoscape instance, and `argument`."""
+        script = (
+            f"argument => {{ const cy = document.getElementById('graph')._cyreg.cy; return {expression} }}"
+        )
+        return self.page.evaluate(script, argument)
+
+    def classed(self, name):
+        """The names of the nodes on the canvas that have this class, sorted."""
+        return sorted(self.cy("cy.nodes('.' + argument).map(n => n.data('name') || n.data('label'))", name))
+
+    @property
+    def position(self):
+        """(k, n)."""
+        return tuple(map(int, self.page.inner_text("#step-position").split(" / ")))
+
+    def press(self, *keys):
+        for key in keys:
+            self.page.keyboard.press(key)
+
+    def click_node(self, name):
+        """With the mouse, on a node or a folded group."""
+        point = self.cy(
+            "(n => (cy.center(n), n.renderedPosition()))"
+            "(cy.nodes().filter(n => (n.data('name') || n.data('label')) === argument)[0])",
+            name,
+        )
+        self.page.locator("#graph").click(position=point)
+
+    def download(self, *selectors):
+        """Clicks each in turn, and returns the file that the last one gives."""
+        with self.page.expect_download() as waiting:
+            for selector in selectors:
+                self.page.click(selector)
+        return waiting.value
+
+    def switching(self, action):
+        """Does something that opens another run, and waits for that."""
+        before = self.page.get_attribute("#frame", "data-run")
+        action()
+        self.page.wait_for_selector(f"#frame[data-finished='true']:not([data-run='{before}'])")
+
+
+@pytest.fixture(scope="session")
+def browser():
+    path = next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None)
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=path)
+
+
+@pytest.fixture
+def new_tab(browser):
+    context = browser.new_context(viewport={"width": 1280, "height": 720}, reduced_motion="reduce")
+    context.set_default_timeout(PATIENCE)
+    faults = []
+    own = ("http://127.0.0.1:", "file:", "data:", "blob:")
+    context.on("weberror", lambda error: faults.append(error.error.stack or error.error.message))
+    context.on("request", lambda request: request.url.startswith(own) or faults.append(request.url))
+    context.on("console", lambda note: "Content Security Policy" in note.text and faults.append(note.text))
+    yield lambda server=None: Viewer(context.new_page(), server)
+    context.close()
+    assert not faults
+
+
+@pytest.fixture
+def serve():
+    running = []
+
+    def start(source=None, **options):
+        server = Server(model_of(source), Options.from_user(**options), port=0)
+        running.append((server, threading.Thread(target=server.run, daemon=True)))
+        running[-1][1].start()
+        return server
+
+    yield start
+    for server, thread in running:
+        server.stop()
+        thread.join()
+
+
+@pytest.fixture
+def visit(serve, new_tab):
+    def start(source=None, query="", **options):
+        server = serve(source, **options)
+        return new_tab(server).open(server.url + query)
+
+    return start
+
+
+@pytest.fixture
+def client():
+    """`client(source, **options)` is a Flask test client whose run is at /api/runs/home."""
+    opened = []
+
+    def start(source="residual_block", **options):
+        opened.append(sessions := Sessions())
+        sessions.open(model_of(source), Options.from_user(**options))
+        test_client = create_app(sessions).server.test_client()
+        test_client.sessions = sessions
+        return test_client
+
+    yield start
+    for sessions in opened:
+        sessions.close()

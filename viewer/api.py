@@ -1,0 +1,47 @@
+"""The JSON routes behind the page."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+from flask import Blueprint, abort, request
+
+from optimizer.errors import InputError
+from viewer.endpoints import all_endpoints
+from viewer.sessions import Sessions
+from viewer.uploads import chosen_model
+
+
+def api(sessions: Sessions) -> Blueprint:
+    routes = Blueprint("api", __name__, url_prefix="/api")
+    endpoints = all_endpoints()
+    # These name parts of one model, so they do not carry over from the command line to another.
+    defaults = replace(
+        sessions.get("home").options, skip_step=(), stop_after=None, input_shape={}, inputs=None
+    )
+
+    @routes.post("/uploads")
+    def create_upload() -> dict[str, str]:
+        return {"upload": sessions.uploads.create()}
+
+    @routes.put("/uploads/<id>")
+    def write_upload(id: str) -> dict[str, str]:
+        sessions.uploads.write(id, request.args["name"], request.stream, request.content_length or 0)
+        return {}
+
+    @routes.post("/runs")
+    def open_model() -> dict[str, str]:
+        return {"run": sessions.open(chosen_model(sessions.uploads, request.get_json()), defaults).id}
+
+    @routes.route("/runs/<id>/<path:name>", methods=["GET", "POST"])
+    def ask(id: str, name: str) -> Any:
+        if (request.method, name) not in endpoints:
+            abort(404)
+        return endpoints[request.method, name].handler(sessions.get(id))
+
+    @routes.errorhandler(InputError)
+    def tell(error: InputError) -> tuple[dict[str, str], int]:
+        return {"error": str(error)}, 400
+
+    return routes

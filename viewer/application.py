@@ -1,0 +1,80 @@
+"""The Dash app."""
+
+from __future__ import annotations
+
+import json
+from importlib.resources import files
+from pathlib import Path
+
+from dash import Dash
+from flask import Flask, Response, send_file
+from flask.json.provider import DefaultJSONProvider
+from jinja2.utils import htmlsafe_json_dumps
+
+from viewer.api import api
+from viewer.frame import frame
+from viewer.guard import guard
+from viewer.resources import ASSETS, modules, panels
+from viewer.samples import catalogue
+from viewer.sessions import Sessions
+from viewer.uploads import UPLOAD_LIMIT
+
+_INDEX = """<!DOCTYPE html>
+<html lang="en">
+<head>
+{%metas%}<title>{%title%}</title>
+<link rel="icon" href="/assets/logo.svg">
+{%css%}
+SCRIPTS
+</head>
+<body>
+{%app_entry%}
+<footer>{%config%}{%scripts%}{%renderer%}</footer>
+</body>
+</html>
+"""
+
+
+class _Json(DefaultJSONProvider):
+    sort_keys = False
+
+
+def plotly_script() -> Path:
+    return Path(str(files("plotly") / "package_data" / "plotly.min.js"))
+
+
+def create_app(sessions: Sessions) -> Dash:
+    server = Flask(__name__, static_folder=None)
+    server.json = _Json(server)
+    guard(server)
+    server.register_blueprint(api(sessions))
+
+    @server.get("/plotly.min.js")
+    def plotly() -> Response:
+        return send_file(plotly_script(), max_age=3600)
+
+    app = Dash(
+        __name__,
+        server=server,
+        title="passlens",
+        update_title="",
+        assets_folder=str(ASSETS),
+        assets_path_ignore=["^js$"],  # these are modules, which the import map loads
+        index_string=_INDEX.replace("SCRIPTS", _scripts()),
+        add_log_handler=False,
+    )
+    app.layout = frame()
+    return app
+
+
+def _scripts() -> str:
+    urls = {name: f"/assets/{path.relative_to(ASSETS).as_posix()}" for name, path in modules().items()}
+    settings = {"panels": panels(), "samples": catalogue(), "uploadLimit": UPLOAD_LIMIT}
+    return "\n".join(
+        [
+            f'<script type="importmap">{json.dumps({"imports": urls})}</script>',
+            *(f'<link rel="modulepreload" href="{url}">' for url in urls.values()),
+            f'<script type="application/json" id="settings">{htmlsafe_json_dumps(settings)}</script>',
+            '<script type="module">import "passlens/main";</script>',
+        ]
+    )

@@ -1,0 +1,77 @@
+"""The short texts that stand for types, constants and attributes on the page."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from onnx import AttributeProto, TensorProto
+
+from optimizer.graph import Node, Scope, Value
+from optimizer.shapes.dims import format_shape
+from optimizer.tensor import Tensor
+
+LONGEST_LIST = 8
+LONGEST_TEXT = 400
+
+# The attributes that are worth a line on the node itself.
+_TELLING = ("axis", "axes", "mode", "equation", "blocksize")
+_TYPE_NAMES = {number: name.lower() for name, number in TensorProto.DataType.items()} | {
+    TensorProto.UNDEFINED: "",
+    TensorProto.FLOAT: "float32",
+    TensorProto.DOUBLE: "float64",
+}
+
+
+def type_text(value: Value) -> str:
+    if value.type is not None:
+        return (value.type.WhichOneof("value") or "").removesuffix("_type")
+    return _TYPE_NAMES.get(value.dtype, "")
+
+
+def shape_text(value: Value) -> str:
+    return "" if value.shape is None else format_shape(value.shape)
+
+
+def constant_text(tensor: Tensor) -> str:
+    """The elements of a setting such as `axes` or `scales`; of a weight, only its sizes."""
+    sizes = f"⟨{'×'.join(map(str, tensor.shape))}⟩"
+    if tensor.size > LONGEST_LIST or tensor.dtype == TensorProto.STRING:
+        return sizes
+    try:
+        array = tensor.numpy()
+    except ValueError:  # a damaged constant is no reason not to draw the graph
+        return sizes
+    if array.dtype.kind == "c" or array.ndim > 1:
+        return sizes
+    if array.size > 1 and array.dtype.kind not in "iub" and np.any(np.modf(array.astype(float) * 4)[0]):
+        return sizes
+    return attribute_text(tuple(array.tolist()) if array.ndim else array.item())
+
+
+def attribute_text(value: Any) -> str:
+    if isinstance(value, Tensor):
+        return constant_text(value)
+    if isinstance(value, Scope):
+        return "a body"
+    if isinstance(value, AttributeProto):
+        return AttributeProto.AttributeType.Name(value.type).lower()
+    if isinstance(value, tuple):
+        shown = [attribute_text(each) for each in value[:64]]
+        return f"[{', '.join(shown + ['…'] * (len(value) > 64))}]"
+    if isinstance(value, float):
+        return f"{value:.6g}"
+    if isinstance(value, int) and abs(value) >= 2**63 - 1:  # how exporters write "to the end"
+        return "max" if value > 0 else "min"
+    return str(value)[:LONGEST_TEXT]
+
+
+def note_of(node: Node) -> str:
+    """The one attribute that says most about a node."""
+    if node.op == "Transpose":
+        return f"perm {attribute_text(node.attrs['perm'])}" if "perm" in node.attrs else "axes reversed"
+    if node.op == "Cast":
+        return f"to {_TYPE_NAMES.get(node.attr('to'), '?')}"
+    if not node.is_standard:
+        return node.domain or "local function"
+    return next((f"{name} {attribute_text(node.attrs[name])}" for name in _TELLING if name in node.attrs), "")

@@ -1,0 +1,80 @@
+"""The trace on its way to the page, while the passes run and once they are done."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+from flask import has_request_context, request
+
+from optimizer.layout.regions import Layouts
+from optimizer.pipeline import all_passes
+from optimizer.shapes.inputs import describe_inputs
+from viewer.endpoints import endpoint
+from viewer.panels.options import options_json
+from viewer.samples import lesson_of
+from viewer.sessions import Session
+
+STEPS_PER_REPLY = 1500
+PATIENCE = 0.6  # seconds that a reply waits for the passes; most models then arrive in one piece
+
+
+@endpoint("feed", offline=True)
+def feed(session: Session) -> dict[str, Any]:
+    """The entries from `start` on. The page asks again until it is told `finished`."""
+    live = has_request_context() and request.path.endswith("/feed")
+    start = max(request.args.get("start", 0, int), 0) if live else 0
+    if not session.wait_for_graph(PATIENCE):
+        return {"id": session.id, "activity": session.activity, "entries": []}
+    done = session.finished.wait(PATIENCE)
+    if done:
+        session.result()  # raises what ended the run
+    known = len(session.trace.steps) + 1
+    stop = min(known, start + STEPS_PER_REPLY) if live else known
+    reply: dict[str, Any] = {
+        "id": session.id,
+        "activity": "loading the steps" if done else session.activity,
+        "entries": session.feed.entries(start, stop),
+        "totals": session.trace.totals()[:stop],
+        "finished": done and stop == known,
+    }
+    if start == 0:
+        reply["about"] = _about(session)
+    if reply["finished"]:
+        reply["cancelled"] = session.cancelled
+        reply["shapes"] = session.feed.later_shapes()
+        reply["layouts"] = _layouts(session)
+    return reply
+
+
+@endpoint("cancel", method="POST")
+def cancel(session: Session) -> dict[str, Any]:
+    session.cancel()
+    return {}
+
+
+def _about(session: Session) -> dict[str, Any]:
+    trace, source = session.trace, session.recipe.source
+    passes = [] if session.comparison else all_passes(session.options)
+    return {
+        "name": session.name,
+        "lesson": lesson_of(source) if isinstance(source, Path) else "",
+        "comparison": session.comparison,
+        "opset": trace.graph.opset,
+        "producer": f"{trace.graph.proto.producer_name} {trace.graph.proto.producer_version}".strip(),
+        "passes": [
+            {"name": p.name, "description": p.description, "on": p.name in trace.passes} for p in passes
+        ],
+        "options": options_json(session.options),
+        "inputs": describe_inputs(trace.graph),
+    }
+
+
+def _layouts(session: Session) -> dict[str, Any]:
+    """The layout that each node runs in and each tensor is made in, where operators tell."""
+    layouts = Layouts.of_trace(session.trace)
+    values = session.feed.values
+    nodes = dict.fromkeys(value.producer for value in values.values() if value.producer and not value.const)
+    runs = ((node.id, layouts.runs_in(node), layouts.conversion(node)) for node in nodes)
+    made = ((id, layouts.made_in(value)) for id, value in values.items() if not value.const)
+    return {"nodes": [row for row in runs if any(row[1:])], "values": [row for row in made if row[1]]}

@@ -1,0 +1,35 @@
+"""A look inside one constant, on request: the feed itself carries no weights."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from flask import request
+
+from optimizer.errors import InputError
+from viewer.endpoints import endpoint
+from viewer.sessions import Session
+
+LARGEST_READ = 256 << 20  # bytes
+
+
+@endpoint("weight")
+def weight(session: Session) -> dict[str, Any]:
+    value = session.feed.values.get(request.args.get("value", 0, int))
+    tensor = value and (value.const or session.trace.graph.overridable.get(value))
+    if not tensor:
+        raise InputError("that tensor is no constant of this model; reload the page")
+    if tensor.nbytes > LARGEST_READ:
+        raise InputError(f"at {tensor.nbytes >> 20:,} MiB this weight is too large to look at here")
+    array = tensor.numpy()
+    reply: dict[str, Any] = {
+        "bytes": tensor.nbytes,
+        "text": np.array2string(array, max_line_width=60, precision=4, threshold=64, edgeitems=2)[:4000],
+    }
+    if array.size > 1 and array.dtype.kind not in "OSUc":
+        numbers = array.astype(np.float32, copy=False)
+        with np.errstate(all="ignore"):
+            figures = {"min": numbers.min(), "mean": numbers.mean(), "max": numbers.max()}
+        reply["figures"] = [(name, f"{figure:.4g}") for name, figure in figures.items()]
+    return reply

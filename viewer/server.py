@@ -1,0 +1,93 @@
+"""Serves the page on this machine."""
+
+from __future__ import annotations
+
+import errno
+import logging
+import os
+import signal
+import socket
+import sys
+import threading
+import webbrowser
+from pathlib import Path
+
+import onnx
+import waitress
+from waitress.server import BaseWSGIServer
+
+from optimizer.errors import InputError
+from optimizer.options import Options
+from viewer.application import create_app
+from viewer.samples import catalogue, sample_path
+from viewer.sessions import Sessions
+from viewer.uploads import UPLOAD_LIMIT
+
+HOST = "127.0.0.1"
+FIRST_PORT = 8050
+PORTS_TRIED = 100
+
+Source = str | os.PathLike[str] | onnx.ModelProto | None
+
+
+class Server:
+    """Listens once it is made, and answers once `run` is called."""
+
+    def __init__(self, source: Source, options: Options, port: int | None) -> None:
+        if source is None:
+            source = sample_path(catalogue()[0]["name"])
+        listener = _listen(port)
+        self.url = f"http://{HOST}:{listener.getsockname()[1]}/"
+        self.sessions = Sessions()
+        home = self.sessions.open(source if isinstance(source, onnx.ModelProto) else Path(source), options)
+        try:
+            home.wait_for_graph()
+        except InputError:
+            listener.close()
+            raise
+        logging.getLogger("waitress.queue").setLevel(logging.ERROR)  # a page load is a burst, not a fault
+        server = waitress.create_server(
+            create_app(self.sessions).server,
+            sockets=[listener],
+            threads=16,
+            max_request_body_size=UPLOAD_LIMIT + 1,
+            ident="passlens",
+        )
+        assert isinstance(server, BaseWSGIServer)
+        self._server = server
+
+    def run(self) -> None:
+        """Until Ctrl-C or `stop`."""
+        try:
+            self._server.run()
+        finally:
+            self.sessions.close()
+
+    def stop(self) -> None:
+        self._server.trigger.pull_trigger(sys.exit)  # in the serving thread, where waitress expects it
+
+
+def serve(source: Source, options: Options, port: int | None, open_browser: bool) -> None:
+    server = Server(source, options, port)
+    # The passes never wait for anything, so requests get their turn only this often.
+    sys.setswitchinterval(0.0005)
+    if threading.current_thread() is threading.main_thread():
+        signal.signal(signal.SIGTERM, lambda *_: sys.exit())  # so that uploads are deleted
+    print(f"passlens is at {server.url}  (Ctrl-C stops it)", flush=True)
+    if open_browser:
+        threading.Thread(target=webbrowser.open, args=[server.url], daemon=True).start()
+    server.run()
+
+
+def _listen(port: int | None) -> socket.socket:
+    """On that port, or else on the first free one."""
+    if port is not None and not 0 <= port <= 65535:
+        raise InputError(f"there is no port {port}; give --port a number from 1 to 65535")
+    for candidate in range(FIRST_PORT, FIRST_PORT + PORTS_TRIED) if port is None else [port]:
+        try:
+            return socket.create_server((HOST, candidate))
+        except OSError as error:
+            if port is not None:
+                cause = "is in use" if error.errno == errno.EADDRINUSE else "is not allowed"
+                raise InputError(f"port {port} {cause}; choose another, or leave --port out") from error
+    raise InputError(f"ports {FIRST_PORT} to {FIRST_PORT + PORTS_TRIED - 1} are all in use; give --port")

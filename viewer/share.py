@@ -1,0 +1,87 @@
+"""The page as one file that needs no server: the same frame and scripts, with their replies built in."""
+
+from __future__ import annotations
+
+import base64
+import os
+from html import escape
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+from jinja2.utils import htmlsafe_json_dumps
+
+from optimizer.files.atomic import write_text
+from optimizer.result import Result
+from viewer.application import plotly_script
+from viewer.endpoints import all_endpoints
+from viewer.frame import GRAPH_PROPERTIES, frame
+from viewer.resources import ASSETS, modules, panels, stylesheets
+from viewer.sessions import Session, Sessions
+
+_POLICY = (
+    "default-src 'none'; script-src data: 'unsafe-inline'; style-src 'unsafe-inline'; img-src data: blob:"
+)
+
+
+def write_html(result: Result, path: str | os.PathLike[str], name: str = "") -> None:
+    """`name` is what the page calls the model."""
+    session = Sessions().adopt(name or result.trace.graph.proto.graph.name or "model", result)
+    write_text(path, html_of(session))
+
+
+def html_of(session: Session) -> str:
+    session.result()
+    replies = {name: each.handler(session) for (_, name), each in all_endpoints().items() if each.offline}
+    settings = {"panels": panels(), "replies": replies, "graph": GRAPH_PROPERTIES}
+    imports = {name: _data_url(path) for name, path in modules().items()}
+    styles = "\n".join(path.read_text(encoding="utf-8") for path in stylesheets())
+    libraries = "\n".join(f'<script src="{_data_url(path)}"></script>' for path in _libraries())
+    return f"""<!DOCTYPE html>
+<html lang="en">
+<head>
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta http-equiv="Content-Security-Policy" content="{_POLICY}">
+<title>{escape(session.name)} · passlens</title>
+<link rel="icon" href="{_data_url(ASSETS / "logo.svg", "image/svg+xml")}">
+<style>{styles}</style>
+<script type="importmap">{htmlsafe_json_dumps({"imports": imports})}</script>
+</head>
+<body>
+{_markup(frame())}
+<script type="application/json" id="settings">{htmlsafe_json_dumps(settings, separators=(",", ":"))}</script>
+<script type="text/plain" id="plotly-source">{_data_url(plotly_script())}</script>
+{libraries}
+<script type="module">import "passlens/main";</script>
+</body>
+</html>
+"""
+
+
+def _libraries() -> list[Path]:
+    """The Cytoscape component, and what it needs to run without Dash."""
+    bundled = Path(str(files("dash") / "deps"))
+    patterns = ("react@18.*.min.js", "react-dom@18.*.min.js", "prop-types@*.min.js")
+    component = Path(str(files("dash_cytoscape") / "dash_cytoscape.min.js"))
+    return [*(max(bundled.glob(pattern)) for pattern in patterns), component]
+
+
+def _data_url(path: Path, kind: str = "text/javascript") -> str:
+    return f"data:{kind};charset=utf-8;base64,{base64.b64encode(path.read_bytes()).decode()}"
+
+
+def _markup(component: Any) -> str:
+    """Dash's HTML components as plain HTML. The script mounts the Cytoscape component itself."""
+    if isinstance(component, str):
+        return escape(component)
+    if isinstance(component, list):
+        return "".join(map(_markup, component))
+    if component is None or (parts := component.to_plotly_json())["namespace"] != "dash_html_components":
+        return ""
+    tag, properties = parts["type"].lower(), parts["props"]
+    children = _markup(properties.pop("children", None))
+    attributes = "".join(
+        f' {name.removesuffix("Name")}="{escape(text)}"' for name, text in properties.items()
+    )
+    return f"<{tag}{attributes}>{children}</{tag}>"
