@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from optimizer.graph import Node, Scope, Value
@@ -52,6 +52,17 @@ def _infer_if(inference: Inference, node: Node) -> None:
         inference.learn(value, a.dtype or b.dtype, _common(a.shape, b.shape))
 
 
+def checkpoint(scope: Scope, *others: Value) -> Callable[[], None]:
+    """A function that forgets all that is learnt from now on about the values of a scope."""
+    before = [(value, value.shape, value.content) for value in (*_values_in(scope), *others)]
+
+    def forget() -> None:
+        for value, shape, content in before:
+            value.shape, value.content = shape, content
+
+    return forget
+
+
 def _values_in(body: Scope) -> Iterator[Value]:
     scopes = [body]
     while scopes:
@@ -78,7 +89,7 @@ def _infer_carried(
 ) -> list[Sizes | None]:
     """The sizes that hold in every iteration: guess that none changes, and retract until that is so."""
     guesses: list[Sizes | None] = [v.shape if _depth(body) <= _DEEPEST_GUESS else None for v in firsts]
-    before = [(value, value.shape, value.content) for value in _values_in(body)]
+    forget = checkpoint(body)
     while True:
         for value, first, guess in zip(inputs, firsts, guesses, strict=True):
             value.type = first.type and without_sizes(first.type)
@@ -88,8 +99,7 @@ def _infer_carried(
         if [_frozen(shape) for shape in held] == [_frozen(shape) for shape in guesses]:
             return guesses
         guesses = held
-        for value, shape, content in before:
-            value.shape, value.content = shape, content
+        forget()
 
 
 def _frozen(shape: Sizes | None) -> tuple[Dim | None, ...] | None:

@@ -17,9 +17,10 @@ from optimizer.shapes.arguments import (
     Sizes,
     Unknown,
     elements,
+    objects,
     static_shape,
 )
-from optimizer.shapes.bodies import infer_owner
+from optimizer.shapes.bodies import checkpoint, infer_owner
 from optimizer.shapes.bounds import require
 from optimizer.shapes.calls import Calls
 from optimizer.shapes.contents import CONTENT_OPS, HEAVIEST, evaluate_contents
@@ -31,7 +32,7 @@ from optimizer.shapes.knowledge import merged_content, share_knowledge, simpler
 from optimizer.shapes.operators import SIZE_RULES
 from optimizer.tensor import Array
 
-__all__ = ["Inference", "infer_graph", "infer_node", "share_knowledge"]
+__all__ = ["Inference", "infer_graph", "failure_if", "infer_node", "share_knowledge"]
 
 # What a malformed node makes a rule raise. Such nodes do occur, in branches that are never taken.
 _MALFORMED = (Unknown, ArithmeticError, AssertionError, AttributeError, LookupError, TypeError, ValueError)
@@ -212,3 +213,17 @@ def infer_node(graph: Graph, node: Node) -> None:
     """Infer the outputs of a new node from its inputs."""
     if not node.bodies and not (node.outputs and node.output.const):
         _inference_of(graph).infer(node)
+
+
+def failure_if(graph: Graph, node: Node, truth: bool) -> str | None:
+    """Why the scope around an If would fail if its condition were `truth`. Needs an inferred graph."""
+    inference, condition = _inference_of(graph), node.input(0)
+    forget = checkpoint(node.scope, condition)
+    inference.learns_bounds = False
+    try:
+        condition.content = objects([int(truth)], (1,) * (condition.rank or 0))
+        inference.infer_scope(node.scope)
+        return failure_in(node.scope)
+    finally:
+        inference.learns_bounds = True
+        forget()

@@ -5,7 +5,7 @@ import passlens
 from optimizer.errors import InputError
 from optimizer.shapes.equalities import relied_on
 from optimizer.shapes.inputs import describe_inputs
-from tests.harness import ops, optimized, parse, reasons
+from tests.harness import ops, parse
 from tests.optimizer.shapes.sizing import fused, inferred, operand
 
 PAIR = """g (float[n,w] x, float[n,6] z) => (float[?,?] y) <int64[1] six = {6}> {
@@ -48,23 +48,6 @@ def test_the_form_shows_the_inputs_as_declared():
     first, second = describe_inputs(inferred(PAIR, input_shape={"x": (2, 5)}))
     assert first == {"name": "x", "dtype": "float", "dims": ["n", "w"], "dynamic": True, "pinned": [2, 5]}
     assert (second["dims"], second["pinned"]) == (["n", 6], None)
-
-
-BRANCHING = """g (float[n] x, bool c) => (float[?] y) <int64[2] pairs = {-1, 2}, int64[1] flat = {-1}> {
-    y = If(c) <then_branch = a () => (float[?] p) { p = Relu(x) },
-               else_branch = b () => (float[?] q) {
-                   r = Reshape(x, pairs) t = Transpose(r) q = Reshape(t, flat) } > }"""
-
-
-def test_a_branch_that_cannot_run_at_the_pinned_size_goes_with_a_notice():
-    feeds = {"x": np.arange(5, dtype=np.float32), "c": np.array(True)}
-    result = optimized(BRANCHING, input_shape={"x": (5,)}, feeds=feeds)
-    assert ops(result) == ["Relu"]
-    assert "now takes its then branch whatever its condition" in reasons(result)
-
-
-def test_a_branch_that_can_run_stays():
-    assert ops(optimized(BRANCHING, input_shape={"x": (6,)}, sizes=[{"n": 6}])) == ["If"]
 
 
 def test_a_step_that_relies_on_a_shared_name_is_listed():

@@ -1,0 +1,36 @@
+import numpy as np
+
+from tests.harness import ops, optimized, reasons
+
+BRANCHING = """g (float[n] x, bool c) => (float[?] y) <int64[2] pairs = {-1, 2}, int64[1] flat = {-1}> {
+    y = If(c) <then_branch = a () => (float[?] p) { p = Relu(x) },
+               else_branch = b () => (float[?] q) {
+                   r = Reshape(x, pairs) t = Transpose(r) q = Reshape(t, flat) } > }"""
+
+
+def test_a_branch_that_cannot_run_at_the_pinned_size_goes_with_a_notice():
+    feeds = {"x": np.arange(5, dtype=np.float32), "c": np.array(True)}
+    result = optimized(BRANCHING, input_shape={"x": (5,)}, feeds=feeds)
+    assert ops(result) == ["Relu"]
+    assert "now takes its then branch whatever its condition" in reasons(result)
+
+
+def test_a_branch_that_can_run_stays():
+    assert ops(optimized(BRANCHING, input_shape={"x": (6,)}, sizes=[{"n": 6}])) == ["If"]
+
+
+SQUEEZING = """g (float[n,t] x) => (float[?] y) <int64[1] one = {{1}}, int64[1] flat = {{-1}}> {{
+    s = Shape(x) length = Gather(s, one) c = Equal(length, one)
+    r = If(c) <then_branch = a () => (float[?] p) {{ p = Squeeze(x, one) }},
+               else_branch = b () => (float[?,?] q) {{ q = Relu(x) }} >
+    u = Unsqueeze(r, one) v = {0}(u) y = Reshape(v, flat) }}"""
+
+
+def test_a_rank_that_fails_further_on_decides_the_branch():
+    result = optimized(SQUEEZING.format("Transpose<perm=[1,0]>"), sizes=[{"t": 1}])
+    assert not {"If", "Shape"} & set(ops(result))
+
+
+def test_two_ranks_that_both_run_keep_their_if_and_leave_no_trace_in_the_sizes():
+    result = optimized(SQUEEZING.format("Transpose"), sizes=[{"t": 1}, {"t": 3}])
+    assert {"If", "Transpose"} <= set(ops(result))
