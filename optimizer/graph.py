@@ -171,12 +171,16 @@ class Graph:
         # Sparse initializers, and those that training may change. No pass may take them for constants.
         self.held: dict[Value, Tensor | onnx.SparseTensorProto] = {}
         self.folder: Path | None = None  # what the names of external data are relative to
-        self.has_external_data = False
+        self.data_files: list[Path] = []  # the external data that it was read with
         self.declared: dict[Value, onnx.ValueInfoProto] = {}  # what the file says; it may lie
         self.pinned: dict[str, tuple[int, ...]] = {}  # input sizes that the user fixed
         self.next_id: Callable[[], int] = itertools.count(1).__next__
         self.order: list[Node] | None = None  # of `sorted_nodes`, until the graph changes
         self._labels: set[str] = set()
+
+    @property
+    def has_external_data(self) -> bool:
+        return bool(self.data_files)
 
     def unique_label(self, wish: str) -> str:
         label = wish

@@ -16,6 +16,15 @@ from optimizer.shapes.inference import infer_graph
 from optimizer.trace import Step, Trace
 from optimizer.worklist import apply_rules
 
+_PASS_OF_OPTION = {
+    "rules": "rules",
+    "shape_op": "shapes",
+    "layout": "layout",
+    "io_layout": "layout",
+    "aggressive": "transposes",
+    "max_rank": "rank",
+}
+
 
 def all_passes(options: Options) -> list[Pass]:
     """Every pass that these options know of, switched on or not."""
@@ -117,8 +126,13 @@ class Run:
         rewriter.drop_stray_changes()
 
     def _notice_idle_options(self, rewriter: Rewriter) -> None:
-        """A typo in these would otherwise pass in silence."""
+        """Options that came to nothing, which would otherwise pass in silence."""
         rewriter.pass_name = ""
+        defaults = Options()
+        for name, needed in _PASS_OF_OPTION.items():
+            if getattr(self.options, name) != getattr(defaults, name) and needed not in self.trace.passes:
+                reason = f"--{name.replace('_', '-')} needs the pass {needed}, which is switched off"
+                rewriter.remark("", reason, notice=True)
         if self.options.keep_layout:
             nodes = [*self.trace.first_nodes, *(node for step in self.trace.steps for node in step.added)]
             names = {name for node in nodes for name in (node.op_type, node.label, node.name)}

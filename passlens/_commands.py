@@ -4,22 +4,26 @@ from __future__ import annotations
 
 import json
 import os
+import sys
 import textwrap
 from argparse import Namespace
 from collections.abc import Callable
+from contextlib import AbstractContextManager, redirect_stdout
 from typing import Any
 
 import passlens
 from optimizer.errors import InputError
 from optimizer.files.atomic import check_writable, is_stream, write_text
 from optimizer.files.loading import load
-from optimizer.files.saving import check_model_path
+from optimizer.files.saving import check_model_path, check_spares_data
 from optimizer.options import Options
 from optimizer.pipeline import Run, all_passes
 from optimizer.result import Result
 from passlens._arguments import OPTION_NAMES
 from passlens._summary import before_and_after, notices
 from passlens._terminal import progress, say, warn
+
+Outputs = dict[str, str | None]  # the files to write, by flag
 
 
 def view(arguments: Namespace) -> int:
@@ -29,10 +33,13 @@ def view(arguments: Namespace) -> int:
 
 def optimize(arguments: Namespace) -> int:
     check_model_path(arguments.output)
-    _check_outputs(
-        arguments, {"-o": arguments.output, "--report": arguments.report, "--html": arguments.html}
-    )
-    result = _optimized(arguments)
+    outputs = {"-o": arguments.output, "--report": arguments.report, "--html": arguments.html}
+    result = _optimized(arguments, outputs)
+    with _clear_of(outputs):
+        return _export(result, arguments)
+
+
+def _export(result: Result, arguments: Namespace) -> int:
     say(*before_and_after(result))
     checks = {}
     if arguments.verify:
@@ -61,19 +68,20 @@ def optimize(arguments: Namespace) -> int:
 def explain(arguments: Namespace) -> int:
     from optimizer.debug.explain import explain
 
-    _check_outputs(arguments, {"--csv": arguments.csv})
-    result = _optimized(arguments)
+    outputs = {"--csv": arguments.csv}
+    result = _optimized(arguments, outputs)
     with progress(lambda: "trying other options"):
         explanation = explain(result, arguments.model)
     if arguments.csv:
         write_text(arguments.csv, explanation.csv())
-    return _printed(explanation)
+    with _clear_of(outputs):
+        return _printed(explanation)
 
 
 def bisect(arguments: Namespace) -> int:
     from optimizer.debug.bisect import bisect
 
-    result = _optimized(arguments)
+    result = _optimized(arguments, {})
     probes = [0]
     with progress(lambda: f"running the model after step {probes[-1]:,}"):
         finding = bisect(result, probes.append)
@@ -121,10 +129,13 @@ def _given(arguments: Namespace) -> dict[str, Any]:
     return {name: getattr(arguments, name) for name in OPTION_NAMES}
 
 
-def _optimized(arguments: Namespace) -> Result:
+def _optimized(arguments: Namespace, outputs: Outputs) -> Result:
+    _check_outputs(arguments, outputs)
     options = Options.from_user(**_given(arguments))
     with progress(lambda: "loading"):
         run = Run(load(arguments.model, options), options)
+    for path in filter(None, outputs.values()):
+        check_spares_data(path, run.graph)
     with progress(lambda: f"{run.current_pass or 'inferring sizes'}: {len(run.trace.steps):,} steps"):
         result = Result(run.finish(), options)
     warn(*notices(result))
@@ -136,7 +147,12 @@ def _printed(outcome: Any) -> int:
     return outcome.status
 
 
-def _check_outputs(arguments: Namespace, outputs: dict[str, str | None]) -> None:
+def _clear_of(outputs: Outputs) -> AbstractContextManager[object]:
+    """Print to stderr where a file goes to stdout, as in `--report /dev/stdout | jq`."""
+    return redirect_stdout(sys.stderr if "/dev/stdout" in outputs.values() else sys.stdout)
+
+
+def _check_outputs(arguments: Namespace, outputs: Outputs) -> None:
     """Each output can be written, and overwrites neither another nor an input. Only -o may be MODEL."""
     inputs = [("MODEL", arguments.model), ("--inputs", arguments.inputs)]
     inputs += [("--rules", path) for path in arguments.rules or ()]

@@ -45,14 +45,16 @@ def main(argv: Sequence[str] | None = None) -> int:
     return BAD_INPUT
 
 
-def run() -> NoReturn:
-    """`main` for a process of its own, which can be tuned for one short job."""
+def run(argv: Sequence[str] | None = None) -> NoReturn:
+    """`main` for a process of its own, which can be tuned for its one job."""
+    argv = sys.argv[1:] if argv is None else argv
     # Unwind on `kill` as on Ctrl-C, so that drafts and child processes go too.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     # Starting a thread per core for BLAS costs more than our few small products gain.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # Nearly all that a run allocates stays in the trace, so frequent collections find nothing.
-    gc.set_threshold(200_000, 50, 50)
-    status = main()
+    # A server drops whole traces, though, and only a full collection frees those.
+    gc.set_threshold(*((10_000, 10, 10) if list(argv[:1]) == ["view"] else (200_000, 50, 50)))
+    status = main(argv)
     gc.freeze()  # spares the collection at exit
     sys.exit(status)

@@ -21,6 +21,8 @@ _ABANDONED_AFTER = 3600  # seconds without a write; only a killed process leaves
 
 def is_stream(path: StrPath) -> bool:
     """Whether this is something like /dev/stdout, which must be written to and never replaced."""
+    if os.fspath(path) in ("/dev/stdout", "/dev/stderr"):  # links, perhaps to a file that the shell opened
+        return True
     return os.path.exists(path) and not os.path.isfile(path) and not os.path.isdir(path)
 
 
@@ -94,7 +96,7 @@ def drafting(path: StrPath) -> Iterator[Draft]:
 def replacing(path: StrPath) -> Iterator[BinaryIO]:
     """A binary file that becomes `path` if the block ends without an exception."""
     if is_stream(path):
-        with _explained(path), open(path, "wb") as stream:
+        with _explained(path), open(path, "ab") as stream:
             yield stream
     else:
         with drafting(path) as draft:

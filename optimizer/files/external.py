@@ -73,8 +73,8 @@ class TensorSource:
         self._shared: dict[tuple[object, ...], Tensor] = {}
 
     @property
-    def found_external(self) -> bool:
-        return bool(self._files)
+    def data_files(self) -> list[Path]:
+        return [file.path for file in self._files.values()]
 
     def tensor(self, proto: TensorProto, name: str) -> Tensor:
         if proto.data_location != TensorProto.EXTERNAL:

@@ -45,7 +45,7 @@ def read_model(proto: onnx.ModelProto, options: Options, tensors: TensorSource |
         tensors.absorb(part)
     graph = Graph(proto)
     _Reader(graph, options, tensors).read_scope(graph.main, ChainMap())
-    graph.folder, graph.has_external_data = tensors.folder, tensors.found_external
+    graph.folder, graph.data_files = tensors.folder, tensors.data_files
     graph.sorted_nodes()  # raises on a cycle
     return graph
 

@@ -18,6 +18,7 @@ from optimizer.files import data_files
 from optimizer.files.atomic import StrPath, check_writable, drafting, is_stream, replacing
 from optimizer.files.loading import TEXT_SUFFIXES
 from optimizer.files.writer import store_header, store_inline, write_model
+from optimizer.graph import Graph
 from optimizer.tensor import Tensor
 from optimizer.trace import Snapshot
 
@@ -32,6 +33,11 @@ def check_model_path(path: StrPath) -> None:
     check_writable(path)
     if Path(path).suffix.lower() in TEXT_SUFFIXES:
         raise InputError(f"cannot write {path}: ONNX text would round the weights; name the output .onnx")
+
+
+def check_spares_data(path: StrPath, graph: Graph) -> None:
+    if Path(os.path.realpath(path)) in graph.data_files:
+        raise InputError(f"cannot write {path}: it holds the weights of the input; choose another name")
 
 
 def needs_data_file(snapshot: Snapshot) -> bool:
@@ -111,6 +117,7 @@ def save(snapshot: Snapshot, path: Path) -> list[Path]:
     Until the model is renamed into place, which is the last thing that can fail, the old one is whole.
     """
     check_model_path(path)
+    check_spares_data(path, snapshot.graph)
     old_data = data_files.named_by(path)
     written = [path]
     if needs_data_file(snapshot):

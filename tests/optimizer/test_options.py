@@ -56,3 +56,9 @@ def test_a_mistake_gets_one_line(options, words):
 
 def test_keep_layout_that_names_nothing_gets_a_notice():
     assert reasons(passlens.optimize(parse(MODEL), keep_layout="Relu,act,Softmx")).count("--keep-layout") == 1
+
+
+def test_an_option_whose_pass_is_off_gets_a_notice():
+    assert "--layout needs the pass layout" in reasons(
+        passlens.optimize(parse(MODEL), layout="nhwc", passes="cleanup")
+    )

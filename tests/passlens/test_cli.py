@@ -129,6 +129,21 @@ def test_bad_input_gets_one_line_and_status_2(cli, line, words):
     assert sorted(os.listdir()) == ["m.onnx", "wrong.rules"]
 
 
+@pytest.mark.parametrize("outputs", ["-o weights", "-o out.onnx --report weights"])
+def test_the_weights_of_the_input_are_never_overwritten(cli, outputs):
+    onnx.save(model(), "m.onnx", save_as_external_data=True, location="weights", size_threshold=0)
+    status, _, err = cli(f"optimize m.onnx {outputs}")
+    assert status == 2 and "holds the weights" in err
+    assert os.path.getsize("weights") == 24
+
+
+def test_a_report_on_stdout_stands_alone(tmp_path):
+    onnx.save(model(), tmp_path / "m.onnx")
+    command = [sys.executable, "-m", "passlens", "optimize", tmp_path / "m.onnx", "-o", tmp_path / "out.onnx"]
+    done = subprocess.run([*command, "--report", "/dev/stdout"], capture_output=True)
+    assert json.loads(done.stdout)["format"] == 1
+
+
 def test_a_fault_of_ours_is_not_mistaken_for_a_difference(cli, monkeypatch):
     monkeypatch.setattr(passlens.Result, "save", lambda *_: 1 / 0)
     status, _, err = cli("optimize m.onnx -o out.onnx")
