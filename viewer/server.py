@@ -11,9 +11,11 @@ import sys
 import threading
 import webbrowser
 from pathlib import Path
+from typing import Any
 
 import onnx
 import waitress
+from waitress import wasyncore
 from waitress.server import BaseWSGIServer
 
 from optimizer.errors import InputError
@@ -45,9 +47,11 @@ class Server:
         except InputError:
             listener.close()
             raise
+        self._channels: dict[int, Any] = {}
         logging.getLogger("waitress.queue").setLevel(logging.ERROR)  # a page load is a burst, not a fault
         server = waitress.create_server(
             create_app(self.sessions).server,
+            map=self._channels,
             sockets=[listener],
             threads=16,
             max_request_body_size=UPLOAD_LIMIT + 1,
@@ -62,9 +66,11 @@ class Server:
             self._server.run()
         finally:
             self.sessions.close()
+            self._server.task_dispatcher.shutdown(timeout=1)
 
     def stop(self) -> None:
-        self._server.trigger.pull_trigger(sys.exit)  # in the serving thread, where waitress expects it
+        # The serving thread does the closing, and ends once it has nothing left to listen to.
+        self._server.trigger.pull_trigger(lambda: wasyncore.close_all(self._channels))
 
 
 def serve(source: Source, options: Options, port: int | None, open_browser: bool) -> None:

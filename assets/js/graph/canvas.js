@@ -71,7 +71,7 @@ export class Canvas {
 
   #drawTrimmings() {
     const { left, right, top, bottom } = this.window;
-    const near = { left: left - 240, right: right + 20, top: top - 30, bottom: bottom + 20 };
+    const near = { left: left - 120, right: right + 240, top: top - 30, bottom: bottom + 20 };
     const visible = {
       frames: this.scene.frames.filter((frame) => overlaps(frame, near)),
       boxes: this.scene.boxes.filter((box) => overlaps(box, near)),

@@ -1,7 +1,6 @@
 // The text on a node, and the room that it needs.
 
 import { clipped, tail } from "passlens/format";
-import { isTranspose } from "passlens/trace";
 
 export const FAMILY = "Inter, system-ui, -apple-system, Segoe UI, Roboto, Helvetica, Arial, sans-serif";
 export const TITLE = { size: 13, weight: 600 };
@@ -34,7 +33,7 @@ export const shapeCaption = (value) => clipped(value?.shape ?? "", 36);
 
 /** What stands under the title: the telling attribute, then the constants that the node reads. */
 export function linesOf(trace, node, inputs) {
-  const parts = isTranspose(node) && node.conversion ? [node.conversion, node.note] : [node.note];
+  const parts = [node.conversion ? `${node.conversion}  ${node.note.replace("perm ", "")}` : node.note];
   inputs.forEach((value, slot) => {
     if (!value?.constant || value.producer) return;
     const name = node.kind === "output" ? "" : trace.inputName(node, slot);
@@ -43,8 +42,8 @@ export function linesOf(trace, node, inputs) {
   const lines = [];
   for (const part of parts.filter(Boolean)) {
     const joined = `${lines.at(-1)}   ${part}`;
-    if (lines.length && joined.length <= LINE_LENGTH && !isTranspose(node)) lines[lines.length - 1] = joined;
-    else lines.push(clipped(part, LINE_LENGTH + 4));
+    if (lines.length && joined.length <= LINE_LENGTH) lines[lines.length - 1] = joined;
+    else lines.push(clipped(part, LINE_LENGTH + 8));
   }
   if (lines.length > MOST_LINES) lines.splice(MOST_LINES - 1, Infinity, `${lines[MOST_LINES - 1]} …`);
   return lines;

@@ -42,7 +42,7 @@ export const svgFile = (picture) => new Blob([new XMLSerializer().serializeToStr
 
 function wholeOf({ boxes, frames, edges }) {
   const corners = edges.flatMap(({ route }) => route.map(([x, y]) => ({ left: x, right: x, top: y, bottom: y })));
-  const captions = boxes.map((box) => ({ ...box, right: Math.max(box.right, box.x + 6 * (box.caption?.length ?? 0)) }));
+  const captions = boxes.map((box) => ({ ...box, left: Math.min(box.left, box.x - 6 * (box.caption?.length ?? 0)) }));
   const { left, right, top, bottom } = boundsOf([...captions, ...frames, ...corners]);
   if (left > right) return { left: 0, right: 1, top: 0, bottom: 1 };
   return { left: left - MARGIN, right: right + MARGIN, top: top - MARGIN, bottom: bottom + MARGIN };

@@ -4,7 +4,7 @@
 import { placeInRows } from "passlens/graph/columns";
 import { orderRows } from "passlens/graph/layers";
 
-const ROW_GAP = 36;
+const ROW_GAP = 34;
 const SIDE_GAP = 13;
 const LANE = 7;
 const PADDING = 12;
@@ -79,8 +79,8 @@ export class Sheet {
     for (const port of this.entries.values()) enter(port, 0);
     for (const port of this.exits.values()) enter(port, rows.length - 1);
     for (const member of this.members) {
-      member.reachLeft = member.width / 2 + SIDE_GAP;
-      member.reachRight = Math.max(member.reachLeft, member.captionWidth + LANE);
+      member.reachRight = member.width / 2 + SIDE_GAP;
+      member.reachLeft = Math.max(member.reachRight, member.captionWidth + LANE);
       enter(member, renumbered.get(member.row));
     }
     for (const [source, { from, targets, bends }] of this.#trunks) {

@@ -69,8 +69,8 @@ function drawDetails(pen, box) {
     pen.rectangle({ left: box.x - width / 2, top: titleY, width, height: 1 }, { fill: look.ink });
   }
   if (box.caption) {
-    const style = { font: DETAIL, ink: colour("muted"), align: "left", halo: colour("canvas") };
-    pen.text(box.caption, box.x + 7, box.bottom + (box.group ? 13 : 10), style);
+    const style = { font: DETAIL, ink: colour("muted"), align: "right", halo: colour("canvas") };
+    pen.text(box.caption, box.x - 8, box.bottom + (box.group ? 12 : 9), style);
   }
 }
 
