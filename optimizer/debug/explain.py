@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 from optimizer.debug.trials import Trial, run_trials
 from optimizer.files.loading import Source
+from optimizer.phrases import byte_size
 from optimizer.result import Result
 from optimizer.transposes.blockers import Remaining
 from optimizer.transposes.permutation import perm_of
@@ -26,14 +27,14 @@ class Explanation:
     def lines(self) -> list[str]:
         if not self.remaining:
             return ["No Transpose remains."]
-        moved = format_bytes(sum(entry.bytes for entry in self.remaining))
+        moved = byte_size(sum(entry.bytes for entry in self.remaining))
         count = len(self.remaining)
         lines = [
             f"{count} {'Transpose remains' if count == 1 else 'Transposes remain'}, moving {moved} a run.",
             "",
         ]
         for entry in self.remaining:
-            lines.append(f"{format_bytes(entry.bytes):>9}  {entry.node.label}  {perm_text(entry)}")
+            lines.append(f"{byte_size(entry.bytes):>9}  {entry.node.label}  {perm_text(entry)}")
             lines.append(f"{'':9}  {entry.reason}")
             if cures := self.cures(entry):
                 lines.append(f"{'':9}  gone with {' or '.join(trial.flag for trial in cures)}")
@@ -63,20 +64,15 @@ def outcome(trial: Trial) -> str:
         return f"could not be tried ({trial.failure})"
     if not trial.helps:
         return "no gain"
-    return f"leaves {trial.totals.transposes}, moving {format_bytes(trial.totals.transpose_bytes)}"
+    if not trial.totals.transposes:
+        return "leaves none"
+    new = f" ({trial.new} of them new)" if trial.new else ""
+    return f"leaves {trial.totals.transposes}{new}, moving {byte_size(trial.totals.transpose_bytes)}"
 
 
 def perm_text(entry: Remaining) -> str:
     perm = perm_of(entry.node)
     return "reversed" if perm is None else f"[{','.join(map(str, perm))}]"
-
-
-def format_bytes(count: float) -> str:
-    for unit in ("B", "kB", "MB"):
-        if count < 999.5:
-            return f"{count:.3g} {unit}"
-        count /= 1000
-    return f"{count:,.1f} GB"
 
 
 def _inert(text: str) -> str:

@@ -29,6 +29,7 @@ class Trial:
     totals: Totals | None = None  # None where the run failed
     failure: str = ""
     helps: bool = False
+    new: int = 0  # Transposes in places that had none
     removes: frozenset[int] = field(default_factory=frozenset)  # keys of Transposes that remained without it
 
 
@@ -75,7 +76,9 @@ def _tried(trial: Trial, result: Result, source: Source, cancel: threading.Event
     # With pinned sizes, bytes are no longer the nominal ones, and only the count compares.
     moves_less = after.transpose_bytes < before.transpose_bytes and "input_shape" not in trial.changes
     if after.transposes < before.transposes or moves_less:
-        return replace(trial, totals=after, helps=True, removes=_gone(result, other))
+        gone = _gone(result, other)
+        new = after.transposes - (before.transposes - len(gone))
+        return replace(trial, totals=after, helps=True, new=new, removes=gone)
     return replace(trial, totals=after)
 
 

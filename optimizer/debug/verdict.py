@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any
 
+from optimizer.phrases import counted
+
 
 class Status(IntEnum):
     """Also the exit status."""
@@ -45,7 +47,7 @@ class Verdict:
     @property
     def headline(self) -> str:
         if self.status is Status.SAME:
-            return f"Same outputs in {len(self.runs)} {'run' if len(self.runs) == 1 else 'runs'}."
+            return f"Same outputs in {counted(len(self.runs), 'run')}."
         opening = "The outputs differ" if self.status is Status.DIFFERENT else "The check could not run"
         if self.status is Status.UNKNOWN and self.outputs:
             opening = "The check proves nothing"

@@ -1,0 +1,91 @@
+// Compares the open model with another. The differences are steps; this tab sums them up and lights them all.
+
+import { button, fill, h, prose, reporting } from "passlens/dom";
+import { count } from "passlens/format";
+import { page } from "passlens/page";
+import { chooseModel } from "passlens/ui/opening";
+import { addMenuItem, addTab } from "passlens/ui/slots";
+
+const ROWS_AT_ONCE = 30;
+
+let known = null; // the server's overview, and the keys of all removed, added and changed nodes
+
+const tab = addTab({ id: "differences", title: "Differences", order: 10, onShow: light, onHide: light });
+tab.setHidden(true);
+addMenuItem("Compare with another model…", compare);
+
+page.on("run", () => {
+  known = null;
+  tab.setHidden(!page.comparison);
+  fill(tab.body);
+});
+page.on("finished", reporting(load));
+page.on("step", light);
+page.on("details", ({ key, section }) => {
+  const change = known?.changed.find((each) => each.key === key);
+  if (change) section("In the second model").append(...change.edits.map((edit) => h("p", prose(edit))));
+});
+
+async function compare() {
+  if (page.comparison) throw new Error("this is a comparison already; open the first of the two models again");
+  const choice = await chooseModel(`Compare ${page.about.name} with`);
+  if (choice) await page.openRun((await page.post("compare", choice)).run);
+}
+
+async function load() {
+  if (!page.comparison) return;
+  const [removed, added] = ["removed", "added"].map((kind) => page.trace.steps.flatMap((step) => step[kind]));
+  known = { ...(await page.get("differences")), removed, added };
+  draw();
+  if (!page.step) tab.show();
+  light();
+  if (!page.step && page.last) page.reveal(page.trace.steps[1].matched);
+}
+
+/** At either end all differences are lit. In between, the step's own colours speak. */
+function light() {
+  const atAnEnd = page.step === 0 || (page.step === page.last && page.view === "after");
+  if (!known || !atAnEnd) return page.light("differences", []);
+  page.light("differences", [
+    page.step === 0
+      ? { keys: known.removed, name: "only-first", tone: "bad", label: "removed" }
+      : { keys: known.added, name: "only-second", tone: "good", label: "added" },
+    { keys: known.changed.map((change) => change.key), name: "differs", tone: "warn", label: "changed" },
+  ]);
+}
+
+function draw() {
+  const { headline, model, removed, added, changed } = known;
+  const ends = [
+    button("First model", () => page.goTo(0), { id: "first-model" }),
+    button("Second model", () => page.goTo(page.last, { view: "after" }), { id: "second-model" }),
+    button("Step through", () => page.goTo(1, { view: "changes" }), { kind: "primary" }),
+  ];
+  fill(
+    tab.body,
+    h("p#difference-summary.lead", headline),
+    page.last > 0 && h("div.actions", ends),
+    model.map((edit) => h("div.notice.warn", prose(`${edit[0].toUpperCase()}${edit.slice(1)}.`))),
+    byOperator("Removed", "−", "bad", removed, (key) => page.nodeLink(key, "bad")),
+    byOperator("Added", "+", "good", added, (key) => page.nodeLink(key, "good")),
+    byOperator("Changed", "~", "warn", changed.map((change) => change.key), changeRow),
+  );
+}
+
+const changeRow = (key) =>
+  h("div.change", page.nodeLink(key, "warn"), known.changed.find((each) => each.key === key).edits.map((edit) => h("small", prose(edit))));
+
+function byOperator(title, sign, tone, keys, show) {
+  if (!keys.length) return null;
+  const groups = [...Map.groupBy(keys, (key) => page.trace.nodeAt(key, 0).op)].sort((a, b) => b[1].length - a[1].length);
+  const group = ([op, members]) => {
+    const list = h("div.chips");
+    const showFirst = (number) => {
+      const more = members.length > number && button(`${count(members.length - number)} more…`, () => showFirst(number + 100), { kind: "chip quiet" });
+      fill(list, members.slice(0, number).map(show), more);
+    };
+    showFirst(ROWS_AT_ONCE);
+    return h("details", { open: keys.length <= 4 }, h("summary", op, h("span.count", count(members.length))), list);
+  };
+  return h("section", h("h3", h(`span.sign.${tone}`, sign), title, h("span.count", count(keys.length))), h("div", groups.map(group)));
+}

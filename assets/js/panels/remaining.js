@@ -1,0 +1,139 @@
+// The Transposes that remain: why each stays, and which option would remove it.
+
+import { button, download, fill, h, icon, prose, reporting, table } from "passlens/dom";
+import { bytes, count, plural, tail } from "passlens/format";
+import { page } from "passlens/page";
+import { answerOf } from "passlens/polling";
+import { addTab } from "passlens/ui/slots";
+
+const ROWS_AT_FIRST = 300;
+const MOST_HOLDERS = 6;
+
+let known = null; // rows, regions and trials of the finished run
+let tried = "not yet"; // or "running" or "done"; trial runs start only when someone looks
+let marks = []; // for each row in the table, the element that names the options that remove it
+
+const trialsBox = h("section#trials");
+const tab = addTab({ id: "remaining", title: "Remaining", order: 20, onShow: () => draw(), onHide: putOut });
+
+page.on("run", () => {
+  [known, tried] = [null, "not yet"];
+  tab.setCount(0);
+  tab.setHidden(page.comparison);
+  draw();
+});
+page.on("finished", reporting(load));
+page.on("step", () => page.step === page.last || putOut());
+page.on("details", ({ key, section }) => {
+  const row = known?.rows.find((each) => each.key === key);
+  if (row) section("Why it stays").append(h("p", prose(row.reason)));
+});
+
+async function load() {
+  if (page.comparison) return;
+  known = await page.get("remaining");
+  tab.setCount(known.rows.length);
+  draw();
+  if (known.rows.some((row) => row.key === page.selected)) page.select(page.selected);
+}
+
+function putOut() {
+  page.light("remaining", []);
+  tab.body.querySelector("tr.picked")?.classList.remove("picked");
+}
+
+function draw(limit = ROWS_AT_FIRST) {
+  if (!tab.shown) return;
+  if (!known) return fill(tab.body, h("p.empty", "The passes are still running."));
+  const { rows } = known;
+  if (!rows.length) return fill(tab.body, h("p.empty", "No Transpose remains."));
+  marks = [];
+  const moved = rows.reduce((sum, row) => sum + row.bytes, 0);
+  const columns = [
+    { title: "Transpose, and why it stays", value: (row) => row.label, show: describe },
+    { title: "Moves", value: (row) => row.bytes, show: (row) => bytes(row.bytes), numeric: true },
+  ];
+  const csv = button([icon("download"), "CSV"], () => saveCsv(csv), { id: "remaining-csv", kind: "quiet", hidden: page.offline });
+  fill(
+    tab.body,
+    h("div.row.spread", h("p.lead", `${plural(rows.length, "Transpose")}, moving ${bytes(moved)}`), csv),
+    trialsBox,
+    table(columns, rows.slice(0, limit), { onPick: pick }),
+    rows.length > limit && button(`Show all ${count(rows.length)}`, () => draw(Infinity)),
+  );
+  drawTrials();
+  if (tried === "not yet" && !page.offline) reporting(tryOptions)();
+}
+
+function describe(row) {
+  const cures = h("div.chips");
+  marks.push([row.key, cures]);
+  const name = h("div.row", h("b.name", { title: row.label }, tail(row.label, 26)), h("span.mono.muted", row.perm));
+  return h("div.why", name, h("p.reason", prose(row.reason)), cures, h("div.holders", { "data-key": row.key }));
+}
+
+const keysOf = (holders) => holders.map((each) => (typeof each === "string" ? page.trace.keyOf(each) : each)).filter((key) => page.trace.versions.has(key));
+
+function pick(row) {
+  const [above, below] = [keysOf(row.above), keysOf(row.below)];
+  const side = (title, keys) => keys.length > 0 && h("div.chips", h("small", title), keys.slice(0, MOST_HOLDERS).map((key) => page.nodeLink(key, "warn")));
+  const holders = tab.body.querySelector(`.holders[data-key="${row.key}"]`);
+  holders.onclick = holders.onkeydown = (event) => event.target.closest("button") && event.stopPropagation();
+  fill(holders, side("above", above), side("below", below));
+  page.goTo(page.last, { view: "after" });
+  const lights = [
+    { keys: known.regions[row.region], name: "region", tone: "info", label: "its region", tag: false },
+    { keys: [...above, ...below], name: "blocker", tone: "warn", label: "holds it" },
+    { keys: [row.key], name: "remaining", tone: "accent", label: "stays" },
+  ];
+  page.light("remaining", lights.filter((light) => light.keys.length));
+  page.reveal([row.key, ...above.slice(0, 1), ...below.slice(0, 1)]);
+}
+
+async function tryOptions() {
+  const show = (trials) => {
+    known.trials = trials;
+    drawTrials();
+  };
+  tried = "running";
+  drawTrials();
+  try {
+    known.trials = await answerOf("trials", {}, { onProgress: show });
+  } finally {
+    tried = "done";
+    drawTrials();
+  }
+}
+
+const optionName = (trial) => (trial.flag.startsWith("--input-shape") ? "--input-shape" : trial.flag);
+
+function drawTrials() {
+  const helpful = known.trials.filter((trial) => trial.helps);
+  const others = known.trials.filter((trial) => !trial.helps);
+  const offer = (trial) => {
+    const apply = !page.offline && button("Apply", () => page.rerun(trial.options, { step: Infinity }), { title: `Run again with ${trial.flag}` });
+    return h("div.trial.notice.good", h("div", h("span.mono", trial.flag), h("div", trial.outcome)), apply);
+  };
+  fill(
+    trialsBox,
+    helpful.map(offer),
+    others.length > 0 && h("small", others.map((trial) => h("div", { title: trial.flag }, h("span.mono", optionName(trial)), ": ", prose(trial.outcome)))),
+    tried === "running" && h("small.row", h("span.spinner"), "Trying other options…"),
+  );
+  trialsBox.hidden = !trialsBox.childElementCount;
+  const removals = helpful.map((trial) => [trial, new Set(trial.removes)]);
+  for (const [key, element] of marks) {
+    fill(element, removals.map(([trial, keys]) => keys.has(key) && h("span.chip.good", `gone with ${optionName(trial)}`)));
+  }
+}
+
+async function saveCsv(opener) {
+  opener.disabled = true; // the file names the options too, so it waits for the trial runs
+  try {
+    const url = URL.createObjectURL(new Blob([await answerOf("remaining-csv", {})], { type: "text/csv" }));
+    download(url, `${page.about.name.replace(/\.onnx$/, "")}.remaining.csv`);
+    setTimeout(() => URL.revokeObjectURL(url), 60_000);
+  } finally {
+    opener.disabled = false;
+  }
+}

@@ -1,0 +1,176 @@
+// The badge that says whether the outputs stayed the same, its details, and the search for the step at fault.
+
+import { button, fill, h, icon, prose, reporting } from "passlens/dom";
+import { plural } from "passlens/format";
+import { page } from "passlens/page";
+import { answerOf } from "passlens/polling";
+import { filePicker, upload } from "passlens/ui/opening";
+import { addTab, slot } from "passlens/ui/slots";
+import { tensorPlots } from "passlens/ui/tensor-plot";
+
+const LOOKS = {
+  same: { tone: "good", symbol: "check", words: "Same outputs" },
+  different: { tone: "bad", symbol: "close", words: "Outputs differ" },
+  unknown: { tone: "warn", symbol: "warning", words: "Could not check" },
+};
+const MOST_OUTPUTS = 40;
+
+let settings = {}; // tolerance, upload and its file name; they last until another model is opened
+let model = null;
+let check = {}; // verdict, culprit, and the step being tried; replaced as a whole by each new check
+
+// The badge stands for this tab, so its handle shows only while it is open.
+const tab = addTab({ id: "outputs", title: "Outputs", order: 25, onShow: drawDetails, onHide: () => (tab.handle.hidden = true) });
+const badge = button("", openDetails, { id: "verify-badge", hidden: true });
+const find = button("", findStep, { id: "find-step", hidden: true, title: "Bisect: find the first step that changes the outputs" });
+tab.setHidden(true);
+slot("badge").append(badge, find);
+
+page.on("run", () => {
+  if (model !== page.about.name) settings = {};
+  model = page.about.name;
+  check = {};
+  if (page.comparison) tab.setHidden(true);
+  draw();
+});
+page.on("finished", reporting(start));
+page.on("theme", drawDetails);
+
+async function start() {
+  if (page.comparison) return;
+  const mine = (check = {});
+  draw();
+  try {
+    if (page.offline) Object.assign(mine, await page.get("checked"));
+    else mine.verdict = await answerOf("verify", settings, { isWanted: () => check === mine });
+  } catch (error) {
+    mine.verdict = { status: "unknown", headline: `The check could not run: ${error.message}.`, outputs: [], runs: [], notes: [] };
+  }
+  if (check === mine) draw();
+}
+
+async function findStep() {
+  const mine = check;
+  if (!mine.culprit) {
+    const onProgress = (step) => {
+      mine.trying = step ?? page.last;
+      drawBadge();
+    };
+    onProgress();
+    try {
+      mine.culprit = await answerOf("bisect", settings, { onProgress, isWanted: () => check === mine });
+    } finally {
+      mine.trying = undefined;
+      drawBadge();
+    }
+  }
+  if (check !== mine) return;
+  if (mine.culprit.step) page.goTo(mine.culprit.step, { view: "changes" });
+  openDetails();
+}
+
+function openDetails() {
+  tab.setHidden(false);
+  if (tab.shown) drawDetails();
+  else tab.show();
+  tab.body.scrollTop = 0;
+}
+
+function draw() {
+  drawBadge();
+  drawDetails();
+}
+
+function drawBadge() {
+  const { verdict, culprit, trying } = check;
+  const look = LOOKS[verdict?.status];
+  badge.hidden = page.comparison || !page.finished || (page.offline && !verdict);
+  badge.className = `badge ${look?.tone ?? ""}`;
+  badge.dataset.status = verdict?.status ?? "checking";
+  badge.title = verdict?.headline.replaceAll("`", "") ?? "Both models are running in onnxruntime";
+  fill(badge, look ? [icon(look.symbol), look.words] : [h("span.spinner"), "Checking outputs"]);
+  find.hidden = verdict?.status !== "different" || (page.offline && !culprit);
+  find.disabled = trying !== undefined;
+  fill(find, find.disabled ? [h("span.spinner"), `Step ${trying}?`] : culprit?.step ? `Step ${culprit.step}` : "Find the step");
+}
+
+function drawDetails() {
+  if (!tab.shown) return;
+  const { verdict, culprit } = check;
+  if (!verdict) return fill(tab.body, h("p.row.muted", h("span.spinner"), "Running both models in onnxruntime…"));
+  fill(
+    tab.body,
+    culprit && culpritCard(culprit),
+    h(`div#verdict.notice.${LOOKS[verdict.status].tone}`, prose(verdict.headline)),
+    verdict.outputs.length > 0 && outputTable(verdict.outputs),
+    verdict.runs.length > 0 && h("section", h("h3", "Inputs of each run"), h("ol.runs", verdict.runs.map((run) => h("li", prose(run))))),
+    verdict.notes.map((note) => h("p.muted", prose(note))),
+    !page.offline && settingsForm(),
+  );
+}
+
+function culpritCard({ step, ordinal, rule, summary, runs, text, plot }) {
+  if (!step) return h("div.notice.warn", prose(text));
+  const { skip_step: steps, skip_rule: rules } = page.options;
+  const skipStep = () => page.rerun({ skip_step: [...steps.filter((k) => k < ordinal), ordinal] }, { step: step - 1 });
+  const skipRule = () => page.rerun({ skip_rule: [...rules, rule], skip_step: [] });
+  return [
+    h(
+      "section#culprit",
+      h("div.eyebrow", `Found in ${plural(runs, "run")}`),
+      h("p.lead", `Step ${step} is the first to change the outputs, by the rule `, h("code", rule), "."),
+      h("p.muted", prose(summary)),
+      h("p", prose(text)),
+      !page.offline && h("div.actions", button("Skip this step", skipStep), button("Skip its rule", skipRule, { id: "skip-culprit" })),
+    ),
+    plot && tensorPlots(plot),
+  ];
+}
+
+const figure = (number) => (number === null ? "–" : number > 0 && number < 0.01 ? number.toExponential(1).replace(".0e", "e") : `${+number.toPrecision(2)}`);
+
+function outputTable(outputs) {
+  const failedFirst = outputs.toSorted((a, b) => (a.status === "same") - (b.status === "same"));
+  const row = ({ name, status, error, tolerance, note }) => {
+    const { tone, symbol } = LOOKS[status];
+    return h(
+      "tr",
+      h("td", h(`div.output.${tone}`, { title: status }, icon(symbol), h("span.mono", name)), note && h("small", note)),
+      h("td.numeric", figure(error)),
+      h("td.numeric.muted", figure(tolerance)),
+    );
+  };
+  return h(
+    "section",
+    h("table#output-errors", h("thead", h("tr", h("th", "Output"), h("th.numeric", "Error"), h("th.numeric", "Allowed"))), h("tbody", failedFirst.slice(0, MOST_OUTPUTS).map(row))),
+    outputs.length > MOST_OUTPUTS && h("small", `And ${outputs.length - MOST_OUTPUTS} more.`),
+    h("small", "An error is the largest difference, as a share of the output's largest magnitude."),
+  );
+}
+
+function settingsForm() {
+  const change = (changes) => {
+    settings = { ...settings, ...changes };
+    return start();
+  };
+  const placeholder = page.options.tolerance ?? "by type";
+  const tolerance = h("input#tolerance", { type: "number", min: 0, step: "any", placeholder, value: settings.tolerance ?? "" });
+  const picker = filePicker(reporting(async (files) => files.length && change({ upload: await upload(files), file: files[0].name })));
+  Object.assign(picker, { id: "inputs-file", accept: ".npz", multiple: false });
+  const inputs = settings.upload
+    ? button([h("span", settings.file), icon("close")], () => change({ upload: undefined }), { kind: "chip", title: "Stop using this file" })
+    : button("Use an .npz…", () => picker.click(), { title: "One array for each input, as numpy.savez writes them" });
+  const onsubmit = reporting((event) => {
+    event.preventDefault();
+    return change({ tolerance: tolerance.value === "" ? undefined : tolerance.valueAsNumber });
+  });
+  return h(
+    "form.check-settings",
+    { onsubmit },
+    h("h3", "Check again"),
+    h("label", { htmlFor: "tolerance" }, "Tolerance"),
+    h("div.row", tolerance, h("button#check-again", "Check")),
+    h("span", "Inputs"),
+    h("div.row", inputs, picker),
+  );
+}

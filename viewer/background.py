@@ -1,0 +1,68 @@
+"""Slow answers about a run, worked out in a thread for as long as some page keeps asking."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections.abc import Callable, Hashable
+from typing import Any, Generic, TypeVar
+
+from optimizer.errors import InputError, one_line
+from viewer.sessions import Session
+
+T = TypeVar("T")
+
+_POLL_SECONDS = 0.7  # how long one request may hold a server thread
+_ABANDONED_SECONDS = 10.0
+_MOST_JOBS = 16  # per session
+_LOCK = threading.Lock()
+
+
+class Job(threading.Event, Generic[T]):
+    """As an event, it is set once nobody wants the answer any more."""
+
+    def __init__(self, session: Session, work: Callable[[Job[T]], T]) -> None:
+        super().__init__()
+        self.answer: T | None = None
+        self.progress: Any = None
+        self._session = session
+        self._failure = ""
+        self._asked = time.monotonic()
+        self._thread = threading.Thread(target=self._run, args=[work], daemon=True)
+        self._thread.start()
+
+    def is_set(self) -> bool:
+        if self._session.closed or time.monotonic() - self._asked > _ABANDONED_SECONDS:
+            self.set()
+        return super().is_set()
+
+    @property
+    def is_spent(self) -> bool:
+        """Whether asking again has to start anew."""
+        return self.answer is None and (self.is_set() or bool(self._failure))
+
+    def poll(self) -> T | None:
+        self._asked = time.monotonic()
+        self._thread.join(_POLL_SECONDS)
+        if self._failure:
+            raise InputError(self._failure)
+        return self.answer
+
+    def _run(self, work: Callable[[Job[T]], T]) -> None:
+        try:
+            answer = work(self)
+        except Exception as error:  # the page must hear of it, or it would wait for ever
+            self._failure = one_line(error)
+        else:
+            self.answer = None if self.is_set() else answer
+
+
+def job(session: Session, key: Hashable, work: Callable[[Job[T]], T]) -> Job[T]:
+    """The session's job of this key, started if need be."""
+    with _LOCK:
+        jobs = session.memory.setdefault("jobs", {})
+        found = jobs.pop(key, None)
+        jobs[key] = found if found is not None and not found.is_spent else Job(session, work)
+        if len(jobs) > _MOST_JOBS:
+            jobs.pop(next(iter(jobs))).set()
+        return jobs[key]

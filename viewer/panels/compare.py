@@ -1,0 +1,47 @@
+"""Compares the open model with any other, and shows the differences as steps."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import flask
+
+from optimizer.options import Options
+from optimizer.result import Result
+from optimizer.trace import Trace
+from viewer.endpoints import endpoint
+from viewer.sessions import Session
+from viewer.uploads import chosen_model
+
+
+class Comparison(Result):
+    """Its steps lead from the first model to the second."""
+
+    def __init__(self, trace: Trace, overview: dict[str, Any]) -> None:
+        super().__init__(trace, Options())
+        self.overview = overview
+
+
+@endpoint("compare", method="POST")
+def compare(session: Session) -> dict[str, str]:
+    from optimizer.debug.diff import diff_files
+    from optimizer.debug.diff.replay import replay
+
+    first, second = session.source, chosen_model(session.sessions.uploads, flask.request.get_json())
+
+    def build() -> Comparison:
+        diff = diff_files(first, second)
+        overview = {
+            "headline": diff.headline,
+            "model": diff.model_edits,
+            "changed": [{"key": change.before.key, "edits": change.edits} for change in diff.changed],
+        }
+        return Comparison(replay(diff), overview)
+
+    return {"run": session.sessions.show(f"{session.name} → {second.name}", build).id}
+
+
+@endpoint("differences", offline=True)
+def differences(session: Session) -> dict[str, Any]:
+    result = session.result()
+    return result.overview if isinstance(result, Comparison) else {}

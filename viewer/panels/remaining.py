@@ -1,0 +1,88 @@
+"""The Transposes that remain, what holds each, and which option would remove it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+
+from optimizer.graph import Node
+from viewer.background import Job, job
+from viewer.endpoints import endpoint
+from viewer.sessions import Session
+
+if TYPE_CHECKING:
+    from optimizer.debug.trials import Trial
+
+
+@endpoint("remaining", offline=True)
+def remaining(session: Session) -> dict[str, Any]:
+    from optimizer.debug.explain import perm_text
+
+    regions: dict[int, tuple[int, list[int]]] = {}  # many Transposes border on one large region
+
+    def region(nodes: tuple[Node, ...]) -> int:
+        if id(nodes) not in regions:
+            regions[id(nodes)] = len(regions), [node.key for node in nodes]
+        return regions[id(nodes)][0]
+
+    rows = [
+        {
+            "key": entry.node.key,
+            "label": entry.node.label,
+            "perm": perm_text(entry),
+            "bytes": entry.bytes,
+            "reason": entry.reason,
+            "region": region(entry.region),
+            "above": _holders(entry.above),
+            "below": _holders(entry.below),
+        }
+        for entry in session.result().remaining
+    ]
+    trials = [_trial(trial) for trial in session.memory.get("trials", ())]
+    return {"rows": rows, "regions": [keys for _, keys in regions.values()], "trials": trials}
+
+
+@endpoint("trials", method="POST")
+def trials(session: Session) -> dict[str, Any]:
+    running = _trials(session)
+    is_done = running.poll() is not None
+    found = [_trial(trial) for trial in running.progress or ()]
+    return {"answer": found if is_done else None, "progress": found}
+
+
+@endpoint("remaining-csv", method="POST")
+def remaining_csv(session: Session) -> dict[str, Any]:
+    from optimizer.debug.explain import Explanation
+
+    found = _trials(session).poll()
+    return {"answer": None if found is None else Explanation(session.result().remaining, found).csv()}
+
+
+def _trials(session: Session) -> Job[list[Trial]]:
+    from optimizer.debug.trials import run_trials
+
+    def work(running: Job[list[Trial]]) -> list[Trial]:
+        running.progress = []
+        for trial in run_trials(session.result(), session.source, running):
+            running.progress = [*running.progress, trial]
+        if not running.is_set():
+            session.memory["trials"] = running.progress
+        return running.progress
+
+    return job(session, "trials", work)
+
+
+def _trial(trial: Trial) -> dict[str, Any]:
+    from optimizer.debug.explain import outcome
+
+    return {
+        "flag": trial.flag,
+        "options": dict(trial.changes),
+        "outcome": outcome(trial),
+        "helps": trial.helps,
+        "removes": sorted(trial.removes),
+    }
+
+
+def _holders(holders: Iterable[Node | str]) -> list[int | str]:
+    return [each.key if isinstance(each, Node) else each for each in holders]
