@@ -98,7 +98,6 @@ class Feed:
             "removed": _keys(step.removed),
             "added": _keys(step.added),
             "edited": _keys(after for _, after in step.edited),
-            "constants": sum(not is_drawn(node) for node in step.removed),
             "nodes": [],
             "values": [],
             "ops": {},

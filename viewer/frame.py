@@ -49,6 +49,7 @@ def _stage() -> html.Main:
         [
             html.Div(cyto.Cytoscape(**GRAPH_PROPERTIES), id="canvas"),
             html.Div([html.Div(id="views"), html.Div(id="search-slot")], id="stage-tools"),
+            html.Div(id="trail"),
             html.Div(id="minimap"),
             html.Div(id="zoom-tools"),
             html.Div(id="legend"),

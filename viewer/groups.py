@@ -17,7 +17,8 @@ from optimizer.graph import Node, Scope, Value, present
 
 UNGROUPED = 60  # a graph or module of at most this many nodes is legible as it is
 SMALLEST_MODULE = 8
-MOST_MEMBERS = 72  # a group with more is cut into parts
+MOST_MEMBERS = 72  # a graph with more is cut into parts
+MOST_IN_MODULE = 200  # a module says more than any part of it, so it stays whole for longer
 PART = 24  # members per part, roughly
 DEEPEST_PATH = 12
 
@@ -103,9 +104,9 @@ class _Cutter:
         self.crossing = list(itertools.accumulate(change))  # the tensors that a cut before each node severs
 
     def stretches(self) -> Sequence[_Stretch]:
-        return self._members(0, len(self.nodes), 0)
+        return self._members(0, len(self.nodes), 0, MOST_MEMBERS)
 
-    def _members(self, start: int, stop: int, depth: int) -> Sequence[_Stretch]:
+    def _members(self, start: int, stop: int, depth: int, most: int) -> Sequence[_Stretch]:
         if stop - start <= UNGROUPED:
             return [_Stretch(i, i + 1) for i in range(start, stop)]
         members: list[_Stretch] = []
@@ -114,13 +115,23 @@ class _Cutter:
             if not name or len(places) < SMALLEST_MODULE:
                 members += [_Stretch(i, i + 1) for i in places]
             elif len(places) > 0.9 * (stop - start):  # a wrapper, which would be one more click and no help
-                members += self._members(places[0], places[-1] + 1, depth + 1)
+                members += self._members(places[0], places[-1] + 1, depth + 1, most)
             else:
-                inner = self._members(places[0], places[-1] + 1, depth + 1)
+                inner = self._members(places[0], places[-1] + 1, depth + 1, MOST_IN_MODULE)
                 members.append(_Stretch(places[0], places[-1] + 1, name[0], "module", inner))
-        while len(members) > MOST_MEMBERS:
+        if len(members) > most:
+            members = self._without_long_runs(members)
+        while len(members) > most:
             members = self._parts(members)
         return members
+
+    def _without_long_runs(self, members: list[_Stretch]) -> list[_Stretch]:
+        """Gather the loose nodes between modules first, so that the modules may stay in sight."""
+        gathered = []
+        for is_loose, run in itertools.groupby(members, lambda each: each.kind == "node"):
+            stretches = list(run)
+            gathered += self._parts(stretches) if is_loose and len(stretches) >= PART // 2 else stretches
+        return gathered
 
     def _parts(self, members: list[_Stretch]) -> list[_Stretch]:
         """Cut where the fewest tensors cross, which is between the blocks of most networks."""
@@ -138,9 +149,9 @@ class _Cutter:
         return parts
 
     def _part_name(self, start: int, stop: int) -> str:
-        first, last = self.paths[start], self.paths[stop - 1]
-        shared = len(os.path.commonprefix([first, last]))
-        if ends := [path[shared] for path in (first, last) if len(path) > shared]:
-            return " … ".join(ends)
+        paths = self.paths[start:stop]
+        shared = len(os.path.commonprefix(paths))
+        if names := [path[shared] for path in paths if len(path) > shared]:
+            return " … ".join(dict.fromkeys([names[0], names[-1]]))
         commonest = Counter(node.op_type for node in self.nodes[start:stop]).most_common(3)
         return ", ".join(op for op, _ in commonest)

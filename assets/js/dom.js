@@ -5,7 +5,8 @@ import { ICONS } from "passlens/icons";
 export const byId = (id) => document.getElementById(id);
 
 const isChild = (thing) => thing?.constructor !== Object;
-const kept = (children) => children.flat(Infinity).filter((child) => child != null && child !== false && child !== "");
+const kept = (children) =>
+  children.flat(Infinity).filter((child) => child != null && child !== false && child !== "");
 
 /** `h("a#top.chip", { href }, "text", child)`. The properties may be left out; empty children are dropped. */
 export function h(selector, ...rest) {
@@ -28,7 +29,8 @@ export const fill = (element, ...children) => element.replaceChildren(...kept(ch
 
 export function svg(tag, attributes = {}, ...children) {
   const element = document.createElementNS("http://www.w3.org/2000/svg", tag);
-  for (const [name, value] of Object.entries(attributes)) if (value != null) element.setAttribute(name, value);
+  for (const [name, value] of Object.entries(attributes))
+    if (value != null) element.setAttribute(name, value);
   element.append(...children);
   return element;
 }
@@ -49,20 +51,46 @@ export const reporting =
   };
 
 export const button = (label, onclick, { kind = "", ...properties } = {}) =>
-  h("button", { type: "button", className: kind, onclick: onclick && reporting(onclick), ...properties }, label);
+  h(
+    "button",
+    { type: "button", className: kind, onclick: onclick && reporting(onclick), ...properties },
+    label,
+  );
 
 export const iconButton = (name, title, onclick, properties = {}) =>
   button(icon(name), onclick, { kind: "quiet square", title, "aria-label": title, ...properties });
 
-/** A sentence in which `this` is set as code. */
+const marked = (text, pattern, mark, rest) =>
+  text.split(pattern).map((part, index) => (index % 2 ? mark : rest)(part));
+// Of a long path only the last two names show. The rest is still there to be copied.
+const withPaths = (text) =>
+  marked(
+    text,
+    /(?<![^\s'(])([^\s'(]{12,})(?=\/[^\s/]+\/[^\s/]+)/,
+    (start) => h("span.elided", { title: start }, start),
+    String,
+  );
+const withLists = (text) => marked(text, /(\[[^\]]{0,24}\])/, (list) => h("span.unbroken", list), withPaths);
+
+/** A sentence in which `this` is set as code, and a short list such as a perm stays on one line. */
 export const prose = (text) =>
-  h("span.prose", text.split(/`([^`]+)`/).map((part, index) => (index % 2 ? h("code", part) : part)));
+  h(
+    "span.prose",
+    marked(text, /`([^`]+)`/, (name) => h("code", name), withLists),
+  );
 
 /** An error stays until it is closed or another takes its place; other news go by themselves. */
 export function toast(text, tone = "bad") {
   byId("toast")?.remove();
-  const element = h(`div#toast.${tone}`, { role: "alert", popover: "manual" }, icon(tone === "bad" ? "warning" : "check"));
-  element.append(prose(text), iconButton("close", "Close", () => element.remove()));
+  const element = h(
+    `div#toast.${tone}`,
+    { role: "alert", popover: "manual" },
+    icon(tone === "bad" ? "warning" : "check"),
+  );
+  element.append(
+    prose(text),
+    iconButton("close", "Close", () => element.remove()),
+  );
   document.body.append(element);
   element.showPopover();
   if (tone !== "bad") setTimeout(() => element.remove(), 4000);
@@ -102,7 +130,11 @@ export function table(columns, rows, { onPick } = {}) {
   const lines = new Map(rows.map((row) => [row, line(row)]));
   const body = h("tbody", [...lines.values()]);
   const heads = columns.map((column) =>
-    h("th", { className: column.numeric ? "numeric" : "" }, button(column.title, () => sortBy(column))),
+    h(
+      "th",
+      { className: column.numeric ? "numeric" : "" },
+      button(column.title, () => sortBy(column)),
+    ),
   );
 
   function line(row) {
@@ -114,7 +146,11 @@ export function table(columns, rows, { onPick } = {}) {
       for (const [other, element] of lines) element.classList.toggle("picked", other === row);
       onPick(row);
     };
-    return h("tr.pickable", { tabIndex: 0, onclick: pick, onkeydown: (e) => e.key === "Enter" && pick() }, cells);
+    return h(
+      "tr.pickable",
+      { tabIndex: 0, onclick: pick, onkeydown: (e) => e.key === "Enter" && pick() },
+      cells,
+    );
   }
 
   function sortBy(column) {

@@ -38,5 +38,7 @@ mountTransport();
 mountTimeline();
 mountKeys(stage);
 for (const panel of settings.panels) await import(panel).catch(reportError);
-page.on("run finished", () => Object.assign(byId("frame").dataset, { run: page.run, finished: page.finished }));
+page.on("run finished", () =>
+  Object.assign(byId("frame").dataset, { run: page.run, finished: page.finished }),
+);
 await openFromAddress();

@@ -51,7 +51,8 @@ class Page {
   }
 
   on(names, listener) {
-    for (const name of names.split(" ")) this.#listeners.set(name, [...(this.#listeners.get(name) ?? []), listener]);
+    for (const name of names.split(" "))
+      this.#listeners.set(name, [...(this.#listeners.get(name) ?? []), listener]);
   }
 
   emit(name, detail) {
@@ -108,7 +109,12 @@ class Page {
     const name = node.label.includes(node.op) || node.key < 0 ? "" : h("b", node.op);
     const className = `chip ${tone || (isTranspose(node) ? "transpose" : "")}`;
     const title = `${node.op} ${node.label}`;
-    return h("button", { type: "button", className, title, onclick: () => this.visit(key) }, name, tail(node.label, 32));
+    return h(
+      "button",
+      { type: "button", className, title, onclick: () => this.visit(key) },
+      name,
+      tail(node.label, 32),
+    );
   }
 
   stepLink(step) {
@@ -147,7 +153,13 @@ class Page {
     }
     if (this.about && !this.finished && !this.isHome) this.post("cancel");
     byId("toast")?.remove();
-    Object.assign(this, { run: reply.id, isHome: id === "home", about: reply.about, trace: new Trace(), view });
+    Object.assign(this, {
+      run: reply.id,
+      isHome: id === "home",
+      about: reply.about,
+      trace: new Trace(),
+      view,
+    });
     this.lights.clear();
     this.#take(reply);
     this.step = clamp(step, 0, this.last);
@@ -182,7 +194,15 @@ class Page {
     }
   }
 
-  #take({ entries, totals = this.totals, finished = false, cancelled = false, activity, shapes = [], layouts }) {
+  #take({
+    entries,
+    totals = this.totals,
+    finished = false,
+    cancelled = false,
+    activity,
+    shapes = [],
+    layouts,
+  }) {
     for (const entry of entries) this.trace.add(entry);
     for (const [id, shape] of shapes) this.trace.values.get(id).shape = shape;
     for (const [id, layout, conversion] of layouts?.nodes ?? []) {

@@ -5,7 +5,11 @@ import { offline, settings } from "passlens/settings";
 const GONE = "the passlens server does not answer; start it again and reload the page";
 
 export async function request(path, { query = {}, json } = {}) {
-  const post = { method: "POST", headers: { "Content-Type": "application/json" }, body: JSON.stringify(json) };
+  const post = {
+    method: "POST",
+    headers: { "Content-Type": "application/json" },
+    body: JSON.stringify(json),
+  };
   const response = await fetch(`/api/${path}?${new URLSearchParams(query)}`, json ? post : {}).catch(() => {
     throw new Error(GONE);
   });
@@ -28,7 +32,8 @@ export function sendFile(upload, file, onProgress, signal) {
     call.responseType = "json";
     call.upload.onprogress = (event) => onProgress(event.loaded);
     call.onload = () => (call.status === 200 ? resolve() : reject(new Error(call.response?.error ?? GONE)));
-    call.onerror = () => reject(new Error(`cannot send ${file.name}; if it is a folder, zip it or open it by path`));
+    call.onerror = () =>
+      reject(new Error(`cannot send ${file.name}; if it is a folder, zip it or open it by path`));
     call.onabort = () => reject(signal.reason);
     signal.addEventListener("abort", () => call.abort());
     call.send(file);

@@ -4,11 +4,12 @@
 /** Whether a node or wire exists after any of the steps `from` to `to`. */
 export const lives = (thing, from, to = from) => thing.born <= to && thing.died > from;
 
-export const inputsAt = (node, step) => (node.wirings.findLast((each) => each.from <= step) ?? node.wirings[0]).inputs;
+export const inputsAt = (node, step) =>
+  (node.wirings.findLast((each) => each.from <= step) ?? node.wirings[0]).inputs;
 
 export const isTranspose = (node) => node.op === "Transpose" && node.kind === "op";
 
-const NO_CHANGES = { matched: [], removed: [], added: [], edited: [], constants: 0, details: {} };
+const NO_CHANGES = { matched: [], removed: [], added: [], edited: [], details: {} };
 
 export class Trace {
   groups = [];
@@ -27,10 +28,8 @@ export class Trace {
   add(entry) {
     const { groups = [], values = [], nodes = [], gone = [], rewired = [], ops = {}, about, ...step } = entry;
     const index = this.steps.length;
-    for (const [parent, name, kind] of groups) {
-      const depth = parent < 0 ? 0 : this.groups[parent].depth + 1;
-      this.groups.push({ index: this.groups.length, parent, name, kind, depth });
-    }
+    for (const [parent, name, kind] of groups)
+      this.groups.push({ index: this.groups.length, parent, name, kind });
     for (const [op, names] of Object.entries(ops)) this.inputNames.set(op, names);
     for (const [id, name, type, shape, constant] of values) {
       this.values.set(id, { id, name, type, shape, constant, producer: null });
@@ -43,7 +42,17 @@ export class Trace {
     }
     for (const [id, inputs] of rewired) this.#wire(this.nodes.get(id), inputs, index);
     if (about) this.rules.set(step.rule, about);
-    this.steps.push({ ...NO_CHANGES, ...step, index, rewired: rewired.map(([id]) => this.nodes.get(id).key) });
+    const readers = rewired.map(([id]) => this.nodes.get(id).key);
+    // Constants have no box, so a step that touches nothing else lights the nodes that read them.
+    const onlyConstants = !(step.matched || step.added || step.edited);
+    this.steps.push({
+      ...NO_CHANGES,
+      ...step,
+      ...(onlyConstants && { matched: readers }),
+      index,
+      readers,
+      onlyConstants,
+    });
   }
 
   /** The node with this key after a step, or else the version of it that is nearest in time. */
@@ -63,7 +72,7 @@ export class Trace {
 
   inputName(node, slot) {
     const names = this.inputNames.get(node.op) ?? [];
-    return names[slot] ?? (names.length === 1 ? names[0] : `#${slot}`);
+    return slot < names.length && names[slot] !== "inputs" ? names[slot] : `#${slot}`;
   }
 
   /** The nodes that read a value after a step. */
@@ -75,13 +84,28 @@ export class Trace {
   /** The groups around a node, outermost first, without the main graph. */
   groupsAround(node) {
     const chain = [];
-    for (let index = node.group; index > 0; index = this.groups[index].parent) chain.unshift(this.groups[index]);
+    for (let index = node.group; index > 0; index = this.groups[index].parent)
+      chain.unshift(this.groups[index]);
     return chain;
   }
 
   #begin([id, key, kind, op, label, group, , outputIds, note, attrs], born) {
     const outputs = outputIds.map((each) => this.values.get(each) ?? null);
-    const node = { id, key, kind, op, label, group, outputs, note, attrs, born, died: Infinity, wirings: [], wires: [] };
+    const node = {
+      id,
+      key,
+      kind,
+      op,
+      label,
+      group,
+      outputs,
+      note,
+      attrs,
+      born,
+      died: Infinity,
+      wirings: [],
+      wires: [],
+    };
     for (const value of outputs) if (value) value.producer = node;
     this.nodes.set(id, node);
     if (!this.versions.has(key)) this.versions.set(key, []);

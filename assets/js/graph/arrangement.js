@@ -18,15 +18,19 @@ export class Arrangement {
   frames = new Map(); // by id: open groups, outermost first
   links = new Map();
 
-  /** `stretch` is `{ from, to, now }`. The edges that exist at step `now` are the straightest. */
-  constructor(trace, isOpen, stretch) {
-    this.trace = trace;
-    this.stretch = stretch;
-    // For each group, the outermost folded group that hides it, or -1.
-    this.hiddenBy = [];
-    for (const { index, parent } of trace.groups) {
-      const above = parent < 0 ? -1 : this.hiddenBy[parent];
-      this.hiddenBy.push(above < 0 && index > 0 && !isOpen(index) ? index : above);
+  hiddenBy = [-1]; // for each group, the outermost folded group that hides it, or -1
+  #homes = [0]; // for each group, the one whose frame takes its members
+
+  /**
+   * `stretch` is `{ from, to, now }`; the edges that exist at step `now` are the straightest.
+   * `stateOf(group)` is "open", "folded" or "dissolved". With `only`, all other keys are left out.
+   */
+  constructor(trace, stretch, { stateOf = () => "dissolved", only = null } = {}) {
+    Object.assign(this, { trace, stretch, only });
+    for (const group of trace.groups.slice(1)) {
+      const [state, above] = [stateOf(group), this.hiddenBy[group.parent]];
+      this.hiddenBy.push(above < 0 && state === "folded" ? group.index : above);
+      this.#homes.push(state === "dissolved" ? this.#homes[group.parent] : group.index);
     }
     this.root = this.#frame(0);
     this.#collect();
@@ -60,11 +64,13 @@ export class Arrangement {
     this.#locate();
   }
 
-  #frame(index) {
+  #frame(wanted) {
+    const index = this.#homes[wanted];
     if (!this.frames.has(`g${index}`)) {
       const group = this.trace.groups[index];
       const frame = { id: `g${index}`, group, sheet: new Sheet(), captionWidth: 0 };
       if (index > 0) this.#adopt(frame, this.#frame(group.parent));
+      frame.level = index > 0 ? frame.parent.level + 1 : 0;
       this.frames.set(frame.id, frame);
     }
     return this.frames.get(`g${index}`);
@@ -81,7 +87,7 @@ export class Arrangement {
     const { trace, stretch } = this;
     const itemOf = new Map();
     for (const node of trace.nodes.values()) {
-      if (!lives(node, stretch.from, stretch.to)) continue;
+      if (!lives(node, stretch.from, stretch.to) || this.only?.has(node.key) === false) continue;
       const item = this.itemOf(node) ?? this.#newItem(node);
       itemOf.set(node, item);
       if (!item.group) this.#makeRoom(item, node);
@@ -118,7 +124,8 @@ export class Arrangement {
     for (const wire of wires) {
       link.wires.push(wire);
       // Arithmetic on sizes gives way to the data, and what is yet to come gives way to both.
-      if (lives(wire, this.stretch.now)) link.weight = Math.max(link.weight, wire.value?.type === "int64" ? 3 : 8);
+      if (lives(wire, this.stretch.now))
+        link.weight = Math.max(link.weight, wire.value?.type === "int64" ? 3 : 8);
     }
   }
 
@@ -150,7 +157,16 @@ export class Arrangement {
       const origin = item.parent?.box ?? { x: 0, top: 0 };
       const [x, top] = [origin.x + item.x, origin.top + item.top];
       const { width, height } = item;
-      item.box = { x, y: top + height / 2, top, bottom: top + height, left: x - width / 2, right: x + width / 2, width, height };
+      item.box = {
+        x,
+        y: top + height / 2,
+        top,
+        bottom: top + height,
+        left: x - width / 2,
+        right: x + width / 2,
+        width,
+        height,
+      };
     }
     for (const link of this.links.values()) link.route = link.obstacles = null;
   }
@@ -158,10 +174,15 @@ export class Arrangement {
   /** The corners of a link's way. It runs straight down where nothing that `isShown` is in the way. */
   routeOf(link, isShown) {
     const [from, to] = [link.source.box, link.target.box];
-    link.route ??= fanIn(link.legs.flatMap(([frame, , end]) => shifted(frame.sheet.path(link.source, end), frame.box)), to);
-    if (Math.abs(from.x - to.x) > 0.5 || link.route.every(([x]) => Math.abs(x - from.x) < 0.5)) return link.route;
+    link.route ??= fanIn(
+      link.legs.flatMap(([frame, , end]) => shifted(frame.sheet.path(link.source, end), frame.box)),
+      to,
+    );
+    if (Math.abs(from.x - to.x) > 0.5 || link.route.every(([x]) => Math.abs(x - from.x) < 0.5))
+      return link.route;
     link.obstacles ??= [...this.items.values()].filter(
-      ({ box }) => box.left - 4 < from.x && from.x < box.right + 4 && box.top >= from.bottom && box.bottom <= to.top,
+      ({ box }) =>
+        box.left - 4 < from.x && from.x < box.right + 4 && box.top >= from.bottom && box.bottom <= to.top,
     );
     return link.obstacles.some(isShown) ? link.route : [link.route[0], [to.x, to.top]];
   }
@@ -179,7 +200,7 @@ function fanIn(points, target) {
 /** The two members of one group that are, or hold, these items. */
 function siblings(a, b) {
   while (a.parent !== b.parent) {
-    if (a.parent.group.depth >= b.parent.group.depth) a = a.parent;
+    if (a.parent.level >= b.parent.level) a = a.parent;
     else b = b.parent;
   }
   return [a, b];
@@ -189,7 +210,9 @@ function siblings(a, b) {
 function legsOf({ source, target }) {
   const [from, to] = siblings(source, target);
   const [out, into] = [[], []];
-  for (let item = source; item !== from; item = item.parent) out.push([item.parent, item, item.parent.sheet.exit(source)]);
-  for (let item = target; item !== to; item = item.parent) into.unshift([item.parent, item.parent.sheet.entry(source), item]);
+  for (let item = source; item !== from; item = item.parent)
+    out.push([item.parent, item, item.parent.sheet.exit(source)]);
+  for (let item = target; item !== to; item = item.parent)
+    into.unshift([item.parent, item.parent.sheet.entry(source), item]);
   return [...out, [from.parent, from, to], ...into];
 }

@@ -4,6 +4,7 @@ import { clamp } from "passlens/format";
 import { boundsOf } from "passlens/graph/scene";
 
 const READABLE = 0.62; // the least zoom to which the camera goes by itself
+const COMFORTABLE = 0.75;
 const INSET = { left: 56, right: 96, top: 60, bottom: 52 }; // what the tools on the stage cover
 const GLIDE = 200; // ms
 const calm = matchMedia("(prefers-reduced-motion: reduce)");
@@ -24,34 +25,38 @@ export class Camera {
     return { x: (x1 + x2) / 2, y: (y1 + y2) / 2 };
   }
 
-  /** Shows these boxes. Where they are too far apart to read, shows the first and those near it. */
-  frame(boxes, { glide = true } = {}) {
-    if (!boxes.length) return;
+  /**
+   * Shows the boxes, and as much of their `context` as stays readable. Where the boxes themselves are too
+   * far apart, shows the first and those near it. Tells whether all of them are in view.
+   */
+  frame(boxes, { context = [], glide = true } = {}) {
+    if (!boxes.length) return true;
     const first = boxes.reduce((a, b) => (b.top < a.top ? b : a));
-    let bounds = boundsOf(boxes);
-    if (this.#zoomFor(bounds) < READABLE) {
-      bounds = first;
-      const distance = (box) => Math.hypot(box.x - first.x, box.y - first.y);
-      for (const box of boxes.toSorted((a, b) => distance(a) - distance(b))) {
-        const wider = boundsOf([bounds, box]);
-        if (this.#zoomFor(wider) >= 0.78) bounds = wider;
-      }
+    const fits = this.#zoomFor(boundsOf(boxes)) >= READABLE;
+    let bounds = fits ? boundsOf(boxes) : first;
+    const distance = (box) => Math.hypot(box.x - first.x, box.y - first.y);
+    for (const box of (fits ? context : boxes).toSorted((a, b) => distance(a) - distance(b))) {
+      const wider = boundsOf([bounds, box]);
+      if (this.#zoomFor(wider) >= COMFORTABLE) bounds = wider;
     }
     const zoom = clamp(this.#zoomFor(bounds), READABLE, this.#liked);
-    if (glide && Math.abs(Math.log(zoom / this.cy.zoom())) < 0.15 && this.#holds(bounds)) return this.#stop();
-    this.#moveTo(middleOf(bounds), zoom, glide);
+    if (glide && Math.abs(Math.log(zoom / this.cy.zoom())) < 0.15 && this.#holds(bounds)) this.#stop();
+    else this.#moveTo(middleOf(bounds), zoom, glide);
+    return fits;
   }
 
   /** The whole drawing if it can be read so, or else its beginning. */
   start(boxes) {
     if (!boxes.length) return;
     const bounds = boundsOf(boxes);
-    this.#liked = this.cy.height() > 760 ? 1.1 : 0.95;
-    if (this.#zoomFor(bounds) >= READABLE) return this.frame(boxes, { glide: false });
-    const height = this.#room.height / 0.85;
-    const first = boundsOf(boxes.filter((box) => box.top < bounds.top + height));
-    const zoom = clamp(this.#room.width / (first.right - first.left), READABLE, 0.85);
-    this.#moveTo({ x: middleOf(first).x, y: bounds.top + this.#room.height / zoom / 2 }, zoom, false);
+    this.#liked = this.cy.height() > 760 ? 1.15 : 1;
+    if (this.#zoomFor(bounds) >= 0.7) return void this.frame(boxes, { glide: false });
+    const { width, height } = this.#room;
+    const first = boxes.filter((box) => box.top < bounds.top + height / 0.9).sort((a, b) => a.x - b.x);
+    const span = boundsOf(first);
+    const zoom = clamp(width / (span.right - span.left), 0.7, 0.9 * this.#liked);
+    const { x } = (span.right - span.left) * zoom <= width + 1 ? middleOf(span) : first[first.length >> 1];
+    this.#moveTo({ x, y: bounds.top + height / zoom / 2 }, zoom, false);
   }
 
   fit(boxes) {
@@ -70,7 +75,10 @@ export class Camera {
   }
 
   get #room() {
-    const [width, height] = [this.cy.width() - INSET.left - INSET.right, this.cy.height() - INSET.top - INSET.bottom];
+    const [width, height] = [
+      this.cy.width() - INSET.left - INSET.right,
+      this.cy.height() - INSET.top - INSET.bottom,
+    ];
     return { width: Math.max(width, 100), height: Math.max(height, 100) };
   }
 
@@ -90,7 +98,10 @@ export class Camera {
     const { cy } = this;
     this.#stop();
     const zoom = clamp(wishedZoom, cy.minZoom(), cy.maxZoom());
-    const pan = { x: INSET.left + this.#room.width / 2 - x * zoom, y: INSET.top + this.#room.height / 2 - y * zoom };
+    const pan = {
+      x: INSET.left + this.#room.width / 2 - x * zoom,
+      y: INSET.top + this.#room.height / 2 - y * zoom,
+    };
     const far = Math.hypot(x - this.centre.x, y - this.centre.y) * zoom > 1.5 * cy.height();
     if (!glide || far || calm.matches) return void cy.viewport({ zoom, pan });
     const [began, from] = [performance.now(), { ...cy.pan(), zoom: cy.zoom() }];
@@ -119,7 +130,8 @@ export class Camera {
     this.#stop();
     const unit = event.deltaMode ? 24 : 1;
     const [dx, dy] = [event.deltaX * unit, event.deltaY * unit];
-    if (event.ctrlKey || event.metaKey) this.zoomBy(Math.exp(-clamp(dy, -25, 25) / 100), { x: event.offsetX, y: event.offsetY });
+    if (event.ctrlKey || event.metaKey)
+      this.zoomBy(Math.exp(-clamp(dy, -25, 25) / 100), { x: event.offsetX, y: event.offsetY });
     else this.cy.panBy(event.shiftKey ? { x: -dx - dy, y: 0 } : { x: -dx, y: -dy });
   }
 }

@@ -8,8 +8,7 @@ import { controlPoints, overlaps } from "passlens/graph/scene";
 import { drawAbove, drawBelow, titleRise } from "passlens/graph/trimmings";
 import { colour } from "passlens/theme";
 
-export const LEGIBLE_ZOOM = 0.4; // below this, small text is left out
-export const TOOLBAR_HEIGHT = 52;
+const LEGIBLE_ZOOM = 0.4; // below this, small text is left out
 
 export class Canvas {
   scene = { boxes: [], edges: [], frames: [] };
@@ -33,7 +32,9 @@ export class Canvas {
 
   show(scene) {
     this.scene = scene;
-    const wanted = new Map([...scene.boxes.map(nodeElement), ...scene.edges.map(edgeElement)].map((each) => [each.data.id, each]));
+    const wanted = new Map(
+      [...scene.boxes.map(nodeElement), ...scene.edges.map(edgeElement)].map((each) => [each.data.id, each]),
+    );
     this.cy.batch(() => {
       const gone = [...this.#shown].filter(([id]) => !wanted.has(id));
       this.cy.collection(gone.map(([, { element }]) => element)).remove();
@@ -57,15 +58,12 @@ export class Canvas {
     return { left: x1, right: x2, top: y1, bottom: y2 };
   }
 
-  get topBelowToolbar() {
-    return this.window.top + TOOLBAR_HEIGHT / this.cy.zoom();
-  }
-
   #update(shown, wish) {
     const { element, wish: before } = shown;
     if (wish.classes !== before.classes) element.classes(wish.classes);
     if (Object.keys(wish.data).some((name) => wish.data[name] !== before.data[name])) element.data(wish.data);
-    if (wish.position?.x !== before.position?.x || wish.position?.y !== before.position?.y) element.position(wish.position);
+    if (wish.position?.x !== before.position?.x || wish.position?.y !== before.position?.y)
+      element.position(wish.position);
     shown.wish = wish;
   }
 
@@ -78,7 +76,7 @@ export class Canvas {
     };
     drawBelow(this.#penFor(this.#below), visible);
     const pen = this.#penFor(this.#above);
-    if (this.cy.zoom() >= LEGIBLE_ZOOM) drawAbove(pen, visible, this.topBelowToolbar);
+    if (this.cy.zoom() >= LEGIBLE_ZOOM) drawAbove(pen, visible);
   }
 
   #penFor(canvas) {
@@ -98,7 +96,15 @@ function nodeElement(box) {
   const { id, x, y, width, height, title, node } = box;
   return {
     group: "nodes",
-    data: { id, label: title, op: node?.op ?? "", name: node?.label ?? "", width, height, rise: -titleRise(box) },
+    data: {
+      id,
+      label: title,
+      op: node?.op ?? "",
+      name: node?.label ?? "",
+      width,
+      height,
+      rise: -titleRise(box),
+    },
     position: { x, y },
     classes: [...box.classes].join(" "),
     pannable: true,
@@ -125,7 +131,8 @@ function edgeElement({ id, source, target, route, classes, label }) {
   };
 }
 
-const defined = (style) => Object.fromEntries(Object.entries(style).filter(([, value]) => value !== undefined));
+const defined = (style) =>
+  Object.fromEntries(Object.entries(style).filter(([, value]) => value !== undefined));
 const lineStyle = (dashed) => (dashed === undefined ? undefined : dashed ? "dashed" : "solid");
 
 const boxStyle = ({ fill, border, ink, stroke, dashed }) =>

@@ -62,15 +62,18 @@ function leftToRight(columns, rows) {
   return order;
 }
 
-const lowest = ({ left }) => left.reduce((x, { column, distance }) => Math.max(x, column.x + distance), -Infinity);
-const highest = ({ right }) => right.reduce((x, { column, distance }) => Math.min(x, column.x - distance), Infinity);
+const lowest = ({ left }) =>
+  left.reduce((x, { column, distance }) => Math.max(x, column.x + distance), -Infinity);
+const highest = ({ right }) =>
+  right.reduce((x, { column, distance }) => Math.min(x, column.x - distance), Infinity);
 
 /** The weighted median of the places at which one of the column's slanted edges would be vertical. */
 function wished(column) {
   const pulls = [];
   for (const vertex of column.vertices) {
     for (const { from, fromX, toX, weight } of vertex.above) {
-      if (from.column !== column) pulls.push([from.column.x + from.offset + fromX - toX - vertex.offset, weight]);
+      if (from.column !== column)
+        pulls.push([from.column.x + from.offset + fromX - toX - vertex.offset, weight]);
     }
     for (const { to, fromX, toX, weight } of vertex.below) {
       if (to.column !== column) pulls.push([to.column.x + to.offset + toX - fromX - vertex.offset, weight]);

@@ -5,26 +5,37 @@ import { lives } from "passlens/trace";
 const SHOWN_WHOLE = 480; // a model of at most this many nodes starts unfolded
 const BUDGET = 240; // boxes that steps and searches may have open at once
 const FEWEST = 12; // an overview with fewer boxes says too little
+const UNDIVIDED = 120; // nodes that a group shows without parts
+const LEAST_FRAMED = 4;
 export const MOST_UNFOLDED = 2500;
 
 export class Folding {
+  isUnfolded = false; // all groups were opened at once
   #open = new Set();
   #automatic = new Set(); // opened by a step or a search, least recent first
 
   constructor(trace) {
     this.trace = trace;
-    if (this.total(0) <= SHOWN_WHOLE) this.unfoldAll();
+    // Bodies stand side by side, so they soon make a drawing too wide to read.
+    const hasBodies = trace.groups.some((group) => group.kind === "body");
+    if (this.total(0) <= (hasBodies ? SHOWN_WHOLE / 4 : SHOWN_WHOLE)) this.unfoldAll();
     else this.foldAll(0);
+  }
+
+  /** How to draw each group around a step. Those that the passes have all but emptied are not worth a frame. */
+  states(step) {
+    const { held } = this.#sizes(step);
+    return ({ index, parent, kind }) => {
+      const isNeedless = kind === "part" && (this.isUnfolded || (parent > 0 && held[parent] <= UNDIVIDED));
+      if (kind !== "body" && (isNeedless || held[index] < LEAST_FRAMED)) return "dissolved";
+      return this.isOpen(index) ? "open" : "folded";
+    };
   }
 
   isOpen = (index) => this.#open.has(index);
 
   get hasGroups() {
     return this.trace.groups.length > 1;
-  }
-
-  get isUnfolded() {
-    return this.#open.size === this.trace.groups.length;
   }
 
   total(step) {
@@ -37,6 +48,7 @@ export class Folding {
   }
 
   unfoldAll() {
+    this.isUnfolded = true;
     this.#open = new Set(this.trace.groups.keys());
     this.#automatic.clear();
   }
@@ -44,12 +56,15 @@ export class Folding {
   /** Folds all but the groups that merely wrap others. */
   foldAll(step) {
     const { members, held } = this.#sizes(step);
+    this.isUnfolded = false;
     this.#open = new Set([0]);
     this.#automatic.clear();
-    for (let shown = members[0]; shown < FEWEST; ) {
-      const folded = this.trace.groups.filter(({ index, parent }) => this.isOpen(parent) && !this.isOpen(index));
+    for (let shown = members[0]; shown < FEWEST;) {
+      const folded = this.trace.groups.filter(
+        ({ index, parent, kind }) => kind !== "body" && this.isOpen(parent) && !this.isOpen(index),
+      );
       const [largest] = folded.sort((a, b) => held[b.index] - held[a.index]);
-      if (!largest || held[largest.index] < held[0] / 3) break;
+      if (!largest || held[largest.index] < held[0] / 2) break;
       this.#open.add(largest.index);
       shown += members[largest.index];
     }
@@ -65,7 +80,9 @@ export class Folding {
     const cost = (groups) => groups.reduce((sum, index) => sum + members[index], 0);
     const needed = new Set();
     for (const chain of chains) {
-      const more = chain.filter((index) => !needed.has(index) && (!this.isOpen(index) || this.#automatic.has(index)));
+      const more = chain.filter(
+        (index) => !needed.has(index) && (!this.isOpen(index) || this.#automatic.has(index)),
+      );
       if (needed.size && cost([...needed, ...more]) > BUDGET) break;
       for (const index of more.reverse()) needed.add(index); // inner groups first, so they close first
     }

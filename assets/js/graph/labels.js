@@ -10,6 +10,7 @@ export const TITLE_HEIGHT = 28;
 export const LINE_HEIGHT = 14;
 
 const LINE_LENGTH = 32;
+const CAPTION_LENGTH = 38;
 const MOST_LINES = 3;
 
 export const cssFont = ({ size, weight }) => `${weight} ${size}px ${FAMILY}`;
@@ -29,7 +30,16 @@ export function textWidth(text, font) {
 
 export const titleOf = (node) => (node.key < 0 ? tail(node.label, 28) : clipped(node.op, 30));
 
-export const shapeCaption = (value) => clipped(value?.shape ?? "", 36);
+/** Where a shape is too long for an edge, its longest sizes give way first. */
+export function shapeCaption(value) {
+  const shape = value?.shape ?? "";
+  if (shape.length <= CAPTION_LENGTH) return shape === "[]" ? "scalar" : shape;
+  const sizes = shape.slice(1, -1).split(/, (?![^(]*\))/);
+  for (const longest of sizes.toSorted((a, b) => b.length - a.length)) {
+    if (sizes.join(", ").length + 2 > CAPTION_LENGTH) sizes[sizes.indexOf(longest)] = "…";
+  }
+  return clipped(`[${sizes.join(", ")}]`, CAPTION_LENGTH);
+}
 
 /** What stands under the title: the telling attribute, then the constants that the node reads. */
 export function linesOf(trace, node, inputs) {

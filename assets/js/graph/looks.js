@@ -16,7 +16,10 @@ export const BOX_LOOKS = {
   group: { fill: "group", border: "edge", stroke: 1.25 },
   transpose: { ...tinted("transpose"), stroke: 1.25 },
   ...Object.fromEntries(
-    ["channels-first", "channels-last", "other-layout"].map((name) => [name, { fill: `${name}-soft`, border: name, ink: "ink" }]),
+    ["channels-first", "channels-last", "other-layout"].map((name) => [
+      name,
+      { fill: `${name}-soft`, border: name, ink: "ink" },
+    ]),
   ),
   matched: { border: "info", stroke: 2.5 },
   edited: { ...tinted("warn"), stroke: 2.5 },
@@ -39,7 +42,13 @@ export const SIGNS = {
 };
 
 export function lookOf(classes, looks, plain) {
-  const look = Object.assign({}, plain, ...Object.keys(looks).filter((name) => classes.has(name)).map((name) => looks[name]));
+  const look = Object.assign(
+    {},
+    plain,
+    ...Object.keys(looks)
+      .filter((name) => classes.has(name))
+      .map((name) => looks[name]),
+  );
   for (const part of ["fill", "border", "ink", "halo"]) look[part] &&= colour(look[part]);
   return look;
 }
@@ -48,13 +57,15 @@ const FAMILIES = {
   compute: /Conv|Gemm|MatMul|Einsum|LSTM|GRU|RNN|Attention/,
   activation: /[Ee]lu$|Sigmoid|Tanh|Softmax|Softplus|Swish|Mish|Clip|Erf/,
   statistics: /Norm|Pool|Reduce|LRN|ArgM/,
-  movement: /Reshape|[Ss]queeze|Flatten|Concat|Split|Slice|Gather|Scatter|Pad|Expand|Tile|Resize|Upsample|Space/,
+  movement:
+    /Reshape|[Ss]queeze|Flatten|Concat|Split|Slice|Gather|Scatter|Pad|Expand|Tile|Resize|Upsample|Space/,
 };
 const families = new Map();
 
 /** The colour of the bar at an operator's side. */
 export function familyOf(op) {
-  if (!families.has(op)) families.set(op, Object.keys(FAMILIES).find((name) => FAMILIES[name].test(op)) ?? null);
+  if (!families.has(op))
+    families.set(op, Object.keys(FAMILIES).find((name) => FAMILIES[name].test(op)) ?? null);
   return families.get(op);
 }
 

@@ -77,10 +77,18 @@ export class Minimap {
     const { y0, yScale } = this.#map;
     const seen = this.canvas.window;
     const height = clamp((seen.bottom - seen.top) * yScale, 6, this.size.height);
-    const top = clamp(y0 + ((seen.top + seen.bottom) / 2) * yScale - height / 2, 0, this.size.height - height);
+    const top = clamp(
+      y0 + ((seen.top + seen.bottom) / 2) * yScale - height / 2,
+      0,
+      this.size.height - height,
+    );
     Object.assign(this.#window.style, { top: `${top}px`, height: `${height}px` });
     const { bounds } = this;
-    const whole = seen.top <= bounds.top && seen.bottom >= bounds.bottom && seen.left <= bounds.left && seen.right >= bounds.right;
+    const whole =
+      seen.top <= bounds.top &&
+      seen.bottom >= bounds.bottom &&
+      seen.left <= bounds.left &&
+      seen.right >= bounds.right;
     this.element.classList.toggle("idle", whole);
   }
 }

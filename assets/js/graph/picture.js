@@ -12,7 +12,11 @@ const MARGIN = 20;
 /** Shows `bounds`, or else the whole scene. */
 export function svgOf(scene, { bounds = wholeOf(scene), background = colour("canvas") } = {}) {
   const pen = new SvgPen();
-  const area = { ...bounds, width: Math.ceil(bounds.right - bounds.left), height: Math.ceil(bounds.bottom - bounds.top) };
+  const area = {
+    ...bounds,
+    width: Math.ceil(bounds.right - bounds.left),
+    height: Math.ceil(bounds.bottom - bounds.top),
+  };
   pen.element.setAttribute("viewBox", `${area.left} ${area.top} ${area.width} ${area.height}`);
   pen.element.setAttribute("width", area.width);
   pen.element.setAttribute("height", area.height);
@@ -24,7 +28,7 @@ export function svgOf(scene, { bounds = wholeOf(scene), background = colour("can
     pen.rectangle(box, { ...look, radius: RADIUS });
     pen.text(box.title, box.x, box.y - titleRise(box), { font: box.ends ? TAG : TITLE, ink: look.ink });
   }
-  drawAbove(pen, scene, -Infinity);
+  drawAbove(pen, scene);
   return pen.element;
 }
 
@@ -38,11 +42,17 @@ export async function pngOf(picture, scale) {
   return canvas.convertToBlob();
 }
 
-export const svgFile = (picture) => new Blob([new XMLSerializer().serializeToString(picture)], { type: "image/svg+xml" });
+export const svgFile = (picture) =>
+  new Blob([new XMLSerializer().serializeToString(picture)], { type: "image/svg+xml" });
 
 function wholeOf({ boxes, frames, edges }) {
-  const corners = edges.flatMap(({ route }) => route.map(([x, y]) => ({ left: x, right: x, top: y, bottom: y })));
-  const captions = boxes.map((box) => ({ ...box, left: Math.min(box.left, box.x - 6 * (box.caption?.length ?? 0)) }));
+  const corners = edges.flatMap(({ route }) =>
+    route.map(([x, y]) => ({ left: x, right: x, top: y, bottom: y })),
+  );
+  const captions = boxes.map((box) => ({
+    ...box,
+    left: Math.min(box.left, box.x - 6 * (box.caption?.length ?? 0)),
+  }));
   const { left, right, top, bottom } = boundsOf([...captions, ...frames, ...corners]);
   if (left > right) return { left: 0, right: 1, top: 0, bottom: 1 };
   return { left: left - MARGIN, right: right + MARGIN, top: top - MARGIN, bottom: bottom + MARGIN };

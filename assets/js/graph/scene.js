@@ -23,18 +23,20 @@ export function composeScene(arrangement, state) {
       if (isTranspose(node)) tally.transposes++;
     }
     if (state.byLayout && node.layout) (tally.layouts ??= new Set()).add(node.layout);
-    if (arrangement.hiddenBy[node.group] < 0) boxes.set(arrangement.itemOf(node), nodeBox(arrangement, node, state));
+    const item = arrangement.hiddenBy[node.group] < 0 && arrangement.itemOf(node);
+    if (item) boxes.set(item, nodeBox(trace, item, node, state));
   }
   sumUp(trace.groups, tallies);
   for (const item of arrangement.items.values()) {
-    if (item.group && tallies[item.group.index].shown) boxes.set(item, groupBox(item, tallies[item.group.index]));
+    if (item.group && tallies[item.group.index].shown)
+      boxes.set(item, groupBox(item, tallies[item.group.index]));
     const wires = item.side && item.wires.filter((wire) => lives(wire, from, to));
     if (wires?.length) boxes.set(item, stubBox(item, wires));
   }
   mark(arrangement, boxes, state);
   const frames = [...arrangement.frames.values()]
     .filter(({ group }) => group.index > 0 && tallies[group.index].shown)
-    .map(({ id, box, group }) => ({ id, ...box, group, title: groupTitle(group) }));
+    .map(({ id, box, group, level }) => ({ id, ...box, group, level, title: groupTitle(group) }));
   return { boxes: [...boxes.values()], edges: edgesOf(arrangement, boxes, state), frames };
 }
 
@@ -50,12 +52,12 @@ function sumUp(groups, tallies) {
 
 const boxOf = (item, parts) => ({ id: item.id, ...item.box, lines: [], tags: [], ...parts });
 
-function nodeBox(arrangement, node, { span, byLayout }) {
+function nodeBox(trace, item, node, { span, byLayout }) {
   const kind = isTranspose(node) ? "transpose" : node.kind;
-  const box = boxOf(arrangement.itemOf(node), {
+  const box = boxOf(item, {
     node,
     title: titleOf(node),
-    lines: linesOf(arrangement.trace, node, inputsAt(node, span[1])),
+    lines: linesOf(trace, node, inputsAt(node, span[1])),
     family: kind === "op" || kind === "foreign" ? familyOf(node.op) : null,
     classes: new Set([kind]),
   });
@@ -65,7 +67,12 @@ function nodeBox(arrangement, node, { span, byLayout }) {
 
 function groupBox(item, { nodes, transposes, layouts }) {
   const line = plural(nodes, "node") + (transposes ? ` · ${plural(transposes, "Transpose")}` : "");
-  const box = boxOf(item, { group: item.group, title: `▸ ${groupTitle(item.group)}`, lines: [line], transposes });
+  const box = boxOf(item, {
+    group: item.group,
+    title: `▸ ${groupTitle(item.group)}`,
+    lines: [line],
+    transposes,
+  });
   box.classes = new Set(["group"]);
   if (layouts?.size === 1) colourByLayout(box, [...layouts][0]);
   return box;
@@ -141,7 +148,8 @@ export function boundsOf(boxes) {
   return bounds;
 }
 
-export const overlaps = (a, b) => a.left < b.right && b.left < a.right && a.top < b.bottom && b.top < a.bottom;
+export const overlaps = (a, b) =>
+  a.left < b.right && b.left < a.right && a.top < b.bottom && b.top < a.bottom;
 
 /** The control points of the quadratic spline that follows a route, with an S at each sideways move. */
 export function controlPoints(route) {

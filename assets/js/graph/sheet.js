@@ -8,7 +8,7 @@ const ROW_GAP = 34;
 const SIDE_GAP = 13;
 const LANE = 7;
 const PADDING = 12;
-const PORT_GAP = 30;
+const PORT_GAP = 26;
 
 const waypoint = (row) => ({ row, width: 0, height: 0, reachLeft: LANE, reachRight: LANE });
 
@@ -48,7 +48,8 @@ export class Sheet {
         left = Math.min(left, vertex.x - vertex.reachLeft);
         right = Math.max(right, vertex.x + vertex.reachRight);
       }
-      if (index < rows.length - 1) y += height + (index === 0 || index === rows.length - 2 ? PORT_GAP : ROW_GAP);
+      if (index < rows.length - 1)
+        y += height + (index === 0 || index === rows.length - 2 ? PORT_GAP : ROW_GAP);
     });
     const width = Math.max(right - left + 2 * PADDING, leastWidth);
     for (const row of rows) for (const vertex of row) vertex.x -= (left + right) / 2;
@@ -63,7 +64,8 @@ export class Sheet {
       [start, from.top + from.height],
       [start, from.rowBottom],
     ];
-    for (const bend of bends.slice(0, to.row - from.row - 1)) points.push([bend.x, bend.top], [bend.x, bend.rowBottom]);
+    for (const bend of bends.slice(0, to.row - from.row - 1))
+      points.push([bend.x, bend.top], [bend.x, bend.rowBottom]);
     points.push([to.x + entryX(to, source), to.top]);
     return points;
   }
@@ -88,7 +90,14 @@ export class Sheet {
         // Nodes in line with nodes matter most; then that a long edge does not wander.
         const loose = [upper, lower].filter((vertex) => vertex.isBend).length;
         const priority = weight + [10, 0, 20][loose];
-        const edge = { from: upper, to: lower, fromX: exitX(upper, source), toX: entryX(lower, source), weight, priority };
+        const edge = {
+          from: upper,
+          to: lower,
+          fromX: exitX(upper, source),
+          toX: entryX(lower, source),
+          weight,
+          priority,
+        };
         upper.below.push(edge);
         lower.above.push(edge);
       };

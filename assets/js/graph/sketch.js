@@ -15,12 +15,26 @@ export function sketch(nodes) {
     values: nodes.map(({ id }) => [numbers.get(id), "", "", "", ""]),
     nodes: nodes.map((node) => {
       const { id, kind = "op", op, inputs = [], note = "" } = node;
-      return [numbers.get(id), keyOf(node), kind, op, op, 0, inputs.map((each) => numbers.get(each)), [numbers.get(id)], note, []];
+      return [
+        numbers.get(id),
+        keyOf(node),
+        kind,
+        op,
+        op,
+        0,
+        inputs.map((each) => numbers.get(each)),
+        [numbers.get(id)],
+        note,
+        [],
+      ];
     }),
   });
-  for (const node of nodes) if (node.state) trace.steps[0][node.state] = [...trace.steps[0][node.state], keyOf(node)];
-  const arrangement = new Arrangement(trace, () => true, { from: 0, to: 0, now: 0 });
-  const picture = svgOf(composeScene(arrangement, { step: 0, span: [0, 0], selected: null, lights: [] }), { background: "none" });
+  for (const node of nodes)
+    if (node.state) trace.steps[0][node.state] = [...trace.steps[0][node.state], keyOf(node)];
+  const arrangement = new Arrangement(trace, { from: 0, to: 0, now: 0 });
+  const picture = svgOf(composeScene(arrangement, { step: 0, span: [0, 0], selected: null, lights: [] }), {
+    background: "none",
+  });
   picture.classList.add("sketch");
   return picture;
 }

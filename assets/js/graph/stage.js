@@ -4,28 +4,31 @@ import { byId } from "passlens/dom";
 import { Arrangement } from "passlens/graph/arrangement";
 import { Camera } from "passlens/graph/camera";
 import { Canvas } from "passlens/graph/canvas";
+import { changedKeys, isolate, isSparse, keysOf, stretchFrom } from "passlens/graph/focus";
 import { Folding } from "passlens/graph/folding";
 import { Minimap } from "passlens/graph/minimap";
 import { CHANGES, composeScene } from "passlens/graph/scene";
 import { frameTab } from "passlens/graph/trimmings";
 import { page } from "passlens/page";
-import { lives } from "passlens/trace";
 
-const ROOM_FOR_NEW = 0.35; // the share of a drawing that may be kept free for nodes of other steps
-const LEAST_ROOM = 40;
-const FEW_REWIRED = 40;
+const FEW_READERS = 40; // a step that changes the constants of more nodes is about no place in particular
 
 export class Stage {
   byLayout = false;
+  isolated = false; // only the nodes of the step are drawn
+  showsWholeStep = true;
+  lights = [];
   #arrangement = null;
+  #avoided = [];
   #visits = 0;
 
   constructor(cy) {
     this.canvas = new Canvas(cy);
     this.camera = new Camera(cy);
     this.minimap = new Minimap(byId("minimap"), this.canvas, this.camera);
+    page.on("run steps", () => (this.#avoided = avoidedLights()));
     page.on("run", () => this.#start());
-    page.on("step", ({ from }) => this.#follow(from));
+    page.on("step", ({ from }) => (from === page.step ? this.draw() : this.#follow(from)));
     page.on("finished", () => this.#arrangement.isFinal || this.tidy());
     page.on("select lights", () => this.draw());
     page.on("reveal", (keys) => this.#show(keys));
@@ -33,7 +36,7 @@ export class Stage {
       this.canvas.restyle();
       this.draw();
     });
-    cy.on("tap", (event) => this.#onTap(event.position));
+    cy.on("tap", (event) => this.#onTap(event));
     cy.on("mousemove", (event) => {
       const hit = this.#hitAt(event.position);
       cy.container().style.cursor = hit ? "pointer" : "";
@@ -46,22 +49,19 @@ export class Stage {
   }
 
   draw() {
-    const avoided = new Set(page.options.avoid_ops);
-    const lights = [...page.lights.values()].flat();
-    if (avoided.size) {
-      const nodes = [...page.trace.nodes.values()].filter((node) => node.key > 0 && avoided.has(node.op));
-      lights.unshift({ keys: new Set(nodes.map((node) => node.key)), name: "avoided", tone: "bad", label: "to avoid" });
-    }
+    if (!this.#arrangement) return;
     const { step, span, selected } = page;
-    this.lights = lights;
-    this.canvas.show(composeScene(this.#arrangement, { step, span, selected, lights, byLayout: this.byLayout }));
+    const lights = (this.lights = [...this.#avoided, ...[...page.lights.values()].flat()]);
+    this.canvas.show(
+      composeScene(this.#arrangement, { step, span, selected, lights, byLayout: this.byLayout }),
+    );
     this.minimap.draw();
     page.emit("drawn");
   }
 
   /** Closes the gaps that removed nodes have left. */
   tidy() {
-    this.#arrange(stretchFrom(page.step, 1));
+    this.#arrange(this.#stretch());
     this.draw();
   }
 
@@ -70,72 +70,107 @@ export class Stage {
   }
 
   showStep() {
-    this.#show(focusOf(page.trace.steps[page.step]));
+    this.#reveal(focusKeys());
+    this.tidy();
+    this.#frameStep(true);
   }
 
   /** Moves on to the changes that lie below the window, and from the last ones back to the first. */
   showMoreChanges() {
-    const changed = this.scene.boxes.filter((box) => CHANGES.some((name) => box.classes.has(name)));
-    const below = changed.filter((box) => box.bottom > this.canvas.window.bottom - 40);
-    this.camera.frame(below.length ? below : changed);
+    const below = this.#changedBoxes().filter((box) => box.bottom > this.canvas.window.bottom - 40);
+    this.camera.frame(below.length ? below : this.#changedBoxes());
+  }
+
+  setIsolated(isolated) {
+    this.isolated = isolated;
+    this.#reveal(focusKeys());
+    this.tidy();
+    this.#frameStep(false);
+    page.emit("isolated");
   }
 
   setFolded(folded) {
     if (folded) this.folding.foldAll(page.step);
     else this.folding.unfoldAll();
-    this.#arrange(this.#arrangement.stretch);
+    this.tidy();
+    this.camera.start(this.scene.boxes);
+    this.camera.frame(this.#changedBoxes(), { glide: false });
+  }
+
+  toggle(group) {
+    const anchor = this.#arrangement.find(`g${group.index}`);
+    this.folding.toggle(group.index);
+    this.#arrange(this.#arrangement.stretch, anchor);
     this.draw();
-    const changed = this.scene.boxes.filter((box) => CHANGES.some((name) => box.classes.has(name)));
-    if (changed.length) this.camera.frame(changed, { glide: false });
-    else this.camera.start(this.scene.boxes);
+    const { box } = this.#arrangement.find(anchor.id) ?? anchor;
+    if (box.top < this.canvas.window.top) this.camera.frame([box]);
   }
 
   #start() {
     this.folding = new Folding(page.trace);
     this.#arrangement = null;
-    const keys = page.selected ? [page.selected] : focusOf(page.trace.steps[page.step]);
-    this.folding.reveal(nodesOf(keys), page.step);
-    this.#arrange(stretchFrom(page.step, 1));
-    this.draw();
+    this.#reveal(page.selected ? [page.selected] : focusKeys());
+    this.tidy();
     this.camera.start(this.scene.boxes);
-    this.camera.frame(this.#boxesOf(keys), { glide: false });
+    this.#frameStep(false);
+    if (page.selected) this.camera.frame(this.#boxesOf([page.selected]), { glide: false });
   }
 
   #follow(from) {
     const { step, trace } = page;
-    const keys = focusOf(trace.steps[step]);
-    const { stretch } = this.#arrangement;
-    const opened = step !== from && this.folding.reveal(nodesOf(keys), step);
+    const { stretch, only } = this.#arrangement;
+    const opened = this.#reveal(focusKeys());
     const covered = stretch.from <= Math.max(step - 1, 0) && step <= stretch.to;
     // After a leap nobody looks for a node in its old place, so that is the time to close gaps.
-    const leapt = Math.abs(step - from) > 1 && isSparse(stretch, step);
-    if (!covered || leapt) this.#arrange(stretchFrom(step, step === from - 1 ? -1 : 1));
-    else if (opened) this.#arrange(stretch);
+    const leapt = Math.abs(step - from) > 1 && isSparse(trace, stretch, step);
+    if (!covered || leapt || opened || only || this.isolated)
+      this.#arrange(this.#stretch(step === from - 1 ? -1 : 1));
     this.draw();
-    if (step === from) return;
-    if (step === 0 && from > 1) this.camera.start(this.scene.boxes);
-    else this.camera.frame(this.#boxesOf(keys));
+    if (step === 0 && (from > 1 || only)) this.camera.start(this.scene.boxes);
+    this.#frameStep(!this.isolated);
+  }
+
+  #frameStep(glide) {
+    const step = page.trace.steps[page.step];
+    const boxes = focusKeys().length ? this.#boxesOf(changedKeys(step)) : [];
+    const context = this.#arrangement.only
+      ? this.scene.boxes
+      : this.#boxesOf([...step.matched, ...step.readers]);
+    this.showsWholeStep = this.camera.frame(boxes, { context, glide });
   }
 
   #show(keys) {
-    if (this.folding.reveal(nodesOf(keys), page.step)) {
+    const { only } = this.#arrangement;
+    if (only && keys.some((key) => !only.has(key))) this.setIsolated(false);
+    if (this.#reveal(keys)) {
       this.#arrange(this.#arrangement.stretch);
       this.draw();
     }
     this.camera.frame(this.#boxesOf(keys));
   }
 
+  #reveal(keys) {
+    return this.folding.reveal(nodesOf(keys), page.step);
+  }
+
+  #stretch(direction = 1) {
+    return stretchFrom(page.trace, page.step, direction, !this.folding.isUnfolded);
+  }
+
   /** Lays out anew, so that `anchor`, or else what is in the middle of the window, stays where it is. */
   #arrange(stretch, anchor) {
     const earlier = this.#arrangement;
-    const next = (this.#arrangement = new Arrangement(page.trace, this.folding.isOpen, stretch));
-    next.isFinal = page.finished;
+    const next =
+      this.isolated && keysOf(page.trace.steps[page.step]).length
+        ? isolate(page.trace, page.step)
+        : new Arrangement(page.trace, stretch, { stateOf: this.folding.states(stretch.now + 1) });
+    this.#arrangement = Object.assign(next, { isFinal: page.finished });
     if (!earlier) return;
     const { x, y } = this.camera.centre;
     const distance = (box) => Math.hypot(box.x - x, box.y - y);
-    const kept = [...this.scene.boxes, ...this.scene.frames].filter((box) => next.find(box.id));
-    anchor ??= kept.sort((a, b) => distance(a) - distance(b))[0];
-    if (anchor) next.alignWith(earlier.find(anchor.id));
+    const nearest = [...this.scene.boxes, ...this.scene.frames].sort((a, b) => distance(a) - distance(b));
+    const kept = [anchor, ...nearest].find((each) => each && next.find(each.id) && earlier.find(each.id));
+    if (kept) next.alignWith(earlier.find(kept.id));
   }
 
   #boxesOf(keys) {
@@ -143,51 +178,33 @@ export class Stage {
     return [...items].filter(Boolean).map((item) => item.box);
   }
 
-  #hitAt({ x, y }) {
-    const holds = (box) => box.left <= x && x <= box.right && box.top <= y && y <= box.bottom;
-    const tabOf = (frame) => frameTab(frame, this.canvas.topBelowToolbar + 20 * (frame.group.depth - 1));
-    return this.scene.frames.findLast((frame) => holds(frame) && holds(tabOf(frame))) ?? this.scene.boxes.find(holds);
+  #changedBoxes() {
+    return this.scene.boxes.filter((box) => CHANGES.some((name) => box.classes.has(name)));
   }
 
-  #onTap(position) {
-    const hit = position && this.#hitAt(position);
-    if (hit?.group) {
-      this.folding.toggle(hit.group.index);
-      this.#arrange(this.#arrangement.stretch, hit);
-      this.draw();
-      if (hit.top < this.canvas.window.top) this.camera.frame([this.#arrangement.find(hit.id).box]);
-    } else if (hit?.ends) {
-      page.visit(hit.ends[this.#visits++ % hit.ends.length]);
-    } else {
-      page.select(hit?.node.key);
-    }
+  #hitAt({ x, y }) {
+    const holds = (box) => box.left <= x && x <= box.right && box.top <= y && y <= box.bottom;
+    return this.scene.boxes.find(holds) ?? this.scene.frames.findLast((frame) => holds(frameTab(frame)));
+  }
+
+  #onTap({ position, target }) {
+    const hit = this.#hitAt(position ?? target.position());
+    if (hit?.group) this.toggle(hit.group);
+    else if (hit?.ends) page.visit(hit.ends[this.#visits++ % hit.ends.length]);
+    else page.select(hit?.node.key);
   }
 }
 
 const nodesOf = (keys) => keys.map((key) => page.trace.nodeAt(key, page.span[1])).filter(Boolean);
 
-/** The nodes that a step is about. One that only swaps constants is about their readers. */
-function focusOf(step) {
-  const keys = [...new Set([...step.removed, ...step.added, ...step.edited, ...step.matched])];
-  return keys.length || step.rewired.length > FEW_REWIRED ? keys : step.rewired;
+function focusKeys() {
+  const step = page.trace.steps[page.step];
+  return step.onlyConstants && step.matched.length > FEW_READERS ? [] : keysOf(step);
 }
 
-const aliveAt = (step) => [...page.trace.nodes.values()].filter((node) => lives(node, step)).length;
-
-/** The steps that one layout serves: from here on, for as long as few nodes need room kept for them. */
-function stretchFrom(step, direction) {
-  const { steps } = page.trace;
-  const stretch = { from: Math.max(step - 1, 0), to: step, now: Math.max(step - 1, 0) };
-  let room = Math.max(LEAST_ROOM, ROOM_FOR_NEW * aliveAt(stretch.now));
-  if (direction > 0) {
-    while (stretch.to < page.last && (room -= steps[stretch.to + 1].added.length) >= 0) stretch.to++;
-  } else {
-    while (stretch.from > 0 && (room -= steps[stretch.from].removed.length) >= 0) stretch.from--;
-  }
-  return stretch;
-}
-
-function isSparse(stretch, step) {
-  const gone = page.trace.steps.slice(stretch.from + 1, step).reduce((sum, each) => sum + each.removed.length, 0);
-  return gone > 0.15 * aliveAt(step);
+function avoidedLights() {
+  const ops = new Set(page.options.avoid_ops);
+  if (!ops.size) return [];
+  const nodes = [...page.trace.nodes.values()].filter((node) => node.kind === "op" && ops.has(node.op));
+  return [{ keys: new Set(nodes.map((node) => node.key)), name: "avoided", tone: "bad", label: "to avoid" }];
 }

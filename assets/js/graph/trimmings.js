@@ -18,21 +18,26 @@ export const grown = ({ left, top, width, height }, by) => ({
   height: height + 2 * by,
 });
 
-/** The tab that names an open group, and folds it when clicked. It stays in view while the group is. */
-export function frameTab(frame, visibleTop = -Infinity) {
-  const top = Math.min(Math.max(frame.top + 5, visibleTop), frame.bottom - 23);
-  const [left, width] = [frame.left + 5, textWidth(`▾ ${frame.title}`, TAG) + 12];
+/** The tab that names an open group, and folds it when clicked. */
+export function frameTab(frame) {
+  const [left, top, width] = [frame.left + 8, frame.top - 9, textWidth(`▾ ${frame.title}`, TAG) + 12];
   return { left, top, width, height: 18, right: left + width, bottom: top + 18 };
 }
 
 export function drawBelow(pen, { frames, boxes }) {
   for (const frame of frames) {
     const dashed = frame.group.kind === "body";
-    pen.rectangle(frame, { radius: 12, fill: colour("frame"), border: colour(dashed ? "edge" : "frame-line"), dashed });
+    pen.rectangle(frame, {
+      radius: 12,
+      fill: colour(frame.level % 2 ? "frame" : "canvas"),
+      border: colour(dashed ? "edge" : "frame-line"),
+      dashed,
+    });
   }
   for (const box of boxes) {
     const look = lookOf(box.classes, BOX_LOOKS, PLAIN_BOX);
-    if (look.halo) pen.rectangle(grown(box, 6), { radius: 12, fill: `${look.halo}38`, border: look.halo, stroke: 1.5 });
+    if (look.halo)
+      pen.rectangle(grown(box, 6), { radius: 12, fill: `${look.halo}38`, border: look.halo, stroke: 1.5 });
     if (box.group) {
       const sheet = { ...box, left: box.left + 4, top: box.top + 4 };
       pen.rectangle(sheet, { radius: RADIUS, fill: look.fill, border: colour("node-line") });
@@ -40,11 +45,15 @@ export function drawBelow(pen, { frames, boxes }) {
   }
 }
 
-export function drawAbove(pen, { frames, boxes }, visibleTop) {
+export function drawAbove(pen, { frames, boxes }) {
   for (const frame of frames) {
-    const tab = frameTab(frame, visibleTop + 20 * (frame.group.depth - 1));
-    pen.rectangle(tab, { radius: 6, fill: colour("group") });
-    pen.text(`▾ ${frame.title}`, tab.left + 6, tab.top + 9.5, { font: TAG, ink: colour("muted"), align: "left" });
+    const tab = frameTab(frame);
+    pen.rectangle(tab, { radius: 6, fill: colour("group"), border: colour("frame-line") });
+    pen.text(`▾ ${frame.title}`, tab.left + 6, tab.top + 9.5, {
+      font: TAG,
+      ink: colour("muted"),
+      align: "left",
+    });
   }
   for (const box of boxes) {
     drawDetails(pen, box);
@@ -75,10 +84,12 @@ function drawDetails(pen, box) {
 }
 
 function drawMarks(pen, box) {
-  if (box.classes.has("selected")) pen.rectangle(grown(box, 4), { radius: 10, border: colour("ink"), stroke: 2 });
+  if (box.classes.has("selected"))
+    pen.rectangle(grown(box, 4), { radius: 10, border: colour("ink"), stroke: 2 });
   let left = box.left - 9;
   for (const [name, { sign, tone }] of Object.entries(SIGNS)) {
-    if (box.classes.has(name)) left += 3 + pill(pen, sign + (box.changes?.[name] ?? ""), left, box.top - 9, tone, SIGN);
+    if (box.classes.has(name))
+      left += 3 + pill(pen, sign + (box.changes?.[name] ?? ""), left, box.top - 9, tone, SIGN);
   }
   let top = box.top - 9;
   for (const { text, tone } of box.tags) {
@@ -89,7 +100,10 @@ function drawMarks(pen, box) {
 
 function pill(pen, text, left, top, tone, font) {
   const width = Math.max(textWidth(text, font) + 10, 18);
-  pen.rectangle({ left, top, width, height: 18 }, { radius: 9, fill: colour(tone), border: colour("canvas"), stroke: 1.5 });
+  pen.rectangle(
+    { left, top, width, height: 18 },
+    { radius: 9, fill: colour(tone), border: colour("canvas"), stroke: 1.5 },
+  );
   pen.text(text, left + width / 2, top + 9.5, { font, ink: colour("on-tone") });
   return width;
 }

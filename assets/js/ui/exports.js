@@ -13,8 +13,13 @@ export function mountExports(stage) {
     kind: "primary",
     title: "Download the optimized model",
   });
-  const more = withMenu(button(icon("down"), null, { id: "export-more", kind: "primary square", "aria-label": "More exports" }), menu);
-  const notices = withMenu(button("", null, { id: "notices", kind: "badge warn", hidden: true }), () => h("div.notices", noticeList()));
+  const more = withMenu(
+    button(icon("down"), null, { id: "export-more", kind: "primary square", "aria-label": "More exports" }),
+    menu,
+  );
+  const notices = withMenu(button("", null, { id: "notices", kind: "badge warn", hidden: true }), () =>
+    h("div.notices", noticeList()),
+  );
   slot("export").append(notices, h("div.split", main, more));
 
   page.on("run", () => {
@@ -48,15 +53,22 @@ export function mountExports(stage) {
     return [
       !main.hidden && [
         item("final", "Final model", "A zip, if it has external data", () => fetchExport({ kind: "model" })),
-        item("step", `Model after step ${step}`, step ? "" : "As it was loaded", () => fetchExport({ kind: "model", step })),
+        item("step", `Model after step ${step}`, step ? "" : "As it was loaded", () =>
+          fetchExport({ kind: "model", step }),
+        ),
         item("report", "Report", "Every step and remark, as JSON", () => fetchExport({ kind: "report" })),
       ],
-      !page.offline && item("page", "This page as one file", "Steps offline, and holds no weights", () => fetchExport({ kind: "page" })),
+      !page.offline &&
+        item("page", "This page as one file", "Steps offline, and holds no weights", () =>
+          fetchExport({ kind: "page" }),
+        ),
       item("png", "Picture as PNG", "What is in view", async () => {
         const picture = svgOf(stage.scene, { bounds: stage.canvas.window });
         save(await pngOf(picture, 2 * stage.canvas.cy.zoom()), "png");
       }),
-      item("svg", "Picture as SVG", "The whole graph, as it is folded", () => save(svgFile(svgOf(stage.scene)), "svg")),
+      item("svg", "Picture as SVG", "The whole graph, as it is folded", () =>
+        save(svgFile(svgOf(stage.scene)), "svg"),
+      ),
     ];
   }
 }

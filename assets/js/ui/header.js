@@ -12,16 +12,24 @@ import { menuItems, slot } from "passlens/ui/slots";
 export function mountHeader() {
   const name = h("span.name");
   const picker = filePicker(openFiles);
-  const model = page.offline ? h("div#model", name) : withMenu(button([name, icon("down")], null, { id: "model" }), modelMenu);
+  const model = page.offline
+    ? h("div#model", name)
+    : withMenu(button([name, icon("down")], null, { id: "model" }), modelMenu);
   const changed = h("span.count");
-  const options = button([icon("options"), "Options", changed], showOptions, { id: "options", kind: "quiet" });
+  const options = button([icon("options"), "Options", changed], showOptions, {
+    id: "options",
+    kind: "quiet",
+  });
   slot("model").append(model);
   if (!page.offline) {
     const open = button([icon("folder"), "Open"], chooseAndOpen, { id: "open", kind: "quiet" });
     slot("model").append(h("div#upload", open, picker), options);
     acceptDrops();
   }
-  slot("export").prepend(iconButton("help", "Keys and gestures", showKeys), iconButton("theme", "Light or dark", toggleTheme, { id: "theme" }));
+  slot("export").prepend(
+    iconButton("help", "Keys and gestures", showKeys),
+    iconButton("theme", "Light or dark", toggleTheme, { id: "theme" }),
+  );
 
   page.on("run", () => {
     name.textContent = model.title = page.about.name;
@@ -49,14 +57,29 @@ const modelMenu = () => [
 function showTotals() {
   const [before, after] = [page.totals[0], page.totals.at(-1)];
   const figure = (column, label, format, title) => {
-    const trend = page.comparison ? "" : after[column] < before[column] ? "better" : after[column] > before[column] ? "worse" : "";
-    const figures = h("div", h("span.muted", `${format(before[column])} → `), h("b", { className: trend }, format(after[column])));
+    const trend = page.comparison
+      ? ""
+      : after[column] < before[column]
+        ? "better"
+        : after[column] > before[column]
+          ? "worse"
+          : "";
+    const figures = h(
+      "div",
+      h("span.muted", `${format(before[column])} → `),
+      h("b", { className: trend }, format(after[column])),
+    );
     return h("div.total", { title }, figures, h("small", label));
   };
   fill(
     byId("totals"),
     figure(1, "Transposes", count),
-    figure(2, "moved by them", bytes, "Bytes that the Transposes write in one run, with typical values for dynamic sizes"),
+    figure(
+      2,
+      "moved by them",
+      bytes,
+      "Bytes that the Transposes write in one run, with typical values for dynamic sizes",
+    ),
     figure(0, "nodes", count, "Constant nodes count too, though they are drawn inside their readers"),
   );
 }

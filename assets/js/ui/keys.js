@@ -13,6 +13,7 @@ const HELP = [
   [["B", "C", "A"], "before, changes, after"],
   [["S"], "back to this step"],
   [["N"], "on to its changes further down"],
+  [["I"], "isolate: draw only what each step touches"],
   [["F"], "fit the whole graph"],
   [["+", "−"], "zoom; so do Ctrl with the wheel, and a pinch"],
   [["↑", "↓"], "scroll; so do the wheel, and dragging"],
@@ -23,7 +24,19 @@ const HELP = [
 ];
 
 export const showKeys = () =>
-  dialog("Keys", h("dl.keys", HELP.map(([keys, text]) => [h("dt", keys.map((key) => h("kbd", key))), h("dd", text)])));
+  dialog(
+    "Keys",
+    h(
+      "dl.keys",
+      HELP.map(([keys, text]) => [
+        h(
+          "dt",
+          keys.map((key) => h("kbd", key)),
+        ),
+        h("dd", text),
+      ]),
+    ),
+  );
 
 export function mountKeys(stage) {
   const view = (name) => () => page.goTo(page.step, { view: name });
@@ -41,6 +54,7 @@ export function mountKeys(stage) {
     s: () => stage.showStep(),
     n: () => stage.showMoreChanges(),
     f: () => stage.fit(),
+    i: () => stage.setIsolated(!stage.isolated),
     t: () => stage.tidy(),
     l: () => byId("colour-layouts").click(),
     "+": () => stage.camera.zoomBy(1.25),
@@ -57,12 +71,17 @@ export function mountKeys(stage) {
     const { key = "", target } = event;
     tabbed ||= key === "Tab";
     if (!page.about || event.ctrlKey || event.metaKey || event.altKey) return;
-    if (document.querySelector("dialog[open]") || (key === "Escape" && document.querySelector(".menu:popover-open"))) return;
+    if (
+      document.querySelector("dialog[open]") ||
+      (key === "Escape" && document.querySelector(".menu:popover-open"))
+    )
+      return;
     if (target.matches?.("textarea, select, input:not([type=range], [type=checkbox], [type=file])")) {
       if (key === "Escape") target.blur();
       return;
     }
-    if (!Object.hasOwn(actions, key.toLowerCase()) || (key === " " && tabbed && target !== document.body)) return;
+    if (!Object.hasOwn(actions, key.toLowerCase()) || (key === " " && tabbed && target !== document.body))
+      return;
     event.preventDefault();
     actions[key.toLowerCase()](event);
   });

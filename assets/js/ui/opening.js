@@ -10,7 +10,9 @@ import { settings } from "passlens/settings";
 export async function upload(files) {
   const total = [...files].reduce((sum, file) => sum + file.size, 0);
   if (total > settings.uploadLimit) {
-    throw new Error(`${bytes(total)} is more than an upload may hold (${bytes(settings.uploadLimit)}); open the model by path`);
+    throw new Error(
+      `${bytes(total)} is more than an upload may hold (${bytes(settings.uploadLimit)}); open the model by path`,
+    );
   }
   const stopper = new AbortController();
   const cancel = () => stopper.abort();
@@ -36,7 +38,9 @@ export async function openModel(choice) {
   if (choice) await page.openRun((await request("runs", { json: choice })).run);
 }
 
-export const openFiles = reporting(async (files) => files.length && openModel({ upload: await upload(files) }));
+export const openFiles = reporting(
+  async (files) => files.length && openModel({ upload: await upload(files) }),
+);
 
 export function filePicker(onFiles) {
   const input = h("input", { type: "file", multiple: true, hidden: true });
@@ -48,7 +52,9 @@ export function filePicker(onFiles) {
 }
 
 export const sampleItems = (onChoice) =>
-  settings.samples.map(({ name, title, lesson }) => menuItem(title, "", () => onChoice({ sample: name }), { title: lesson }));
+  settings.samples.map(({ name, title, lesson }) =>
+    menuItem(title, "", () => onChoice({ sample: name }), { title: lesson }),
+  );
 
 /** Resolves to `{ upload }`, `{ path }` or `{ sample }`, or to null if the dialog is closed. */
 export function chooseModel(title) {
@@ -61,10 +67,19 @@ export function chooseModel(title) {
     const send = (files) => files.length && choose(upload(files).then((id) => ({ upload: id })));
     const picker = filePicker(send);
     const hint = "With external data, choose the model and its data files together, or a zip of them.";
-    const zone = button([icon("folder"), h("b", "Choose files, or drop them here"), h("small", hint)], () => picker.click(), {
-      kind: "drop-zone",
+    const zone = button(
+      [icon("folder"), h("b", "Choose files, or drop them here"), h("small", hint)],
+      () => picker.click(),
+      {
+        kind: "drop-zone",
+      },
+    );
+    const path = h("input#model-path", {
+      placeholder: "/path/to/model.onnx",
+      spellcheck: false,
+      required: true,
+      autofocus: true,
     });
-    const path = h("input#model-path", { placeholder: "/path/to/model.onnx", spellcheck: false, required: true, autofocus: true });
     const onsubmit = (event) => {
       event.preventDefault();
       choose({ path: path.value });

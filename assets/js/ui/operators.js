@@ -11,7 +11,13 @@ export function mountOperators() {
     if (!page.finished) return fill(tab.body, h("p.empty", "The passes are still running."));
     show(await page.get("operators"), -1);
   });
-  const tab = addTab({ id: "operators", title: "Operators", order: 30, onShow: draw, onHide: () => page.light("operators", []) });
+  const tab = addTab({
+    id: "operators",
+    title: "Operators",
+    order: 30,
+    onShow: draw,
+    onHide: () => page.light("operators", []),
+  });
   page.on("run finished", draw);
 
   /** `column` is the pass whose share is shown, or -1 for all. */
@@ -39,12 +45,15 @@ const COLUMNS = [
   figure("After", (row) => row.after),
   {
     ...figure("Change", (row) => row.after - row.before),
-    show: ({ before, after }) => before !== after && h(after < before ? "b.better" : "b.worse", signed(after - before)),
+    show: ({ before, after }) =>
+      before !== after && h(after < before ? "b.better" : "b.worse", signed(after - before)),
   },
 ];
 
 function lightAll({ op }) {
   const name = op.split("::").at(-1);
-  const keys = new Set([...page.trace.nodes.values()].filter((node) => node.op === name).map((node) => node.key));
+  const keys = new Set(
+    [...page.trace.nodes.values()].filter((node) => node.op === name).map((node) => node.key),
+  );
   page.light("operators", [{ keys, name: "counted", tone: "accent", label: name, tag: false }]);
 }

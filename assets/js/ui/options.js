@@ -24,7 +24,9 @@ const flagOf = (name) => `--${name.replaceAll("_", "-")}`;
 
 export function changedOptions() {
   const differs = (name) => JSON.stringify(page.options[name]) !== JSON.stringify(DEFAULTS[name]);
-  return [...Object.keys(DEFAULTS).filter(differs), ...(page.options.rules.length ? ["rules"] : [])].map(flagOf);
+  return [...Object.keys(DEFAULTS).filter(differs), ...(page.options.rules.length ? ["rules"] : [])].map(
+    flagOf,
+  );
 }
 
 export function showOptions() {
@@ -38,7 +40,11 @@ export function showOptions() {
     fields = new Fields(options);
     const reset = button("Reset to defaults", () => draw({ ...DEFAULTS, rules: [] }), { kind: "quiet" });
     const note = h("span.muted", "Every run starts from the original model.");
-    fill(form, h("div.columns", sections(fields)), h("div.form-end", problem, h("div.row", note, reset, apply)));
+    fill(
+      form,
+      h("div.columns", sections(fields)),
+      h("div.form-end", problem, h("div.row", note, reset, apply)),
+    );
   };
   draw(page.options);
   form.onsubmit = async (event) => {
@@ -60,9 +66,22 @@ const sections = (fields) => [
     section("Passes", fields.passes()),
     section(
       "What may change",
-      fields.toggle("aggressive", "Aggressive", "Also change operators where that removes Transposes. It can be slower on a CPU."),
-      fields.toggle("freeze_initializers", "Freeze initializers", "Treat weights that are also listed as inputs as constants."),
-      fields.text("avoid_ops", "Operators to avoid", "No pass creates these, and those present are marked.", "Gelu, Einsum"),
+      fields.toggle(
+        "aggressive",
+        "Aggressive",
+        "Also change operators where that removes Transposes. It can be slower on a CPU.",
+      ),
+      fields.toggle(
+        "freeze_initializers",
+        "Freeze initializers",
+        "Treat weights that are also listed as inputs as constants.",
+      ),
+      fields.text(
+        "avoid_ops",
+        "Operators to avoid",
+        "No pass creates these, and those present are marked.",
+        "Gelu, Einsum",
+      ),
     ),
   ),
   h(
@@ -79,7 +98,12 @@ const sections = (fields) => [
         nchw: "NCHW",
         nhwc: "NHWC",
       }),
-      fields.text("keep_layout", "Keep the layout of", "Operators or nodes that no permutation may cross.", "Softmax, conv_3"),
+      fields.text(
+        "keep_layout",
+        "Keep the layout of",
+        "Operators or nodes that no permutation may cross.",
+        "Softmax, conv_3",
+      ),
       fields.text("max_rank", "Highest rank", "Transposes above it are rewritten.", "as the model has it"),
     ),
     section(
@@ -95,8 +119,16 @@ const sections = (fields) => [
     section("Pin input sizes", fields.pins()),
     section(
       "Shapes",
-      fields.toggle("distrust_dim_names", "Distrust dimension names", "Never take two sizes to be equal because their names are."),
-      fields.toggle("shape_op", "Shape operator", "Write what remains of each shape chain as one node with its matrix."),
+      fields.toggle(
+        "distrust_dim_names",
+        "Distrust dimension names",
+        "Never take two sizes to be equal because their names are.",
+      ),
+      fields.toggle(
+        "shape_op",
+        "Shape operator",
+        "Write what remains of each shape chain as one node with its matrix.",
+      ),
     ),
   ),
 ];
@@ -123,24 +155,38 @@ class Fields {
 
   text(name, label, hint, placeholder) {
     const value = [this.options[name] ?? []].flat().join(", ");
-    return this.#labelled(h("input", { name, value, placeholder, spellcheck: false, autocomplete: "off" }), label, hint);
+    return this.#labelled(
+      h("input", { name, value, placeholder, spellcheck: false, autocomplete: "off" }),
+      label,
+      hint,
+    );
   }
 
   choice(name, label, hint, choices) {
     const chosen = this.options[name] ?? "";
-    const items = Object.entries(choices).map(([value, text]) => h("option", { value, selected: value === chosen }, text));
+    const items = Object.entries(choices).map(([value, text]) =>
+      h("option", { value, selected: value === chosen }, text),
+    );
     return this.#labelled(h("select", { name }, items), label, hint);
   }
 
   passes() {
     const inputs = page.about.passes.map(({ name }) =>
-      h("input", { type: "checkbox", name: "passes", value: name, checked: this.options.passes?.includes(name) ?? true }),
+      h("input", {
+        type: "checkbox",
+        name: "passes",
+        value: name,
+        checked: this.options.passes?.includes(name) ?? true,
+      }),
     );
     this.#readers.passes = () => {
       const on = inputs.filter((input) => input.checked).map((input) => input.value);
       return on.length === inputs.length ? null : on;
     };
-    return h("div.pass-choices", page.about.passes.map(({ name, description }, index) => checkRow(inputs[index], name, "", description)));
+    return h(
+      "div.pass-choices",
+      page.about.passes.map(({ name, description }, index) => checkRow(inputs[index], name, "", description)),
+    );
   }
 
   rules() {
@@ -151,15 +197,24 @@ class Fields {
 
   /** One box for each size that the file leaves open. Sizes of one name are typed once. */
   pins() {
-    const open = page.about.inputs.filter((input) => input.dynamic || Object.hasOwn(this.options.input_shape, input.name));
+    const open = page.about.inputs.filter(
+      (input) => input.dynamic || Object.hasOwn(this.options.input_shape, input.name),
+    );
     const all = [];
     const rows = open.map(({ name, dims }) => {
       const pinned = new Map(Object.entries(this.options.input_shape)).get(name);
       const cells = (dims ?? ["1, 3, 224, 224"]).map((dim, axis) => {
         const fixed = typeof dim === "number";
         const value = fixed ? dim : ((dims ? pinned?.[axis] : pinned?.join(", ")) ?? "");
-        const cell = h("input", { value, placeholder: dim, title: dim, disabled: fixed, "aria-label": `${name}, axis ${axis}` });
-        cell.oninput = () => all.forEach((other) => /^[a-z]/i.test(dim) && other.title === dim && (other.value = cell.value));
+        const cell = h("input", {
+          value,
+          placeholder: dim,
+          title: dim,
+          disabled: fixed,
+          "aria-label": `${name}, axis ${axis}`,
+        });
+        cell.oninput = () =>
+          all.forEach((other) => /^[a-z]/i.test(dim) && other.title === dim && (other.value = cell.value));
         return cell;
       });
       all.push(...cells);
@@ -168,23 +223,36 @@ class Fields {
     this.#readers.input_shape = () => Object.fromEntries(rows.filter(isPinned).map(sizesOf));
     if (!rows.length) return h("p.muted", "Every input of this model has fixed sizes.");
     return [
-      h("div.pins", rows.map(({ name, cells }) => h("div.pin", h("code", name), h("div.row", cells)))),
+      h(
+        "div.pins",
+        rows.map(({ name, cells }) => h("div.pin", h("code", name), h("div.row", cells))),
+      ),
       h("small", "All that follows from pinned sizes is folded. Empty the boxes to go back."),
     ];
   }
 
   #labelled(control, label, hint) {
     this.#readers[control.name] = () => control.value.trim() || null;
-    return h("label.field", { title: flagOf(control.name) }, h("span", label), control, hint && h("small", hint));
+    return h(
+      "label.field",
+      { title: flagOf(control.name) },
+      h("span", label),
+      control,
+      hint && h("small", hint),
+    );
   }
 }
 
-const checkRow = (input, label, hint, title) => h("label.check", { title }, input, h("span", label), hint && h("small", hint));
+const checkRow = (input, label, hint, title) =>
+  h("label.check", { title }, input, h("span", label), hint && h("small", hint));
 
 const isPinned = ({ cells }) => cells.some((cell) => !cell.disabled && cell.value.trim());
 
 function sizesOf({ name, cells }) {
   const empty = cells.find((cell) => !cell.value.trim());
-  if (empty) throw new Error(`\`${name}\` still lacks its size \`${empty.placeholder}\`; fill all of its boxes, or none`);
+  if (empty)
+    throw new Error(
+      `\`${name}\` still lacks its size \`${empty.placeholder}\`; fill all of its boxes, or none`,
+    );
   return [name, cells.map((cell) => cell.value.trim()).join(",")];
 }

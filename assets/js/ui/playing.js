@@ -49,7 +49,10 @@ function drawBreakpoints() {
       breakpoints.delete(word);
       drawBreakpoints();
     };
-    return button([h("span.dot"), tail(word, 24), icon("close")], remove, { kind: "chip", title: `Playing stops at ${word}. Click to remove.` });
+    return button([h("span.dot"), tail(word, 24), icon("close")], remove, {
+      kind: "chip",
+      title: `Playing stops at ${word}. Click to remove.`,
+    });
   };
   fill(byId("breakpoints"), [...breakpoints].map(chip));
 }

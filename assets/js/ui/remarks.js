@@ -10,10 +10,19 @@ const ROWS_AT_ONCE = 25;
 let known = { remarks: [], io: [] };
 
 export function mountRemarks() {
-  const tab = addTab({ id: "remarks", title: "Remarks", order: 40, onShow: draw, onHide: () => page.light("remarks", []) });
+  const tab = addTab({
+    id: "remarks",
+    title: "Remarks",
+    order: 40,
+    onShow: draw,
+    onHide: () => page.light("remarks", []),
+  });
 
   page.on("run", () => take({ remarks: [], io: [] }));
-  page.on("finished", reporting(async () => take(await page.get("remarks"))));
+  page.on(
+    "finished",
+    reporting(async () => take(await page.get("remarks"))),
+  );
   page.on("details", ({ key, section }) => {
     const about = known.remarks.filter((remark) => remark.nodes.includes(key));
     if (about.length) section("Rules that did not apply").append(...about.slice(0, 8).map(refusal));
@@ -27,7 +36,10 @@ export function mountRemarks() {
   }
 
   function draw() {
-    const byRule = Map.groupBy(known.remarks.filter((remark) => !remark.notice), (remark) => remark.rule);
+    const byRule = Map.groupBy(
+      known.remarks.filter((remark) => !remark.notice),
+      (remark) => remark.rule,
+    );
     const nothing = page.finished ? "No rule was refused." : "The passes are still running.";
     fill(
       tab.body,
@@ -39,9 +51,15 @@ export function mountRemarks() {
 }
 
 export function noticeList() {
-  const io = known.io.map(([name, perm]) => h("li", h("code", name), ` is now transpose(old, [${perm.join(", ")}])`));
-  const notices = known.remarks.filter((remark) => remark.notice).map((remark) => h("div.notice.warn", prose(remark.reason)));
-  return io.length ? [h("div.notice.warn.io", h("b", "Callers must change"), h("ul", io)), ...notices] : notices;
+  const io = known.io.map(([name, perm]) =>
+    h("li", h("code", name), ` is now transpose(old, [${perm.join(", ")}])`),
+  );
+  const notices = known.remarks
+    .filter((remark) => remark.notice)
+    .map((remark) => h("div.notice.warn", prose(remark.reason)));
+  return io.length
+    ? [h("div.notice.warn.io", h("b", "Callers must change"), h("ul", io)), ...notices]
+    : notices;
 }
 
 const refusal = ({ rule, reason }) => h("p", h("code", rule), " ", prose(reason));
@@ -63,5 +81,7 @@ function row({ reason, nodes, count: times }) {
     page.light("remarks", [{ keys: nodes, name: "remarked", tone: "warn", label: "refused" }]);
     if (nodes.length) page.visit(nodes[0]);
   };
-  return button([prose(reason), times > 1 && h("span.count", `× ${count(times)}`)], show, { kind: "list-row" });
+  return button([prose(reason), times > 1 && h("span.count", `× ${count(times)}`)], show, {
+    kind: "list-row",
+  });
 }

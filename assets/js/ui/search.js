@@ -9,7 +9,12 @@ import { slot } from "passlens/ui/slots";
 const LISTED = 8;
 
 export function mountSearch() {
-  const input = h("input#search", { type: "search", placeholder: "Find a node", spellcheck: false, autocomplete: "off" });
+  const input = h("input#search", {
+    type: "search",
+    placeholder: "Find a node",
+    spellcheck: false,
+    autocomplete: "off",
+  });
   const tally = h("span#search-count.muted");
   const list = h("div.results", { onmousedown: (event) => event.preventDefault() });
   slot("search").append(h("label.search", icon("search"), input, tally), list);
@@ -20,7 +25,10 @@ export function mountSearch() {
     found = matches(input.value.trim().toLowerCase());
     current = -1;
     const keys = found.map((node) => node.key);
-    page.light("search", keys.length ? [{ keys, name: "found", tone: "accent", label: "found", tag: false }] : []);
+    page.light(
+      "search",
+      keys.length ? [{ keys, name: "found", tone: "accent", label: "found", tag: false }] : [],
+    );
     draw();
   };
   input.onkeydown = (event) => {
@@ -44,13 +52,24 @@ export function mountSearch() {
     const position = current < 0 ? "" : `${current + 1} / `;
     tally.textContent = !input.value.trim() ? "" : found.length ? position + count(found.length) : "none";
     const first = Math.max(current - LISTED + 2, 0);
-    fill(list, found.slice(first, first + LISTED).map((node, offset) => row(node, first + offset)));
+    fill(
+      list,
+      found.slice(first, first + LISTED).map((node, offset) => row(node, first + offset)),
+    );
   }
 
   function row(node, index) {
-    const when = lives(node, ...page.span) ? "" : node.born > page.step ? `from step ${node.born}` : `until step ${node.died}`;
+    const when = lives(node, ...page.span)
+      ? ""
+      : node.born > page.step
+        ? `from step ${node.born}`
+        : `until step ${node.died}`;
     const parts = [h("b", node.op), h("span", tail(node.label, 40)), h("small", when)];
-    return button(parts, () => visit(index), { kind: "list-row", ariaCurrent: index === current, title: node.label });
+    return button(parts, () => visit(index), {
+      kind: "list-row",
+      ariaCurrent: index === current,
+      title: node.label,
+    });
   }
 }
 
@@ -61,7 +80,9 @@ function matches(text) {
   const { span } = page;
   for (const key of page.trace.versions.keys()) {
     const node = page.trace.nodeAt(key, span[1]);
-    const names = [node.op, node.label, ...node.outputs.map((value) => value?.name ?? "")].map((name) => name.toLowerCase());
+    const names = [node.op, node.label, ...node.outputs.map((value) => value?.name ?? "")].map((name) =>
+      name.toLowerCase(),
+    );
     if (!names.some((name) => name.includes(text))) continue;
     ranked.push({ node, rank: (lives(node, ...span) ? 0 : 2) + (names.includes(text) ? 0 : 1) });
   }

@@ -45,7 +45,13 @@ function signature() {
 function heading(node) {
   const show = iconButton("target", "Show it in the graph", () => page.visit(node.key));
   const close = iconButton("close", "Close (Esc)", () => page.select(null));
-  return h("header", h("h2", node.op), node.conversion && h("span.chip.transpose", node.conversion), show, close);
+  return h(
+    "header",
+    h("h2", node.op),
+    node.conversion && h("span.chip.transpose", node.conversion),
+    show,
+    close,
+  );
 }
 
 function describe(node, body, section) {
@@ -55,41 +61,70 @@ function describe(node, body, section) {
   if (node.kind === "foreign") body.append(h("p.muted", node.note));
   if (!lives(node, page.span[1])) {
     const goes = node.died <= page.span[1];
-    body.append(h("p.muted", goes ? "Removed in " : "Not there before ", page.stepLink(goes ? node.died : node.born)));
+    body.append(
+      h("p.muted", goes ? "Removed in " : "Not there before ", page.stepLink(goes ? node.died : node.born)),
+    );
   }
   if (node.attrs.length) {
-    section("Attributes").append(h("dl", node.attrs.map(([name, text]) => [h("dt", name), h("dd.mono", text)])));
+    section("Attributes").append(
+      h(
+        "dl",
+        node.attrs.map(([name, text]) => [h("dt", name), h("dd.mono", text)]),
+      ),
+    );
   }
-  const inputs = inputsAt(node, step).map((value, slot) => value && inputRow(node, value, slot)).filter(Boolean);
+  const inputs = inputsAt(node, step)
+    .map((value, slot) => value && inputRow(node, value, slot))
+    .filter(Boolean);
   if (inputs.length) section("Inputs").append(...limited(inputs));
   const outputs = node.outputs.filter(Boolean).map((value) => outputRow(value, trace.readers(value, step)));
   if (outputs.length) section("Outputs").append(...limited(outputs));
   if (node.key > 0 && !page.comparison) {
-    const steps = button("Its steps", () => filterSteps(node.label), { title: "List only the steps that touch this node" });
-    const stop = button("Break here", () => addBreakpoint(node.label), { title: "Stop playing at steps that touch this node" });
+    const steps = button("Its steps", () => filterSteps(node.label), {
+      title: "List only the steps that touch this node",
+    });
+    const stop = button("Break here", () => addBreakpoint(node.label), {
+      title: "Stop playing at steps that touch this node",
+    });
     body.append(h("div.row.actions", steps, stop));
   }
 }
 
 const limited = (items) =>
-  items.length > MOST_LISTED ? [...items.slice(0, MOST_LISTED), h("span.muted", `and ${count(items.length - MOST_LISTED)} more`)] : items;
+  items.length > MOST_LISTED
+    ? [...items.slice(0, MOST_LISTED), h("span.muted", `and ${count(items.length - MOST_LISTED)} more`)]
+    : items;
 
 const tensorLine = (role, value) =>
-  h("div.tensor-line", role && h("b", role), h("span.mono", `${value.type} ${value.shape || "of unknown shape"}`));
+  h(
+    "div.tensor-line",
+    role && h("b", role),
+    h("span.mono", `${value.type} ${value.shape || "of unknown shape"}`),
+  );
 
 const tensorName = (value) => h("div.tensor-name.mono.muted", value.name);
 
 function inputRow(node, value, slot) {
   const role = node.kind === "output" ? "" : page.trace.inputName(node, slot);
-  const origin = value.producer ? h("div.chips", "from", page.nodeLink(value.producer.key)) : value.constant && constant(value);
+  const origin = value.producer
+    ? h("div.chips", "from", page.nodeLink(value.producer.key))
+    : value.constant && constant(value);
   return h("div.tensor", tensorLine(role, value), tensorName(value), origin);
 }
 
 function outputRow(value, readers) {
   const used = [...new Set(readers.map((reader) => reader.layout).filter(Boolean))];
-  const layouts = value.layout && h("div.layouts", `made in ${value.layout}`, used.length > 0 && `, used in ${used.join(" and ")}`);
+  const layouts =
+    value.layout &&
+    h("div.layouts", `made in ${value.layout}`, used.length > 0 && `, used in ${used.join(" and ")}`);
   const links = limited(readers.map((reader) => page.nodeLink(reader.key)));
-  return h("div.tensor", tensorLine("", value), tensorName(value), layouts, h("div.chips", links.length ? ["to", links] : "unused"));
+  return h(
+    "div.tensor",
+    tensorLine("", value),
+    tensorName(value),
+    layouts,
+    h("div.chips", links.length ? ["to", links] : "unused"),
+  );
 }
 
 /** The elements of a weight stay on the server until they are asked for. */
@@ -99,7 +134,11 @@ function constant(value) {
   const holder = h("div");
   const look = async () => {
     const { figures = [], text, bytes: size } = await page.get("weight", { value: value.id });
-    fill(holder, h("div.muted", [bytes(size), ...figures.map((pair) => pair.join(" "))].join(" · ")), h("pre", text));
+    fill(
+      holder,
+      h("div.muted", [bytes(size), ...figures.map((pair) => pair.join(" "))].join(" · ")),
+      h("pre", text),
+    );
   };
   holder.append(button("Show values", look, { kind: "chip" }));
   return holder;

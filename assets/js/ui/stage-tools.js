@@ -6,13 +6,22 @@ import { MOST_UNFOLDED } from "passlens/graph/folding";
 import { BOX_LOOKS, SIGNS } from "passlens/graph/looks";
 import { page } from "passlens/page";
 
-export const VIEWS = ["before", "changes", "after"];
+const VIEWS = ["before", "changes", "after"];
 
 export function mountStageTools(stage) {
   const views = VIEWS.map((view) =>
-    button(view, () => page.goTo(page.step, { view }), { id: `view-${view}`, title: `Press ${view[0].toUpperCase()}` }),
+    button(view, () => page.goTo(page.step, { view }), {
+      id: `view-${view}`,
+      title: `Press ${view[0].toUpperCase()}`,
+    }),
   );
-  fill(byId("views"), views);
+  const isolate = button("isolate", () => stage.setIsolated(!stage.isolated), {
+    id: "isolate",
+    title: "Draw only what each step touches (I)",
+  });
+  fill(byId("views"), views, h("span.divider"), isolate);
+  page.on("isolated", () => (isolate.ariaPressed = stage.isolated));
+  mountTrail(stage);
   page.on("run step", () => views.forEach((each, index) => (each.ariaPressed = VIEWS[index] === page.view)));
 
   const folding = h(
@@ -35,7 +44,11 @@ export function mountStageTools(stage) {
       iconButton("target", "Back to this step (S)", () => stage.showStep(), { id: "show-step" }),
     ),
     folding,
-    h("div.tool-group", iconButton("tidy", "Close the gaps that removed nodes left (T)", () => stage.tidy(), { id: "tidy" }), layouts),
+    h(
+      "div.tool-group",
+      iconButton("tidy", "Close the gaps that removed nodes left (T)", () => stage.tidy(), { id: "tidy" }),
+      layouts,
+    ),
   );
   page.on("run", () => (folding.hidden = !stage.folding.hasGroups));
 
@@ -48,19 +61,50 @@ export function mountStageTools(stage) {
   });
 }
 
+/** Names the open groups around the middle of the window, whose own tabs have often scrolled away. */
+function mountTrail(stage) {
+  let drawn = "";
+  stage.canvas.cy.on("render", () => {
+    const { x, y } = stage.camera.centre;
+    const around = stage.scene.frames.filter(
+      (frame) => frame.left < x && x < frame.right && frame.top < y && y < frame.bottom,
+    );
+    const signature = `${page.run} ${around.map((frame) => frame.id)}`;
+    if (signature === drawn) return;
+    drawn = signature;
+    const crumb = ({ group, title }) =>
+      button(title, () => stage.toggle(group), { kind: "quiet", title: `Fold ${title}` });
+    fill(byId("trail"), around.map(crumb));
+  });
+}
+
 function unfold(stage) {
   const nodes = stage.folding.total(page.step);
   if (nodes <= MOST_UNFOLDED) stage.setFolded(false);
-  else toast(`${count(nodes)} nodes are too many to draw at once; click a group or search to open what you need`, "info");
+  else
+    toast(
+      `${count(nodes)} nodes are too many to draw at once; click a group or search to open what you need`,
+      "info",
+    );
 }
 
 function legendEntries(stage) {
-  const names = stage.byLayout ? ["channels-first", "channels-last", "other-layout"] : ["matched", "removed", "added", "edited"];
+  const names = stage.byLayout
+    ? ["channels-first", "channels-last", "other-layout"]
+    : ["matched", "removed", "added", "edited"];
   const lights = stage.lights.filter(({ label }) => label);
   return [
     { label: "Transpose", look: BOX_LOOKS.transpose },
-    ...names.map((name) => ({ label: name.replace("other-", "other "), look: BOX_LOOKS[name], sign: SIGNS[name]?.sign })),
-    ...lights.map(({ label, tone = "info" }) => ({ label, look: { fill: `${tone}-soft`, border: tone }, round: true })),
+    ...names.map((name) => ({
+      label: name.replace("other-", "other "),
+      look: BOX_LOOKS[name],
+      sign: SIGNS[name]?.sign,
+    })),
+    ...lights.map(({ label, tone = "info" }) => ({
+      label,
+      look: { fill: `${tone}-soft`, border: tone },
+      round: true,
+    })),
   ];
 }
 

@@ -2,6 +2,9 @@
 
 import { button, dialog, fill, h, prose } from "passlens/dom";
 import { bytes, count, plural, signed } from "passlens/format";
+import { isolate, keysOf } from "passlens/graph/focus";
+import { svgOf } from "passlens/graph/picture";
+import { composeScene } from "passlens/graph/scene";
 import { page } from "passlens/page";
 import { isTranspose } from "passlens/trace";
 import { addBreakpoint } from "passlens/ui/playing";
@@ -10,11 +13,13 @@ import { addTab } from "passlens/ui/slots";
 import { detailSections } from "passlens/ui/step-details";
 
 const LISTED = 6;
+const MOST_IN_CLOSE_UP = 8;
 
 export function mountStepCard(stage) {
   const tab = addTab({ id: "step", title: "Step", order: 0, onShow: () => page.about && draw() });
-  const draw = () => tab.shown && fill(tab.body, page.step ? stepCard(page.trace.steps[page.step], stage) : startCard());
-  page.on("run step", draw);
+  const draw = () =>
+    tab.shown && fill(tab.body, page.step ? stepCard(page.trace.steps[page.step], stage) : startCard());
+  page.on("run step isolated", draw);
   page.on("finished notices", () => page.step === 0 && draw());
 }
 
@@ -30,7 +35,11 @@ function startCard() {
     lesson && h("p", prose(lesson)),
     h("p.muted", [`Opset ${opset}`, producer].filter(Boolean).join(" · ")),
     begin
-      ? h("div.row", button("First step", () => page.goTo(1), { kind: "primary" }), h("span.muted", "or press ", h("kbd", "→")))
+      ? h(
+          "div.row",
+          button("First step", () => page.goTo(1), { kind: "primary" }),
+          h("span.muted", "or press ", h("kbd", "→")),
+        )
       : h("p", outcome),
     noticeList(),
   ];
@@ -42,31 +51,60 @@ function stepCard(step, stage) {
     nodeList("Removed", "−", "bad", step.removed),
     nodeList("Added", "+", "good", step.added),
     !step.details.operators && nodeList("Edited", "~", "warn", step.edited),
-    !step.details.operators && nodeList("Also matched", "", "info", step.matched.filter((key) => !changed.has(key))),
+    !step.details.operators &&
+      nodeList(
+        step.onlyConstants ? "Readers" : "Also matched",
+        "",
+        "info",
+        step.matched.filter((key) => !changed.has(key)),
+      ),
   ];
-  const size = step.matched.length + step.added.length;
   const tour = [
-    button("Next changes", () => stage.showMoreChanges(), { id: "more-changes", title: "Move on to the changes further down (N)" }),
-    stage.folding.hasGroups && button("Fold to overview", () => stage.setFolded(true)),
+    button("Next changes", () => stage.showMoreChanges(), {
+      id: "more-changes",
+      title: "Move on to the changes further down (N)",
+    }),
+    !stage.isolated &&
+      button("Isolate", () => stage.setIsolated(true), { title: "Draw only what each step touches (I)" }),
+    !stage.isolated &&
+      stage.folding.hasGroups &&
+      button("Fold", () => stage.setFolded(true), { title: "See the step on the folded graph" }),
   ];
   return [
     h("div.eyebrow", `Step ${count(step.index)} · ${step.pass}`),
     h("p#step-summary", prose(step.summary)),
     effects(step),
-    !size && h("p.muted", "Constants are drawn inside the nodes that read them, so the picture stays as it is."),
-    size > 16 && h("div.row.actions", tour),
+    step.onlyConstants &&
+      h("p.muted", "Only constants changed. They are drawn inside the nodes that read them."),
+    !stage.showsWholeStep && !step.onlyConstants && [closeUp(), h("div.row.actions", tour)],
     detailSections(step),
     lists,
     !page.comparison && ruleSection(step),
   ];
 }
 
+/** The step alone, for when its nodes are too far apart in the graph to be seen together. */
+function closeUp() {
+  const { trace, step, span } = page;
+  if (keysOf(trace.steps[step]).length > MOST_IN_CLOSE_UP) return null;
+  const scene = composeScene(isolate(trace, step), { step, span, selected: null, lights: [] });
+  return h("div#close-up", svgOf(scene, { background: "none" }));
+}
+
 function effects({ index }) {
-  const [nodes, transposes, moved] = page.totals[index].map((figure, column) => figure - page.totals[index - 1][column]);
+  const [nodes, transposes, moved] = page.totals[index].map(
+    (figure, column) => figure - page.totals[index - 1][column],
+  );
   const effect = (change, text) => change !== 0 && h(`span.badge.${change < 0 ? "good" : "warn"}`, text);
-  const counted = (change, noun) => effect(change, `${signed(change)} ${noun}${Math.abs(change) === 1 ? "" : "s"}`);
+  const counted = (change, noun) =>
+    effect(change, `${signed(change)} ${noun}${Math.abs(change) === 1 ? "" : "s"}`);
   const size = `${moved < 0 ? "−" : "+"}${bytes(Math.abs(moved))} moved`;
-  return h("div#step-effects.chips", counted(transposes, "Transpose"), effect(moved, size), counted(nodes, "node"));
+  return h(
+    "div#step-effects.chips",
+    counted(transposes, "Transpose"),
+    effect(moved, size),
+    counted(nodes, "node"),
+  );
 }
 
 /** Transposes come first, since they are what people look for. */
@@ -77,31 +115,54 @@ function nodeList(title, sign, tone, keys) {
   const list = h("div.chips");
   const showFirst = (number) => {
     const rest = keys.length - number;
-    const more = rest > 0 && button(`${count(rest)} more…`, () => showFirst(number + 100), { kind: "chip quiet" });
-    fill(list, sorted.slice(0, number).map((key) => page.nodeLink(key, tone)), more);
+    const more =
+      rest > 0 && button(`${count(rest)} more…`, () => showFirst(number + 100), { kind: "chip quiet" });
+    fill(
+      list,
+      sorted.slice(0, number).map((key) => page.nodeLink(key, tone)),
+      more,
+    );
   };
   showFirst(keys.length > LISTED + 1 ? LISTED : keys.length);
-  return h("section", h("h3", sign && h(`span.sign.${tone}`, sign), title, h("span.count", count(keys.length))), list);
+  return h(
+    "section",
+    h("h3", sign && h(`span.sign.${tone}`, sign), title, h("span.count", count(keys.length))),
+    list,
+  );
 }
 
 function ruleSection(step) {
   const about = page.trace.rules.get(step.rule);
   const { skip_step: steps, skip_rule: rules } = page.options;
   // Later skips were counted in a run that had this step, so they no longer name the same rewrites.
-  const skipStep = () => page.rerun({ skip_step: [...steps.filter((k) => k < step.ordinal), step.ordinal] }, { step: step.index - 1 });
+  const skipStep = () =>
+    page.rerun(
+      { skip_step: [...steps.filter((k) => k < step.ordinal), step.ordinal] },
+      { step: step.index - 1 },
+    );
   const skipRule = () => page.rerun({ skip_rule: [...rules, step.rule], skip_step: [] });
   const place = about && `${about.file}${about.line ? `:${about.line}` : ""}`;
-  const showSource = () => dialog(step.rule, h("p.muted.mono", place), h("pre.source", about.source)).classList.add("broad");
+  const showSource = () =>
+    dialog(step.rule, h("p.muted.mono", place), h("pre.source", about.source)).classList.add("broad");
   return h(
     "section.rule",
     h("h3", "Rule"),
-    h("div.row", h("code", step.rule), about?.source && button("source", showSource, { id: "rule-source", kind: "link", title: place })),
+    h(
+      "div.row",
+      h("code", step.rule),
+      about?.source && button("source", showSource, { id: "rule-source", kind: "link", title: place }),
+    ),
     about && h("p.muted", prose(about.description)),
     h(
       "div.row.actions",
-      !page.offline && button("Skip step", skipStep, { id: "skip-step", title: "Run again without this one step" }),
-      !page.offline && button("Skip rule", skipRule, { id: "skip-rule", title: "Run again without this rule" }),
-      button("Break on rule", () => addBreakpoint(step.rule), { id: "break-on-rule", title: "Stop playing at each step of this rule" }),
+      !page.offline &&
+        button("Skip step", skipStep, { id: "skip-step", title: "Run again without this one step" }),
+      !page.offline &&
+        button("Skip rule", skipRule, { id: "skip-rule", title: "Run again without this rule" }),
+      button("Break on rule", () => addBreakpoint(step.rule), {
+        id: "break-on-rule",
+        title: "Stop playing at each step of this rule",
+      }),
     ),
   );
 }

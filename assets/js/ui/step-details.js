@@ -8,7 +8,13 @@ const ROWS_AT_ONCE = 8;
 
 export function detailSections({ details }) {
   return [
-    details.formula && h("section", h("h3", "Formula"), h("p#formula.mono", details.formula), details.matrix && matrix(details.matrix)),
+    details.formula &&
+      h(
+        "section",
+        h("h3", "Formula"),
+        h("p#formula.mono", details.formula),
+        details.matrix?.columns.length > 1 && matrix(details.matrix),
+      ),
     details.region && region(details),
     details.conversions && conversions(details.conversions),
     details.moves?.length > 0 && moves(details.moves),
@@ -18,13 +24,25 @@ export function detailSections({ details }) {
 /** A row for each element of the result, and a column for each size that it depends on. */
 function matrix({ columns, rows }) {
   const cell = (number) => h(number ? "td" : "td.muted", String(number).replace("-", "−"));
-  const head = h("thead", h("tr", h("th"), columns.map((name) => h("th", { title: name }, name))));
-  const body = h("tbody", rows.map((row, index) => h("tr", h("th", `[${index}]`), row.map(cell))));
+  const head = h(
+    "thead",
+    h(
+      "tr",
+      h("th"),
+      columns.map((name) => h("th", { title: name }, name)),
+    ),
+  );
+  const body = h(
+    "tbody",
+    rows.map((row, index) => h("tr", h("th", `[${index}]`), row.map(cell))),
+  );
   return h("div.scrolls", h("table#matrix", head, body));
 }
 
 function region({ region: keys, cut = [], bytes_saved: saved, operators = [] }) {
-  const left = cut.length ? `${plural(cut.length, "Transpose")} left at its border` : "no Transpose left at its border";
+  const left = cut.length
+    ? `${plural(cut.length, "Transpose")} left at its border`
+    : "no Transpose left at its border";
   // What had to change is what a reader checks, so it comes first.
   const isEdited = new Set(page.trace.steps[page.step].edited);
   const usual = commonest(operators.map(({ change }) => change));
@@ -32,7 +50,11 @@ function region({ region: keys, cut = [], bytes_saved: saved, operators = [] }) 
   const sorted = operators.toSorted((a, b) => rank(b) - rank(a));
   const list = h("div#region-operators.list");
   const showFirst = (number) => {
-    const more = sorted.length > number && button(`${count(sorted.length - number)} more…`, () => showFirst(number + 100), { kind: "list-row muted" });
+    const more =
+      sorted.length > number &&
+      button(`${count(sorted.length - number)} more…`, () => showFirst(number + 100), {
+        kind: "list-row muted",
+      });
     fill(list, sorted.slice(0, number).map(operatorRow), more);
   };
   showFirst(ROWS_AT_ONCE);
@@ -40,16 +62,20 @@ function region({ region: keys, cut = [], bytes_saved: saved, operators = [] }) 
     "section",
     h("h3", "Region"),
     h("p", `${plural(keys.length, "operator")}, ${left}, ${bytes(saved)} saved.`),
-    h("div.chips", cut.slice(0, 12).map((key) => page.nodeLink(key))),
+    h(
+      "div.chips",
+      cut.slice(0, 12).map((key) => page.nodeLink(key)),
+    ),
     list,
   );
 }
 
-const commonest = (texts) => [...Map.groupBy(texts, (text) => text)].sort((a, b) => b[1].length - a[1].length)[0]?.[0];
+const commonest = (texts) =>
+  [...Map.groupBy(texts, (text) => text)].sort((a, b) => b[1].length - a[1].length)[0]?.[0];
 
 function operatorRow({ node: key, label, change }) {
   const node = page.trace.nodeAt(key, page.step);
-  const parts = [h("b", node?.op ?? tail(label, 20)), prose(change)];
+  const parts = [h("b", node?.op), prose(change), h("small", tail(label, 16))];
   return button(parts, () => node && page.visit(key), { kind: "list-row", title: label });
 }
 
@@ -57,12 +83,24 @@ const conversions = (list) =>
   h(
     "section",
     h("h3", "Conversions"),
-    h("dl", list.map(({ kind, domain, from, to }) => [h("dt", `${kind} ${domain}`), h("dd.mono", `${from} → ${to}`)])),
+    h(
+      "dl",
+      list.map(({ kind, domain, from, to }) => [
+        h("dt", `${kind} ${domain}`),
+        h("dd.mono", `${from} → ${to}`),
+      ]),
+    ),
   );
 
 const moves = (list) =>
   h(
     "section",
     h("h3", "Moves"),
-    h("dl", list.map(({ axes, perm }) => [h("dt", `axes ${axes.map((group) => group.join("·")).join(", ")}`), h("dd.mono", `perm [${perm.join(", ")}]`)])),
+    h(
+      "dl",
+      list.map(({ axes, perm }) => [
+        h("dt", `axes ${axes.map((group) => group.join("·")).join(", ")}`),
+        h("dd.mono", `perm [${perm.join(", ")}]`),
+      ]),
+    ),
   );

@@ -10,7 +10,12 @@ const SHOWN_IN_ORDER = 14; // a pass with more steps lists them by rule
 const FOLDED_FROM = 3;
 const WINDOW = 12; // rows of one fold that are drawn at a time
 
-const filter = h("input#filter", { type: "search", placeholder: "Rule, operator or node", list: "step-words", autocomplete: "off" });
+const filter = h("input#filter", {
+  type: "search",
+  placeholder: "Rule, operator or node",
+  list: "step-words",
+  autocomplete: "off",
+});
 const toggled = new Map(); // folds that the user opened or closed, by id
 const windows = new Map(); // where the drawn rows of a fold start, by id
 let sections = [];
@@ -24,11 +29,17 @@ export function filterSteps(text) {
 
 export function mountStepList() {
   const words = h("datalist#step-words");
-  const stop = iconButton("pause", "Stop playing at such steps (Enter)", breakOnFilter, { id: "add-breakpoint" });
+  const stop = iconButton("pause", "Stop playing at such steps (Enter)", breakOnFilter, {
+    id: "add-breakpoint",
+  });
   fill(byId("step-filter"), h("label.search", icon("search"), filter), stop, words);
   filter.oninput = rebuild;
   filter.onkeydown = (event) => event.key === "Enter" && breakOnFilter();
-  filter.onfocus = () => fill(words, stepWords().map((value) => h("option", { value })));
+  filter.onfocus = () =>
+    fill(
+      words,
+      stepWords().map((value) => h("option", { value })),
+    );
   page.on("run", () => {
     toggled.clear();
     windows.clear();
@@ -72,10 +83,14 @@ const holdsCurrent = ({ steps }) => steps.includes(page.trace.steps[page.step]);
 
 function isOpen(part) {
   const rowCount = sections.reduce((sum, section) => sum + section.folds.length, 0);
-  return toggled.get(part.id) ?? (holdsCurrent(part) || (part.folds !== undefined && (rowCount <= 16 || filter.value !== "")));
+  return (
+    toggled.get(part.id) ??
+    (holdsCurrent(part) || (part.folds !== undefined && (rowCount <= 16 || filter.value !== "")))
+  );
 }
 
-const currentParts = () => sections.filter(holdsCurrent).flatMap((section) => [section, ...section.folds.filter(holdsCurrent)]);
+const currentParts = () =>
+  sections.filter(holdsCurrent).flatMap((section) => [section, ...section.folds.filter(holdsCurrent)]);
 
 /** Most steps only move the mark. */
 function follow() {
@@ -89,16 +104,25 @@ function follow() {
 }
 
 function markCurrent() {
-  for (const [index, row] of rows) if (row.ariaCurrent || index === page.step) row.ariaCurrent = index === page.step ? "step" : null;
+  for (const [index, row] of rows)
+    if (row.ariaCurrent || index === page.step) row.ariaCurrent = index === page.step ? "step" : null;
   return rows.get(page.step);
 }
 
 function draw() {
   rows = new Map();
-  drawnFor = String(currentParts().filter((part) => part.folds || part.steps.length > 1).map((part) => part.id));
-  const start = button([h("span.number", "0"), h("span.text", page.comparison ? "The first model" : "As loaded")], () => page.goTo(0), {
-    kind: "step",
-  });
+  drawnFor = String(
+    currentParts()
+      .filter((part) => part.folds || part.steps.length > 1)
+      .map((part) => part.id),
+  );
+  const start = button(
+    [h("span.number", "0"), h("span.text", page.comparison ? "The first model" : "As loaded")],
+    () => page.goTo(0),
+    {
+      kind: "step",
+    },
+  );
   rows.set(0, start);
   const shown = sections.filter((section) => section.steps.length);
   const idle = page.about.passes.filter(({ name }) => !sections.some((section) => section.pass === name));
@@ -126,7 +150,13 @@ function sectionRows(section) {
 
 function idleRow({ name, description, on }) {
   const state = !on ? "off" : page.finished ? "0" : "";
-  const head = h("div.fold", { title: description }, h("span.icon"), h("span.text", name), h("span.count", state));
+  const head = h(
+    "div.fold",
+    { title: description },
+    h("span.icon"),
+    h("span.text", name),
+    h("span.count", state),
+  );
   return h("div.pass.idle", h("div.pass-head", head, passSwitch(name)));
 }
 
@@ -149,7 +179,12 @@ function passSwitch(name) {
 function foldRows(fold) {
   const { id, steps } = fold;
   if (steps.length === 1) return stepRow(steps[0], ruleName(steps[0]));
-  const head = opener(fold, "fold repeats", h("span.text", ruleName(steps[0])), h("span.count", `× ${count(steps.length)}`));
+  const head = opener(
+    fold,
+    "fold repeats",
+    h("span.text", ruleName(steps[0])),
+    h("span.count", `× ${count(steps.length)}`),
+  );
   head.title = page.trace.rules.get(steps[0].rule)?.description ?? "";
   if (!isOpen(fold)) return head;
   const place = Math.max(steps.indexOf(page.trace.steps[page.step]), 0);
@@ -161,8 +196,17 @@ function foldRows(fold) {
     };
     return left > 0 && button(`${count(left)} ${by < 0 ? "earlier" : "more"}…`, move, { kind: "step more" });
   };
-  const shown = steps.slice(first, first + WINDOW).map((step) => stepRow(step, step.summary.replaceAll("`", "")));
-  return [head, h("div.repeated", mover(-WINDOW, first), shown, mover(WINDOW, steps.length - first - WINDOW))];
+  const shown = steps.slice(first, first + WINDOW).map((step) => stepRow(step, placeOf(step)));
+  return [
+    head,
+    h("div.repeated", mover(-WINDOW, first), shown, mover(WINDOW, steps.length - first - WINDOW)),
+  ];
+}
+
+/** Repeats of a rule differ in where they apply, and the end of a name tells that best. */
+function placeOf(step) {
+  const node = !step.onlyConstants && page.trace.nodeAt([...step.matched, ...step.added][0], step.index);
+  return node ? h("span.name-end", h("bdi", node.label)) : step.summary;
 }
 
 const ruleName = (step) => step.rule.replaceAll("_", " ");

@@ -3,16 +3,21 @@
 import { page } from "passlens/page";
 
 const touched = (step) =>
-  [...step.matched, ...step.added, ...step.edited].map((key) => page.trace.nodeAt(key, step.index)).filter(Boolean);
+  [...step.matched, ...step.added, ...step.edited]
+    .map((key) => page.trace.nodeAt(key, step.index))
+    .filter(Boolean);
 
 /** A test of steps for a rule, pass, operator or node. A whole name means just that; other text, any part of one. */
 export function stepTest(text) {
   const word = text.trim().toLowerCase();
   const isWord = (name) => name.toLowerCase() === word;
   const { rules, nodes } = page.trace;
-  const isName = [...rules.keys()].some(isWord) || [...nodes.values()].some((node) => isWord(node.op) || isWord(node.label));
+  const isName =
+    [...rules.keys()].some(isWord) ||
+    [...nodes.values()].some((node) => isWord(node.op) || isWord(node.label));
   const fits = isName ? isWord : (name) => name.toLowerCase().includes(word);
-  return (step) => fits(step.rule) || isWord(step.pass) || touched(step).some((node) => fits(node.op) || fits(node.label));
+  return (step) =>
+    fits(step.rule) || isWord(step.pass) || touched(step).some((node) => fits(node.op) || fits(node.label));
 }
 
 /** The rules and operators of this run, to suggest while typing. */

@@ -15,9 +15,16 @@ const SERIES = [
 export function mountTimeline() {
   const plot = h("div#plot");
   const cursor = h("div.cursor");
-  const slider = h("input#slider", { type: "range", min: 0, "aria-label": "Step", oninput: () => page.goTo(slider.valueAsNumber) });
+  const slider = h("input#slider", {
+    type: "range",
+    min: 0,
+    "aria-label": "Step",
+    oninput: () => page.goTo(slider.valueAsNumber),
+  });
   const figures = SERIES.map(() => h("b"));
-  const legend = SERIES.map(({ name, token, dash }, index) => h("div", h(`span.stroke.${token}.${dash}`), figures[index], name));
+  const legend = SERIES.map(({ name, token, dash }, index) =>
+    h("div", h(`span.stroke.${token}.${dash}`), figures[index], name),
+  );
   const area = h("div.plot-area", plot, cursor);
   fill(byId("timeline"), h("div.series", legend), h("div.track", area, slider));
 
@@ -35,7 +42,9 @@ export function mountTimeline() {
   page.on("run step steps", () => {
     Object.assign(slider, { max: page.last, value: page.step });
     cursor.style.left = `${(100 * page.step) / Math.max(page.last, 1)}%`;
-    SERIES.forEach(({ column, format }, index) => (figures[index].textContent = format(page.totals[page.step][column])));
+    SERIES.forEach(
+      ({ column, format }, index) => (figures[index].textContent = format(page.totals[page.step][column])),
+    );
   });
 
   // Plotly is large, and the graph must not wait for it.
@@ -43,7 +52,11 @@ export function mountTimeline() {
   const draw = reporting(async () => {
     const Plotly = await page.plotly();
     timer = null;
-    await Plotly.react(plot, SERIES.map(line), layout(), { displayModeBar: false, responsive: true, doubleClick: false });
+    await Plotly.react(plot, SERIES.map(line), layout(), {
+      displayModeBar: false,
+      responsive: true,
+      doubleClick: false,
+    });
   });
   page.on("run steps theme", () => (timer ??= setTimeout(draw, page.finished ? 150 : 1500)));
 }
@@ -59,7 +72,11 @@ function line({ name, column, format, token, dash }) {
     y: rows.map((row) => row[column] / peak),
     text: rows.map((row) => format(row[column])),
     hovertemplate: `%{text} ${name}<extra></extra>`,
-    line: { color, width: dash === "solid" ? 2 : 1.5, dash: { solid: "solid", dot: "2px,3px", dash: "6px,3px" }[dash] },
+    line: {
+      color,
+      width: dash === "solid" ? 2 : 1.5,
+      dash: { solid: "solid", dot: "2px,3px", dash: "6px,3px" }[dash],
+    },
     ...(dash === "solid" && { fill: "tozeroy", fillcolor: `${color}1f` }),
   };
 }
@@ -88,7 +105,8 @@ function layout() {
     yanchor: "top",
     showarrow: false,
   });
-  const hasRoom = ({ pass, first, last: end }) => ((end - first + 1) / last) * byId("plot").clientWidth > 6 * pass.length + 8;
+  const hasRoom = ({ pass, first, last: end }) =>
+    ((end - first + 1) / last) * byId("plot").clientWidth > 6 * pass.length + 8;
   const axis = { visible: false, fixedrange: true };
   return {
     margin: { l: 0, r: 0, t: 0, b: 0 },
@@ -100,7 +118,11 @@ function layout() {
     showlegend: false,
     dragmode: false,
     hovermode: "x",
-    hoverlabel: { bgcolor: page.colour("raised"), bordercolor: page.colour("line"), font: { size: 11, color: page.colour("ink") } },
+    hoverlabel: {
+      bgcolor: page.colour("raised"),
+      bordercolor: page.colour("line"),
+      font: { size: 11, color: page.colour("ink") },
+    },
     shapes: stretches.filter((_, index) => index % 2 === 0).map(band),
     annotations: stretches.filter(hasRoom).map(label),
   };

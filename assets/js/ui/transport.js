@@ -26,7 +26,10 @@ export function mountTransport() {
     mover("nextPass", "next-pass", "Next pass (Shift →)"),
     mover("last", "last", "Last (End)"),
   ];
-  const play = iconButton("play", "Play or pause (Space)", togglePlay, { id: "play", kind: "primary square" });
+  const play = iconButton("play", "Play or pause (Space)", togglePlay, {
+    id: "play",
+    kind: "primary square",
+  });
   fill(byId("transport"), back, play, forth);
   page.on("playing", () => fill(play, icon(isPlaying() ? "pause" : "play")));
   page.on("run step steps", () => {

@@ -1,0 +1,63 @@
+// What to draw around a step: which nodes it is about, and for how many steps one layout can serve.
+
+import { Arrangement } from "passlens/graph/arrangement";
+import { lives } from "passlens/trace";
+
+const ROOM_FOR_NEW = 0.35; // the share of a drawing that may be kept free for nodes of other steps
+const LEAST_ROOM = 40;
+const MOST_ISOLATED = 300;
+const MOST_READERS = 4;
+
+export const keysOf = (step) => [
+  ...new Set([...step.removed, ...step.added, ...step.edited, ...step.matched]),
+];
+
+/** The nodes that a step changed, or else those that it matched. */
+export function changedKeys(step) {
+  const keys = [...step.removed, ...step.added, ...step.edited];
+  return keys.length ? keys : step.matched;
+}
+
+/** The nodes of one step, with what feeds them and a few that read them. */
+export function isolate(trace, index) {
+  const core = new Set(keysOf(trace.steps[index]).slice(0, MOST_ISOLATED));
+  const only = new Set(core);
+  const readers = new Map();
+  for (const wire of trace.wires) {
+    if (!lives(wire, index - 1, index)) continue;
+    const [source, target] = [wire.source.key, wire.target.key];
+    if (core.has(target)) only.add(source);
+    if (!core.has(source) || only.has(target)) continue;
+    readers.set(source, (readers.get(source) ?? 0) + 1);
+    if (readers.get(source) <= MOST_READERS) only.add(target);
+  }
+  return new Arrangement(trace, { from: index - 1, to: index, now: index - 1 }, { only });
+}
+
+function aliveAt(trace, step) {
+  let number = 0;
+  for (const node of trace.nodes.values()) if (lives(node, step)) number++;
+  return number;
+}
+
+/**
+ * The steps that one layout serves: from here on in `direction`, while few nodes need room kept for them.
+ * A folded graph shows little of itself, so it keeps little room.
+ */
+export function stretchFrom(trace, step, direction, isFolded) {
+  const { steps } = trace;
+  const stretch = { from: Math.max(step - 1, 0), to: step, now: Math.max(step - 1, 0) };
+  let room = Math.max(LEAST_ROOM, isFolded ? 0 : ROOM_FOR_NEW * aliveAt(trace, stretch.now));
+  if (direction > 0) {
+    while (stretch.to < trace.last && (room -= steps[stretch.to + 1].added.length) >= 0) stretch.to++;
+  } else {
+    while (stretch.from > 0 && (room -= steps[stretch.from].removed.length) >= 0) stretch.from--;
+  }
+  return stretch;
+}
+
+/** Whether the steps of a stretch before this one have left many gaps. */
+export function isSparse(trace, stretch, step) {
+  const gone = trace.steps.slice(stretch.from + 1, step).reduce((sum, each) => sum + each.removed.length, 0);
+  return gone > 0.15 * aliveAt(trace, step);
+}

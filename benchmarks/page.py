@@ -1,0 +1,140 @@
+"""The page's speed in Chromium, beside Netron: `python benchmarks/page.py LARGE.onnx SMALL.onnx`.
+
+Each time to a first picture runs from the start of the command. Chromium is running already, for both.
+"""
+
+from __future__ import annotations
+
+import argparse
+import compileall
+import shutil
+import socket
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import onnx
+from playwright.sync_api import Browser, Page, sync_playwright
+
+ROOT = Path(__file__).resolve().parent.parent
+SAMPLE = ROOT / "sample_models" / "tf2onnx_unet_raw.onnx"
+PATIENCE = 120  # seconds
+
+# A task posted from an animation frame runs once that frame is painted.
+PAINTED = "new Promise(done => requestAnimationFrame(() => setTimeout(() => done(performance.now()))))"
+OUR_GRAPH = "document.getElementById('graph')?._cyreg?.cy.nodes().length > 0"
+NETRON_GRAPH = (
+    "document.body?.classList.contains('default') && !!document.querySelector('#canvas .graph-node')"
+)
+TIME_KEYS = f"""() => {{
+    window.times = [];
+    addEventListener("keydown", (event) => times.push({PAINTED}.then((end) => end - event.timeStamp)));
+}}"""
+
+
+def passlens_command(model: Path, port: int) -> list[str]:
+    return [sys.executable, "-m", "passlens", "view", str(model), "--no-browser", "--port", str(port)]
+
+
+def netron_command(model: Path, port: int) -> list[str]:
+    script = (
+        "import sys, netron; netron.start(sys.argv[1], ('127.0.0.1', int(sys.argv[2])), False); netron.wait()"
+    )
+    return [sys.executable, "-c", script, str(model), str(port)]
+
+
+@contextmanager
+def opened(browser: Browser, model: Path, netron: bool = False) -> Iterator[tuple[Page, float]]:
+    """A tab that shows the model's graph, and the seconds that it took."""
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    page = browser.new_page(viewport={"width": 1280, "height": 720})
+    page.set_default_timeout(PATIENCE * 1000)
+    if netron:  # which would ask other hosts about updates and consent, and wait for them
+        page.route(lambda url: not url.startswith("http://127.0.0.1"), lambda route: route.abort())
+        page.add_init_script("document.cookie = 'consent=1'")
+    command = (netron_command if netron else passlens_command)(model, port)
+    start = time.perf_counter()
+    process = subprocess.Popen(command, cwd=ROOT, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    try:
+        while not is_listening(port):
+            if process.poll() is not None:
+                raise SystemExit(f"this failed: {' '.join(command)}")
+            time.sleep(0.01)
+        page.goto(f"http://127.0.0.1:{port}/", wait_until="commit")
+        page.wait_for_function(f"() => {NETRON_GRAPH if netron else OUR_GRAPH}")
+        page.evaluate(PAINTED)
+        yield page, time.perf_counter() - start
+    finally:
+        page.close()
+        process.terminate()
+        process.wait()
+
+
+def is_listening(port: int) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+def first_picture(browser: Browser, model: Path, runs: int, netron: bool = False) -> float:
+    seconds = []
+    for _ in range(runs):
+        with opened(browser, model, netron) as (_, elapsed):
+            seconds.append(elapsed)
+    return statistics.median(seconds)
+
+
+def step_times(browser: Browser, model: Path, presses: int) -> list[float]:
+    """Milliseconds from each press of → to the painted frame, in four stretches spread over the run."""
+    with opened(browser, model) as (page, _):
+        page.wait_for_selector("#frame[data-finished='true'] #plot svg", state="attached")
+        last = int(page.inner_text("#step-position").split("/")[1])
+        page.evaluate(TIME_KEYS)
+        for quarter in range(4):
+            first, end = quarter * last // 4, (quarter + 1) * last // 4
+            page.fill("#slider", str(first))
+            for _ in range(min(presses // 4, end - first)):
+                page.wait_for_timeout(300)
+                page.keyboard.press("ArrowRight")
+        times: list[float] = page.evaluate("Promise.all(times)")
+        return times
+
+
+def described(model: Path) -> str:
+    return f"`{model.stem}` ({len(onnx.load(model, load_external_data=False).graph.node):,} nodes)"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("large", type=Path, help="the model that passlens opens")
+    parser.add_argument("small", type=Path, help="the model that Netron opens, and passlens too")
+    parser.add_argument("--runs", type=int, default=3, help="starts of each command")
+    parser.add_argument("--presses", type=int, default=60, help="key presses per model")
+    arguments = parser.parse_args()
+    large, small = arguments.large.resolve(), arguments.small.resolve()
+    for package in ("optimizer", "passlens", "viewer"):
+        compileall.compile_dir(ROOT / package, quiet=1)
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        netron = first_picture(browser, small, arguments.runs, netron=True)
+        print("| From the command to the graph | Median | Times Netron |\n|---|--:|--:|")
+        print(f"| Netron, {described(small)} | {netron:.1f} s | 1 |")
+        for model in (small, large):
+            seconds = first_picture(browser, model, arguments.runs)
+            print(f"| passlens, {described(model)} | {seconds:.1f} s | {seconds / netron:.2f} |")
+        print(
+            "\n| From a key to the painted step | Median | 90th percentile | Times the sample |\n|---|--:|--:|--:|"
+        )
+        times = {model: step_times(browser, model, arguments.presses) for model in (SAMPLE, small, large)}
+        for model, each in times.items():
+            median, slow = statistics.median(each), statistics.quantiles(each, n=10)[-1]
+            ratio = median / statistics.median(times[SAMPLE])
+            print(f"| {described(model)} | {median:.0f} ms | {slow:.0f} ms | {ratio:.2f} |")
+
+
+if __name__ == "__main__":
+    main()
