@@ -178,10 +178,6 @@ class Graph:
         self.order: list[Node] | None = None  # of `sorted_nodes`, until the graph changes
         self._labels: set[str] = set()
 
-    @property
-    def has_external_data(self) -> bool:
-        return bool(self.data_files)
-
     def unique_label(self, wish: str) -> str:
         label = wish
         while label in self._labels:
