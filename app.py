@@ -2,7 +2,7 @@
 
 import sys
 
-from passlens.cli import main
+from passlens.cli import run
 
 if __name__ == "__main__":
-    sys.exit(main(["view", *sys.argv[1:]]))
+    run(["view", *sys.argv[1:]])

@@ -27,9 +27,10 @@ PATIENCE = 120  # seconds
 # A task posted from an animation frame runs once that frame is painted.
 PAINTED = "new Promise(done => requestAnimationFrame(() => setTimeout(() => done(performance.now()))))"
 OUR_GRAPH = "document.getElementById('graph')?._cyreg?.cy.nodes().length > 0"
-NETRON_GRAPH = (
-    "document.body?.classList.contains('default') && !!document.querySelector('#canvas .graph-node')"
-)
+NETRON_GRAPH = "document.querySelector('body.default #canvas .graph-node')"
+# Netron would otherwise ask for consent, and report to other hosts.
+CONSENT = "document.cookie = 'consent=1'"
+NO_OTHER_HOSTS = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
 TIME_KEYS = f"""() => {{
     window.times = [];
     addEventListener("keydown", (event) => times.push({PAINTED}.then((end) => end - event.timeStamp)));
@@ -54,9 +55,12 @@ def opened(browser: Browser, model: Path, netron: bool = False) -> Iterator[tupl
         port = probe.getsockname()[1]
     page = browser.new_page(viewport={"width": 1280, "height": 720})
     page.set_default_timeout(PATIENCE * 1000)
-    if netron:  # which would ask other hosts about updates and consent, and wait for them
-        page.route(lambda url: not url.startswith("http://127.0.0.1"), lambda route: route.abort())
-        page.add_init_script("document.cookie = 'consent=1'")
+    page.add_init_script(f"""{CONSENT};
+        const watch = setInterval(() => {{
+            if (!({NETRON_GRAPH if netron else OUR_GRAPH})) return;
+            clearInterval(watch);
+            {PAINTED}.then(() => console.log("painted"));
+        }}, 10);""")
     command = (netron_command if netron else passlens_command)(model, port)
     start = time.perf_counter()
     process = subprocess.Popen(command, cwd=ROOT, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
@@ -65,9 +69,8 @@ def opened(browser: Browser, model: Path, netron: bool = False) -> Iterator[tupl
             if process.poll() is not None:
                 raise SystemExit(f"this failed: {' '.join(command)}")
             time.sleep(0.01)
-        page.goto(f"http://127.0.0.1:{port}/", wait_until="commit")
-        page.wait_for_function(f"() => {NETRON_GRAPH if netron else OUR_GRAPH}")
-        page.evaluate(PAINTED)
+        with page.expect_console_message(lambda message: message.text == "painted"):
+            page.goto(f"http://127.0.0.1:{port}/", wait_until="commit")
         yield page, time.perf_counter() - start
     finally:
         page.close()
@@ -119,7 +122,7 @@ def main() -> None:
     for package in ("optimizer", "passlens", "viewer"):
         compileall.compile_dir(ROOT / package, quiet=1)
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=[NO_OTHER_HOSTS])
         netron = first_picture(browser, small, arguments.runs, netron=True)
         print("| From the command to the graph | Median | Times Netron |\n|---|--:|--:|")
         print(f"| Netron, {described(small)} | {netron:.1f} s | 1 |")
@@ -127,8 +130,8 @@ def main() -> None:
             seconds = first_picture(browser, model, arguments.runs)
             print(f"| passlens, {described(model)} | {seconds:.1f} s | {seconds / netron:.2f} |")
         print(
-            "\n| From a key to the painted step | Median | 90th percentile | Times the sample |\n|---|--:|--:|--:|"
-        )
+            "\n| From a key to the painted step | Median | 90th percentile | Times the sample |")
+        print("|---|--:|--:|--:|")
         times = {model: step_times(browser, model, arguments.presses) for model in (SAMPLE, small, large)}
         for model, each in times.items():
             median, slow = statistics.median(each), statistics.quantiles(each, n=10)[-1]

@@ -55,7 +55,7 @@ def create_app(sessions: Sessions) -> Dash:
 
     app = Dash(
         __name__,
-        server=server,
+        server=False,
         title="passlens",
         update_title="",
         assets_folder=str(ASSETS),
@@ -64,6 +64,7 @@ def create_app(sessions: Sessions) -> Dash:
         add_log_handler=False,
     )
     app.layout = frame()
+    app.init_app(server)
     return app
 
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import errno
 import logging
 import os
-import signal
 import socket
 import sys
 import threading
@@ -14,9 +13,8 @@ from pathlib import Path
 from typing import Any
 
 import onnx
-import waitress
 from waitress import wasyncore
-from waitress.server import BaseWSGIServer
+from waitress.server import BaseWSGIServer, create_server
 
 from optimizer.errors import InputError
 from optimizer.options import Options
@@ -49,7 +47,7 @@ class Server:
             raise
         self._channels: dict[int, Any] = {}
         logging.getLogger("waitress.queue").setLevel(logging.ERROR)  # a page load is a burst, not a fault
-        server = waitress.create_server(
+        server = create_server(
             create_app(self.sessions).server,
             map=self._channels,
             sockets=[listener],
@@ -70,15 +68,14 @@ class Server:
 
     def stop(self) -> None:
         # The serving thread does the closing, and ends once it has nothing left to listen to.
-        self._server.trigger.pull_trigger(lambda: wasyncore.close_all(self._channels))
+        trigger: Any = self._server.trigger
+        trigger.pull_trigger(lambda: wasyncore.close_all(self._channels))
 
 
 def serve(source: Source, options: Options, port: int | None, open_browser: bool) -> None:
     server = Server(source, options, port)
     # The passes never wait for anything, so requests get their turn only this often.
     sys.setswitchinterval(0.0005)
-    if threading.current_thread() is threading.main_thread():
-        signal.signal(signal.SIGTERM, lambda *_: sys.exit())  # so that uploads are deleted
     print(f"passlens is at {server.url}  (Ctrl-C stops it)", flush=True)
     if open_browser:
         threading.Thread(target=webbrowser.open, args=[server.url], daemon=True).start()

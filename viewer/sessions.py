@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import secrets
 import threading
 import time
@@ -13,7 +14,7 @@ from typing import Any
 
 import onnx
 
-from optimizer.errors import InputError
+from optimizer.errors import InputError, one_line
 from optimizer.files.loading import load
 from optimizer.options import Options
 from optimizer.pipeline import Run
@@ -109,6 +110,8 @@ class Session:
             self._run.cancel()
 
     def _work(self) -> None:
+        if self.id != self.sessions.home:
+            gc.collect()  # graphs are full of cycles, so a run that made room for this one is still there
         try:
             if self.recipe.build:
                 self._result = self.recipe.build()
@@ -120,7 +123,7 @@ class Session:
         except InputError as error:
             self._error = str(error)
         except Exception as error:  # the page must hear of it, and this thread has no caller
-            self._error = " ".join(f"passlens failed on {self.name}: {type(error).__name__}: {error}".split())
+            self._error = f"passlens failed on {self.name}: {type(error).__name__}: {one_line(error)}"
         finally:
             self.finished.set()
 

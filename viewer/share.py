@@ -20,7 +20,8 @@ from viewer.resources import ASSETS, modules, panels, stylesheets
 from viewer.sessions import Session, Sessions
 
 _POLICY = (
-    "default-src 'none'; script-src data: 'unsafe-inline'; style-src 'unsafe-inline'; img-src data: blob:"
+    "default-src 'none'; script-src data: 'unsafe-inline' 'unsafe-eval'; "
+ "style-src 'unsafe-inline'; img-src data: blob:"
 )
 
 
