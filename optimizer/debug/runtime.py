@@ -53,7 +53,8 @@ class Program:
 class Runtime:
     """One child process, which holds the model that it ran last."""
 
-    def __init__(self, cancel: threading.Event | None = None) -> None:
+    def __init__(self, cancel: threading.Event | None = None, patience: float | None = None) -> None:
+        self._patience = patience or PATIENCE_SECONDS  # for one load or one run
         self._cancel = cancel or threading.Event()
         self._child: subprocess.Popen[bytes] | None = None
         self._loaded: Program | None = None
@@ -98,7 +99,7 @@ class Runtime:
             )
         answers: queue.Queue[tuple[bool, Any] | None] = queue.Queue()
         threading.Thread(target=_exchange, args=[self._child, request, answers], daemon=True).start()
-        deadline = time.monotonic() + PATIENCE_SECONDS
+        deadline = time.monotonic() + self._patience
         while not self._cancel.is_set() and time.monotonic() < deadline:
             with suppress(queue.Empty):
                 if (answer := answers.get(timeout=0.1)) is not None:
@@ -109,7 +110,7 @@ class Runtime:
         if self._cancel.is_set():
             raise Cancelled("the check was cancelled")
         raise CannotRun(
-            f"onnxruntime did not finish {program.title} in {PATIENCE_SECONDS:g} s; give smaller --inputs"
+            f"onnxruntime did not finish {program.title} in {self._patience:g} s; give smaller --inputs"
         )
 
 

@@ -11,7 +11,7 @@ from typing import Any
 from optimizer.debug.diff.outline import LAYERS
 from optimizer.debug.interface import required_inputs
 from optimizer.debug.runtime import CannotRun, Runtime
-from optimizer.debug.verify import reference_of
+from optimizer.debug.verify import is_heavy, reference_of
 from optimizer.errors import InputError
 from optimizer.files.loading import Source
 from optimizer.graph import Node, present
@@ -20,6 +20,7 @@ from optimizer.rewriter import Stop
 from optimizer.trace import Step, Totals
 
 _FARTHEST = 40
+_PATIENCE_SECONDS = 30
 
 
 @dataclass(frozen=True)
@@ -88,7 +89,9 @@ def _accepted_shapes(result: Result, cancel: threading.Event | None) -> dict[str
     dynamic = [name for name in ports if not ports[name].is_static and name not in result.options.input_shape]
     if not dynamic:
         return {}
-    with Runtime(cancel) as runtime:
+    if is_heavy(result):
+        raise CannotRun("the model is too large to search for sizes that it accepts")
+    with Runtime(cancel, _PATIENCE_SECONDS) as runtime:
         shapes = reference_of(result, runtime, result.options).samples[:2][-1].shapes
     return {name: shapes[name] for name in dynamic}
 

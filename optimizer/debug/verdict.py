@@ -43,6 +43,7 @@ class Verdict:
     outputs: tuple[OutputCheck, ...] = ()
     runs: tuple[str, ...] = ()  # the inputs of each run, in words
     notes: tuple[str, ...] = ()
+    only_original_ran: bool = False  # so a step is to blame, though no outputs were compared
 
     @property
     def headline(self) -> str:
@@ -73,4 +74,8 @@ class Verdict:
 
 
 def figure(number: float) -> str:
-    return f"{number:.1e}".replace("e-0", "e-").replace(".0e", "e") if 0 < number < 0.01 else f"{number:.2g}"
+    return (
+        f"{number:.1e}".replace("e-0", "e-").replace(".0e", "e")
+        if 0 < number < 0.01
+        else f"{float(f'{number:.2g}'):g}"
+    )

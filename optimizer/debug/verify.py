@@ -20,11 +20,14 @@ from optimizer.debug.runtime import CannotRun, Program, Runtime
 from optimizer.debug.verdict import Status, Verdict
 from optimizer.errors import InputError
 from optimizer.files.loading import Source, load
-from optimizer.graph import Graph
+from optimizer.graph import Graph, present
 from optimizer.options import Options
 from optimizer.result import Result
+from optimizer.shapes.dims import nominal_bytes
 from optimizer.shapes.inference import infer_graph
 from optimizer.trace import Trace
+
+_HEAVY_BYTES = 10**9
 
 
 def verify_result(
@@ -32,13 +35,14 @@ def verify_result(
 ) -> Verdict:
     """Judge the file that `result.save` would write. `options` replaces those of the run."""
     last = len(result.steps)
+    reference = None
     try:
         with Runtime(cancel) as runtime:
             reference = reference_of(result, runtime, options or result.options)
             with exported(result, last) as program:
                 return judge(reference, program, result.trace.at(last).io())
     except CannotRun as error:
-        return Verdict(Status.UNKNOWN, str(error))
+        return Verdict(Status.UNKNOWN, str(error), only_original_ran=reference is not None)
 
 
 def verify_files(a: Source, b: Source, options: Options, io: Io | None = None) -> Verdict:
@@ -62,6 +66,16 @@ def verify_files(a: Source, b: Source, options: Options, io: Io | None = None) -
             return reference.judge(second, io)
     except CannotRun as error:
         return Verdict(Status.UNKNOWN, str(error))
+
+
+def is_heavy(result: Result) -> bool:
+    """Whether running the model takes so much memory that it should wait until someone asks."""
+    values = {
+        value for node, inputs in result.trace.first_nodes.items() for value in (*inputs, *node.outputs)
+    }
+    sizes = [(value, nominal_bytes(value.dtype, value.shape)) for value in present(values)]
+    weights = sum(size for value, size in sizes if value.producer is None or value.const)
+    return weights + max((size for _, size in sizes), default=0) > _HEAVY_BYTES
 
 
 def reference_of(result: Result, runtime: Runtime, options: Options) -> Reference:

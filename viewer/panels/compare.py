@@ -28,17 +28,19 @@ def compare(session: Session) -> dict[str, str]:
     from optimizer.debug.diff.replay import replay
 
     first, second = session.source, chosen_model(session.sessions.uploads, flask.request.get_json())
+    names = [session.name, second.name]
 
     def build() -> Comparison:
         diff = diff_files(first, second)
         overview = {
+            "names": names,
             "headline": diff.headline,
             "model": diff.model_edits,
             "changed": [{"key": change.before.key, "edits": change.edits} for change in diff.changed],
         }
         return Comparison(replay(diff), overview)
 
-    return {"run": session.sessions.show(f"{session.name} → {second.name}", build).id}
+    return {"run": session.sessions.show(" → ".join(names), build).id}
 
 
 @endpoint("differences", offline=True)

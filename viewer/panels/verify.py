@@ -27,9 +27,15 @@ _IN_ORDER = 48  # and in the plot around the largest difference
 
 @endpoint("verify", method="POST")
 def verify(session: Session) -> Reply:
-    from optimizer.debug.verify import verify_result
+    from optimizer.debug.verify import is_heavy, verify_result
 
     settings, options = _settings(session)
+    if "heavy" not in session.memory:
+        session.memory["heavy"] = is_heavy(session.result())
+    if session.memory["heavy"] and not flask.request.get_json().get("asked"):
+        return {
+            "answer": {"status": "waiting", "headline": "The model is large, so the check waits for a click."}
+        }
 
     def work(cancel: Job[Reply]) -> Reply:
         return _verdict(verify_result(session.result(), options, cancel))
@@ -91,7 +97,13 @@ def _settings(session: Session) -> tuple[Hashable, Options]:
 
 
 def _verdict(verdict: Verdict) -> Reply:
-    return {**verdict.report(), "headline": verdict.headline, "runs": verdict.runs, "notes": verdict.notes}
+    return {
+        **verdict.report(),
+        "headline": verdict.headline,
+        "runs": verdict.runs,
+        "notes": verdict.notes,
+        "bisectable": verdict.status == 1 or verdict.only_original_ran,
+    }
 
 
 def _plot(divergence: Divergence) -> Reply | None:

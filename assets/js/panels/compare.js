@@ -10,7 +10,8 @@ const ROWS_AT_ONCE = 30;
 
 let known = null; // the server's overview, and the keys of all removed, added and changed nodes
 
-const tab = addTab({ id: "differences", title: "Differences", order: 10, onShow: light, onHide: light });
+const here = h("p#difference-here.card");
+const tab = addTab({ id: "differences", title: "Differences", order: 10 });
 tab.setHidden(true);
 addMenuItem("Compare with another model…", compare);
 
@@ -20,14 +21,18 @@ page.on("run", () => {
   fill(tab.body);
 });
 page.on("finished", reporting(load));
-page.on("step", light);
+page.on("step", () => {
+  light();
+  describeStep();
+});
 page.on("details", ({ key, section }) => {
   const change = known?.changed.find((each) => each.key === key);
   if (change) section("In the second model").append(...change.edits.map((edit) => h("p", prose(edit))));
 });
 
 async function compare() {
-  if (page.comparison) throw new Error("this is a comparison already; open the first of the two models again");
+  if (page.comparison)
+    throw new Error("this is a comparison already; open the first of the two models again");
   const choice = await chooseModel(`Compare ${page.about.name} with`);
   if (choice) await page.openRun((await page.post("compare", choice)).run);
 }
@@ -37,6 +42,7 @@ async function load() {
   const [removed, added] = ["removed", "added"].map((kind) => page.trace.steps.flatMap((step) => step[kind]));
   known = { ...(await page.get("differences")), removed, added };
   draw();
+  describeStep();
   if (!page.step) tab.show();
   light();
   if (!page.step && page.last) page.reveal(page.trace.steps[1].matched);
@@ -54,8 +60,14 @@ function light() {
   ]);
 }
 
+function describeStep() {
+  here.hidden = !known || !page.step;
+  if (!here.hidden)
+    fill(here, h("b", `Step ${count(page.step)}. `), prose(page.trace.steps[page.step].summary));
+}
+
 function draw() {
-  const { headline, model, removed, added, changed } = known;
+  const { names, headline, model, removed, added, changed } = known;
   const ends = [
     button("First model", () => page.goTo(0), { id: "first-model" }),
     button("Second model", () => page.goTo(page.last, { view: "after" }), { id: "second-model" }),
@@ -64,28 +76,55 @@ function draw() {
   fill(
     tab.body,
     h("p#difference-summary.lead", headline),
+    h("dl", h("dt", "First"), h("dd.mono", names[0]), h("dt", "Second"), h("dd.mono", names[1])),
     page.last > 0 && h("div.actions", ends),
+    here,
     model.map((edit) => h("div.notice.warn", prose(`${edit[0].toUpperCase()}${edit.slice(1)}.`))),
     byOperator("Removed", "−", "bad", removed, (key) => page.nodeLink(key, "bad")),
     byOperator("Added", "+", "good", added, (key) => page.nodeLink(key, "good")),
-    byOperator("Changed", "~", "warn", changed.map((change) => change.key), changeRow),
+    byOperator(
+      "Changed",
+      "~",
+      "warn",
+      changed.map((change) => change.key),
+      changeRow,
+    ),
   );
 }
 
 const changeRow = (key) =>
-  h("div.change", page.nodeLink(key, "warn"), known.changed.find((each) => each.key === key).edits.map((edit) => h("small", prose(edit))));
+  h(
+    "div.change",
+    page.nodeLink(key, "warn"),
+    known.changed.find((each) => each.key === key).edits.map((edit) => h("small", prose(edit))),
+  );
 
 function byOperator(title, sign, tone, keys, show) {
   if (!keys.length) return null;
-  const groups = [...Map.groupBy(keys, (key) => page.trace.nodeAt(key, 0).op)].sort((a, b) => b[1].length - a[1].length);
+  const groups = [...Map.groupBy(keys, (key) => page.trace.nodeAt(key, 0).op)].sort(
+    (a, b) => b[1].length - a[1].length,
+  );
   const group = ([op, members]) => {
     const list = h("div.chips");
     const showFirst = (number) => {
-      const more = members.length > number && button(`${count(members.length - number)} more…`, () => showFirst(number + 100), { kind: "chip quiet" });
+      const more =
+        members.length > number &&
+        button(`${count(members.length - number)} more…`, () => showFirst(number + 100), {
+          kind: "chip quiet",
+        });
       fill(list, members.slice(0, number).map(show), more);
     };
     showFirst(ROWS_AT_ONCE);
-    return h("details", { open: keys.length <= 4 }, h("summary", op, h("span.count", count(members.length))), list);
+    return h(
+      "details",
+      { open: keys.length <= 4 },
+      h("summary", op, h("span.count", count(members.length))),
+      list,
+    );
   };
-  return h("section", h("h3", h(`span.sign.${tone}`, sign), title, h("span.count", count(keys.length))), h("div", groups.map(group)));
+  return h(
+    "section",
+    h("h3", h(`span.sign.${tone}`, sign), title, h("span.count", count(keys.length))),
+    h("div", groups.map(group)),
+  );
 }

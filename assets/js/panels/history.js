@@ -21,20 +21,33 @@ function draw(body, past, limit) {
   const { original, events, origins, moreOrigins, heirs, fate } = past;
   const links = (title, keys, more) => {
     const drawn = keys.filter((key) => page.trace.versions.has(key));
-    return drawn.length > 0 && h("div.chips", h("span.muted", title), drawn.map((key) => page.nodeLink(key)), more && h("span.muted", "and more"));
+    return (
+      drawn.length > 0 &&
+      h(
+        "div.chips",
+        h("span.muted", title),
+        drawn.map((key) => page.nodeLink(key)),
+        more && h("span.muted", "and more"),
+      )
+    );
   };
   fill(
     body,
     links(original ? "In the file. It took in" : "It stands for", origins, moreOrigins),
     h("div.list.events", events.slice(0, limit).map(event)),
-    events.length > limit && button(`${events.length - limit} more steps…`, () => draw(body, past, Infinity), { kind: "link" }),
+    events.length > limit &&
+      button(`${events.length - limit} more steps…`, () => draw(body, past, Infinity), { kind: "link" }),
     h("p", prose(fate)),
     links("It lives on in", heirs),
   );
 }
 
 const event = ([step, verb, rule]) =>
-  button([h("span.count", `${step}`), h(`span.chip.${TONES[verb]}`, verb), h("span.mono", rule)], () => page.goTo(step, { view: "changes" }), {
-    kind: "list-row",
-    title: `Go to step ${step}`,
-  });
+  button(
+    [h("span.count", `${step}`), h(`span.chip.${TONES[verb]}`, verb), h("span.mono", rule)],
+    () => page.goTo(step, { view: "changes" }),
+    {
+      kind: "list-row",
+      title: `Go to step ${step}`,
+    },
+  );

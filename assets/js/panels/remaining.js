@@ -53,7 +53,11 @@ function draw(limit = ROWS_AT_FIRST) {
     { title: "Transpose, and why it stays", value: (row) => row.label, show: describe },
     { title: "Moves", value: (row) => row.bytes, show: (row) => bytes(row.bytes), numeric: true },
   ];
-  const csv = button([icon("download"), "CSV"], () => saveCsv(csv), { id: "remaining-csv", kind: "quiet", hidden: page.offline });
+  const csv = button([icon("download"), "CSV"], () => saveCsv(csv), {
+    id: "remaining-csv",
+    kind: "quiet",
+    hidden: page.offline,
+  });
   fill(
     tab.body,
     h("div.row.spread", h("p.lead", `${plural(rows.length, "Transpose")}, moving ${bytes(moved)}`), csv),
@@ -68,15 +72,40 @@ function draw(limit = ROWS_AT_FIRST) {
 function describe(row) {
   const cures = h("div.chips");
   marks.push([row.key, cures]);
-  const name = h("div.row", h("b.name", { title: row.label }, tail(row.label, 26)), h("span.mono.muted", row.perm));
-  return h("div.why", name, h("p.reason", prose(row.reason)), cures, h("div.holders", { "data-key": row.key }));
+  const name = h(
+    "div.row",
+    h("b.name", { title: row.label }, tail(row.label, 20)),
+    h("span.mono.muted", row.perm),
+  );
+  return h(
+    "div.why",
+    name,
+    h("p.reason", prose(row.reason)),
+    cures,
+    h("div.holders", { "data-key": row.key }),
+  );
 }
 
-const keysOf = (holders) => holders.map((each) => (typeof each === "string" ? page.trace.keyOf(each) : each)).filter((key) => page.trace.versions.has(key));
+/** A holder is a key, or the name of an input or output, which a node may bear as well. */
+function keysOf(holders) {
+  const ends = new Map(
+    [...page.trace.nodes.values()]
+      .filter((node) => node.key < 0)
+      .reverse()
+      .map((node) => [node.label, node.key]),
+  );
+  return holders.map((each) => ends.get(each) ?? each).filter((key) => page.trace.versions.has(key));
+}
 
 function pick(row) {
   const [above, below] = [keysOf(row.above), keysOf(row.below)];
-  const side = (title, keys) => keys.length > 0 && h("div.chips", h("small", title), keys.slice(0, MOST_HOLDERS).map((key) => page.nodeLink(key, "warn")));
+  const side = (title, keys) =>
+    keys.length > 0 &&
+    h(
+      "div.chips",
+      h("small", title),
+      keys.slice(0, MOST_HOLDERS).map((key) => page.nodeLink(key, "warn")),
+    );
   const holders = tab.body.querySelector(`.holders[data-key="${row.key}"]`);
   holders.onclick = holders.onkeydown = (event) => event.target.closest("button") && event.stopPropagation();
   fill(holders, side("above", above), side("below", below));
@@ -86,7 +115,10 @@ function pick(row) {
     { keys: [...above, ...below], name: "blocker", tone: "warn", label: "holds it" },
     { keys: [row.key], name: "remaining", tone: "accent", label: "stays" },
   ];
-  page.light("remaining", lights.filter((light) => light.keys.length));
+  page.light(
+    "remaining",
+    lights.filter((light) => light.keys.length),
+  );
   page.reveal([row.key, ...above.slice(0, 1), ...below.slice(0, 1)]);
 }
 
@@ -111,19 +143,32 @@ function drawTrials() {
   const helpful = known.trials.filter((trial) => trial.helps);
   const others = known.trials.filter((trial) => !trial.helps);
   const offer = (trial) => {
-    const apply = !page.offline && button("Apply", () => page.rerun(trial.options, { step: Infinity }), { title: `Run again with ${trial.flag}` });
+    const apply =
+      !page.offline &&
+      button("Apply", () => page.rerun(trial.options, { step: Infinity }), {
+        title: `Run again with ${trial.flag}`,
+      });
     return h("div.trial.notice.good", h("div", h("span.mono", trial.flag), h("div", trial.outcome)), apply);
   };
   fill(
     trialsBox,
     helpful.map(offer),
-    others.length > 0 && h("small", others.map((trial) => h("div", { title: trial.flag }, h("span.mono", optionName(trial)), ": ", prose(trial.outcome)))),
+    others.length > 0 &&
+      h(
+        "small",
+        others.map((trial) =>
+          h("div", { title: trial.flag }, h("span.mono", optionName(trial)), ": ", prose(trial.outcome)),
+        ),
+      ),
     tried === "running" && h("small.row", h("span.spinner"), "Trying other options…"),
   );
   trialsBox.hidden = !trialsBox.childElementCount;
   const removals = helpful.map((trial) => [trial, new Set(trial.removes)]);
   for (const [key, element] of marks) {
-    fill(element, removals.map(([trial, keys]) => keys.has(key) && h("span.chip.good", `gone with ${optionName(trial)}`)));
+    fill(
+      element,
+      removals.map(([trial, keys]) => keys.has(key) && h("span.chip.good", `gone with ${optionName(trial)}`)),
+    );
   }
 }
 

@@ -12,17 +12,29 @@ const LOOKS = {
   same: { tone: "good", symbol: "check", words: "Same outputs" },
   different: { tone: "bad", symbol: "close", words: "Outputs differ" },
   unknown: { tone: "warn", symbol: "warning", words: "Could not check" },
+  waiting: { tone: "info", symbol: "play", words: "Check outputs" },
 };
 const MOST_OUTPUTS = 40;
+const HEAD_START = 400; // ms that the first paint has the machine to itself
 
 let settings = {}; // tolerance, upload and its file name; they last until another model is opened
 let model = null;
 let check = {}; // verdict, culprit, and the step being tried; replaced as a whole by each new check
 
 // The badge stands for this tab, so its handle shows only while it is open.
-const tab = addTab({ id: "outputs", title: "Outputs", order: 25, onShow: drawDetails, onHide: () => (tab.handle.hidden = true) });
-const badge = button("", openDetails, { id: "verify-badge", hidden: true });
-const find = button("", findStep, { id: "find-step", hidden: true, title: "Bisect: find the first step that changes the outputs" });
+const tab = addTab({
+  id: "outputs",
+  title: "Outputs",
+  order: 25,
+  onShow: drawDetails,
+  onHide: () => (tab.handle.hidden = true),
+});
+const badge = button("", onBadge, { id: "verify-badge", hidden: true });
+const find = button("", findStep, {
+  id: "find-step",
+  hidden: true,
+  title: "Bisect: find the first step that changes the outputs",
+});
 tab.setHidden(true);
 slot("badge").append(badge, find);
 
@@ -33,18 +45,25 @@ page.on("run", () => {
   if (page.comparison) tab.setHidden(true);
   draw();
 });
-page.on("finished", reporting(start));
+page.on("finished", () => start(HEAD_START));
 page.on("theme", drawDetails);
 
-async function start() {
+async function start(delay = 0) {
   if (page.comparison) return;
   const mine = (check = {});
   draw();
+  await new Promise((resolve) => setTimeout(resolve, page.offline ? 0 : delay));
   try {
     if (page.offline) Object.assign(mine, await page.get("checked"));
     else mine.verdict = await answerOf("verify", settings, { isWanted: () => check === mine });
   } catch (error) {
-    mine.verdict = { status: "unknown", headline: `The check could not run: ${error.message}.`, outputs: [], runs: [], notes: [] };
+    mine.verdict = {
+      status: "unknown",
+      headline: `The check could not run: ${error.message}.`,
+      outputs: [],
+      runs: [],
+      notes: [],
+    };
   }
   if (check === mine) draw();
 }
@@ -69,6 +88,16 @@ async function findStep() {
   openDetails();
 }
 
+function onBadge() {
+  if (check.verdict?.status === "waiting") change({ asked: true });
+  openDetails();
+}
+
+function change(changes) {
+  settings = { ...settings, ...changes };
+  return start();
+}
+
 function openDetails() {
   tab.setHidden(false);
   if (tab.shown) drawDetails();
@@ -89,21 +118,40 @@ function drawBadge() {
   badge.dataset.status = verdict?.status ?? "checking";
   badge.title = verdict?.headline.replaceAll("`", "") ?? "Both models are running in onnxruntime";
   fill(badge, look ? [icon(look.symbol), look.words] : [h("span.spinner"), "Checking outputs"]);
-  find.hidden = verdict?.status !== "different" || (page.offline && !culprit);
+  find.hidden = !verdict?.bisectable || (page.offline && !culprit);
   find.disabled = trying !== undefined;
-  fill(find, find.disabled ? [h("span.spinner"), `Step ${trying}?`] : culprit?.step ? `Step ${culprit.step}` : "Find the step");
+  fill(
+    find,
+    find.disabled
+      ? [h("span.spinner"), `Step ${trying}?`]
+      : culprit?.step
+        ? `Step ${culprit.step}`
+        : "Find the step",
+  );
 }
 
 function drawDetails() {
   if (!tab.shown) return;
   const { verdict, culprit } = check;
-  if (!verdict) return fill(tab.body, h("p.row.muted", h("span.spinner"), "Running both models in onnxruntime…"));
+  if (!page.finished) return fill(tab.body, h("p.empty", "The passes are still running."));
+  if (verdict?.status === "waiting")
+    return fill(tab.body, h("p", verdict.headline), h("div.row", button("Check now", onBadge)));
+  if (!verdict)
+    return fill(tab.body, h("p.row.muted", h("span.spinner"), "Running both models in onnxruntime…"));
   fill(
     tab.body,
     culprit && culpritCard(culprit),
     h(`div#verdict.notice.${LOOKS[verdict.status].tone}`, prose(verdict.headline)),
     verdict.outputs.length > 0 && outputTable(verdict.outputs),
-    verdict.runs.length > 0 && h("section", h("h3", "Inputs of each run"), h("ol.runs", verdict.runs.map((run) => h("li", prose(run))))),
+    verdict.runs.length > 0 &&
+      h(
+        "section",
+        h("h3", "Inputs of each run"),
+        h(
+          "ol.runs",
+          verdict.runs.map((run) => h("li", prose(run))),
+        ),
+      ),
     verdict.notes.map((note) => h("p.muted", prose(note))),
     !page.offline && settingsForm(),
   );
@@ -112,7 +160,8 @@ function drawDetails() {
 function culpritCard({ step, ordinal, rule, summary, runs, text, plot }) {
   if (!step) return h("div.notice.warn", prose(text));
   const { skip_step: steps, skip_rule: rules } = page.options;
-  const skipStep = () => page.rerun({ skip_step: [...steps.filter((k) => k < ordinal), ordinal] }, { step: step - 1 });
+  const skipStep = () =>
+    page.rerun({ skip_step: [...steps.filter((k) => k < ordinal), ordinal] }, { step: step - 1 });
   const skipRule = () => page.rerun({ skip_rule: [...rules, rule], skip_step: [] });
   return [
     h(
@@ -121,13 +170,23 @@ function culpritCard({ step, ordinal, rule, summary, runs, text, plot }) {
       h("p.lead", `Step ${step} is the first to change the outputs, by the rule `, h("code", rule), "."),
       h("p.muted", prose(summary)),
       h("p", prose(text)),
-      !page.offline && h("div.actions", button("Skip this step", skipStep), button("Skip its rule", skipRule, { id: "skip-culprit" })),
+      !page.offline &&
+        h(
+          "div.actions",
+          button("Skip this step", skipStep),
+          button("Skip its rule", skipRule, { id: "skip-culprit" }),
+        ),
     ),
     plot && tensorPlots(plot),
   ];
 }
 
-const figure = (number) => (number === null ? "–" : number > 0 && number < 0.01 ? number.toExponential(1).replace(".0e", "e") : `${+number.toPrecision(2)}`);
+const figure = (number) =>
+  number === null
+    ? "–"
+    : number > 0 && number < 0.01
+      ? number.toExponential(1).replace(".0e", "e")
+      : `${+number.toPrecision(2)}`;
 
 function outputTable(outputs) {
   const failedFirst = outputs.toSorted((a, b) => (a.status === "same") - (b.status === "same"));
@@ -135,31 +194,48 @@ function outputTable(outputs) {
     const { tone, symbol } = LOOKS[status];
     return h(
       "tr",
-      h("td", h(`div.output.${tone}`, { title: status }, icon(symbol), h("span.mono", name)), note && h("small", note)),
+      h(
+        "td",
+        h(`div.output.${tone}`, { title: status }, icon(symbol), h("span.mono", name)),
+        note && h("small", note),
+      ),
       h("td.numeric", figure(error)),
       h("td.numeric.muted", figure(tolerance)),
     );
   };
   return h(
     "section",
-    h("table#output-errors", h("thead", h("tr", h("th", "Output"), h("th.numeric", "Error"), h("th.numeric", "Allowed"))), h("tbody", failedFirst.slice(0, MOST_OUTPUTS).map(row))),
+    h(
+      "table#output-errors",
+      h("thead", h("tr", h("th", "Output"), h("th.numeric", "Error"), h("th.numeric", "Allowed"))),
+      h("tbody", failedFirst.slice(0, MOST_OUTPUTS).map(row)),
+    ),
     outputs.length > MOST_OUTPUTS && h("small", `And ${outputs.length - MOST_OUTPUTS} more.`),
     h("small", "An error is the largest difference, as a share of the output's largest magnitude."),
   );
 }
 
 function settingsForm() {
-  const change = (changes) => {
-    settings = { ...settings, ...changes };
-    return start();
-  };
   const placeholder = page.options.tolerance ?? "by type";
-  const tolerance = h("input#tolerance", { type: "number", min: 0, step: "any", placeholder, value: settings.tolerance ?? "" });
-  const picker = filePicker(reporting(async (files) => files.length && change({ upload: await upload(files), file: files[0].name })));
+  const tolerance = h("input#tolerance", {
+    type: "number",
+    min: 0,
+    step: "any",
+    placeholder,
+    value: settings.tolerance ?? "",
+  });
+  const picker = filePicker(
+    reporting(async (files) => files.length && change({ upload: await upload(files), file: files[0].name })),
+  );
   Object.assign(picker, { id: "inputs-file", accept: ".npz", multiple: false });
   const inputs = settings.upload
-    ? button([h("span", settings.file), icon("close")], () => change({ upload: undefined }), { kind: "chip", title: "Stop using this file" })
-    : button("Use an .npz…", () => picker.click(), { title: "One array for each input, as numpy.savez writes them" });
+    ? button([h("span", settings.file), icon("close")], () => change({ upload: undefined }), {
+        kind: "chip",
+        title: "Stop using this file",
+      })
+    : button("Use an .npz…", () => picker.click(), {
+        title: "One array for each input, as numpy.savez writes them",
+      });
   const onsubmit = reporting((event) => {
     event.preventDefault();
     return change({ tolerance: tolerance.value === "" ? undefined : tolerance.valueAsNumber });

@@ -13,12 +13,22 @@ export function tensorPlots({ window: near, spread }) {
     if (!inOrder.isConnected) return;
     for (const old of drawn) Plotly.purge(old); // each listens to the window
     drawn = [inOrder, against];
-    Plotly.react(inOrder, [series(near, "before", "info", "dot"), series(near, "after", "bad", "solid")], layout("element", "", "d"), CONFIG);
+    Plotly.react(
+      inOrder,
+      [series(near, "before", "info", "dot"), series(near, "after", "bad", "solid")],
+      layout("element", "", "d"),
+      CONFIG,
+    );
     Plotly.react(against, scatter(spread), { ...layout("before", "after"), showlegend: false }, CONFIG);
   });
   return [
     h("section", h("h3", "Around the largest difference"), inOrder),
-    h("section", h("h3", "After against before"), against, h("small", "Equal elements would lie on the dashed line.")),
+    h(
+      "section",
+      h("h3", "After against before"),
+      against,
+      h("small", "Equal elements would lie on the dashed line."),
+    ),
   ];
 }
 
@@ -35,8 +45,20 @@ function scatter({ before, after }) {
   const numbers = before.filter((number) => number !== null);
   const ends = [Math.min(...numbers), Math.max(...numbers)];
   return [
-    { x: ends, y: ends, mode: "lines", hoverinfo: "skip", line: { color: page.colour("muted"), width: 1, dash: "dash" } },
-    { x: before, y: after, mode: "markers", hoverinfo: "x+y", marker: { color: page.colour("bad"), size: before.length > 50 ? 3 : 7 } },
+    {
+      x: ends,
+      y: ends,
+      mode: "lines",
+      hoverinfo: "skip",
+      line: { color: page.colour("muted"), width: 1, dash: "dash" },
+    },
+    {
+      x: before,
+      y: after,
+      mode: "markers",
+      hoverinfo: "x+y",
+      marker: { color: page.colour("bad"), size: before.length > 50 ? 3 : 7 },
+    },
   ];
 }
 

@@ -5,6 +5,7 @@ import pytest
 
 import passlens
 from optimizer.debug.bisect import bisect
+from optimizer.debug.verify import verify_result
 from optimizer.rule import Pass, rule
 from tests.harness import parse
 
@@ -47,7 +48,9 @@ def test_a_good_run_takes_one_probe():
 
 
 def test_a_step_that_stops_the_model_from_loading_is_the_culprit():
-    found = bisect(run(["Neg", "Sigmoid"], unrunnable))
+    result = run(["Neg", "Sigmoid"], unrunnable)
+    assert verify_result(result).only_original_ran
+    found = bisect(result)
     assert (found.status, found.culprit.rule, found.divergence) == (1, "unrunnable", None)
 
 
