@@ -34,9 +34,11 @@ class Edits:
                 continue
             if ours and theirs and (self.partner[ours[0]], ours[1]) == theirs:
                 continue
-            if ours or theirs or old is None or new is None:
-                if old or new:
-                    found.append(f"{_slot(x, slot)} is {_operand(new)} instead of {_operand(old)}")
+            if old is None or new is None:
+                if lone := old or new:
+                    found.append(f"it {'gains' if new else 'loses'} {_slot(x, slot)}, {_operand(lone)}")
+            elif ours or theirs:
+                found.append(f"{_slot(x, slot)} is {_operand(new)} instead of {_operand(old)}")
             elif self.a.constant(old) != self.b.constant(new):
                 found.append(f"the constant `{old.name}`{self._constant(old, new)}")
         return found
@@ -90,7 +92,8 @@ def tensor_change(old: Tensor, new: Tensor) -> str:
 
 def described(tensor: Tensor) -> str:
     kind = f"{type_name(tensor.dtype)}{list(tensor.shape)}"
-    return f"{kind} {_elements(tensor)}" if 0 < tensor.size <= _SPELLED_OUT else kind
+    is_brief = tensor.size == 1 or (numpy_type(tensor.dtype).kind in "iu" and 0 < tensor.size <= _SPELLED_OUT)
+    return f"{kind} {_elements(tensor)}" if is_brief else kind
 
 
 def _elements(tensor: Tensor) -> str:
@@ -106,9 +109,7 @@ def _slot(item: Item, slot: int) -> str:
     )
 
 
-def _operand(value: Value | None) -> str:
-    if value is None:
-        return "left out"
+def _operand(value: Value) -> str:
     return f"the constant {described(value.const)}" if value.const else f"`{value.name}`"
 
 
