@@ -9,13 +9,12 @@ from enum import Enum, auto
 from typing import Any
 
 import numpy as np
-from onnx import TensorProto
 
 from optimizer.debug.interface import Port
 from optimizer.debug.roles import Role
 from optimizer.debug.runtime import Feeds
 from optimizer.errors import InputError
-from optimizer.tensor import Array, numpy_type
+from optimizer.tensor import Array, is_known_type, numpy_type
 
 
 class Style(Enum):
@@ -27,7 +26,7 @@ class Style(Enum):
 
 
 def can_draw(port: Port) -> bool:
-    return port.dtype in TensorProto.DataType.values()[1:] and numpy_type(port.dtype).kind in "fiub"
+    return is_known_type(port.dtype) and numpy_type(port.dtype).kind in "fiub"
 
 
 def draw(port: Port, role: Role, shape: tuple[int, ...], style: Style, turn: int, rng: Any) -> Array:

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 
 import onnx
 
+from optimizer.tensor import is_known_type, numpy_type
+
 Io = Mapping[str, Sequence[int]]  # inputs and outputs with new = transpose(old, perm)
 _PLACEHOLDERS = ("", "?", "None", "-1")
 
@@ -26,6 +28,11 @@ class Port:
     @property
     def is_static(self) -> bool:
         return self.dims is not None and all(isinstance(size, int) for size in self.dims)
+
+    @property
+    def is_exotic(self) -> bool:
+        """Of a type that NumPy lacks, such as bfloat16, which onnxruntime cannot take or return."""
+        return is_known_type(self.dtype) and numpy_type(self.dtype).isbuiltin != 1
 
     def accepts(self, shape: Sequence[int | str]) -> bool:
         """False only where the ranks, or two fixed sizes, clash."""

@@ -13,7 +13,7 @@ import numpy as np
 
 from optimizer.debug.closeness import distance
 from optimizer.debug.feeds import Style, can_draw, draw, read_feeds
-from optimizer.debug.interface import Port, required_inputs
+from optimizer.debug.interface import Port, outputs, required_inputs
 from optimizer.debug.roles import Roles
 from optimizer.debug.runtime import CannotRun, Feeds, Outputs, Program, Rejected, Runtime
 from optimizer.debug.sizes import Shapes, Sizes
@@ -55,6 +55,11 @@ class Sampler:
         self.ports = _pinned(required_inputs(program.proto), pinned)
         self.notes: list[str] = []
         self._complaint = ""
+        for port in (*self.ports.values(), *outputs(program.proto).values()):
+            if port.is_exotic:
+                raise CannotRun(
+                    f"`{port.name}` is {port}, a type that onnxruntime cannot exchange with NumPy"
+                )
 
     def given(self, inputs: object) -> list[Sample]:
         """The one run on the user's own inputs."""

@@ -174,6 +174,11 @@ def test_asks_for_values_that_it_cannot_make_up():
     assert verdict(text, inputs={"x": np.array(["a", "b"])}).status == 0
 
 
+def test_gives_no_useless_advice_for_a_type_that_numpy_lacks():
+    found = verdict("g (float[4] x) => (bfloat16[4] y) { y = Cast<to=16>(x) }")
+    assert found.status == 2 and "bfloat16" in found.reason and "--" not in found.reason
+
+
 def test_runs_the_users_inputs(tmp_path):
     np.savez(tmp_path / "in.npz", x=np.arange(143.0))
     found = verdict(ODD, inputs=tmp_path / "in.npz")
