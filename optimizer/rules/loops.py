@@ -21,7 +21,6 @@ class LoopWatch:
         self._trace = trace
         self._steps_seen = 0
         self._places: dict[Value, Value] = {}  # for a new value, the first one in its place
-        self._history: dict[Value, list[Step]] = {}  # the steps that replaced what was in a place
         self._done: dict[Hashable, Step] = {}
         self._lineage: dict[Node, frozenset[str]] = {}  # the rules that a node stems from
         self._growth: Counter[str] = Counter()
@@ -36,16 +35,16 @@ class LoopWatch:
     def _repetition(self, step: Step) -> str:
         """A rule that replaces the same nodes on the same inputs in the same place twice goes in circles."""
         places = [self._places.get(old, old) for old, _ in step.replaced]
+        made = set(_made_by(step))
         for place, (_, new) in zip(places, step.replaced, strict=True):
-            self._history.setdefault(place, []).append(step)
-            if new.producer in step.added or any(new.producer is after for _, after in step.edited):
+            if new.producer in made:
                 self._places.setdefault(new, place)
         if step.pass_name != "rules" or not places:
             return ""
         first = self._done.setdefault((step.rule, frozenset(places), _shape_of(step)), step)
         if first is step:
             return ""
-        lap = [each for place in places for each in self._history[place] if each.index >= first.index]
+        lap = self._consequences(first, step)
         names = list(dict.fromkeys(each.rule for each in lap))
         where = f"at {places[0].name}"
         if len(names) == 1:
@@ -55,11 +54,20 @@ class LoopWatch:
             f"the rules {self._cited(names)} undo each other {where}; change one, or add --skip-rule {skip}"
         )
 
+    def _consequences(self, first: Step, last: Step) -> list[Step]:
+        """`first`, and the steps before `last` that took away what it left, or on what they left."""
+        steps, left = [first], {*first.matched, *_made_by(first)}
+        for step in self._trace.steps[first.index : last.index - 1]:
+            if not left.isdisjoint([*step.removed, *(before for before, _ in step.edited)]):
+                steps.append(step)
+                left.update(_made_by(step))
+        return steps
+
     def _endless_growth(self, step: Step) -> str:
         lineage = frozenset().union(*(self._lineage.get(node, ()) for node in step.matched))
         if step.pass_name != "rules" and not lineage:
             return ""
-        for node in (*step.added, *(after for _, after in step.edited)):
+        for node in _made_by(step):
             self._lineage[node] = lineage | {step.rule}
         if step.rule not in lineage:
             return ""
@@ -77,6 +85,10 @@ class LoopWatch:
         users = {step.rule for step in self._trace.steps if step.pass_name == "rules"}
         rules = [self._trace.rules[name] for name in names]
         return listed([f"{r.name} ({r.file}:{r.line})" if r.name in users else r.name for r in rules])
+
+
+def _made_by(step: Step) -> list[Node]:
+    return [*step.added, *(after for _, after in step.edited)]
 
 
 def _shape_of(step: Step) -> Hashable:

@@ -52,12 +52,13 @@ def preview(graph: Graph, rules: Sequence[Rule], options: Options) -> Preview:
         return Place(rule, sorted(known, key=lambda node: (node.position, node.id)), text)
 
     served = {(step.rule, node) for step in trace.steps for node in step.matched}
-    # A miss counts once, and not at all where a later step cleared the way.
+    # One reason for each group of nodes that is left over, and none where a later step cleared the way.
     misses: dict[tuple[str, frozenset[Node]], Place] = {}
     for remark in trace.remarks:
         miss = place(remark.rule, remark.nodes, remark.reason)
-        if not remark.notice and any((miss.rule, node) not in served for node in miss.nodes):
-            misses[miss.rule, frozenset(miss.nodes)] = miss
+        left = frozenset(node for node in miss.nodes if (miss.rule, node) not in served)
+        if left and not remark.notice:
+            misses.setdefault((miss.rule, left), miss)
     return Preview(
         [place(step.rule, step.matched, step.summary) for step in trace.steps],
         list(misses.values()),

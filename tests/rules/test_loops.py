@@ -37,7 +37,13 @@ def test_a_rule_that_undoes_itself():
     )
 
 
-def test_a_rule_that_a_built_in_one_undoes():
+def test_a_rule_whose_inside_a_built_in_one_undoes():
+    rule = rule_text("(x) => (y)", "s = Sin(x) y = Cos(s)", "s = Sin(x) i = Identity(s) y = Cos(i)")
+    text = message("s = Sin(x) y = Cos(s)", rule, passes=None)
+    assert "mine (my.rules:1) and drop_identity undo each other" in text
+
+
+def test_a_rule_that_another_pass_undoes():
     twice = "t = Transpose<perm=[1,0]>(x) u = Transpose<perm=[1,0]>(t)"
     rule = rule_text("(x) => (y)", "y = Transpose<perm=[1,0]>(x)", 'y = Einsum<equation="ij->ji">(x)')
     back = passlens.rule("Einsum")(_back_to_transpose)

@@ -1,0 +1,116 @@
+"""The rule editor: draws rules as they are typed, tries them on the model, and applies them."""
+
+from __future__ import annotations
+
+import threading
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from flask import request
+
+from optimizer.errors import InputError
+from optimizer.files.loading import load
+from optimizer.graph import Graph
+from optimizer.pipeline import Run
+from optimizer.rule import Rule
+from optimizer.rules import RuleText
+from optimizer.rules.preview import Place, preview
+from optimizer.rules.reading import read_definitions
+from optimizer.rules.sources import load_rules
+from optimizer.rules.syntax import RuleError
+from optimizer.rules.textual import TextRule
+from viewer.endpoints import endpoint
+from viewer.rule_sketches import sketches
+from viewer.sessions import Session
+
+Json = dict[str, Any]
+
+
+@endpoint("rule-files")
+def rule_files(session: Session) -> Json:
+    """The rule files of this run."""
+    sources = [each for each in session.options.rules if not isinstance(each, Rule)]
+    texts = [each if isinstance(each, RuleText) else RuleText.from_file(each) for each in sources]
+    return {"files": [{"name": each.name, "text": each.text} for each in texts]}
+
+
+@endpoint("try-rules", method="POST")
+def try_rules(session: Session) -> Json:
+    """Where the rules apply, in the model as loaded or as optimized."""
+    typed = _typed()
+    try:
+        definitions = read_definitions(typed.text, typed.name)
+    except RuleError as error:
+        return {"mistake": {"line": error.line, "cause": error.cause}}
+    rules = [TextRule(definition).as_rule() for definition in definitions]
+    step = len(session.result().steps) if request.get_json().get("optimized") else 0
+    with session.memory.setdefault("rule editor", threading.Lock()):
+        found = preview(_own_graph(session, step), rules, session.options)
+    return {
+        "step": step,
+        "error": found.error,
+        "warnings": found.warnings,
+        "rules": [
+            {
+                "name": definition.name,
+                "line": definition.line,
+                "description": definition.description,
+                **sketches(definition),
+                "matches": _places(found.matches, definition.name),
+                "misses": _places(found.misses, definition.name),
+            }
+            for definition in definitions
+        ],
+    }
+
+
+@endpoint("apply-rules", method="POST")
+def apply_rules(session: Session) -> Json:
+    """Run again with this text in place of the file of its name. An empty text takes the file out."""
+    typed = _typed()
+    added = [typed] if typed.text.strip() else []
+    sources = list(session.options.rules)
+    at = next((i for i, each in enumerate(sources) if _name_of(each) == typed.name), len(sources))
+    before = {rule.name for rule in load_rules(sources[at : at + 1])}
+    sources[at : at + 1] = added
+    names = {rule.name for rule in load_rules(added)}
+    options = session.options
+    passes = options.passes if options.passes is None else tuple(dict.fromkeys(("rules", *options.passes)))
+    skipped = tuple(name for name in options.skip_rule if name not in before)
+    # Other rules make other steps, so the numbers of skipped ones would no longer hold.
+    run = session.rerun(
+        replace(options, rules=tuple(sources), passes=passes, skip_rule=skipped, skip_step=())
+    )
+    # Waiting keeps the old run on the page, should these rules turn out to undo a built-in one.
+    steps = [step.index for step in run.result().steps if step.pass_name == "rules" and step.rule in names]
+    return {"run": run.id, "count": len(steps), "first": steps[0] if steps else 0}
+
+
+def _typed() -> RuleText:
+    body = request.get_json()
+    if not isinstance(body, dict) or not all(isinstance(body.get(key), str) for key in ("name", "text")):
+        raise InputError("the request must give the name and the text of a rule file")
+    return RuleText(body["name"], body["text"])
+
+
+def _name_of(source: Rule | RuleText | str | Path) -> str | None:
+    if isinstance(source, Rule):
+        return None
+    return source.name if isinstance(source, RuleText) else str(source)
+
+
+def _own_graph(session: Session, step: int) -> Graph:
+    """The model after a step, for trials alone. Runs are deterministic, so its keys are the page's."""
+    if (key := ("rule editor", step)) not in session.memory:
+        options = replace(session.options, stop_after=step)
+        session.memory[key] = Run(load(session.source, options), options).finish().graph
+    return session.memory[key]
+
+
+def _places(places: list[Place], rule: str) -> list[Json]:
+    return [
+        {"keys": [node.key for node in nodes], "labels": [node.label for node in nodes], "text": text}
+        for name, nodes, text in places
+        if name == rule
+    ]

@@ -1,0 +1,60 @@
+"""The two sides of a text rule, as the small drawings that the page makes of them."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from typing import Any
+
+from optimizer.rules.calls import shown
+from optimizer.rules.pattern import Definition, Pattern, PatternNode, Ref
+
+Sketch = list[dict[str, Any]]
+
+
+def sketches(definition: Definition) -> dict[str, Sketch]:
+    old, new = definition.match, definition.replacement
+    old_forms, new_forms = _forms(old), _forms(new)
+    kept = set(old_forms.values()) & set(new_forms.values())
+    return {
+        "before": _sketch(old, {n: "matched" if f in kept else "removed" for n, f in old_forms.items()}),
+        "after": _sketch(new, {n: "matched" if f in kept else "added" for n, f in new_forms.items()}),
+    }
+
+
+def _forms(pattern: Pattern) -> dict[PatternNode, int]:
+    """What each node computes from the inputs, whatever the names."""
+    values: dict[str, Hashable] = {name: slot for slot, name in enumerate(pattern.inputs)}
+    forms = {}
+    for node in (*pattern.constants.values(), *pattern.nodes):
+        attrs = frozenset((name, _written(data)) for name, data in node.attrs.items())
+        form = hash((node.op, attrs, *(values.get(name) for name in node.inputs)))
+        values.update({name: (form, slot) for slot, name in enumerate(node.outputs) if name})
+        if node.op != "Constant":
+            forms[node] = form
+    return forms
+
+
+def _sketch(pattern: Pattern, states: dict[PatternNode, str]) -> Sketch:
+    ids = {name: f"input {name}" for name in pattern.inputs}
+    ids |= {name: f"node {i}" for i, node in enumerate(pattern.nodes) for name in node.outputs if name}
+    boxes: Sketch = [{"id": ids[name], "op": name, "kind": "input", "inputs": []} for name in pattern.inputs]
+    for i, node in enumerate(pattern.nodes):
+        notes = [f"{name} {_written(data)}" for name, data in node.attrs.items()]
+        notes += [_constant(pattern, name) for name in node.inputs if name in pattern.constants]
+        inputs = [ids[name] for name in node.inputs if name in ids]
+        box = {"id": f"node {i}", "op": node.op_type, "note": " · ".join(notes), "inputs": inputs}
+        boxes.append(box | {"state": states[node]})
+    for slot, name in enumerate(pattern.outputs):
+        note = _constant(pattern, name) if name in pattern.constants else ""
+        inputs = [ids[name]] if name in ids else []
+        boxes.append({"id": f"output {slot}", "op": name, "note": note, "kind": "output", "inputs": inputs})
+    return boxes
+
+
+def _constant(pattern: Pattern, name: str) -> str:
+    (data,) = pattern.constants[name].attrs.values()
+    return f"{name} = {_written(data)}"
+
+
+def _written(data: Any) -> str:
+    return f"@{data.name}" if isinstance(data, Ref) else shown(data)
