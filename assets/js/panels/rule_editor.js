@@ -24,14 +24,25 @@ class RuleEditor {
       onStage: () => this.#check("always"),
     });
     this.status = h("div#rule-status", { role: "status" });
-    this.remove = button("Remove", () => this.#apply(""), { id: "rule-remove", title: "Run again without this file" });
+    this.remove = button("Remove", () => this.#apply(""), {
+      id: "rule-remove",
+      title: "Run again without this file",
+    });
     this.apply = button("Apply", () => this.#apply(this.code.text), {
       id: "rule-apply",
       kind: "primary",
       title: "Run again with these rules (Ctrl+Enter)",
     });
-    const toolbar = h("div.rule-toolbar", this.files.controls, h("span.rule-spacer"), this.remove, this.apply);
-    this.tab.body.append(h("div.rule-editor", toolbar, this.code.element, this.status, this.findings.element));
+    const toolbar = h(
+      "div.rule-toolbar",
+      this.files.controls,
+      h("span.rule-spacer"),
+      this.remove,
+      this.apply,
+    );
+    this.tab.body.append(
+      h("div.rule-editor", toolbar, this.code.element, this.status, this.findings.element),
+    );
 
     this.code.area.onclick = () => this.findings.follow(this.code.caretLine);
     this.code.area.onkeydown = (event) => {
@@ -91,13 +102,15 @@ class RuleEditor {
   }
 
   #showStatus({ mistake, error, warnings = [], rules }) {
-    const link = mistake && button(`Line ${mistake.line}`, () => this.code.goTo(mistake.line), { kind: "rule-line" });
+    const link =
+      mistake && button(`Line ${mistake.line}`, () => this.code.goTo(mistake.line), { kind: "rule-line" });
     fill(
       this.status,
       mistake && h("div.notice.bad", h("span", link, `: ${mistake.cause}`)),
       error && h("div.notice.bad", error),
       warnings.map((text) => h("div.notice.warn", text)),
-      rules?.length === 0 && h("p.muted", "Type a rule, open a file, or take an example from the list above."),
+      rules?.length === 0 &&
+        h("p.muted", "Type a rule, open a file, or take an example from the list above."),
     );
   }
 

@@ -14,8 +14,22 @@ export class RuleFiles {
 
   constructor(code, onOpen) {
     Object.assign(this, { code, onOpen });
-    this.picker = h("input#rule-file", { type: "file", hidden: true, onchange: reporting(() => this.#openFile()) });
-    this.menu = h("select#rule-files", { ariaLabel: "Rule file or example", onchange: () => this.#openChoice() });
+    const openFile = reporting((file) => this.#openFile(file));
+    const onchange = () => {
+      openFile(this.picker.files[0]);
+      this.picker.value = "";
+    };
+    this.picker = h("input#rule-file", { type: "file", hidden: true, onchange });
+    document.body.addEventListener("drop", (event) => {
+      const { files } = event.dataTransfer;
+      if (files.length !== 1 || !files[0].name.endsWith(".rules")) return;
+      event.preventDefault(); // or it would be opened as a model
+      openFile(files[0]);
+    });
+    this.menu = h("select#rule-files", {
+      ariaLabel: "Rule file or example",
+      onchange: () => this.#openChoice(),
+    });
     this.controls = [
       this.menu,
       this.picker,
@@ -34,7 +48,10 @@ export class RuleFiles {
 
   keepDraft() {
     this.#isPlaceholder = false;
-    sessionStorage.setItem(DRAFT, JSON.stringify({ name: this.name, text: this.code.text, saved: this.#saved }));
+    sessionStorage.setItem(
+      DRAFT,
+      JSON.stringify({ name: this.name, text: this.code.text, saved: this.#saved }),
+    );
   }
 
   setApplied(files) {
@@ -53,7 +70,11 @@ export class RuleFiles {
   #list() {
     const names = [...new Set([this.name, ...this.applied.keys()])];
     const examples = Object.keys(EXAMPLES).map((title) => new Option(title));
-    fill(this.menu, names.map((name) => new Option(name, name)), h("optgroup", { label: "Examples" }, examples));
+    fill(
+      this.menu,
+      names.map((name) => new Option(name, name)),
+      h("optgroup", { label: "Examples" }, examples),
+    );
   }
 
   /** Asks first where that would lose what the user typed. */
@@ -74,10 +95,9 @@ export class RuleFiles {
     this.#open(name, EXAMPLES[value]);
   }
 
-  async #openFile() {
-    const [file] = this.picker.files;
-    this.picker.value = "";
-    if (file.size > LARGEST_FILE) throw new Error(`${file.name} is over 1 MB, which is too large for a rule file`);
+  async #openFile(file) {
+    if (file.size > LARGEST_FILE)
+      throw new Error(`${file.name} is over 1 MB, which is too large for a rule file`);
     this.#open(file.name, await file.text());
   }
 

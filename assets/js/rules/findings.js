@@ -16,7 +16,8 @@ function drawing(rule) {
 }
 
 function thumbnail(rule) {
-  const onclick = () => dialog(rule.name, h("p.muted", rule.description), drawing(rule)).classList.add("rule-dialog");
+  const onclick = () =>
+    dialog(rule.name, h("p.muted", rule.description), drawing(rule)).classList.add("rule-dialog");
   return h("button.rule-thumbnail", { onclick, title: "Enlarge the drawing" }, drawing(rule));
 }
 
@@ -36,8 +37,15 @@ export class Findings {
       this.revealFirst();
     };
     this.choice = h("select#rule-choice", { ariaLabel: "Rule", onchange });
-    const stages = [new Option("in the model as loaded", ""), new Option("in the optimized model", "optimized")];
-    this.stage = h("select#rule-stage", { ariaLabel: "Where to look for matches", onchange: onStage }, stages);
+    const stages = [
+      new Option("in the model as loaded", ""),
+      new Option("in the optimized model", "optimized"),
+    ];
+    this.stage = h(
+      "select#rule-stage",
+      { ariaLabel: "Where to look for matches", onchange: onStage },
+      stages,
+    );
     this.figure = h("div#rule-figure");
     this.list = h("div#rule-places");
     this.element = h("div.rule-results", { hidden: true }, this.choice, this.stage, this.figure, this.list);
@@ -50,7 +58,9 @@ export class Findings {
   }
 
   get #places() {
-    return [...(this.#rule?.matches ?? []), ...(this.#rule?.misses ?? [])].filter((place) => place.keys.length);
+    return [...(this.#rule?.matches ?? []), ...(this.#rule?.misses ?? [])].filter(
+      (place) => place.keys.length,
+    );
   }
 
   /** Shows the rule at a line of the text. Returns whether other nodes are lit than before. */
@@ -61,7 +71,10 @@ export class Findings {
     this.#isCurrent = true;
     this.element.inert = false;
     this.element.hidden = !found.rules.length;
-    fill(this.choice, found.rules.map((rule) => new Option(rule.name)));
+    fill(
+      this.choice,
+      found.rules.map((rule) => new Option(rule.name)),
+    );
     this.#choose(this.#indexAt(line));
     return lit() !== before;
   }
@@ -74,7 +87,8 @@ export class Findings {
   }
 
   follow(line) {
-    if (this.#isCurrent && this.#indexAt(line) !== this.choice.selectedIndex) this.#choose(this.#indexAt(line));
+    if (this.#isCurrent && this.#indexAt(line) !== this.choice.selectedIndex)
+      this.#choose(this.#indexAt(line));
   }
 
   revealFirst() {
@@ -92,11 +106,17 @@ export class Findings {
       { keys: [...matched], name: "rule-match", tone: "info", label: "match" },
       { keys: missed, name: "rule-miss", tone: "warn", label: "near miss" },
     ];
-    page.light("rules", lights.filter((light) => light.keys.length));
+    page.light(
+      "rules",
+      lights.filter((light) => light.keys.length),
+    );
   }
 
   #indexAt(line) {
-    return Math.max(0, this.#found.rules.findLastIndex((rule) => rule.line <= line));
+    return Math.max(
+      0,
+      this.#found.rules.findLastIndex((rule) => rule.line <= line),
+    );
   }
 
   #choose(index) {
@@ -113,7 +133,8 @@ export class Findings {
     const isShort = !misses.length || matches.length <= 3;
     return [
       this.#group("match", counted(matches.length, "match", "matches"), matches, isShort),
-      misses.length > 0 && this.#group("miss", counted(misses.length, "near miss", "near misses"), misses, true),
+      misses.length > 0 &&
+        this.#group("miss", counted(misses.length, "near miss", "near misses"), misses, true),
     ];
   }
 
@@ -132,7 +153,8 @@ export class Findings {
       );
       return row;
     });
-    const more = places.length > rows.length && h("p.muted", `and ${count(places.length - rows.length)} more`);
+    const more =
+      places.length > rows.length && h("p.muted", `and ${count(places.length - rows.length)} more`);
     return h("details.rule-group", { open }, h("summary", title), rows, more);
   }
 

@@ -112,6 +112,14 @@ def test_opens_and_saves_a_file_and_keeps_it_over_a_reload(visit, tmp_path):
     expect(page.locator("#rule-text")).to_have_value(SHARE_EXP + SUBTRACT_NEGATED)
 
 
+def test_a_dropped_rule_file_is_not_taken_for_a_model(visit):
+    page = visit(MODEL).page
+    carry = "text => { const d = new DataTransfer(); d.items.add(new File([text], 'a.rules')); return d }"
+    page.dispatch_event("#graph", "drop", {"dataTransfer": page.evaluate_handle(carry, SUBTRACT_NEGATED)})
+    expect(page.locator("#rule-choice")).to_have_value("subtract_negated")
+    expect(page.locator("#toast")).to_have_count(0)
+
+
 def test_edits_the_file_from_the_command_line_without_writing_to_it(visit, tmp_path):
     (path := tmp_path / "given.rules").write_text(SUBTRACT_NEGATED)
     viewer = visit(MODEL, rules=[path])
