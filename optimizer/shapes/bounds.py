@@ -5,7 +5,17 @@ from __future__ import annotations
 import math
 from bisect import bisect_left
 
-from optimizer.shapes.dims import Dim, Factor, Operation, Symbol, as_dim, evaluate, symbols_of, terms_of
+from optimizer.shapes.dims import (
+    OPERATIONS,
+    Dim,
+    Factor,
+    Operation,
+    Symbol,
+    as_dim,
+    evaluate,
+    symbols_of,
+    terms_of,
+)
 
 Interval = tuple[float, float]  # integers, or infinite
 
@@ -66,8 +76,9 @@ def _factor_interval(factor: Factor, smallest: int) -> Interval:
     if factor.kind == "broadcast":
         return max(0, min(a_low, b_low)), max(a_high, b_high)
     if isinstance(factor.b, int):
-        low, high = (end if math.isinf(end) else end // factor.b for end in (a_low, a_high))
-        return low, high + (factor.kind == "trunc")
+        divide = OPERATIONS[factor.kind]
+        low, high = (end if math.isinf(end) else divide(int(end), factor.b) for end in (a_low, a_high))
+        return low, high
     return (0, a_high) if a_low >= 0 and b_low >= 0 else (-math.inf, math.inf)
 
 
@@ -77,7 +88,7 @@ def _never_falls(dim: Dim) -> bool:
             return True
         if factor.kind in ("min", "max"):
             return _never_falls(factor.a) and _never_falls(factor.b)
-        return factor.kind == "floor" and isinstance(factor.b, int) and _never_falls(factor.a)
+        return factor.kind in ("floor", "trunc") and isinstance(factor.b, int) and _never_falls(factor.a)
 
     return all(len(m) == 1 and c > 0 and is_rising(m[0]) for m, c in terms_of(dim) if m)
 

@@ -30,7 +30,7 @@ def _broadcast(a: Dim | None, b: Dim | None) -> Dim | None:
 @sizes("""Abs Acos Acosh Asin Asinh Atan Atanh BatchNormalization Bernoulli BitwiseNot Cast CastLike Ceil Celu
     Clip Cos Cosh CumSum DequantizeLinear Elu Erf Exp EyeLike Floor Gelu GroupNormalization HardSigmoid
     HardSwish Hardmax Identity InstanceNormalization IsInf IsNaN LRN LeakyRelu Log LogSoftmax LpNormalization
-    MeanVarianceNormalization Mish Neg Not PRelu QuantizeLinear RMSNormalization RandomNormalLike
+    MeanVarianceNormalization Mish Neg Not QuantizeLinear RMSNormalization RandomNormalLike
     RandomUniformLike Reciprocal Relu ReverseSequence RotaryEmbedding Round Scatter ScatterElements ScatterND
     Selu Shrink Sigmoid Sign Sin Sinh Softmax Softplus Softsign Sqrt Swish Tan Tanh ThresholdedRelu Trilu""")
 def like_input(node: Node) -> list[Sizes]:
@@ -61,6 +61,12 @@ def broadcasting(node: Node) -> list[Sizes]:
     shapes = [shape_of(node, slot) for slot in range(len(node.inputs))]
     distinct = [shape for shape in dict.fromkeys(shapes) if shape]
     return [distinct[0] if len(distinct) == 1 else broadcast_shapes(distinct)]
+
+
+@sizes("PRelu")
+def parametric_relu(node: Node) -> list[Sizes]:
+    """onnxruntime lets the slope broadcast the input too, which the standard does not."""
+    return [broadcast_shapes([shape_of(node), node.input(1).shape or ()])]
 
 
 @sizes("Expand")

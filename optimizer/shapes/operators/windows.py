@@ -9,7 +9,7 @@ import numpy as np
 
 from optimizer.graph import Node
 from optimizer.shapes.arguments import Sizes, Unknown, axis_in, elements, shape_of
-from optimizer.shapes.arithmetic import ceil_div, floor_div, minimum
+from optimizer.shapes.arithmetic import ceil_div, floor_div, minimum, trunc_div
 from optimizer.shapes.dims import Dim
 from optimizer.shapes.operators.table import sizes
 from optimizer.shapes.ratios import Ratio, combine, from_float
@@ -31,12 +31,13 @@ class _Window:
         pads = (auto_pad == "NOTSET" and node.attr("pads")) or [0] * 2 * count
         self.before, self.after = pads[:count], pads[count:]
 
-    def positions(self, ceil: bool = False) -> list[Dim | None]:
+    def positions(self, ceil: bool = False, must_fit: bool = True) -> list[Dim | None]:
         return [
-            None if size is None else self._count(i, size, ceil) for i, size in enumerate(self.source[2:])
+            None if size is None else self._count(i, size, ceil, must_fit)
+            for i, size in enumerate(self.source[2:])
         ]
 
-    def _count(self, i: int, size: Dim, ceil: bool) -> Dim | None:
+    def _count(self, i: int, size: Dim, ceil: bool, must_fit: bool) -> Dim | None:
         stride = self.strides[i]
         if self.keeps_size:
             return ceil_div(size, stride)
@@ -44,7 +45,8 @@ class _Window:
         if isinstance(room, int) and room < 0:
             return None  # runtimes disagree on a window that does not fit
         if not ceil:
-            return floor_div(room, stride) + 1
+            # onnxruntime runs a pool that overhangs its input, and then rounds toward zero.
+            return (floor_div if must_fit else trunc_div)(room, stride) + 1
         # No window may start in the padding at the end.
         return minimum(ceil_div(room, stride) + 1, ceil_div(size + self.before[i], stride))
 
@@ -66,7 +68,7 @@ def overhangs(node: Node) -> bool:
 def pool(node: Node) -> list[Sizes]:
     window = _Window(node, node.attr("kernel_shape"))
     ceil = bool(node.attr("ceil_mode"))
-    spatial = window.positions(ceil)
+    spatial = window.positions(ceil, must_fit=False)
     if window.keeps_size and (ceil or max(window.dilations) > 1):
         spatial = [None] * len(spatial)  # onnxruntime departs from the standard here
     return [[*window.source[:2], *spatial]] * 2

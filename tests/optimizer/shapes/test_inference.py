@@ -136,3 +136,15 @@ def test_each_call_of_a_function_has_its_own_sizes():
 def test_nominal_sizes_are_those_of_one_image():
     graph = inferred("g (float[n,3,h,w] x) => (y) { y = Conv<strides=[4,4]>(x, k) }", weights=WEIGHTS)
     assert [nominal(dim) for dim in graph.main.outputs[0].shape] == [1, 8, 56, 56]
+
+
+@pytest.mark.parametrize("window", ["kernel_shape=[2], strides=[2]", "kernel_shape=[5], strides=[3]"])
+@pytest.mark.parametrize("size", [1, 2, 3, 4])
+def test_a_pool_may_overhang_its_input(window, size):
+    graph = checked(f"g (float[1,1,w] x) => (y) {{ y = MaxPool<{window}>(x) }}", w=size)
+    assert "?" not in shape_text(graph, "y")
+
+
+def test_the_slope_of_a_prelu_may_broadcast_its_input():
+    graph = checked("g (float[1,1] x, float[n,4] slope) => (y) { y = PRelu(x, slope) }", n=3)
+    assert shape_text(graph, "y") == "[n, 4]"
