@@ -16,7 +16,7 @@ from optimizer.shapes.dims import Dim, Shape, product
 from optimizer.transposes.factors import groups
 from optimizer.transposes.permutation import Perm, identity, inverse, perm_of, permuted, without
 from optimizer.transposes.rearranging import rearrange
-from optimizer.transposes.weights import copied_bytes, is_weight, quantized_axis, stored, with_stored
+from optimizer.transposes.weights import copied_bytes, has_scales_along, is_weight, stored, with_stored
 
 # What may lie between the Flatten and the layer, as long as its other inputs are scalars.
 _PASSING = frozenset(
@@ -54,7 +54,7 @@ def _feature_axis(layer: Node, features: Dim) -> int | None:
         return None
     weight, axis = layer.input(1), int(bool(layer.attr("transB")))
     fits = weight.shape is not None and len(weight.shape) == 2 and weight.shape[axis] == features
-    return axis if fits and is_weight(weight) and quantized_axis(weight) != axis else None
+    return axis if fits and is_weight(weight) and not has_scales_along(weight, axis) else None
 
 
 def layers_after(flatten: Node, perm: Perm, options: Options) -> list[Node]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from graphlib import TopologicalSorter
+from itertools import chain
 
 from optimizer.errors import Refusal
 from optimizer.graph import Node, Value
@@ -135,7 +136,7 @@ class Move:
     def _restore(self, family: Family) -> None:
         """Serve the readers that stayed, in the layout that they had."""
         made, own = self._made[family]
-        self.rewriter.anchor = made.producer if family.producer else family.uses[0].node
+        self.rewriter.anchor = self._place_of(family, made)
         moved = own != family.layout(family.root)
         for member, layout in reversed(family.members.items()):
             link = member.producer if member is not family.root else None
@@ -148,6 +149,12 @@ class Move:
                 self.rewriter.replace(member, self._fetch(family, layout, succeeds=link))
             if link is not None and not member.is_used:
                 self.rewriter.remove(link)
+
+    def _place_of(self, family: Family, made: Value) -> Node:
+        """A node of the region's own scope. What `made` comes from, or what reads it, may lie in another."""
+        scope = self.families.scope
+        near = chain((made.producer, family.producer), (use.node for use in family.uses), self.plans)
+        return next(node for node in near if node is not None and node.scope is scope)
 
     def _read_sizes_from(self, reader: Node, value: Value, perm: Perm) -> None:
         """`reader` measures transpose(value, perm)."""

@@ -39,6 +39,8 @@ def merge_transposes(node: Node, rewriter: Rewriter) -> Outcome:
     if is_identity(perm):
         rewriter.replace(node, first.input(0))
         return f"Transpose {list(after)} undoes Transpose {list(before)}, so the two cancel."
+    if first.output.only_consumer is None and not moves_data(first.output.shape, after):
+        return None  # the first one stays, and a Reshape of its result is free
     rewriter.replace(node, rewriter.add("Transpose", first.input(0), perm=perm))
     return f"Transposes {list(before)} and {list(after)} merge into {list(perm)}."
 

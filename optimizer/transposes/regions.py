@@ -26,8 +26,8 @@ from optimizer.transposes.weights import changes_weight, copied_bytes, is_weight
 
 # How often one sweep lets proposals enter a node alike. It keeps a sweep linear in the graph.
 _VISITS = 3
-# Dynamic sizes are tried this much smaller and larger too, so that no move is a bet on them.
-_SCALES = (1 / 8, 8)
+# Dynamic sizes are tried at 1, and this much smaller and larger too, so that no move is a bet on them.
+_SCALES = (0, 1 / 8, 8)
 _LAYOUTS: dict[Perm, str] = {(0, 3, 1, 2): "in NCHW", (0, 2, 3, 1): "in NHWC"}
 
 
@@ -54,7 +54,7 @@ def _bytes_at(factor: float, family: Family) -> int:
     return item_size(moved_type(family.root)) * math.prod(max(1, evaluate(d, size_of)) for d in family.shape)
 
 
-def _pays(plans: Plans, touched: Sequence[Family]) -> bool:
+def pays(plans: Plans, touched: Sequence[Family]) -> bool:
     if cost(touched, plans) >= cost(touched, {}):
         return False
     if all(isinstance(size, int) for family in touched for size in family.shape):
@@ -158,7 +158,7 @@ class Sweep:
                 if not all(node.alive for node in part):
                     continue
                 touched = [each for _, found in connected_parts(part, families) for each in found]
-            if _pays(part, touched):
+            if pays(part, touched):
                 first = next((link for each in touched for link in each.transposes), root)
                 if step := self.rewriter.attempt(permute_region, first, part, families, touched, self.stuck):
                     yield step

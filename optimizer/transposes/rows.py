@@ -43,7 +43,10 @@ def _is_row_wise(node: Node, value: Value) -> bool:
         return False
     if node.op in ("LayerNormalization", "RMSNormalization"):
         return node.input(0) is value and node.attr("axis") in (-1, len(shape) - 1)
-    return isinstance(TABLE.get(node.op), Indifferent | Broadcasting)
+    behaviour = TABLE.get(node.op)
+    return isinstance(behaviour, Broadcasting) or (
+        isinstance(behaviour, Indifferent) and node.input(0) is value
+    )
 
 
 def _past_reshapes(value: Value, options: Options) -> Value:

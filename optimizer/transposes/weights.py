@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection
 
+from optimizer.cleanup.growth import stored_bytes
 from optimizer.graph import Node, Value, present
 from optimizer.rewriter import Rewriter
 from optimizer.transposes.permutation import Perm, moves_data
@@ -32,12 +33,13 @@ def stored(weight: Value) -> Value:
     return _layers(weight)[1]
 
 
-def quantized_axis(weight: Value) -> int | None:
-    """The axis along which the scales of a weight differ."""
-    for node in _layers(weight)[0]:
-        if node.attr("block_size") or node.input(1).shape not in ((), (1,)):
-            return int(node.attr("axis", 1)) % (weight.rank or 1)
-    return None
+def has_scales_along(weight: Value, axis: int) -> bool:
+    """Whether the scales of a weight may differ along an axis. Those of blocks do along every axis."""
+    return any(
+        node.attr("block_size")
+        or (node.input(1).shape not in ((), (1,)) and node.attr("axis", 1) % (weight.rank or 1) == axis)
+        for node in _layers(weight)[0]
+    )
 
 
 def copied_bytes(weight: Value, leaving: Collection[Node]) -> int:
@@ -45,7 +47,8 @@ def copied_bytes(weight: Value, leaving: Collection[Node]) -> int:
     nodes, source = _layers(weight)
     assert source.const
     sole = not weight.is_output and all(node in leaving for node, _ in weight.uses)
-    return 0 if sole and all(node.input(0).only_consumer for node in nodes) else source.const.nbytes
+    goes = sole and all(node.input(0).only_consumer for node in nodes)
+    return source.const.raw_bytes - (stored_bytes(source.const) if goes else 0)
 
 
 def with_stored(rewriter: Rewriter, weight: Value, source: Value) -> Value:

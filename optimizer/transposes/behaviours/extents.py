@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from optimizer.cleanup.kernels import INTEGERS
 from optimizer.errors import Refusal
 from optimizer.graph import Node, Value
 from optimizer.transposes.behaviours.elementwise import at_rank
@@ -104,6 +105,8 @@ class Resize(Behaviour):
         if has_roi and not crops:
             lists.pop(1, None)
         if node.attr("mode") != "nearest" or crops:
+            if node.output.dtype in INTEGERS:
+                raise Refusal("interpolates integers, which runtimes do differently in each layout")
             scales = lists.get(2 if has_roi else 1)
             self._check_runnable(node, self._resized_axes(node, scales, crops), perm, context)
         if "axes" in node.attrs:

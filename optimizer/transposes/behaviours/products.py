@@ -54,6 +54,8 @@ def _as_gemm_of_rows(node: Node) -> Build:
 
 class Gemm(Behaviour):
     def cross(self, node: Node, port: int, perm: Perm, context: Context) -> Plan:
+        if node.input(0).rank != 2 and context.opset >= 29:
+            raise Refusal("multiplies more, or less, than a matrix")
         flags = [node.attr(name) for name in _FLAGS]
         if port in (0, 1):
             return Plan({port: _FLIP}, f"{_FLAGS[port]} absorbs it", {_FLAGS[port]: int(not flags[port])})

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from onnx import TensorProto
+
 from optimizer.errors import Refusal
 from optimizer.graph import Node
 from optimizer.transposes.behaviours.axes import swaps_matrices
@@ -60,6 +62,8 @@ class Gather(Behaviour):
     """The axes of the indices take the place of one axis of the data, so they travel together."""
 
     def cross(self, node: Node, port: int, perm: Perm, context: Context) -> Plan:
+        if node.output.dtype == TensorProto.STRING:
+            raise Refusal("picks strings, which onnxruntime gets right only along the last axis")
         rank, width = rank_at(node, 0), rank_at(node, 1)
         axis = moved_axis(node.attr("axis"), identity(rank))
         block = range(axis, axis + width)
