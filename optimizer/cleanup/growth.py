@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 
 from optimizer.cleanup.constants import constants_of
+from optimizer.errors import Refusal
 from optimizer.graph import Node, Value
+from optimizer.phrases import byte_size
 from optimizer.rewriter import Rewriter
 from optimizer.tensor import Tensor
 
@@ -48,6 +50,13 @@ def spend(rewriter: Rewriter, growth: int) -> bool:
         return False
     rewriter.memory["room"] -= growth
     return True
+
+
+def pay(rewriter: Rewriter, added: int, old: Iterable[Value], leaving: Collection[Node]) -> None:
+    """Spend what new constants take beyond the `old` ones that go with these nodes, or refuse."""
+    growth = added - sum(freed_bytes(value, leaving) for value in dict.fromkeys(old))
+    if not spend(rewriter, growth):
+        raise Refusal(f"its new constants would add {byte_size(growth)} to the file")
 
 
 def recount(rewriter: Rewriter) -> None:

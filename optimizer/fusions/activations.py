@@ -125,6 +125,10 @@ def fuse_hard_sigmoid(node: Node, rewriter: Rewriter) -> Outcome:
     return f"The nodes around {node.label} compute {formula}: one HardSigmoid{' and a Mul' if gated else ''}."
 
 
+def _lacks_bound(node: Node, name: str, slot: int) -> bool:
+    return node.op == "Clip" and name not in node.attrs and node.optional(slot) is None
+
+
 @rule("Clip", "Relu")
 def merge_clips(node: Node, rewriter: Rewriter) -> Outcome:
     """Two Clips or Relus in a row are one, to the range that they have in common."""
@@ -138,14 +142,19 @@ def merge_clips(node: Node, rewriter: Rewriter) -> Outcome:
     if low > high:
         return None
     x = first.input(0)
+    # A bound that is left out is the largest finite number, which infinity is not.
+    bounds = {
+        name: bound
+        for slot, (name, bound) in enumerate((("min", low), ("max", high)), 1)
+        if math.isfinite(bound) or not any(_lacks_bound(each, name, slot) for each in (first, node))
+    }
     if first.op == node.op == "Relu":
         result = first.output
     elif rewriter.opset < 11:
-        bounds = {name: bound for name, bound in (("min", low), ("max", high)) if math.isfinite(bound)}
         result = rewriter.add("Clip", x, **bounds)
     else:
         limits = (
-            rewriter.constant(bound, x.dtype) if math.isfinite(bound) else None for bound in (low, high)
+            rewriter.constant(bounds[name], x.dtype) if name in bounds else None for name in ("min", "max")
         )
         result = rewriter.add("Clip", x, *limits)
     rewriter.match(first)

@@ -7,7 +7,8 @@ import math
 import numpy as np
 from onnx import TensorProto
 
-from optimizer.cleanup.kernels import FLOATS, RESHAPING_OPS
+from optimizer.cleanup import growth
+from optimizer.cleanup.kernels import FLOATS
 from optimizer.cleanup.operands import integers
 from optimizer.cleanup.phrases import operators
 from optimizer.errors import Refusal
@@ -17,31 +18,21 @@ from optimizer.fusions.matching import (
     either_order,
     holds_sizes,
     next_node,
-    number,
     previous_node,
     scalar,
     spans,
 )
-from optimizer.graph import Node, Value
+from optimizer.fusions.sensitivity import divider_of, refuse_if_digits_count
+from optimizer.graph import Node, Value, present
 from optimizer.phrases import listed
 from optimizer.rewriter import Rewriter
 from optimizer.rule import Outcome, rule
 
 _NEUTRAL = {"Add": 0, "Sub": 0, "Mul": 1, "Div": 1, "Pow": 1, "And": 1, "Or": 0, "Xor": 0}
 _ORDERED = ("Sub", "Div", "Pow")
-_PASS_ZERO_ON = RESHAPING_OPS | {
-    "Mul",
-    "Div",
-    "Neg",
-    "Sqrt",
-    "Cast",
-    "Transpose",
-    "Identity",
-    "Slice",
-    "Concat",
-}
-_LOOKAHEAD = 16
 _LONGEST_RUN = 16
+# An offset up to this, such as the mean of an image, may be scaled before it is taken off.
+_SMALL_OFFSET = 256
 
 
 @rule(*_NEUTRAL)
@@ -57,25 +48,11 @@ def drop_neutral_operand(node: Node, rewriter: Rewriter) -> Outcome:
         if scalar(operand, x) is None and not spans([x.shape], node.output.shape):
             return Refusal(f"its operand of {fill.item():g} may broadcast the other to a larger shape")
         turns_zero = x.dtype in FLOATS and node.op == ("Sub" if np.signbit(fill) else "Add") and fill == 0
-        if turns_zero and (divider := _divider(node.output)):
+        if turns_zero and (divider := divider_of(node.output)):
             return Refusal(f"it turns -0 into 0, and {divider.label} can tell them apart")
         rewriter.replace(node, x)
         shown = str(fill.item()).lower() if fill.dtype == bool else f"{fill.item():g}"
         return f"Drop {node.label}: {node.op} with {shown} changes nothing."
-    return None
-
-
-def _divider(value: Value) -> Node | None:
-    """A node close by that divides by the value, and so makes -inf of -0."""
-    values = [value]
-    for each in values:  # grows on the way
-        for node, slot in each.uses:
-            if (node.op, slot) in (("Div", 1), ("Reciprocal", 0)):
-                return node
-            if node.op == "Pow" and slot == 0 and (number(node.input(1)) or -1) < 0:
-                return node
-            if node.op in _PASS_ZERO_ON and len(values) < _LOOKAHEAD:
-                values.append(node.output)
     return None
 
 
@@ -93,9 +70,13 @@ def merge_constant_arithmetic(node: Node, rewriter: Rewriter) -> Outcome:
     shape = np.broadcast_shapes(*(constant.shape for _, constant in needed))
     if len(needed) >= len(run) or not (shape == total.shape or spans([x.shape, shape], run[-1].output.shape)):
         return None
+    refuse_if_digits_count(run[-1].output)
+    constants = {op: rounded(constant, x.dtype) for op, constant in needed}
+    operands = (value for each in run for value in present(each.inputs))
+    growth.pay(rewriter, sum(constant.nbytes for constant in constants.values()), operands, run)
     result = x
-    for op, constant in needed:
-        result = rewriter.add(op, result, rewriter.constant(rounded(constant, x.dtype)))
+    for op, constant in constants.items():
+        result = rewriter.add(op, result, rewriter.constant(constant))
     rewriter.replace(run[-1].output, result)
     outcome = f"are {listed(f'one {op}' for op, _ in needed)}" if needed else "cancel out"
     return f"{operators(run)} in a row, all by constants, {outcome}."
@@ -113,6 +94,8 @@ def _affine_run(first: Node, x: Value) -> tuple[list[Node], Affine]:
         # To add a large number and take it off again is how one rounds.
         if np.abs(step.shift).max() > 16 * np.abs(merged.shift).max():
             break
+        if (np.abs(total.shift) > _SMALL_OFFSET * np.abs(total.scale)).any():
+            break  # x - offset is exact where the two are close, and x · scale - offset · scale is not
         if node.op in ("Add", "Sub") and not step.shifts:
             break  # it may be there to turn -0 into 0
         run.append(node)
@@ -129,6 +112,7 @@ def fuse_reciprocal(node: Node, rewriter: Rewriter) -> Outcome:
         if inverse is None or x is factor or x.dtype not in FLOATS:
             continue
         if inverse.op == "Reciprocal" or scalar(inverse.input(0), inverse.input(1)) == 1:
+            refuse_if_digits_count(node.output)
             rewriter.replace(node, rewriter.add("Div", x, inverse.inputs[-1]))
             return f"{node.label} multiplies by the reciprocal from {inverse.label}, which is one Div."
     return None
@@ -149,6 +133,7 @@ def fuse_mean(node: Node, rewriter: Rewriter) -> Outcome:
         return None
     if divisor != (count if node.op == "Div" else float(rounded(np.array(1 / count), x.dtype))):
         return None
+    refuse_if_digits_count(node.output)
     keepdims = total.attr("keepdims")
     if rewriter.opset < 18:
         mean = rewriter.add("ReduceMean", x, axes=axes, keepdims=keepdims)

@@ -47,6 +47,7 @@ def fuse_into_gemm(node: Node, rewriter: Rewriter) -> Outcome:
     if (
         not weight.shape
         or weight.rank != 2
+        or (node.output.rank != 2 and rewriter.opset >= 29)  # from there on it takes any rank
         or not isinstance(columns := weight.shape[0 if transposed else 1], int)
     ):
         return None

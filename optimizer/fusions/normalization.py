@@ -24,6 +24,7 @@ from optimizer.rewriter import Rewriter
 from optimizer.rule import Outcome, rule
 from optimizer.shapes.dims import Shape
 from optimizer.tensor import item_size, numpy_type
+from optimizer.transposes.forecast import will_run_permuted
 
 _MOST_VALUES = 12  # between the mean and the result, in the longest spelling
 
@@ -61,7 +62,7 @@ def fuse_layer_norm(node: Node, rewriter: Rewriter) -> Outcome:
         return Refusal("this is a LayerNormalization, but over an axis of unknown size")
     if _is_still_needed(found, tail):
         return Refusal("this is a LayerNormalization, but a value inside it is also read elsewhere")
-    if _lies_between_transposes(x, tail.last) and "transposes" in rewriter.trace.passes:
+    if will_run_permuted(rewriter, node, x):
         return Refusal("as one LayerNormalization it would keep the Transposes on both sides from cancelling")
     gain = _widened(rewriter, tail.gain or rewriter.constant(1, x.dtype), sizes)
     bias = tail.bias and _widened(rewriter, tail.bias, sizes)
@@ -173,10 +174,3 @@ def _widened(rewriter: Rewriter, value: Value, sizes: list[int]) -> Value:
     array = value.const.numpy()
     full = np.broadcast_to(array.reshape(array.shape[-len(sizes) :]), sizes)
     return rewriter.constant(np.array(full, numpy_type(value.dtype), order="C"))
-
-
-def _lies_between_transposes(x: Value, last: Node) -> bool:
-    before, after = x.made_by("Transpose"), next_node(last.output, "Transpose")
-    if before is None or after is None or not before.attr("perm") or not after.attr("perm"):
-        return False
-    return list(np.argsort(before.attr("perm"))) == list(after.attr("perm"))

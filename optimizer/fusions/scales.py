@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 from onnx import TensorProto
 
+from optimizer.cleanup import growth
 from optimizer.cleanup.kernels import RESHAPING_OPS
 from optimizer.fusions.affine import rounded
 from optimizer.fusions.layers import scaled_weight
@@ -35,6 +36,7 @@ def hoist_scale(node: Node, rewriter: Rewriter) -> Outcome:
             inputs = list(each.inputs)
             inputs[slot] = result
             if each.op == "Add" and (bias := each.input(1 - slot)).const:
+                growth.pay(rewriter, bias.const.nbytes, [bias], [each])
                 inputs[1 - slot] = rewriter.constant(
                     rounded(bias.const.numpy() * scale, x.dtype), name=bias.name
                 )

@@ -75,3 +75,12 @@ def test_stays_apart_where_that_lets_two_transposes_cancel():
     body = f"x = Transpose<perm=[0,2,1]>(raw) {TORCH.replace('y =', 't =')} y = Transpose<perm=[0,2,1]>(t)"
     assert "LayerNormalization" not in ops(fused(body, source="raw", passes=None))
     assert "LayerNormalization" in ops(fused(body, source="raw"))
+
+
+@pytest.mark.parametrize(("between", "fuses"), [("Erf(t)", False), ("MatMul(t, matrix)", True)])
+def test_looks_past_neighbours_for_transposes_that_could_cancel(between, fuses):
+    body = f"""turned = Transpose<perm=[0,2,1]>(raw)  x = Relu(turned)  {TORCH.replace("y =", "t =")}
+        matrix = Constant<value = float[4,4] {{1,2,3,4,5,6,7,8,9,1,2,3,4,5,6,7}}>()
+        u = {between}  y = Transpose<perm=[0,2,1]>(u)"""
+    left = ops(fused(body, source="raw", passes=None))
+    assert ("LayerNormalization" in left, "Transpose" in left) == (fuses, fuses)

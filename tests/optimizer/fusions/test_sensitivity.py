@@ -1,0 +1,70 @@
+"""Rewrites that are exact over the reals, and that floats or the file's size would not survive."""
+
+import numpy as np
+import pytest
+
+from tests.harness import ops, optimized, parse, reasons
+
+COUNTS = np.arange(1, 257, dtype=np.float32)
+
+
+@pytest.mark.parametrize(
+    "ending",
+    [
+        "y = Floor(q)",
+        "r = Relu(q)  i = Cast<to=6>(r)  y = Cast<to=1>(i)",
+        "e = Less(q, one)  y = Cast<to=1>(e)",
+    ],
+)
+def test_a_reciprocal_stays_where_the_last_digit_counts(ending):
+    result = optimized(
+        f"""g (float[256] x, float[256] z) => (float[256] y) <float one = {{1}}> {{
+            p = Reciprocal(z)  q = Mul(x, p)  {ending} }}""",
+        feeds={"x": COUNTS, "z": COUNTS},
+    )
+    assert "last digit" in reasons(result, "fuse_reciprocal")
+
+
+def test_constants_stay_apart_before_a_floor():
+    result = optimized(
+        """g (float[256] x) => (float[256] y) <float a = {41}, float b = {2}> {
+            p = Div(x, a)  q = Mul(p, b)  y = Floor(q) }""",
+        feeds={"x": COUNTS * 41},
+    )
+    assert ops(result) == ["Div", "Mul", "Floor"]
+
+
+def test_a_large_offset_is_taken_off_before_anything_is_scaled():
+    result = optimized(
+        """g (float[256] x) => (float[256] y) <float m = {10000000}, float a = {0.37}, float b = {1.3}> {
+            p = Sub(x, m)  q = Mul(p, a)  y = Mul(q, b) }""",
+        feeds={"x": COUNTS + 1e7},
+    )
+    assert ops(result) == ["Sub", "Mul"]
+
+
+@pytest.mark.parametrize("clip", ["Clip(p, low, high)", "Clip(p, low)"])
+def test_merged_clips_treat_infinity_as_before(clip):
+    result = optimized(
+        f"""g (float[3] x) => (bool[3] y) <float low = {{-1}}, float high = {{inf}}> {{
+            p = Relu(x)  c = {clip}  y = IsInf(c) }}""",
+        feeds={"x": np.float32([np.inf, 1, -np.inf])},
+    )
+    assert ops(result) == ["Clip", "IsInf"]
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "a = Add(x, two)  b = Mul(a, large)  y = Mul(b, two)",
+        "a = Mul(x, large)  b = Mul(a, two)  y = Pow(large, b)",
+        "a = MatMul(x, w)  b = Add(a, large)  c = Transpose(b)  d = Mul(c, two)  y = MatMul(large, d)",
+    ],
+)
+def test_no_copy_of_a_large_operand_bloats_the_file(body):
+    model = parse(
+        f"g (float[1,1] x) => (float[{'1' if 'MatMul' in body else '?,?'}] y) {{ {body} }}",
+        weights={"two": np.float32([2]), "large": np.linspace(1, 2, 40_000, dtype=np.float32)}
+        | ({"w": (1, 40_000)} if "MatMul" in body else {}),
+    )
+    assert optimized(model, atol=1e-4).model.ByteSize() < model.ByteSize() + 32_000
