@@ -9,7 +9,14 @@ import passlens
 from optimizer.rules import RuleText
 from optimizer.rules.sources import load_rules
 from tests.harness import ops, optimized, parse
-from tests.rules.writing import LOG_SOFTMAX, SHARE_EXP, STACK_SUMS, SUBTRACT_NEGATED, only, rule_text
+from tests.optimizer.rules.writing import (
+    LOG_SOFTMAX,
+    SHARE_EXP,
+    STACK_SUMS,
+    SUBTRACT_NEGATED,
+    only,
+    rule_text,
+)
 
 MODEL = "g (float[3] x, float[3] z) => (float[3] y) { n = Neg(z) y = Add(x, n) }"
 COMMENTED = '# "naïve { <\n' + SUBTRACT_NEGATED.replace("\n", "  # } ) = \n")

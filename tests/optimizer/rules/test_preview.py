@@ -9,7 +9,7 @@ from optimizer.rules.sources import load_rules
 from optimizer.shapes.inference import infer_graph
 from optimizer.trace import Trace
 from tests.harness import parse
-from tests.rules.writing import SUBTRACT_NEGATED, rule_text
+from tests.optimizer.rules.writing import SUBTRACT_NEGATED, rule_text
 
 MODEL = """g (float[3] x, float[3] z) => (float[3] y, float[3] m) {
     [neg] n = Neg(z) [add] s = Add(x, n) [shared] m = Neg(x) [last] y = Add(s, m) }"""

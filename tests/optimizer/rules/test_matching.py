@@ -5,7 +5,7 @@ import pytest
 
 import passlens
 from tests.harness import attribute, ops, optimized, parse, reasons
-from tests.rules.writing import LOG_SOFTMAX, SHARE_EXP, SUBTRACT_NEGATED, only, rule_text
+from tests.optimizer.rules.writing import LOG_SOFTMAX, SHARE_EXP, SUBTRACT_NEGATED, only, rule_text
 
 SQUARE = rule_text("(x) => (y)", "two = Constant<value = float {2}>() y = Pow(x, two)", "y = Mul(x, x)")
 

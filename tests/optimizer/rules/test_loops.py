@@ -4,7 +4,7 @@ import pytest
 
 import passlens
 from tests.harness import ops, optimized, parse
-from tests.rules.writing import SUBTRACT_NEGATED, only, rule_text
+from tests.optimizer.rules.writing import SUBTRACT_NEGATED, only, rule_text
 
 SPLIT_SUB = rule_text("(a, b) => (y)", "y = Sub(a, b)", "n = Neg(b) y = Add(a, n)", name="split_sub")
 

@@ -5,7 +5,7 @@ import pytest
 
 import passlens
 from tests.harness import ops, optimized, parse, reasons
-from tests.rules.writing import SHARE_EXP, STACK_SUMS, SUBTRACT_NEGATED, only, rule_text
+from tests.optimizer.rules.writing import SHARE_EXP, STACK_SUMS, SUBTRACT_NEGATED, only, rule_text
 
 BRANCH_FEEDS = {"c": np.array(True), "x": np.ones(3, np.float32), "z": np.arange(3, dtype=np.float32)}
 

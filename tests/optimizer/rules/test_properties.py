@@ -13,7 +13,7 @@ from optimizer.rules.binding import escape
 from optimizer.rules.reading import read_definitions
 from optimizer.trace import Trace
 from tests.harness import ops, optimized, parse
-from tests.rules.writing import SHARE_EXP, STACK_SUMS, SUBTRACT_NEGATED, only, rule_text
+from tests.optimizer.rules.writing import SHARE_EXP, STACK_SUMS, SUBTRACT_NEGATED, only, rule_text
 
 KINDS = [("Neg", "", 1), ("Elu", "", 1), ("Elu", "<alpha=2.0>", 1), ("Add", "", 2), ("Sub", "", 2)]
 

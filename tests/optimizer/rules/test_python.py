@@ -8,9 +8,9 @@ import pytest
 
 import passlens
 from tests.harness import ops, optimized, reasons
-from tests.rules.writing import LOG_SOFTMAX, SUBTRACT_NEGATED, only
+from tests.optimizer.rules.writing import LOG_SOFTMAX, SUBTRACT_NEGATED, only
 
-MANUAL = (Path(__file__).parents[2] / "docs" / "rules.md").read_text(encoding="utf-8")
+MANUAL = (Path(__file__).parents[3] / "docs" / "rules.md").read_text(encoding="utf-8")
 DIVISION = "g (float[2,3] x) => (float[2,3] y) { y = Div(x, c) }"
 
 

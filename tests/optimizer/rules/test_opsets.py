@@ -9,7 +9,7 @@ from optimizer.graph import Value
 from optimizer.rules import opsets
 from optimizer.rules.calls import Call
 from tests.harness import attribute, ops, optimized, reasons
-from tests.rules.writing import LOG_SOFTMAX, SUBTRACT_NEGATED, only, rule_text
+from tests.optimizer.rules.writing import LOG_SOFTMAX, SUBTRACT_NEGATED, only, rule_text
 
 
 def ints(name, *values):
