@@ -120,6 +120,7 @@ function pick(row) {
     lights.filter((light) => light.keys.length),
   );
   page.reveal([row.key, ...above.slice(0, 1), ...below.slice(0, 1)]);
+  page.reveal([row.key]); // where they do not all fit in the window, this is the one to see
 }
 
 async function tryOptions() {
