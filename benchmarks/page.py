@@ -129,8 +129,7 @@ def main() -> None:
         for model in (small, large):
             seconds = first_picture(browser, model, arguments.runs)
             print(f"| passlens, {described(model)} | {seconds:.1f} s | {seconds / netron:.2f} |")
-        print(
-            "\n| From a key to the painted step | Median | 90th percentile | Times the sample |")
+        print("\n| From a key to the painted step | Median | 90th percentile | Times the sample |")
         print("|---|--:|--:|--:|")
         times = {model: step_times(browser, model, arguments.presses) for model in (SAMPLE, small, large)}
         for model, each in times.items():

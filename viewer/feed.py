@@ -19,6 +19,8 @@ from viewer.groups import Grouping
 
 Entry = dict[str, Any]
 
+MOST_LOOSE_ENDS = 12
+
 
 class NodeRow(NamedTuple):
     id: int
@@ -50,6 +52,7 @@ class Feed:
         order = [node for node in self._snapshot.sorted_nodes() if is_drawn(node)]
         self._grouping = Grouping(trace.graph.main, order, self._snapshot.nodes)
         self._group_of = {node.key: group for node, group in self._grouping.of_node.items()}
+        self._first_readers = {v: node for node in reversed(order) for v in self._snapshot.nodes[node]}
         self._drawn: set[Node] = set()
         self._shapes: dict[int, str] = {}
         self._ops: set[str] = set()
@@ -175,7 +178,7 @@ class Feed:
             kind=kind,
             op=kind,
             label=declared[slot].name if kind == "output" and slot < len(declared) else value.name,
-            group=self._grouping.of_scope[scope],
+            group=earlier.group if earlier else self._group_of_end(scope, kind, value),
             inputs=ids if kind == "output" else [],
             outputs=ids if kind == "input" else [],
             owner=scope.owner.id if scope.owner and kind == "output" else 0,
@@ -183,6 +186,14 @@ class Feed:
         self._ends[scope, kind, slot] = row
         self._ends_of.setdefault(scope.owner, []).append(row.id)
         entry["nodes"].append(row)
+
+    def _group_of_end(self, scope: Scope, kind: str, value: Value) -> int:
+        """Where there are many, such as a cache for each layer, each folds away with the node beside it."""
+        if len(scope.proto.input if kind == "input" else scope.proto.output) > MOST_LOOSE_ENDS:
+            node = self._first_readers.get(value) if kind == "input" else value.producer
+            if node and node.scope is scope and node.key in self._group_of:
+                return self._group_of[node.key]
+        return self._grouping.of_scope[scope]
 
     def _write_rebind(self, entry: Entry, change: Rebind) -> None:
         kind = "input" if change.is_input else "output"

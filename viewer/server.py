@@ -36,7 +36,7 @@ class Server:
     def __init__(self, source: Source, options: Options, port: int | None) -> None:
         if source is None:
             source = sample_path(catalogue()[0]["name"])
-        listener = _listen(port)
+        listener = listen(port)
         self.url = f"http://{HOST}:{listener.getsockname()[1]}/"
         self.sessions = Sessions()
         home = self.sessions.open(source if isinstance(source, onnx.ModelProto) else Path(source), options)
@@ -82,7 +82,7 @@ def serve(source: Source, options: Options, port: int | None, open_browser: bool
     server.run()
 
 
-def _listen(port: int | None) -> socket.socket:
+def listen(port: int | None) -> socket.socket:
     """On that port, or else on the first free one."""
     if port is not None and not 0 <= port <= 65535:
         raise InputError(f"there is no port {port}; give --port a number from 1 to 65535")

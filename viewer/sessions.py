@@ -19,12 +19,14 @@ from optimizer.files.loading import load
 from optimizer.options import Options
 from optimizer.pipeline import Run
 from optimizer.result import Result
-from optimizer.trace import Trace
+from optimizer.trace import Step, Trace
 from viewer.feed import Feed
 from viewer.uploads import Uploads
 
 KEPT_RUNS = 4  # in memory; an older one is run again if its tab comes back
 KEPT_RECIPES = 256
+LARGE = 2000  # nodes
+HEAD_START = 4.0  # seconds
 
 
 @dataclass(frozen=True)
@@ -51,6 +53,7 @@ class Session:
         self.memory: dict[Any, Any] = {}  # for the panels
         self.closed = False
         self.cancelled = False
+        self.seen = threading.Event()  # someone has the graph, or needs the passes to go on
         self.finished = threading.Event()
         self._run: Run | None = None
         self._result: Result | None = None
@@ -70,6 +73,14 @@ class Session:
         if self._run is None:
             return "comparing" if self.comparison else "reading the model"
         return self._run.current_pass or "working out shapes"
+
+    @property
+    def failed(self) -> bool:
+        return bool(self._error)
+
+    @property
+    def is_large(self) -> bool:
+        return len(self.trace.first_nodes) > LARGE
 
     def wait_for_graph(self, seconds: float = float("inf")) -> bool:
         """Whether the model is read and its shapes are known. Raises what made that fail."""
@@ -95,6 +106,7 @@ class Session:
 
     def result(self) -> Result:
         """Waits for the passes."""
+        self.seen.set()
         self.finished.wait()
         if self._result is None:
             raise InputError(self._error)
@@ -108,6 +120,12 @@ class Session:
         self.cancelled = not self.finished.is_set()
         if self._run:
             self._run.cancel()
+        self.seen.set()
+
+    def _let_the_picture_go_first(self, step: Step) -> None:
+        """The passes and the server share one interpreter, and people wait for the graph, not for them."""
+        if step.index == 1 and self.is_large:
+            self.seen.wait(HEAD_START)
 
     def _work(self) -> None:
         if self.id != self.sessions.home:
@@ -119,7 +137,7 @@ class Session:
                 self._run = Run(load(self.source, self.options), self.options)
                 if self.cancelled:
                     self._run.cancel()
-                self._result = Result(self._run.finish(), self.options)
+                self._result = Result(self._run.finish(self._let_the_picture_go_first), self.options)
         except InputError as error:
             self._error = str(error)
         except Exception as error:  # the page must hear of it, and this thread has no caller
@@ -169,7 +187,8 @@ class Sessions:
             self._recipes.move_to_end(id)
             self._live.move_to_end(id)
             if len(self._live) > KEPT_RUNS:
-                self._release(next(iter(self._live)))
+                failed = (each.id for each in self._live.values() if each.failed and each.id != id)
+                self._release(next(failed, next(iter(self._live))))
             return self._live[id]
 
     def close(self) -> None:

@@ -21,7 +21,7 @@ from viewer.sessions import Session, Sessions
 
 _POLICY = (
     "default-src 'none'; script-src data: 'unsafe-inline' 'unsafe-eval'; "
- "style-src 'unsafe-inline'; img-src data: blob:"
+    "style-src 'unsafe-inline'; img-src data: blob:"
 )
 
 

@@ -1,6 +1,6 @@
 // Numbers as people read them.
 
-export const count = (number) => number.toLocaleString("en-US");
+export const count = new Intl.NumberFormat("en-US").format;
 
 export const plural = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
 

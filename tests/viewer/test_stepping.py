@@ -1,7 +1,168 @@
-def test_opens_at_step_zero_in_the_changes_view(visit):
+"""Moving through a run, and what each step shows."""
+
+import pytest
+
+import passlens
+from viewer.samples import catalogue, sample_path
+
+POSITIONS = "Object.fromEntries(cy.nodes().map(n => [n.id(), [n.position('x'), n.position('y')]]))"
+IN_VIEW = """cy.nodes(argument).filter(n => {
+    const { x, y } = n.renderedPosition();
+    return x > 0 && y > 0 && x < cy.width() && y < cy.height();
+}).length"""
+
+
+def labels(nodes):
+    return sorted(node.label for node in nodes if node.op != "Constant")
+
+
+def test_opens_on_a_sample_at_step_zero_in_the_changes_view(visit):
     viewer = visit()
-    step, last = viewer.position
-    assert step == 0 < last
+    assert viewer.position == (0, len(passlens.optimize(sample_path("tour")).steps))
     assert viewer.page.get_attribute("#view-changes", "aria-pressed") == "true"
-    assert len(viewer.classed("transpose")) == 6
+    assert len(viewer.classed("transpose")) == 7
     assert not viewer.classed("matched")
+
+
+@pytest.mark.parametrize("sample", ["tour", "inside_branches", "tf2onnx_cyclegan_groupnorm"])
+def test_each_step_lights_its_nodes_and_brings_them_into_view(visit, sample):
+    viewer = visit(sample)
+    for step in passlens.optimize(sample_path(sample)).steps:
+        viewer.press("ArrowRight")
+        assert viewer.position[0] == step.index
+        assert viewer.classed("removed") == labels(step.removed)
+        assert viewer.classed("added") == labels(step.added)
+        assert viewer.page.text_content("#step-summary") == step.summary.replace("`", "")
+        if labels(step.matched):
+            assert viewer.classed("matched") == labels(step.matched)
+            assert viewer.cy(IN_VIEW, ".matched, .added") > 0
+
+
+def test_survivors_keep_their_place_and_nothing_overlaps(visit):
+    viewer = visit("tf2onnx_unet_raw")
+    before = viewer.cy(POSITIONS)
+    overlaps = """cy.nodes().toArray().map(n => n.boundingBox({ includeLabels: false })).filter((a, i, all) =>
+        all.slice(0, i).some(b => a.x1 < b.x2 && b.x1 < a.x2 && a.y1 < b.y2 && b.y1 < a.y2)).length"""
+    for _ in range(viewer.position[1]):
+        viewer.press("ArrowRight")
+        now = viewer.cy(POSITIONS)
+        assert {id: now[id] for id in before if id in now} == {id: before[id] for id in now if id in before}
+        assert viewer.cy(overlaps) == 0
+        assert viewer.cy("cy.edges().every(e => e.source().position('y') < e.target().position('y'))")
+        before = now
+    assert len(viewer.classed("transpose")) == 2
+
+
+def test_before_and_after_show_one_side_each(visit):
+    viewer = visit("cancelling_pair")
+    while not viewer.classed("added"):
+        viewer.page.click("#next")
+    removed, added = viewer.classed("removed"), viewer.classed("added")
+    viewer.page.click("#view-before")
+    assert (viewer.classed("removed"), viewer.classed("added")) == (removed, [])
+    viewer.press("a")
+    assert (viewer.classed("removed"), viewer.classed("added")) == ([], added)
+
+
+def test_buttons_slider_timeline_and_list_all_move(visit):
+    viewer = visit("tour")
+    page, last = viewer.page, viewer.position[1]
+    steps = passlens.optimize(sample_path("tour")).steps
+    second_pass = next(step.index for step in steps if step.pass_name != steps[0].pass_name)
+    moves = [("last", last), ("previous", last - 1), ("first", 0), ("next", 1), ("next-pass", second_pass)]
+    for control, step in [*moves, ("previous-pass", 1)]:
+        page.click(f"#{control}")
+        assert viewer.position[0] == step
+    page.fill("#slider", "3")
+    page.focus("#slider")
+    viewer.press("ArrowLeft")
+    assert viewer.position[0] == 2
+    page.wait_for_selector("#plot .scatterlayer .trace", state="attached")
+    box = page.locator("#plot").bounding_box()
+    page.mouse.click(box["x"] + box["width"] - 2, box["y"] + 20)
+    assert viewer.position[0] == last
+    page.click("#step-list .step:has-text('As loaded')")
+    assert viewer.position[0] == 0
+
+
+def test_the_url_keeps_step_view_and_selection(visit):
+    viewer = visit("tour", "?step=2")
+    assert viewer.position[0] == 2
+    viewer.press("ArrowRight", "b")
+    viewer.click_node("conv_2")
+    viewer.open(viewer.page.url)
+    assert viewer.position[0] == 3
+    assert viewer.page.get_attribute("#view-before", "aria-pressed") == "true"
+    assert viewer.classed("selected") == ["conv_2"]
+
+
+@pytest.mark.parametrize(("query", "is_last"), [("?step=9999", True), ("?step=x&node=1e9", False)])
+def test_a_step_that_does_not_exist_opens_the_nearest(visit, query, is_last):
+    step, last = visit("tour", query).position
+    assert step == (last if is_last else 0)
+
+
+def test_plays_until_a_breakpoint(visit):
+    viewer = visit("tour")
+    steps = passlens.optimize(sample_path("tour")).steps
+    goal = next(step.index for step in steps if "norm" in labels(step.matched))
+    viewer.page.fill("#filter", "norm")
+    viewer.press("Enter")
+    viewer.page.click("#play")
+    viewer.page.wait_for_selector(f"#step-position:text-is('{goal} / {len(steps)}')")
+    viewer.page.wait_for_timeout(500)
+    assert viewer.position[0] == goal < len(steps)
+
+
+def test_filters_steps_and_folds_repeats(visit):
+    viewer = visit("tf2onnx_unet_raw")
+    steps = passlens.optimize(sample_path("tf2onnx_unet_raw")).steps
+    viewer.page.fill("#filter", "merge_transposes")
+    merges = sum(step.rule == "merge_transposes" for step in steps)
+    assert viewer.page.locator("#step-list .repeats").all_text_contents() == [f"merge transposes× {merges}"]
+    viewer.page.fill("#filter", "no such thing")
+    assert "No step touches that" in viewer.page.inner_text("#step-list")
+
+
+def test_a_step_links_to_the_source_of_its_rule(visit):
+    viewer = visit("cancelling_pair", "?step=1")
+    viewer.page.click("#rule-source")
+    assert "def merge_transposes" in viewer.page.inner_text("dialog")
+
+
+def test_a_shape_chain_shows_its_formula_and_matrix(visit):
+    steps = passlens.optimize(sample_path("shape_arithmetic")).steps
+    step = next(s for s in steps if len(s.details.get("matrix", {}).get("columns", ())) > 1)
+    viewer = visit("shape_arithmetic", f"?step={step.index}")
+    assert viewer.page.inner_text("#formula") == step.details["formula"]
+    cells = [str(number) for row in step.details["matrix"]["rows"] for number in row]
+    assert viewer.page.locator("#matrix td").all_inner_texts() == cells
+
+
+def test_a_region_opens_into_its_operators(visit):
+    step = next(s for s in passlens.optimize(sample_path("fork_and_concat")).steps if "region" in s.details)
+    viewer = visit("fork_and_concat", f"?step={step.index}")
+    assert viewer.page.locator("#region-operators button").count() == len(step.details["operators"])
+    viewer.page.click("#region-operators button:has-text('Concat')")
+    assert viewer.classed("selected") == ["join"]
+
+
+def test_isolating_draws_only_the_step_and_its_neighbours(visit):
+    step = next(s for s in passlens.optimize(sample_path("tour")).steps if "dropout" in labels(s.removed))
+    viewer = visit("tour", f"?step={step.index}")
+    viewer.page.click("#isolate")
+    assert sorted(viewer.cy("cy.nodes().map(n => n.data('name'))")) == ["dense", "dropout", "flatten"]
+    viewer.press("i")
+    assert viewer.cy("cy.nodes().length") > 15
+
+
+def test_every_sample_opens_from_the_menu_and_has_something_to_show(visit):
+    viewer = visit()
+    for sample in catalogue():
+        viewer.page.click("#model")
+        viewer.switching(
+            lambda title=sample["title"]: viewer.page.get_by_role("menuitem", name=title).click()
+        )
+        assert viewer.page.inner_text("#model") == f"{sample['name']}.onnx"
+        viewer.press("End")
+        assert viewer.position[0] > 0

@@ -26,7 +26,9 @@ def feed(session: Session) -> dict[str, Any]:
     start = max(request.args.get("start", 0, int), 0) if live else 0
     if not session.wait_for_graph(PATIENCE):
         return {"id": session.id, "activity": session.activity, "entries": []}
-    done = session.finished.wait(PATIENCE)
+    if start > 0:
+        session.seen.set()
+    done = session.finished.wait(0 if start == 0 and session.is_large else PATIENCE)
     if done:
         session.result()  # raises what ended the run
     known = len(session.trace.steps) + 1

@@ -8,6 +8,7 @@ import { Sheet } from "passlens/graph/sheet";
 import { lives } from "passlens/trace";
 
 const LONGEST_EDGE = 18; // rows; a longer one is cut, and drawn as two stubs
+const SHORT_EDGE = 4;
 const STUB = { width: 104, height: 18, captionWidth: 0 };
 const FOLDED_LINE = "0,000 nodes · 000 Transposes";
 
@@ -134,9 +135,14 @@ export class Arrangement {
     const ends = links.map((link) => siblings(link.source, link.target));
     const edges = Map.groupBy(ends, ([from]) => from.parent);
     for (const frame of this.frames.values()) assignRows(frame.sheet.members, edges.get(frame) ?? []);
+    const lengths = ends.map(([from, to]) => to.row - from.row);
+    // What feeds every layer, such as a mask, gets stubs at all of them and not only at the far ones.
+    const farReaching = new Set(
+      links.filter((_, index) => lengths[index] > LONGEST_EDGE).map((link) => link.source),
+    );
     links.forEach((link, index) => {
-      const length = ends[index][1].row - ends[index][0].row;
-      if (length > 0 && length <= LONGEST_EDGE) return;
+      if (lengths[index] > 0 && lengths[index] <= (farReaching.has(link.source) ? SHORT_EDGE : LONGEST_EDGE))
+        return;
       this.links.delete(link.id);
       this.#link(link.source, this.#stub("to", link.source, link), link.wires);
       this.#link(this.#stub("from", link.target, link), link.target, link.wires);
@@ -168,23 +174,12 @@ export class Arrangement {
         height,
       };
     }
-    for (const link of this.links.values()) link.route = link.obstacles = null;
   }
 
-  /** The corners of a link's way. It runs straight down where nothing that `isShown` is in the way. */
-  routeOf(link, isShown) {
-    const [from, to] = [link.source.box, link.target.box];
-    link.route ??= fanIn(
-      link.legs.flatMap(([frame, , end]) => shifted(frame.sheet.path(link.source, end), frame.box)),
-      to,
-    );
-    if (Math.abs(from.x - to.x) > 0.5 || link.route.every(([x]) => Math.abs(x - from.x) < 0.5))
-      return link.route;
-    link.obstacles ??= [...this.items.values()].filter(
-      ({ box }) =>
-        box.left - 4 < from.x && from.x < box.right + 4 && box.top >= from.bottom && box.bottom <= to.top,
-    );
-    return link.obstacles.some(isShown) ? link.route : [link.route[0], [to.x, to.top]];
+  /** The corners of a link's way. It bends only around items that are shown. */
+  routeOf({ source, target, legs }, isShown) {
+    const legPoints = ([frame, , end]) => shifted(frame.sheet.path(source, end, isShown), frame.box);
+    return fanIn(legs.flatMap(legPoints), target.box);
   }
 }
 

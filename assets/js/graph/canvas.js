@@ -13,6 +13,7 @@ const LEGIBLE_ZOOM = 0.4; // below this, small text is left out
 export class Canvas {
   scene = { boxes: [], edges: [], frames: [] };
   #shown = new Map(); // by id: the element, and what it was last given
+  #filled = null; // the area whose elements Cytoscape has, where that is not everything
   #below = h("canvas.trimmings.below");
   #above = h("canvas.trimmings");
 
@@ -23,6 +24,7 @@ export class Canvas {
     cy.container().before(this.#below);
     cy.container().after(this.#above);
     cy.on("render", () => this.#drawTrimmings());
+    cy.on("viewport resize", () => this.#filled && !holds(this.#filled, this.window) && this.#fill());
     this.restyle();
   }
 
@@ -30,8 +32,22 @@ export class Canvas {
     this.cy.style(stylesheet());
   }
 
-  show(scene) {
-    this.scene = scene;
+  /** With `lazily`, what is far from the window joins the canvas only when the window comes near. */
+  show(scene, lazily) {
+    Object.assign(this, { scene, lazily });
+    this.#fill();
+  }
+
+  #fill() {
+    const { left, right, top, bottom } = this.window;
+    const [width, height] = [right - left, bottom - top];
+    this.#filled = this.lazily && {
+      left: left - width,
+      right: right + width,
+      top: top - height,
+      bottom: bottom + height,
+    };
+    const scene = this.#filled ? within(this.scene, this.#filled) : this.scene;
     const wanted = new Map(
       [...scene.boxes.map(nodeElement), ...scene.edges.map(edgeElement)].map((each) => [each.data.id, each]),
     );
@@ -90,6 +106,22 @@ export class Canvas {
     context.setTransform(scale, 0, 0, scale, cy.pan().x * devicePixelRatio, cy.pan().y * devicePixelRatio);
     return new CanvasPen(context);
   }
+}
+
+const holds = (outer, inner) =>
+  outer.left <= inner.left &&
+  inner.right <= outer.right &&
+  outer.top <= inner.top &&
+  inner.bottom <= outer.bottom;
+
+/** The part of a scene in an area, with both ends of each edge that passes, and all that is marked. */
+function within({ boxes, edges }, area) {
+  const passing = edges.filter(({ source, target }) => source.top < area.bottom && area.top < target.bottom);
+  const ends = new Set(passing.flatMap(({ source, target }) => [source, target]));
+  return {
+    edges: passing,
+    boxes: boxes.filter((box) => ends.has(box) || box.classes.size > 1 || overlaps(box, area)),
+  };
 }
 
 function nodeElement(box) {

@@ -48,10 +48,12 @@ export function stretchFrom(trace, step, direction, isFolded) {
   const { steps } = trace;
   const stretch = { from: Math.max(step - 1, 0), to: step, now: Math.max(step - 1, 0) };
   let room = Math.max(LEAST_ROOM, isFolded ? 0 : ROOM_FOR_NEW * aliveAt(trace, stretch.now));
+  // Edges that are yet to come bend the drawing too, which shows most between folded groups.
+  const fits = (each, nodes) => (room -= nodes.length + (isFolded ? each.readers.length / 4 : 0)) >= 0;
   if (direction > 0) {
-    while (stretch.to < trace.last && (room -= steps[stretch.to + 1].added.length) >= 0) stretch.to++;
+    while (stretch.to < trace.last && fits(steps[stretch.to + 1], steps[stretch.to + 1].added)) stretch.to++;
   } else {
-    while (stretch.from > 0 && (room -= steps[stretch.from].removed.length) >= 0) stretch.from--;
+    while (stretch.from > 0 && fits(steps[stretch.from], steps[stretch.from].removed)) stretch.from--;
   }
   return stretch;
 }

@@ -3,7 +3,7 @@
 import { lives } from "passlens/trace";
 
 const SHOWN_WHOLE = 480; // a model of at most this many nodes starts unfolded
-const BUDGET = 240; // boxes that steps and searches may have open at once
+const BUDGET = 200; // boxes that steps and searches may have open at once
 const FEWEST = 12; // an overview with fewer boxes says too little
 const UNDIVIDED = 120; // nodes that a group shows without parts
 const LEAST_FRAMED = 4;

@@ -23,11 +23,10 @@ export class CanvasPen {
     context.setLineDash([]);
   }
 
-  text(text, x, y, { font, ink, align = "center", halo }) {
+  text(text, x, y, { font, ink, align = "center" }) {
     const { context } = this;
     if (this.font !== font) context.font = cssFont((this.font = font));
     context.textAlign = align;
-    if (halo) Object.assign(context, { strokeStyle: halo, lineWidth: 3 }).strokeText(text, x, y);
     Object.assign(context, { fillStyle: ink }).fillText(text, x, y);
   }
 }
@@ -42,7 +41,7 @@ export class SvgPen {
     this.element.append(svg("rect", { x: left, y: top, width, height, rx: radius, fill, ...strokeOf(line) }));
   }
 
-  text(text, x, y, { font, ink, align = "center", halo }) {
+  text(text, x, y, { font, ink, align = "center" }) {
     const attributes = {
       x,
       y: y + font.size * 0.35,
@@ -51,7 +50,6 @@ export class SvgPen {
       "font-weight": font.weight,
       "text-anchor": { left: "start", center: "middle", right: "end" }[align],
       style: "white-space: pre",
-      ...(halo && { stroke: halo, "stroke-width": 3, "paint-order": "stroke" }),
     };
     this.element.append(svg("text", attributes, printable(text)));
   }

@@ -50,7 +50,14 @@ function sumUp(groups, tallies) {
   }
 }
 
-const boxOf = (item, parts) => ({ id: item.id, ...item.box, lines: [], tags: [], ...parts });
+const boxOf = (item, parts) => ({
+  id: item.id,
+  ...item.box,
+  level: item.parent.level,
+  lines: [],
+  tags: [],
+  ...parts,
+});
 
 function nodeBox(trace, item, node, { span, byLayout }) {
   const kind = isTranspose(node) ? "transpose" : node.kind;

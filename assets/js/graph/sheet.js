@@ -57,16 +57,22 @@ export class Sheet {
   }
 
   /** The corners of an edge's way, measured from the top centre of the sheet. */
-  path(source, to) {
+  path(source, to, isShown) {
     const { from, bends } = this.#trunks.get(source);
-    const start = from.x + exitX(from, source);
+    const [start, end] = [from.x + exitX(from, source), to.x + entryX(to, source)];
+    const blocks = (member) =>
+      from.row < member.row &&
+      member.row < to.row &&
+      Math.abs(member.x - start) < member.width / 2 + 4 &&
+      (member.sheet || isShown(member));
+    const isClear = to.row - from.row < 2 || (Math.abs(start - end) < 0.5 && !this.members.some(blocks));
     const points = [
       [start, from.top + from.height],
       [start, from.rowBottom],
     ];
-    for (const bend of bends.slice(0, to.row - from.row - 1))
+    for (const bend of isClear ? [] : bends.slice(0, to.row - from.row - 1))
       points.push([bend.x, bend.top], [bend.x, bend.rowBottom]);
-    points.push([to.x + entryX(to, source), to.top]);
+    points.push([end, to.top]);
     return points;
   }
 

@@ -13,6 +13,9 @@ import { page } from "passlens/page";
 
 const FEW_READERS = 40; // a step that changes the constants of more nodes is about no place in particular
 
+const MOST_AT_ONCE = 600; // boxes
+const MOST_TO_MOVE = 100;
+
 export class Stage {
   byLayout = false;
   isolated = false; // only the nodes of the step are drawn
@@ -52,9 +55,9 @@ export class Stage {
     if (!this.#arrangement) return;
     const { step, span, selected } = page;
     const lights = (this.lights = [...this.#avoided, ...[...page.lights.values()].flat()]);
-    this.canvas.show(
-      composeScene(this.#arrangement, { step, span, selected, lights, byLayout: this.byLayout }),
-    );
+    const scene = composeScene(this.#arrangement, { step, span, selected, lights, byLayout: this.byLayout });
+    // A folded graph is laid out anew at many steps, and moving an element costs more than all else.
+    this.canvas.show(scene, scene.boxes.length > (this.folding.isUnfolded ? MOST_AT_ONCE : MOST_TO_MOVE));
     this.minimap.draw();
     page.emit("drawn");
   }

@@ -24,12 +24,15 @@ export function frameTab(frame) {
   return { left, top, width, height: 18, right: left + width, bottom: top + 18 };
 }
 
+// Nested frames take turns, so that depth shows without getting ever darker.
+const groundOf = ({ level }) => (level % 2 ? "frame" : "canvas");
+
 export function drawBelow(pen, { frames, boxes }) {
   for (const frame of frames) {
     const dashed = frame.group.kind === "body";
     pen.rectangle(frame, {
       radius: 12,
-      fill: colour(frame.level % 2 ? "frame" : "canvas"),
+      fill: colour(groundOf(frame)),
       border: colour(dashed ? "edge" : "frame-line"),
       dashed,
     });
@@ -78,8 +81,10 @@ function drawDetails(pen, box) {
     pen.rectangle({ left: box.x - width / 2, top: titleY, width, height: 1 }, { fill: look.ink });
   }
   if (box.caption) {
-    const style = { font: DETAIL, ink: colour("muted"), align: "right", halo: colour("canvas") };
-    pen.text(box.caption, box.x - 8, box.bottom + (box.group ? 12 : 9), style);
+    const [right, y, width] = [box.x - 8, box.bottom + (box.group ? 12 : 9), textWidth(box.caption, DETAIL)];
+    const ground = `${colour(groundOf(box))}d0`; // fades the edges that pass behind the text
+    pen.rectangle({ left: right - width, top: y - 6, width, height: 12 }, { fill: ground });
+    pen.text(box.caption, right, y, { font: DETAIL, ink: colour("muted"), align: "right" });
   }
 }
 

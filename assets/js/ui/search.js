@@ -24,6 +24,7 @@ export function mountSearch() {
   input.oninput = () => {
     found = matches(input.value.trim().toLowerCase());
     current = -1;
+    list.hidden = false;
     const keys = found.map((node) => node.key);
     page.light(
       "search",
@@ -35,6 +36,7 @@ export function mountSearch() {
     const move = { Enter: event.shiftKey ? -1 : 1, ArrowDown: 1, ArrowUp: -1 }[event.key];
     if (!move || !found.length) return;
     event.preventDefault();
+    list.hidden = event.key === "Enter"; // it would cover the node
     visit((Math.max(current, -move) + move + found.length) % found.length);
   };
   page.on("run", () => {
@@ -65,7 +67,11 @@ export function mountSearch() {
         ? `from step ${node.born}`
         : `until step ${node.died}`;
     const parts = [h("b", node.op), h("span", tail(node.label, 40)), h("small", when)];
-    return button(parts, () => visit(index), {
+    const choose = () => {
+      visit(index);
+      input.blur();
+    };
+    return button(parts, choose, {
       kind: "list-row",
       ariaCurrent: index === current,
       title: node.label,
