@@ -71,10 +71,12 @@ def fuse_gelu(node: Node, rewriter: Rewriter) -> Outcome:
 def _ramp(gate: Node) -> tuple[Value, float, float, float] | None:
     """x, slope, offset and top, where the gate computes clip(slope · x + offset, 0, top)."""
     x = gate.input(0)
+    if x.dtype not in FLOATS:
+        return None
     if gate.op == "HardSigmoid":
         return x, gate.attr("alpha"), gate.attr("beta"), 1.0
     bounds = clip_bounds(gate)
-    if x.dtype not in FLOATS or bounds is None or bounds[0] != 0 or not 0 < bounds[1] < math.inf:
+    if bounds is None or bounds[0] != 0 or not 0 < bounds[1] < math.inf:
         return None
     slope, offset = 1.0, 0.0
     for _ in range(2):

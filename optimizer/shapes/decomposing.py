@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain
 from typing import NamedTuple
 
 from optimizer.errors import Refusal
@@ -86,6 +87,16 @@ def stages_of(sizes: Shape, held: Shape) -> list[Stages] | None:
     return stages
 
 
+def _linear_factors(dim: Expr) -> Iterator[Dim]:
+    """Each f + k that may divide a product, judging by its first term and the same term without f."""
+    coefficients = dict(dim.terms)
+    monomial, leading = dim.terms[0]
+    for index, factor in enumerate(monomial):
+        lower = coefficients.get(monomial[:index] + monomial[index + 1 :], 0)
+        if lower and not lower % leading:
+            yield as_dim(factor) + lower // leading
+
+
 def last_operation(dim: Expr, known: Iterable[Dim], has_mod: bool) -> tuple[str, Dim, Dim]:
     """An operator, and two simpler operands from which it computes a size."""
     if (factor := as_factor(dim)) is not None:
@@ -96,7 +107,8 @@ def last_operation(dim: Expr, known: Iterable[Dim], has_mod: bool) -> tuple[str,
     for each in divisions if has_mod else ():
         if dim == each.a - each.b * as_dim(each) and at_least(each.b, 1):
             return "Mod", each.a, each.b
-    for size in known if len(dim.terms) > 2 else ():  # (h - 2)·(w - 2) is stored multiplied out
+    # (h - 2)·(w - 2) is stored multiplied out.
+    for size in chain(known, _linear_factors(dim)) if len(dim.terms) > 2 else ():
         if len(terms_of(size)) > 1 and isinstance(quotient := exact_quotient(dim, size), Expr):
             return "Mul", size, quotient
     base, scale, offset = _linear(dim)

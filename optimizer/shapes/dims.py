@@ -58,7 +58,8 @@ class Operation:
 
     def __init__(self, kind: str, a: Dim, b: Dim) -> None:
         self.kind, self.a, self.b = kind, a, b
-        self.weight: int = 1 + weight(a) + weight(b)
+        # A truncation often turns out to be a floor, which is simpler to work with and should then win.
+        self.weight: int = 1 + (kind == "trunc") + weight(a) + weight(b)
         self.symbols: tuple[Symbol, ...] = tuple(dict.fromkeys((*symbols_of(a), *symbols_of(b))))
         self.key: tuple[Any, ...] = (self.weight, kind, sort_key(a), sort_key(b))
 

@@ -196,3 +196,9 @@ def test_shape_op_leaves_a_division_outside():
 def test_shape_op_needs_a_matmul_of_integers():
     text = "g (float[w] x) => (int64[1] y) { s = Shape(x) y = Add(s, v3) }"
     assert "no MatMul of integers" in reasons(fuse(text, opset=8, shape_op=True))
+
+
+def test_a_product_of_sums_is_not_multiplied_out():
+    text = """g (float[h] x, float[w] z) => (int64[1] y) {
+        a = Shape(x) b = Shape(z) c = Add(a, v3) d = Add(b, v4) e = Mul(c, d) f = Add(e, a) y = Sub(f, a) }"""
+    assert sorted(ops(fuse(text))) == ["Add", "Add", "Mul", "Shape", "Shape"]
