@@ -9,7 +9,7 @@ from optimizer.graph import Node, Value
 from optimizer.rewriter import Rewriter
 from optimizer.transposes.behaviours.axes import swaps_matrices
 from optimizer.transposes.behaviours.elementwise import at_rank
-from optimizer.transposes.permutation import Perm
+from optimizer.transposes.permutation import Perm, without
 from optimizer.transposes.plans import (
     OUTPUT,
     Behaviour,
@@ -70,7 +70,7 @@ class MatMul(Behaviour):
     def cross(self, node: Node, port: int, perm: Perm, context: Context) -> Plan:
         ranks = rank_at(node, 0), rank_at(node, 1)
         if min(ranks) < 2:
-            raise Refusal("multiplies by a vector")
+            return self._by_vector(node, port, perm)
         has_gemm = context.opset >= 11 and context.allows("Gemm") and node.output.dtype in _GEMM_TYPES
         if ranks == (2, 2) and port >= 0 and has_gemm:
             build = _as("Gemm", node, (0, 1), **{_FLAGS[port]: 1})
@@ -97,6 +97,16 @@ class MatMul(Behaviour):
             raise Refusal("multiplies along the last axis")
         perms = same_perm((0, 1, OUTPUT), port, perm)
         return self._swapped(node, perms, context) if swaps_matrices(perm) else Plan(perms)
+
+    def _by_vector(self, node: Node, port: int, perm: Perm) -> Plan:
+        """The vector can stand on either side, so the axis that it meets may be either of the last two."""
+        met = len(perm) - 1 - port
+        if port < 0 or len(perm) < 2 or met not in perm[-2:]:
+            raise Refusal("multiplies by a vector")
+        perms = {port: perm, OUTPUT: without(perm, [met])}
+        if perm.index(met) == met:
+            return Plan(perms)
+        return Plan(perms, "its operands change places", build=_as("MatMul", node, (1, 0)))
 
     def _swapped(self, node: Node, perms: dict[int, Perm], context: Context) -> Plan:
         # Runtimes pack a weight ahead of time only on the right.

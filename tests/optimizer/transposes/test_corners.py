@@ -59,9 +59,9 @@ def test_sizes_that_a_branch_reads_are_computed_in_that_branch():
 
 def test_no_transpose_moves_to_a_tensor_that_is_larger_while_a_size_is_1():
     result = optimized(
-        """g (float[n,2,3] x, float[4,2,3] w) => (float[4,3,2] y) {
-            t = Transpose<perm=[0,2,1]>(x)  y = Add(t, k) }""",
-        weights={"k": (4, 3, 2)},
+        """g (float[2,3,n] x) => (float[3,2,4] y) {
+            t = Transpose<perm=[1,0,2]>(x)  y = Add(t, k) }""",
+        weights={"k": (3, 2, 4)},
         sizes=[{"n": 1}, {"n": 4}],
     )
     assert ops(result) == ["Transpose", "Add"]
@@ -82,11 +82,29 @@ def test_packed_integers_are_not_unpacked_past_the_growth_limit():
     assert optimized(model).model.ByteSize() < model.ByteSize() + 32_000
 
 
-@pytest.mark.parametrize(
-    "body", ["t = Transpose<perm=[1,0,2]>(x)  y = Gemm(t, w)", "p = Gemm(x, w)  y = Mul(p, per_row)"]
-)
-def test_a_gemm_of_more_than_a_matrix_stays_as_it_is(body):
+def test_the_columns_of_a_gemm_of_rank_3_are_no_channels():
     model = parse(
-        f"g (float[4,4,4] x) => (float[4,4,4] y) {{ {body} }}", 29, {"w": (4, 4), "per_row": (4, 1)}
+        """g (float[4,4,4] x) => (float[4,4,4] y) {
+            p = Gemm(x, w)  y = BatchNormalization(p, v, v, v, v) }""",
+        29,
+        {"w": (4, 4), "v": np.full(4, 2, np.float32)},
     )
-    assert ops(passlens.optimize(model)) == [node.op_type for node in model.graph.node]
+    assert ops(passlens.optimize(model)) == ["Gemm", "BatchNormalization"]
+
+
+@pytest.mark.parametrize(
+    ("perm", "product", "left"),
+    [
+        ("0,2,1", "t, v", ["MatMul"]),
+        ("0,2,1", "v, t", ["MatMul"]),
+        ("1,0,2", "t, v", ["MatMul", "Transpose"]),
+        ("2,0,1", "v, t", ["Transpose", "MatMul"]),
+        ("1,2,0", "t, v", ["Transpose", "MatMul"]),
+    ],
+)
+def test_a_vector_changes_sides_to_meet_its_axis(perm, product, left):
+    result = optimized(
+        f"""g (float[3,3,3] x, float[3] v) => (float[3,3] y) {{
+            t = Transpose<perm=[{perm}]>(x)  y = MatMul({product}) }}"""
+    )
+    assert ops(result) == left
