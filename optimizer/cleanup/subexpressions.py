@@ -66,6 +66,8 @@ def _find_repeats(rewriter: Rewriter) -> dict[Node, Node]:
     for node in rewriter.graph.sorted_nodes():
         if not is_pure(node) or node.op in ("Constant", "Identity"):
             continue
+        if any(value.is_output and not value.dtype for value in node.outputs):
+            continue  # it would need an Identity, which older opsets lack for sequences and optionals
         inputs = [identity(value) for value in node.inputs]
         key = (
             node.op,

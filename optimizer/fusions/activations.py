@@ -156,7 +156,8 @@ def merge_clips(node: Node, rewriter: Rewriter) -> Outcome:
         result = rewriter.add("Clip", x, **bounds)
     else:
         limits = (
-            rewriter.constant(bounds[name], x.dtype) if name in bounds else None for name in ("min", "max")
+            rewriter.constant(bounds[name], node.output.dtype) if name in bounds else None
+            for name in ("min", "max")
         )
         result = rewriter.add("Clip", x, *limits)
     rewriter.match(first)

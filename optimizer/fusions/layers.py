@@ -12,11 +12,14 @@ from optimizer.cleanup.kernels import FLOATS
 from optimizer.errors import Refusal
 from optimizer.fusions.affine import AFFINE_OPS, Affine, affine_of, rounded
 from optimizer.fusions.matching import next_node, other_operand, refuse_if_taken_apart, spans
+from optimizer.fusions.sensitivity import refuse_if_digits_count
 from optimizer.graph import Node, Value, present
 from optimizer.phrases import byte_size, listed
 from optimizer.rewriter import Rewriter
 from optimizer.rule import Outcome, rule
 from optimizer.tensor import Array, Tensor, numpy_type
+
+_LARGEST_BIAS = 4096
 
 
 @rule("Conv", "ConvTranspose")
@@ -118,16 +121,27 @@ def _followers(
         sizes = dict(enumerate(step.shape, rank - len(step.shape)))
         if len(sizes) > rank or any(size != 1 and (i, size) != (axis, channels) for i, size in sizes.items()):
             break
-        if np.abs(step.shift).max() * np.finfo(numpy_type(value.dtype)).eps > 0.25:
-            break  # to add so much wipes out the fraction, which is how a model rounds or masks
+        if _wipes_out_digits(node, step):
+            break
         nodes.append(node)
         total = total.then(Affine(step.scale.reshape(-1), step.shift.reshape(-1)))
         value = node.output
     if nodes:
         _refuse_if_quantized(layer)
+        # Whole numbers can pass a layer and a Div exactly, as in a box filter, but hardly a BatchNorm.
+        if total.scales and not any(each.op == "BatchNormalization" for each in nodes):
+            refuse_if_digits_count(value)
     else:
         _explain_batch_norm(layer)
     return nodes, total
+
+
+def _wipes_out_digits(node: Node, step: Affine) -> bool:
+    """To add a large number is how a model rounds or masks."""
+    largest = 0.25 / float(np.finfo(numpy_type(node.output.dtype or TensorProto.FLOAT)).eps)
+    if node.op != "BatchNormalization":
+        largest = min(largest, _LARGEST_BIAS)
+    return bool(np.abs(step.shift).max() > largest)
 
 
 def _explain_batch_norm(layer: Node) -> None:

@@ -10,6 +10,7 @@ from optimizer.cleanup.kernels import RESHAPING_OPS
 from optimizer.fusions.affine import rounded
 from optimizer.fusions.layers import scaled_weight
 from optimizer.fusions.matching import either_order, scalar
+from optimizer.fusions.sensitivity import refuse_if_digits_count
 from optimizer.graph import Node, Value
 from optimizer.rewriter import Rewriter
 from optimizer.rule import Outcome, rule
@@ -29,6 +30,7 @@ def hoist_scale(node: Node, rewriter: Rewriter) -> Outcome:
             continue
         if not (path := _path_from_layer(x, node, _FARTHEST)) or len(path) == 1:
             continue
+        refuse_if_digits_count(node.output)
         scale = np.array(factor if node.op == "Mul" else 1 / factor)
         (layer, _), *others = path
         result = rewriter.clone(layer, [layer.input(0), scaled_weight(layer, rewriter, scale)]).output

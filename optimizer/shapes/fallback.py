@@ -11,7 +11,7 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 from optimizer.files.writer import node_proto
-from optimizer.graph import Node, present
+from optimizer.graph import Node, Value, present
 from optimizer.schemas import schema_of
 from optimizer.shapes.arguments import LONGEST_CONTENT, content_of
 from optimizer.shapes.dims import Dim
@@ -51,6 +51,16 @@ def output_type(node: Node, slot: int, opset: int) -> int:
     index, dtype = _type_source(node.op, opset, slot)
     source = None if index is None else node.optional(index)
     return source.dtype if source else dtype
+
+
+def pass_type_back(value: Value, opset: int) -> None:
+    """A declared type is also that of the operands which the schemas bind to it, up to a foreign operator."""
+    while value.dtype and (node := value.producer) and node.is_standard and not node.bodies:
+        index, _ = _type_source(node.op, opset, node.outputs.index(value))
+        source = None if index is None else node.optional(index)
+        if source is None or source.dtype:
+            return
+        source.dtype, value = value.dtype, source
 
 
 def ask_onnx(node: Node, opset: int) -> list[Found]:

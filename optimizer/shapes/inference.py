@@ -26,7 +26,7 @@ from optimizer.shapes.calls import Calls
 from optimizer.shapes.contents import CONTENT_OPS, HEAVIEST, evaluate_contents
 from optimizer.shapes.dims import Dim, Expr, Symbol, as_dim, nominal, weight
 from optimizer.shapes.failures import failure_in
-from optimizer.shapes.fallback import ask_onnx, output_type, without_sizes
+from optimizer.shapes.fallback import ask_onnx, output_type, pass_type_back, without_sizes
 from optimizer.shapes.inputs import check_pins, input_shapes, pin_error
 from optimizer.shapes.knowledge import merged_content, share_knowledge, simpler
 from optimizer.shapes.operators import SIZE_RULES
@@ -104,6 +104,7 @@ class Inference:
         for value in node.outputs:
             if not value.dtype:
                 self.learn_type(value)
+                pass_type_back(value, self.graph.opset)
 
     def _apply_rule(self, node: Node) -> None:
         for slot, value in enumerate(node.outputs):

@@ -69,3 +69,12 @@ def test_a_wide_fan_out_is_one_step():
     result = cleaned(f"g (float[2] x) => (float[2] y) {{ {body} y = Max({', '.join(names)}) }}")
     assert ops(result) == ["Exp", "Max"]
     assert len(result.steps) == 1
+
+
+def test_equal_sequences_that_are_outputs_need_no_identity():
+    result = optimized(
+        """g (float[2] x) => (seq(float[2]) a, seq(float[2]) b) {
+            a = SequenceConstruct(x)  b = SequenceConstruct(x) }""",
+        opset=11,
+    )
+    assert ops(result) == ["SequenceConstruct"] * 2

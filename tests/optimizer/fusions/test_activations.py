@@ -83,3 +83,18 @@ def test_without_hard_swish_a_hard_sigmoid_does_most_of_it(options):
 
 def test_clips_merge_when_their_bounds_are_attributes():
     assert ops(fused("r = Relu(x)  y = Clip<max=6.0>(r)", opset=9)) == ["Clip"]
+
+
+@pytest.mark.parametrize(
+    ("body", "left"),
+    [
+        ("r = Relu(f)  y = Clip(r, , six)", "Clip"),
+        ("s = HardSigmoid<alpha=0.16666667>(f)  y = Mul(f, s)", "HardSwish"),
+    ],
+)
+def test_after_a_foreign_operator_the_type_is_that_of_the_output(body, left):
+    result = optimized(
+        f"""<ir_version: 10, opset_import: ["": 18, "com.microsoft": 1]>
+        g (float[8] x) => (float[8] y) <float six = {{6}}> {{ f = com.microsoft.Gelu(x)  {body} }}"""
+    )
+    assert ops(result) == ["Gelu", left]

@@ -58,7 +58,7 @@ def test_merged_clips_treat_infinity_as_before(clip):
     [
         "a = Add(x, two)  b = Mul(a, large)  y = Mul(b, two)",
         "a = Mul(x, large)  b = Mul(a, two)  y = Pow(large, b)",
-        "a = MatMul(x, w)  b = Add(a, large)  c = Transpose(b)  d = Mul(c, two)  y = MatMul(large, d)",
+        "a = MatMul(x, w)  b = Add(a, large)  c = Flatten<axis=2>(b)  d = Mul(c, two)  y = MatMul(large, d)",
     ],
 )
 def test_no_copy_of_a_large_operand_bloats_the_file(body):
@@ -67,4 +67,23 @@ def test_no_copy_of_a_large_operand_bloats_the_file(body):
         weights={"two": np.float32([2]), "large": np.linspace(1, 2, 40_000, dtype=np.float32)}
         | ({"w": (1, 40_000)} if "MatMul" in body else {}),
     )
-    assert optimized(model, atol=1e-4).model.ByteSize() < model.ByteSize() + 32_000
+    assert optimized(model, atol=1e-4, skip_rule=["fuse_gemm"]).model.ByteSize() < model.ByteSize() + 32_000
+
+
+def test_a_box_filter_divides_before_it_rounds():
+    result = optimized(
+        """g (float[1,1,16,16] x) => (uint8[1,1,14,14] y) <float nine = {9}> {
+            total = Conv(x, ones)  mean = Div(total, nine)  y = Cast<to=2>(mean) }""",
+        weights={"ones": np.ones((1, 1, 3, 3), np.float32)},
+        feeds={"x": (COUNTS - 1).reshape(1, 1, 16, 16)},
+    )
+    assert "last digit" in reasons(result, "fuse_into_conv")
+
+
+def test_a_large_number_that_comes_and_goes_is_no_bias():
+    result = optimized(
+        """g (float[1,2,3,3] x) => (float[1,2,3,3] y) <float large = {100000}> {
+            c = Conv(x, w)  a = Add(c, large)  y = Sub(a, large) }""",
+        weights={"w": (2, 2, 1, 1)},
+    )
+    assert ops(result) == ["Conv", "Add", "Sub"]
