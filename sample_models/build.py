@@ -14,11 +14,11 @@ Weights = dict[str, tuple[int, ...]]
 MODELS: dict[str, tuple[str, Weights]] = {
     "tour": (
         """(float[batch,32,32,3] image) => (float[batch,10] scores)
-        <int64[8] pads = {0,1,1,0,0,1,1,0}, float[8] variance = {1,2,1,3,1,2,1,4}, int64[2] pixels = {1,2},
+        <int64[8] pads = {0,1,1,0,0,1,1,0}, float[8] variance = {1.1,2,1,3,1,2,1,4}, int64[2] pixels = {1,2},
          int64 zero = {0}, int64[1] front = {0}, int64[1] width = {8}> {
             [pad] a = Pad(image, pads)
             [to_nchw_1] b = Transpose<perm=[0,3,1,2]>(a)
-            [filter_1] w = Transpose<perm=[3,2,0,1]>(filter_hwio)
+            [to_oihw_1] w = Transpose<perm=[3,2,0,1]>(filter_1)
             [conv_1] c = Conv(b, w)
             [to_nhwc_1] d = Transpose<perm=[0,2,3,1]>(c)
             [to_nchw_2] e = Transpose<perm=[0,3,1,2]>(d)
@@ -26,22 +26,25 @@ MODELS: dict[str, tuple[str, Weights]] = {
             [to_nhwc_2] g = Transpose<perm=[0,2,3,1]>(f)
             [relu] h = Relu(g)
             [to_nchw_3] i = Transpose<perm=[0,3,1,2]>(h)
-            [conv_2] j = Conv<pads=[1,1,1,1]>(i, filter)
+            [to_oihw_2] v = Transpose<perm=[3,2,0,1]>(filter_2)
+            [conv_2] j = Conv<pads=[1,1,1,1]>(i, v)
             [to_nhwc_3] k = Transpose<perm=[0,2,3,1]>(j)
-            [skip] l = Add(k, h)
-            [pool] m = ReduceMean(l, pixels)
+            [conv_bias] k1 = Add(k, bias_2)
+            [skip] l = Add(k1, h)
+            [gate] l1 = HardSigmoid<alpha=0.16666667>(l)
+            [swish] l2 = Mul(l, l1)
+            [pool] m = ReduceMean(l2, pixels)
             [sizes] s = Shape(m)
             [get_batch] n = Gather(s, zero)
             [batch_list] n1 = Unsqueeze(n, front)
             [target] target = Concat<axis=0>(n1, width)
             [flatten] o = Reshape(m, target)
-            [dropout] p = Dropout(o)
-            [dense] q = MatMul(p, weight)
-            [bias] r = Add(q, offset)
+            [dense] q = MatMul(o, weight)
+            [dense_bias] r = Add(q, offset)
             [softmax] scores = Softmax(r)
         }""",
-        {"filter_hwio": (3, 3, 3, 8), "filter": (8, 8, 3, 3), "weight": (8, 10), "offset": (10,)}
-        | dict.fromkeys(["scale", "shift", "mean"], (8,)),
+        {"filter_1": (3, 3, 3, 8), "filter_2": (3, 3, 8, 8), "weight": (8, 10), "offset": (10,)}
+        | dict.fromkeys(["scale", "shift", "mean", "bias_2"], (8,)),
     ),
     "residual_block": (
         """(float[1,56,56,16] image) => (float[1,56,56,16] features) {

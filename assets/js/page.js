@@ -67,8 +67,7 @@ class Page {
 
   goTo(step, { view = this.view } = {}) {
     const from = this.step;
-    this.awaited = this.finished || step <= this.last ? 0 : step;
-    this.step = clamp(step, 0, this.last);
+    this.#aimAt(step);
     if (from === this.step && view === this.view) return;
     this.view = view;
     this.emit("step", { from });
@@ -151,7 +150,7 @@ class Page {
     } finally {
       if (this.#opening === opening) this.emit("progress", null);
     }
-    if (this.about && !this.finished && !this.isHome) this.post("cancel");
+    if (this.about && !this.finished && !this.isHome) this.post("cancel"); // nobody waits for it any more
     byId("toast")?.remove();
     Object.assign(this, {
       run: reply.id,
@@ -162,8 +161,7 @@ class Page {
     });
     this.lights.clear();
     this.#take(reply);
-    this.step = clamp(step, 0, this.last);
-    this.awaited = this.finished || step <= this.last ? 0 : step;
+    this.#aimAt(step);
     this.selected = this.trace.versions.has(node) ? node : null;
     this.emit("run");
     if (this.finished) this.emit("finished");
@@ -177,6 +175,12 @@ class Page {
       document.head.append(h("script", { src, onerror, onload: () => resolve(window.Plotly) }));
     });
     return this.#plotly;
+  }
+
+  #aimAt(step) {
+    const isComplete = this.finished && !this.cancelled;
+    this.step = clamp(step, 0, this.last);
+    this.awaited = isComplete || step <= this.last ? 0 : step;
   }
 
   async #follow() {

@@ -13,7 +13,7 @@ from viewer.samples import sample_path
 from viewer.server import Server
 from viewer.sessions import Sessions
 
-PATIENCE = 60_000  # ms
+PATIENCE = 30_000  # ms
 
 
 def model_of(source):

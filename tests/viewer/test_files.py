@@ -80,6 +80,13 @@ def test_opens_by_path_and_by_drop_and_a_reload_keeps_the_model(visit):
     assert (viewer.page.inner_text("#model"), viewer.position[0]) == ("dropped.onnx", 1)
 
 
+def test_opens_onnx_text(visit, tmp_path):
+    (tmp_path / "pair.onnxtxt").write_text(onnx.printer.to_text(onnx.load(sample_path("cancelling_pair"))))
+    viewer = visit()
+    send(viewer, tmp_path / "pair.onnxtxt")
+    assert len(viewer.classed("transpose")) == 4
+
+
 def test_a_bad_file_gets_one_line_and_the_open_model_stays(visit, tmp_path):
     (tmp_path / "cut.onnx").write_bytes(sample_path("tour").read_bytes()[:999])
     viewer = visit("residual_block", "?step=1")

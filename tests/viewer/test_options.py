@@ -73,7 +73,7 @@ def test_a_bad_option_is_told_in_the_form_and_the_run_stays(visit):
 
 
 def test_skips_a_step_and_a_rule(visit):
-    viewer = visit("cancelling_pair", "?step=1")
+    viewer = visit("everyday_fusions", "?step=2")
     skipped = viewer.classed("removed")
     viewer.switching(lambda: viewer.page.click("#skip-step"))
     viewer.press("ArrowRight")
@@ -92,7 +92,7 @@ def test_shows_the_graph_while_passes_run_and_cancels_for_one_tab_only(serve, ne
     for each in (viewer, other):
         each.page.goto(server.url + "?step=2")
         each.page.wait_for_selector("#progress:has-text('waiting')")
-    assert len(viewer.classed("transpose")) == 7
+    assert len(viewer.classed("transpose")) == 8
     with viewer.page.expect_response("**/cancel?"):
         viewer.page.click("#cancel")
     go_on.set()

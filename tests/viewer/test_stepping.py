@@ -20,11 +20,11 @@ def test_opens_on_a_sample_at_step_zero_in_the_changes_view(visit):
     viewer = visit()
     assert viewer.position == (0, len(passlens.optimize(sample_path("tour")).steps))
     assert viewer.page.get_attribute("#view-changes", "aria-pressed") == "true"
-    assert len(viewer.classed("transpose")) == 7
+    assert len(viewer.classed("transpose")) == 8
     assert not viewer.classed("matched")
 
 
-@pytest.mark.parametrize("sample", ["tour", "inside_branches", "tf2onnx_cyclegan_groupnorm"])
+@pytest.mark.parametrize("sample", ["tour", "inside_branches", "fork_and_concat"])
 def test_each_step_lights_its_nodes_and_brings_them_into_view(visit, sample):
     viewer = visit(sample)
     for step in passlens.optimize(sample_path(sample)).steps:
@@ -148,10 +148,10 @@ def test_a_region_opens_into_its_operators(visit):
 
 
 def test_isolating_draws_only_the_step_and_its_neighbours(visit):
-    step = next(s for s in passlens.optimize(sample_path("tour")).steps if "dropout" in labels(s.removed))
+    step = next(s for s in passlens.optimize(sample_path("tour")).steps if "to_oihw_2" in labels(s.removed))
     viewer = visit("tour", f"?step={step.index}")
     viewer.page.click("#isolate")
-    assert sorted(viewer.cy("cy.nodes().map(n => n.data('name'))")) == ["dense", "dropout", "flatten"]
+    assert sorted(viewer.cy("cy.nodes().map(n => n.data('name'))")) == ["conv_2", "to_oihw_2"]
     viewer.press("i")
     assert viewer.cy("cy.nodes().length") > 15
 

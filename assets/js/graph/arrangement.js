@@ -124,9 +124,9 @@ export class Arrangement {
     const link = this.links.get(id);
     for (const wire of wires) {
       link.wires.push(wire);
-      // Arithmetic on sizes gives way to the data, and what is yet to come gives way to both.
-      if (lives(wire, this.stretch.now))
-        link.weight = Math.max(link.weight, wire.value?.type === "int64" ? 3 : 8);
+      // Sizes and weights give way to the data, and what is yet to come gives way to both.
+      const isAside = wire.value?.type === "int64" || (wire.source.key > 0 && !wire.source.wires.length);
+      if (lives(wire, this.stretch.now)) link.weight = Math.max(link.weight, isAside ? 3 : 8);
     }
   }
 
