@@ -177,6 +177,7 @@ class _Writer:
                 value = Value(value.id, value.name, const=value.const)
                 self.weight(target, value)
             self.interface(target.output.add(), info, value, is_main)
+            _correct_shape(target.output[-1].type.tensor_type, value)
             if is_main:
                 target.output[-1].name = info.name
         target.quantization_annotation.extend(
@@ -237,6 +238,21 @@ class _Writer:
                 if value in self.graph.declared and value not in self.exits:
                     parent.value_info.append(self.graph.declared[value])
                     parent.value_info[-1].name = self.name(value)
+
+
+def _correct_shape(declared: onnx.TypeProto.Tensor, value: Value) -> None:
+    """A false size passes the checker only while shape arithmetic hides it, and we fold that away."""
+    if value.shape is None or not declared.HasField("shape"):
+        return
+    dims = declared.shape.dim
+    is_other_rank = len(dims) != len(value.shape)
+    if is_other_rank:
+        del dims[:]
+        dims.extend(onnx.TensorShapeProto.Dimension() for _ in value.shape)
+    for dim, size in zip(dims, value.shape, strict=True):
+        # A negative size is some exporters' way to say "dynamic".
+        if isinstance(size, int) and (is_other_rank or (dim.HasField("dim_value") and dim.dim_value >= 0)):
+            dim.dim_value = size
 
 
 def _unique(wish: str, id: int, taken: set[str]) -> str:

@@ -117,3 +117,13 @@ def test_a_foreign_operator_keeps_its_declared_type_and_attributes():
     assert after.graph.node[0].attribute == model.graph.node[1].attribute
     assert after.graph.value_info[0].type.tensor_type.elem_type == TensorProto.FLOAT
     assert after.opset_import == model.opset_import
+
+
+@pytest.mark.parametrize(("declared", "written"), [("1,6", [2, 3]), ("6", [2, 3]), ("n,6", ["n", 3])])
+def test_a_false_output_shape_is_corrected(declared, written):
+    result = optimized(f"""g (float[2,3] x) => (float[{declared}] y)
+    <int64[1] z = {{0}}, int64[1] m = {{-1}}> {{
+        s = Shape(x)  a = Gather(s, z)  b = Abs(a)  c = Concat<axis=0>(b, m)  y = Reshape(x, c)
+    }}""")
+    dims = result.model.graph.output[0].type.tensor_type.shape.dim
+    assert [dim.dim_param or dim.dim_value for dim in dims] == written
