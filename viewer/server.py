@@ -53,6 +53,7 @@ class Server:
             sockets=[listener],
             threads=16,
             max_request_body_size=UPLOAD_LIMIT + 1,
+            recv_bytes=1 << 20,
             ident="passlens",
         )
         assert isinstance(server, BaseWSGIServer)

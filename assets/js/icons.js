@@ -9,6 +9,7 @@ export const ICONS = {
   nextPass: "M8 4l4 4-4 4M3.5 4l4 4-4 4",
   play: "M5 3v10l8-5z",
   pause: "M5.5 3.5v9M10.5 3.5v9",
+  breakpoint: "M2.5 4.5h7.5L13.5 8 10 11.5H2.5z",
   down: "M4 6l4 4 4-4",
   up: "M4 10l4-4 4 4",
   close: "M4 4l8 8M12 4l-8 8",

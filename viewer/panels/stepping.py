@@ -16,7 +16,8 @@ from viewer.samples import lesson_of
 from viewer.sessions import Session
 
 STEPS_PER_REPLY = 1500
-PATIENCE = 0.6  # seconds that a reply waits for the passes; most models then arrive in one piece
+PATIENCE = 0.6  # seconds that a reply waits for more steps
+FIRST_PATIENCE = 2.0  # so that all but large models arrive in one piece
 
 
 @endpoint("feed", offline=True)
@@ -28,7 +29,9 @@ def feed(session: Session) -> dict[str, Any]:
         return {"id": session.id, "activity": session.activity, "entries": []}
     if start > 0:
         session.seen.set()
-    done = session.finished.wait(0 if start == 0 and session.is_large else PATIENCE)
+        done = session.finished.wait(PATIENCE)
+    else:
+        done = session.finished.wait(0 if session.is_large else FIRST_PATIENCE)
     if done:
         session.result()  # raises what ended the run
     known = len(session.trace.steps) + 1

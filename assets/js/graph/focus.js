@@ -58,8 +58,8 @@ export function stretchFrom(trace, step, direction, isFolded) {
   return stretch;
 }
 
-/** Whether the steps of a stretch before this one have left many gaps. */
-export function isSparse(trace, stretch, step) {
+/** The gaps that the steps of a stretch have left before this one, per node that is still there. */
+export function gapsAt(trace, stretch, step) {
   const gone = trace.steps.slice(stretch.from + 1, step).reduce((sum, each) => sum + each.removed.length, 0);
-  return gone > 0.15 * aliveAt(trace, step);
+  return gone && gone / aliveAt(trace, step);
 }

@@ -6,6 +6,7 @@ import { boundsOf } from "passlens/graph/scene";
 import { colour } from "passlens/theme";
 
 const PADDING = 5;
+const LARGEST_SCALE = 0.2;
 // The first class that a box has gives its colour.
 const MARKS = {
   selected: "ink",
@@ -51,9 +52,10 @@ export class Minimap {
     if (!boxes.length || !this.size) return;
     const { width, height } = this.size;
     const { left, right, top, bottom } = (this.bounds = boundsOf(boxes));
+    this.element.style.maxHeight = `${60 * Math.ceil(((bottom - top) * LARGEST_SCALE) / 60)}px`;
     // Most drawings are far taller than wide, so each direction has its own scale.
     const xScale = Math.min((width - 2 * PADDING) / (right - left), 0.16);
-    const yScale = Math.min((height - 2 * PADDING) / (bottom - top), 0.3);
+    const yScale = Math.min((height - 2 * PADDING) / (bottom - top), LARGEST_SCALE);
     const [x0, y0] = [width / 2 - ((left + right) / 2) * xScale, height / 2 - ((top + bottom) / 2) * yScale];
     this.#map = { x0, y0, xScale, yScale };
     Object.assign(this.#picture, { width: width * devicePixelRatio, height: height * devicePixelRatio });

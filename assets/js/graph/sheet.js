@@ -93,9 +93,9 @@ export class Sheet {
     }
     for (const [source, { from, targets, bends }] of this.#trunks) {
       const join = (upper, lower, weight) => {
-        // Nodes in line with nodes matter most; then that a long edge does not wander.
+        // Nodes in line with nodes matter most, then that a long edge does not wander, then its ends.
         const loose = [upper, lower].filter((vertex) => vertex.isBend).length;
-        const priority = weight + [10, 0, 20][loose];
+        const priority = weight + [20, 0, 10][loose];
         const edge = {
           from: upper,
           to: lower,

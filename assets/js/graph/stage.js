@@ -4,7 +4,7 @@ import { byId } from "passlens/dom";
 import { Arrangement } from "passlens/graph/arrangement";
 import { Camera } from "passlens/graph/camera";
 import { Canvas } from "passlens/graph/canvas";
-import { changedKeys, isolate, isSparse, keysOf, stretchFrom } from "passlens/graph/focus";
+import { changedKeys, gapsAt, isolate, keysOf, stretchFrom } from "passlens/graph/focus";
 import { Folding } from "passlens/graph/folding";
 import { Minimap } from "passlens/graph/minimap";
 import { CHANGES, composeScene } from "passlens/graph/scene";
@@ -13,6 +13,7 @@ import { page } from "passlens/page";
 
 const FEW_READERS = 40; // a step that changes the constants of more nodes is about no place in particular
 
+const FEW_GAPS = 0.15;
 const MOST_AT_ONCE = 600; // boxes
 const MOST_TO_MOVE = 100;
 
@@ -49,6 +50,10 @@ export class Stage {
 
   get scene() {
     return this.canvas.scene;
+  }
+
+  get gaps() {
+    return gapsAt(page.trace, this.#arrangement.stretch, page.step);
   }
 
   draw() {
@@ -120,12 +125,12 @@ export class Stage {
   }
 
   #follow(from) {
-    const { step, trace } = page;
+    const { step } = page;
     const { stretch, only } = this.#arrangement;
     const opened = this.#reveal(focusKeys());
     const covered = stretch.from <= Math.max(step - 1, 0) && step <= stretch.to;
     // After a leap nobody looks for a node in its old place, so that is the time to close gaps.
-    const leapt = Math.abs(step - from) > 1 && isSparse(trace, stretch, step);
+    const leapt = Math.abs(step - from) > 1 && this.gaps > FEW_GAPS;
     if (!covered || leapt || opened || only || this.isolated)
       this.#arrange(this.#stretch(step === from - 1 ? -1 : 1));
     this.draw();

@@ -6,6 +6,7 @@ import { MOST_UNFOLDED } from "passlens/graph/folding";
 import { BOX_LOOKS, SIGNS } from "passlens/graph/looks";
 import { page } from "passlens/page";
 
+const MANY_GAPS = 0.5;
 const VIEWS = ["before", "changes", "after"];
 
 export function mountStageTools(stage) {
@@ -51,6 +52,10 @@ export function mountStageTools(stage) {
     ),
   );
   page.on("run", () => (folding.hidden = !stage.folding.hasGroups));
+
+  const closeGaps = button("Close gaps", () => stage.showStep(), { id: "close-gaps", hidden: true });
+  byId("tidy").after(closeGaps);
+  page.on("drawn", () => (closeGaps.hidden = stage.gaps < MANY_GAPS));
 
   let drawn = "";
   page.on("drawn", () => {

@@ -29,7 +29,7 @@ export function filterSteps(text) {
 
 export function mountStepList() {
   const words = h("datalist#step-words");
-  const stop = iconButton("pause", "Stop playing at such steps (Enter)", breakOnFilter, {
+  const stop = iconButton("breakpoint", "Breakpoint: stop playing at such steps (Enter)", breakOnFilter, {
     id: "add-breakpoint",
   });
   fill(byId("step-filter"), h("label.search", icon("search"), filter), stop, words);

@@ -8,8 +8,8 @@ import { passStretches } from "passlens/ui/step-query";
 // The three differ by orders of magnitude, so each is drawn as a share of its own peak.
 const SERIES = [
   { name: "Transposes", column: 1, format: count, token: "transpose", dash: "solid" },
-  { name: "moved", column: 2, format: bytes, token: "warn", dash: "dot" },
-  { name: "nodes", column: 0, format: count, token: "muted", dash: "dash" },
+  { name: "Moved", column: 2, format: bytes, token: "warn", dash: "dot" },
+  { name: "Nodes", column: 0, format: count, token: "muted", dash: "dash" },
 ];
 
 export function mountTimeline() {
@@ -23,7 +23,7 @@ export function mountTimeline() {
   });
   const figures = SERIES.map(() => h("b"));
   const legend = SERIES.map(({ name, token, dash }, index) =>
-    h("div", h(`span.stroke.${token}.${dash}`), figures[index], name),
+    h("div", h(`span.stroke.${token}.${dash}`), name, figures[index]),
   );
   const area = h("div.plot-area", plot, cursor);
   fill(byId("timeline"), h("div.series", legend), h("div.track", area, slider));
@@ -57,8 +57,13 @@ export function mountTimeline() {
       responsive: true,
       doubleClick: false,
     });
+    plot.style.visibility = "";
   });
-  page.on("run steps theme", () => (timer ??= setTimeout(draw, page.finished ? 150 : 1500)));
+  page.on("run", () => (plot.style.visibility = "hidden"));
+  page.on("run steps theme", () => {
+    if (page.finished) clearTimeout(timer);
+    if (page.finished || !timer) timer = setTimeout(draw, page.finished ? 150 : 1500);
+  });
 }
 
 function line({ name, column, format, token, dash }) {
@@ -71,7 +76,7 @@ function line({ name, column, format, token, dash }) {
     mode: "lines",
     y: rows.map((row) => row[column] / peak),
     text: rows.map((row) => format(row[column])),
-    hovertemplate: `%{text} ${name}<extra></extra>`,
+    hovertemplate: `${name}: %{text}<extra></extra>`,
     line: {
       color,
       width: dash === "solid" ? 2 : 1.5,
@@ -106,7 +111,7 @@ function layout() {
     showarrow: false,
   });
   const hasRoom = ({ pass, first, last: end }) =>
-    ((end - first + 1) / last) * byId("plot").clientWidth > 6 * pass.length + 8;
+    ((end - first + 1) / last) * byId("plot").clientWidth > 6 * pass.length + 12;
   const axis = { visible: false, fixedrange: true };
   return {
     margin: { l: 0, r: 0, t: 0, b: 0 },
