@@ -59,7 +59,7 @@ def _export(result: Result, arguments: Namespace) -> int:
         if arguments.html:
             from viewer.share import write_html
 
-            write_html(result, arguments.html)
+            write_html(result, arguments.html, os.path.basename(arguments.model))
         written = [*result.save(arguments.output), arguments.report, arguments.html]
     say(f"Wrote {', '.join(str(path) for path in written if path)}")
     return 0
