@@ -65,7 +65,7 @@ def pays(plans: Plans, touched: Sequence[Family]) -> bool:
 
 def _summary(plans: Plans, gone: int, saved: int) -> str:
     perms = Counter(perm for plan in plans.values() for perm in plan.perms.values() if not is_identity(perm))
-    perm = perms.most_common(1)[0][0]
+    perm = max(perms, key=lambda each: (each in _LAYOUTS, perms[each]))
     nodes = (
         f"{next(iter(plans)).op_type} {next(iter(plans)).label}"
         if len(plans) == 1
