@@ -7,10 +7,10 @@ export const plural = (number, noun) => `${count(number)} ${noun}${number === 1 
 export const signed = (number) => (number > 0 ? "+" : number < 0 ? "−" : "") + count(Math.abs(number));
 
 export function bytes(number) {
-  const units = ["B", "kB", "MB", "GB", "TB"];
+  const units = ["B", "kB", "MB", "GB"];
   const power = Math.min(Math.floor(Math.log10(Math.max(Math.abs(number), 1)) / 3), units.length - 1);
   const scaled = number / 1000 ** power;
-  return `${scaled.toFixed(power && Math.abs(scaled) < 100 ? 1 : 0)} ${units[power]}`;
+  return `${scaled.toFixed(power ? 1 : 0)} ${units[power]}`;
 }
 
 export const clipped = (text, length) => (text.length > length ? `${text.slice(0, length - 1)}…` : text);

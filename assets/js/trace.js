@@ -106,6 +106,7 @@ export class Trace {
       wirings: [],
       wires: [],
     };
+    node.isFed = kind === "input"; // whether data from an input reaches it; `#connect` passes that on
     for (const value of outputs) if (value) value.producer = node;
     this.nodes.set(id, node);
     if (!this.versions.has(key)) this.versions.set(key, []);
@@ -133,6 +134,7 @@ export class Trace {
 
   #connect(source, target, value, born) {
     const wire = { source, target, value, born, died: Infinity };
+    target.isFed ||= source.isFed;
     target.wires.push(wire);
     this.wires.push(wire);
   }

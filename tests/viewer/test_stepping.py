@@ -147,6 +147,13 @@ def test_a_region_opens_into_its_operators(visit):
     assert viewer.classed("selected") == ["join"]
 
 
+def test_a_region_too_large_for_the_window_is_also_drawn_folded(visit):
+    chain = " ".join(f"v{i + 1} = Sin(v{i})" for i in range(30))
+    text = f"g (float[2,3] x) => (float[2,3] y) {{ v0 = Transpose(x) {chain} y = Transpose(v30) }}"
+    titles = visit(text, "?step=1").page.locator("#close-up text").all_text_contents()
+    assert (titles.count("Transpose"), titles.count("30 operators")) == (2, 1)
+
+
 def test_isolating_draws_only_the_step_and_its_neighbours(visit):
     step = next(s for s in passlens.optimize(sample_path("tour")).steps if "to_oihw_2" in labels(s.removed))
     viewer = visit("tour", f"?step={step.index}")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,9 @@ from flask import has_request_context, request
 from optimizer.layout.regions import Layouts
 from optimizer.pipeline import all_passes
 from optimizer.shapes.inputs import describe_inputs
+from optimizer.trace import Totals
 from viewer.endpoints import endpoint
+from viewer.feed import is_drawn
 from viewer.panels.options import options_json
 from viewer.samples import lesson_of
 from viewer.sessions import Session
@@ -40,7 +43,7 @@ def feed(session: Session) -> dict[str, Any]:
         "id": session.id,
         "activity": "loading the steps" if done else session.activity,
         "entries": session.feed.entries(start, stop),
-        "totals": session.trace.totals()[:stop],
+        "totals": _totals(session)[:stop],
         "finished": done and stop == known,
     }
     if start == 0:
@@ -56,6 +59,17 @@ def feed(session: Session) -> dict[str, Any]:
 def cancel(session: Session) -> dict[str, Any]:
     session.cancel()
     return {}
+
+
+def _totals(session: Session) -> list[Totals]:
+    """A comparison aligns no Constant nodes, so it counts them on neither side."""
+    trace = session.trace
+    totals = trace.totals()
+    if not session.comparison:
+        return totals
+    changes = (sum(map(is_drawn, step.added)) - sum(map(is_drawn, step.removed)) for step in trace.steps)
+    counts = accumulate(changes, initial=sum(map(is_drawn, trace.first_nodes)))
+    return [row._replace(nodes=count) for row, count in zip(totals, counts, strict=True)]
 
 
 def _about(session: Session) -> dict[str, Any]:

@@ -125,7 +125,7 @@ export class Arrangement {
     for (const wire of wires) {
       link.wires.push(wire);
       // Sizes and weights give way to the data, and what is yet to come gives way to both.
-      const isAside = wire.value?.type === "int64" || (wire.source.key > 0 && !wire.source.wires.length);
+      const isAside = wire.value?.type === "int64" || !wire.source.isFed;
       if (lives(wire, this.stretch.now)) link.weight = Math.max(link.weight, isAside ? 3 : 8);
     }
   }
@@ -169,6 +169,7 @@ export class Arrangement {
         top,
         bottom: top + height,
         left: x - width / 2,
+        captionWidth: item.captionWidth,
         right: x + width / 2,
         width,
         height,

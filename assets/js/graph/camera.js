@@ -5,7 +5,7 @@ import { boundsOf } from "passlens/graph/scene";
 
 const READABLE = 0.62; // the least zoom to which the camera goes by itself
 const COMFORTABLE = 0.75;
-const INSET = { left: 56, right: 96, top: 60, bottom: 52 }; // what the tools on the stage cover
+const INSET = { left: 56, right: 96, top: 76, bottom: 46 }; // what the tools on the stage cover
 const GLIDE = 200; // ms
 const calm = matchMedia("(prefers-reduced-motion: reduce)");
 
@@ -29,8 +29,9 @@ export class Camera {
    * Shows the boxes, and as much of their `context` as stays readable. Where the boxes themselves are too
    * far apart, shows the first and those near it. Tells whether all of them are in view.
    */
-  frame(boxes, { context = [], glide = true } = {}) {
-    if (!boxes.length) return true;
+  frame(wanted, { context: around = [], glide = true } = {}) {
+    if (!wanted.length) return true;
+    const [boxes, context] = [wanted.map(withTrimmings), around.map(withTrimmings)];
     const first = boxes.reduce((a, b) => (b.top < a.top ? b : a));
     const fits = this.#zoomFor(boundsOf(boxes)) >= READABLE;
     let bounds = fits ? boundsOf(boxes) : first;
@@ -53,7 +54,7 @@ export class Camera {
     if (this.#zoomFor(bounds) >= 0.7) return void this.frame(boxes, { glide: false });
     const { width, height } = this.#room;
     const first = boxes.filter((box) => box.top < bounds.top + height / 0.9).sort((a, b) => a.x - b.x);
-    const span = boundsOf(first);
+    const span = boundsOf(first.map(withTrimmings));
     const zoom = clamp(width / (span.right - span.left), 0.7, 0.9 * this.#liked);
     const { x } = (span.right - span.left) * zoom <= width + 1 ? middleOf(span) : first[first.length >> 1];
     this.#moveTo({ x, y: bounds.top + height / zoom / 2 }, zoom, false);
@@ -83,7 +84,7 @@ export class Camera {
   }
 
   #zoomFor({ left, right, top, bottom }) {
-    return Math.min(this.#room.width / (right - left + 20), this.#room.height / (bottom - top + 20));
+    return Math.min(this.#room.width / (right - left + 4), this.#room.height / (bottom - top + 4));
   }
 
   /** Whether this is in view, with enough around it to see what it is joined to. */
@@ -135,5 +136,11 @@ export class Camera {
     else this.cy.panBy(event.shiftKey ? { x: -dx - dy, y: 0 } : { x: -dx, y: -dy });
   }
 }
+
+const withTrimmings = (box) => ({
+  ...box,
+  left: Math.min(box.left - 9, box.x - 8 - (box.captionWidth ?? 0)),
+  top: box.top - 9,
+});
 
 const middleOf = ({ left, right, top, bottom }) => ({ x: (left + right) / 2, y: (top + bottom) / 2 });

@@ -40,7 +40,7 @@ export class Canvas {
 
   #fill() {
     const { left, right, top, bottom } = this.window;
-    const [width, height] = [right - left, bottom - top];
+    const [width, height] = [(right - left) / 2, (bottom - top) / 2];
     this.#filled = this.lazily && {
       left: left - width,
       right: right + width,

@@ -131,11 +131,11 @@ export class Stage {
     const covered = stretch.from <= Math.max(step - 1, 0) && step <= stretch.to;
     // After a leap nobody looks for a node in its old place, so that is the time to close gaps.
     const leapt = Math.abs(step - from) > 1 && this.gaps > FEW_GAPS;
-    if (!covered || leapt || opened || only || this.isolated)
-      this.#arrange(this.#stretch(step === from - 1 ? -1 : 1));
+    const isNew = !covered || leapt || opened || only || this.isolated;
+    if (isNew) this.#arrange(this.#stretch(step === from - 1 ? -1 : 1));
     this.draw();
     if (step === 0 && (from > 1 || only)) this.camera.start(this.scene.boxes);
-    this.#frameStep(!this.isolated);
+    this.#frameStep(!isNew); // a glide helps only across a drawing that stayed
   }
 
   #frameStep(glide) {

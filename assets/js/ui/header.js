@@ -81,7 +81,14 @@ function showTotals() {
       bytes,
       "Bytes that the Transposes write in one run, with typical values for dynamic sizes",
     ),
-    figure(0, "nodes", count, "Constant nodes count too, though they are drawn inside their readers"),
+    figure(
+      0,
+      "nodes",
+      count,
+      page.comparison
+        ? "Without Constant nodes"
+        : "With Constant nodes, which are drawn inside their readers",
+    ),
   );
 }
 

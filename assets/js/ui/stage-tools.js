@@ -97,7 +97,7 @@ function legendEntries(stage) {
   const names = stage.byLayout
     ? ["channels-first", "channels-last", "other-layout"]
     : ["matched", "removed", "added", "edited"];
-  const lights = stage.lights.filter(({ label }) => label);
+  const lights = stage.lights.filter(({ label }) => label && !names.includes(label));
   return [
     { label: "Transpose", look: BOX_LOOKS.transpose },
     ...names.map((name) => ({

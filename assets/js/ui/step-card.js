@@ -2,9 +2,7 @@
 
 import { button, dialog, fill, h, prose } from "passlens/dom";
 import { bytes, count, plural, signed } from "passlens/format";
-import { isolate, keysOf } from "passlens/graph/focus";
-import { svgOf } from "passlens/graph/picture";
-import { composeScene } from "passlens/graph/scene";
+import { closeUp } from "passlens/graph/close-up";
 import { page } from "passlens/page";
 import { isTranspose } from "passlens/trace";
 import { addBreakpoint } from "passlens/ui/playing";
@@ -13,7 +11,6 @@ import { addTab } from "passlens/ui/slots";
 import { detailSections } from "passlens/ui/step-details";
 
 const LISTED = 6;
-const MOST_IN_CLOSE_UP = 8;
 
 export function mountStepCard(stage) {
   const tab = addTab({ id: "step", title: "Step", order: 0, onShow: () => page.about && draw() });
@@ -59,6 +56,8 @@ function stepCard(step, stage) {
         step.matched.filter((key) => !changed.has(key)),
       ),
   ];
+  const isScattered = !stage.showsWholeStep && !step.onlyConstants;
+  const picture = isScattered && closeUp(page.trace, step.index, page.span);
   const tour = [
     button("Next changes", () => stage.showMoreChanges(), {
       id: "more-changes",
@@ -76,19 +75,12 @@ function stepCard(step, stage) {
     effects(step),
     step.onlyConstants &&
       h("p.muted", "Only constants changed. They are drawn inside the nodes that read them."),
-    !stage.showsWholeStep && !step.onlyConstants && [closeUp(), h("div.row.actions", tour)],
+    picture && h("div#close-up", picture),
+    isScattered && h("div.row.actions", tour),
     detailSections(step),
     lists,
     !page.comparison && ruleSection(step),
   ];
-}
-
-/** The step alone, for when its nodes are too far apart in the graph to be seen together. */
-function closeUp() {
-  const { trace, step, span } = page;
-  if (keysOf(trace.steps[step]).length > MOST_IN_CLOSE_UP) return null;
-  const scene = composeScene(isolate(trace, step), { step, span, selected: null, lights: [] });
-  return h("div#close-up", svgOf(scene, { background: "none" }));
 }
 
 function effects({ index }) {
