@@ -1,5 +1,6 @@
 // Building blocks for the panels. Strings become text nodes, so a model's names can never be markup.
 
+import { count } from "passlens/format";
 import { ICONS } from "passlens/icons";
 
 export const byId = (id) => document.getElementById(id);
@@ -164,6 +165,22 @@ export function table(columns, rows, { onPick } = {}) {
   }
 
   return h("table", h("thead", h("tr", heads)), body);
+}
+
+/** Fills `list` with the first few items, and a button that shows more. */
+export function growing(list, items, show, atFirst) {
+  const showFirst = (number) => {
+    const rest = items.length - number;
+    const more =
+      rest > 1 && button(`${count(rest)} more…`, () => showFirst(number + 100), { kind: "chip quiet" });
+    fill(
+      list,
+      (more ? items.slice(0, number) : items).map((item) => show(item)),
+      more,
+    );
+  };
+  showFirst(atFirst);
+  return list;
 }
 
 export function download(href, name) {

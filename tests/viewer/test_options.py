@@ -73,11 +73,12 @@ def test_a_bad_option_is_told_in_the_form_and_the_run_stays(visit):
 
 
 def test_skips_a_step_and_a_rule(visit):
-    viewer = visit("everyday_fusions", "?step=2")
-    skipped = viewer.classed("removed")
+    viewer = visit("everyday_fusions", "?step=99")
+    last = viewer.position[1]
+    assert viewer.classed("removed") == ["pad"]
     viewer.switching(lambda: viewer.page.click("#skip-step"))
-    viewer.press("ArrowRight")
-    assert viewer.classed("removed") != skipped
+    assert viewer.position == (last - 1, last - 1)
+    assert "pad" in viewer.classed("op")
     rule = viewer.page.inner_text(".rule code")
     viewer.switching(lambda: viewer.page.click("#skip-rule"))
     session = viewer.server.sessions.get(viewer.page.get_attribute("#frame", "data-run"))

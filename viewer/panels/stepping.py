@@ -6,7 +6,7 @@ from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
-from flask import has_request_context, request
+from flask import request
 
 from optimizer.layout.regions import Layouts
 from optimizer.pipeline import all_passes
@@ -23,22 +23,29 @@ PATIENCE = 0.6  # seconds that a reply waits for more steps
 FIRST_PATIENCE = 2.0  # so that all but large models arrive in one piece
 
 
-@endpoint("feed", offline=True)
+@endpoint("feed")
 def feed(session: Session) -> dict[str, Any]:
     """The entries from `start` on. The page asks again until it is told `finished`."""
-    live = has_request_context() and request.path.endswith("/feed")
-    start = max(request.args.get("start", 0, int), 0) if live else 0
+    start = max(request.args.get("start", 0, int), 0)
     if not session.wait_for_graph(PATIENCE):
         return {"id": session.id, "activity": session.activity, "entries": []}
     if start > 0:
         session.seen.set()
-        done = session.finished.wait(PATIENCE)
-    else:
-        done = session.finished.wait(0 if session.is_large else FIRST_PATIENCE)
-    if done:
+        session.finished.wait(PATIENCE)
+    elif not session.is_large:
+        session.finished.wait(FIRST_PATIENCE)
+    return _reply(session, start, STEPS_PER_REPLY)
+
+
+def whole_feed(session: Session) -> dict[str, Any]:
+    return _reply(session, 0, len(session.result().steps) + 1)
+
+
+def _reply(session: Session, start: int, most: int) -> dict[str, Any]:
+    if done := session.finished.is_set():
         session.result()  # raises what ended the run
     known = len(session.trace.steps) + 1
-    stop = min(known, start + STEPS_PER_REPLY) if live else known
+    stop = min(known, start + most)
     reply: dict[str, Any] = {
         "id": session.id,
         "activity": "loading the steps" if done else session.activity,

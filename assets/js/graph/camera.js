@@ -27,10 +27,10 @@ export class Camera {
 
   /**
    * Shows the boxes, and as much of their `context` as stays readable. Where the boxes themselves are too
-   * far apart, shows the first and those near it. Tells whether all of them are in view.
+   * far apart, shows the first and those near it. Returns the area that it keeps in view.
    */
   frame(wanted, { context: around = [], glide = true } = {}) {
-    if (!wanted.length) return true;
+    if (!wanted.length) return null;
     const [boxes, context] = [wanted.map(withTrimmings), around.map(withTrimmings)];
     const first = boxes.reduce((a, b) => (b.top < a.top ? b : a));
     const fits = this.#zoomFor(boundsOf(boxes)) >= READABLE;
@@ -43,7 +43,7 @@ export class Camera {
     const zoom = clamp(this.#zoomFor(bounds), READABLE, this.#liked);
     if (glide && Math.abs(Math.log(zoom / this.cy.zoom())) < 0.15 && this.#holds(bounds)) this.#stop();
     else this.#moveTo(middleOf(bounds), zoom, glide);
-    return fits;
+    return bounds;
   }
 
   /** The whole drawing if it can be read so, or else its beginning. */

@@ -18,16 +18,17 @@ export function changedKeys(step) {
   return keys.length ? keys : step.matched;
 }
 
-/** The nodes of one step, with what feeds them and a few that read them. */
+/** The nodes of one step, with what feeds them and a few readers of those that changed. */
 export function isolate(trace, index) {
   const core = new Set(keysOf(trace.steps[index]).slice(0, MOST_ISOLATED));
+  const changed = new Set(changedKeys(trace.steps[index]));
   const only = new Set(core);
   const readers = new Map();
   for (const wire of trace.wires) {
     if (!lives(wire, index - 1, index)) continue;
     const [source, target] = [wire.source.key, wire.target.key];
     if (core.has(target)) only.add(source);
-    if (!core.has(source) || only.has(target)) continue;
+    if (!core.has(source) || !changed.has(source) || only.has(target)) continue;
     readers.set(source, (readers.get(source) ?? 0) + 1);
     if (readers.get(source) <= MOST_READERS) only.add(target);
   }

@@ -7,7 +7,7 @@ import { Canvas } from "passlens/graph/canvas";
 import { changedKeys, gapsAt, isolate, keysOf, stretchFrom } from "passlens/graph/focus";
 import { Folding } from "passlens/graph/folding";
 import { Minimap } from "passlens/graph/minimap";
-import { CHANGES, composeScene } from "passlens/graph/scene";
+import { CHANGES, composeScene, overlaps } from "passlens/graph/scene";
 import { frameTab } from "passlens/graph/trimmings";
 import { page } from "passlens/page";
 
@@ -144,7 +144,8 @@ export class Stage {
     const context = this.#arrangement.only
       ? this.scene.boxes
       : this.#boxesOf([...step.matched, ...step.readers]);
-    this.showsWholeStep = this.camera.frame(boxes, { context, glide });
+    const shown = this.camera.frame(boxes, { context, glide });
+    this.showsWholeStep = !shown || this.#boxesOf(keysOf(step)).every((box) => overlaps(box, shown));
   }
 
   #show(keys) {

@@ -1,6 +1,6 @@
 // Compares the open model with another. The differences are steps; this tab sums them up and lights them all.
 
-import { button, fill, h, prose, reporting } from "passlens/dom";
+import { button, fill, growing, h, prose, reporting } from "passlens/dom";
 import { count } from "passlens/format";
 import { page } from "passlens/page";
 import { chooseModel } from "passlens/ui/opening";
@@ -105,16 +105,7 @@ function byOperator(title, sign, tone, keys, show) {
     (a, b) => b[1].length - a[1].length,
   );
   const group = ([op, members]) => {
-    const list = h("div.chips");
-    const showFirst = (number) => {
-      const more =
-        members.length > number &&
-        button(`${count(members.length - number)} more…`, () => showFirst(number + 100), {
-          kind: "chip quiet",
-        });
-      fill(list, members.slice(0, number).map(show), more);
-    };
-    showFirst(ROWS_AT_ONCE);
+    const list = growing(h("div.chips"), members, show, ROWS_AT_ONCE);
     return h(
       "details",
       { open: keys.length <= 4 },

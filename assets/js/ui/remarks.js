@@ -1,6 +1,6 @@
 // Why rules did not apply, and the notices that whoever uses the exported model should read.
 
-import { button, fill, h, prose, reporting } from "passlens/dom";
+import { button, fill, growing, h, prose, reporting } from "passlens/dom";
 import { count } from "passlens/format";
 import { page } from "passlens/page";
 import { addTab } from "passlens/ui/slots";
@@ -66,14 +66,8 @@ const refusal = ({ rule, reason }) => h("p", h("code", rule), " ", prose(reason)
 
 function ruleSection(rule, remarks, open) {
   const total = remarks.reduce((sum, remark) => sum + remark.count, 0);
-  const list = h("div.list");
-  const more = button("Show more", extend, { kind: "quiet" });
-  function extend() {
-    list.append(...remarks.slice(list.childElementCount, list.childElementCount + ROWS_AT_ONCE).map(row));
-    more.hidden = list.childElementCount === remarks.length;
-  }
-  extend();
-  return h("details", { open }, h("summary", h("code", rule), h("span.count", count(total))), list, more);
+  const list = growing(h("div.list"), remarks, row, ROWS_AT_ONCE);
+  return h("details", { open }, h("summary", h("code", rule), h("span.count", count(total))), list);
 }
 
 function row({ reason, nodes, count: times }) {

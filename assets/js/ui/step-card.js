@@ -1,6 +1,6 @@
 // The step in words: what happened, to which nodes, and by which rule.
 
-import { button, dialog, fill, h, prose } from "passlens/dom";
+import { button, dialog, fill, growing, h, prose } from "passlens/dom";
 import { bytes, count, plural, signed } from "passlens/format";
 import { closeUp } from "passlens/graph/close-up";
 import { page } from "passlens/page";
@@ -104,18 +104,7 @@ function nodeList(title, sign, tone, keys) {
   if (!keys.length) return null;
   const rank = (key) => Number(isTranspose(page.trace.nodeAt(key, page.step) ?? {}));
   const sorted = keys.toSorted((a, b) => rank(b) - rank(a));
-  const list = h("div.chips");
-  const showFirst = (number) => {
-    const rest = keys.length - number;
-    const more =
-      rest > 0 && button(`${count(rest)} more…`, () => showFirst(number + 100), { kind: "chip quiet" });
-    fill(
-      list,
-      sorted.slice(0, number).map((key) => page.nodeLink(key, tone)),
-      more,
-    );
-  };
-  showFirst(keys.length > LISTED + 1 ? LISTED : keys.length);
+  const list = growing(h("div.chips"), sorted, (key) => page.nodeLink(key, tone), LISTED);
   return h(
     "section",
     h("h3", sign && h(`span.sign.${tone}`, sign), title, h("span.count", count(keys.length))),

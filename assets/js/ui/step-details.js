@@ -1,7 +1,7 @@
 // What some rules tell beyond a sentence: a formula and its matrix, a region and its cut, conversions.
 
-import { button, fill, h, prose } from "passlens/dom";
-import { bytes, count, plural, tail } from "passlens/format";
+import { button, growing, h, prose } from "passlens/dom";
+import { bytes, plural, tail } from "passlens/format";
 import { page } from "passlens/page";
 
 const ROWS_AT_ONCE = 8;
@@ -48,16 +48,7 @@ function region({ region: keys, cut = [], bytes_saved: saved, operators = [] }) 
   const usual = commonest(operators.map(({ change }) => change));
   const rank = ({ node, change }) => (change === usual ? 0 : 2) + Number(isEdited.has(node));
   const sorted = operators.toSorted((a, b) => rank(b) - rank(a));
-  const list = h("div#region-operators.list");
-  const showFirst = (number) => {
-    const more =
-      sorted.length > number &&
-      button(`${count(sorted.length - number)} more…`, () => showFirst(number + 100), {
-        kind: "list-row muted",
-      });
-    fill(list, sorted.slice(0, number).map(operatorRow), more);
-  };
-  showFirst(ROWS_AT_ONCE);
+  const list = growing(h("div#region-operators.list"), sorted, operatorRow, ROWS_AT_ONCE);
   return h(
     "section",
     h("h3", "Region"),
