@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import ctypes
 import errno
 import logging
 import os
+import platform
 import socket
 import sys
 import threading
@@ -26,6 +28,7 @@ from viewer.uploads import UPLOAD_LIMIT
 HOST = "127.0.0.1"
 FIRST_PORT = 8050
 PORTS_TRIED = 100
+M_ARENA_MAX = -8  # from <malloc.h>
 
 Source = str | os.PathLike[str] | onnx.ModelProto | None
 
@@ -74,13 +77,20 @@ class Server:
 
 
 def serve(source: Source, options: Options, port: int | None, open_browser: bool) -> None:
+    _tune_process()
     server = Server(source, options, port)
-    # The passes never wait for anything, so requests get their turn only this often.
-    sys.setswitchinterval(0.0005)
     print(f"passlens is at {server.url}  (Ctrl-C stops it)", flush=True)
     if open_browser:
         threading.Thread(target=webbrowser.open, args=[server.url], daemon=True).start()
     server.run()
+
+
+def _tune_process() -> None:
+    # The passes never wait for anything, so requests get their turn only this often.
+    sys.setswitchinterval(0.0005)
+    # glibc gives each thread a heap of its own, and each would keep room for a whole model for good.
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).mallopt(M_ARENA_MAX, 1)
 
 
 def listen(port: int | None) -> socket.socket:
