@@ -78,7 +78,7 @@ def merge_across_reshapes(node: Node, rewriter: Rewriter) -> Outcome:
             )
         elif len(shuffle.perm) > rewriter.rank_limit:
             refusal = Refusal(f"one Transpose for it and {earlier.label} would need rank {len(shuffle.perm)}")
-        elif not (shared and shuffle.moves_data):
+        elif not (shared and shuffle.moves_data) and any(each.op in RESHAPES for each in chain):
             best = (list(chain), shuffle)
     if best is None or shape is None:
         return refusal

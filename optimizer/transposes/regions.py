@@ -19,7 +19,7 @@ from optimizer.transposes.families import Families, Family, Layout, conversion
 from optimizer.transposes.moving import Move, Stuck
 from optimizer.transposes.permutation import Perm, is_identity
 from optimizer.transposes.placement import Plans, best_subset, connected_parts, cost
-from optimizer.transposes.plans import Context
+from optimizer.transposes.plans import Context, Plan
 from optimizer.transposes.proposals import Proposal
 from optimizer.transposes.quantized import moved_type
 from optimizer.transposes.weights import changes_weight, copied_bytes, is_weight
@@ -31,13 +31,18 @@ _SCALES = (0, 1 / 8, 8)
 _LAYOUTS: dict[Perm, str] = {(0, 3, 1, 2): "in NCHW", (0, 2, 3, 1): "in NHWC"}
 
 
+def _changed_weights(node: Node, plan: Plan) -> Iterator[tuple[Value, Perm]]:
+    for port, perm in plan.perms.items():
+        if port >= 0 and is_weight(weight := node.input(port)) and changes_weight(weight, perm):
+            yield weight, perm
+
+
 def _weight_copies(plans: Plans) -> dict[Value, tuple[int, list[Node]]]:
     """For each shared weight: the bytes by which its permuted copies grow the file, and who wants them."""
     wishes: defaultdict[Value, defaultdict[Perm, list[Node]]] = defaultdict(lambda: defaultdict(list))
     for node, plan in plans.items():
-        for port, perm in plan.perms.items():
-            if port >= 0 and is_weight(weight := node.input(port)) and changes_weight(weight, perm):
-                wishes[weight][perm].append(node)
+        for weight, perm in _changed_weights(node, plan):
+            wishes[weight][perm].append(node)
     copies = {}
     for weight, by_perm in wishes.items():
         nodes = [node for each in by_perm.values() for node in each]
@@ -61,6 +66,13 @@ def pays(plans: Plans, touched: Sequence[Family]) -> bool:
         return True
     sizes = (partial(_bytes_at, factor) for factor in _SCALES)
     return all(cost(touched, plans, size).bytes <= cost(touched, {}, size).bytes for size in sizes)
+
+
+def _change(node: Node, plan: Plan) -> str:
+    changes = [plan.change] if plan.change else []
+    if any(_changed_weights(node, plan)):
+        changes.append("its constant is rearranged")
+    return ", and ".join(changes) or "runs as it is"
 
 
 def _summary(plans: Plans, gone: int, saved: int) -> str:
@@ -104,7 +116,7 @@ def permute_region(
         cut=move.cut,
         bytes_saved=before.bytes - after.bytes,
         operators=[
-            {"node": each.key, "label": each.label, "change": plan.change or "runs as it is"}
+            {"node": each.key, "label": each.label, "change": _change(each, plan)}
             for each, plan in plans.items()
         ],
     )

@@ -105,3 +105,8 @@ def test_a_quantize_that_keeps_its_layout_is_not_crossed():
     )
     assert ops(result) == ["Transpose", "QuantizeLinear"]
     assert "--keep-layout" in reasons(result, "transpose_after_quantize")
+
+
+def test_no_other_rule_stands_in_for_a_skipped_merge():
+    text = "g (float[2,3] x) => (float[2,3] y) { t = Transpose(x) r = Transpose(t) y = Neg(r) }"
+    assert ops(optimized(text, skip_step=[1])).count("Transpose") == 2
