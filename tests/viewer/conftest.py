@@ -1,5 +1,6 @@
 """A real server and a real Chromium. Any script error, or request to another host, fails the test."""
 
+import os
 import shutil
 import threading
 
@@ -86,6 +87,8 @@ class Viewer:
 def browser():
     path = next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None)
     with sync_playwright() as playwright:
+        if not (path or os.path.exists(playwright.chromium.executable_path) or os.environ.get("CI")):
+            pytest.skip("no browser: install chromium, or run `playwright install chromium`")
         yield playwright.chromium.launch(executable_path=path)
 
 
