@@ -154,6 +154,16 @@ def test_a_region_too_large_for_the_window_is_also_drawn_folded(visit):
     assert (titles.count("Transpose"), titles.count("30 operators")) == (2, 1)
 
 
+def test_a_region_too_large_for_the_window_opens_on_a_removed_transpose(visit):
+    chain = " ".join(f"v{i + 1} = Sin(v{i})" for i in range(30))
+    text = f"""g (float[6] x, float[6] z) => (float[6,2] y) <int64[1] first = {{0}}> {{
+        a = Unsqueeze(x, first) b = Unsqueeze(z, first) v0 = Concat<axis=0>(a, b)
+        {chain} y = Transpose(v30) }}"""
+    viewer = visit(text, "?step=1")
+    assert viewer.cy(IN_VIEW, ".edited") < len(viewer.classed("edited"))
+    assert viewer.cy(IN_VIEW, ".removed.transpose") > 0
+
+
 def test_isolating_draws_only_the_step_and_its_neighbours(visit):
     step = next(s for s in passlens.optimize(sample_path("tour")).steps if "to_oihw_2" in labels(s.removed))
     viewer = visit("tour", f"?step={step.index}")

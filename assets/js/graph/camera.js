@@ -27,12 +27,13 @@ export class Camera {
 
   /**
    * Shows the boxes, and as much of their `context` as stays readable. Where the boxes themselves are too
-   * far apart, shows the first and those near it. Returns the area that it keeps in view.
+   * far apart, shows the first, of `leading` if there are any, and those near it. Returns the area in view.
    */
-  frame(wanted, { context: around = [], glide = true } = {}) {
+  frame(wanted, { context: around = [], leading = [], glide = true } = {}) {
     if (!wanted.length) return null;
     const [boxes, context] = [wanted.map(withTrimmings), around.map(withTrimmings)];
-    const first = boxes.reduce((a, b) => (b.top < a.top ? b : a));
+    const candidates = leading.length ? leading.map(withTrimmings) : boxes;
+    const first = candidates.reduce((a, b) => (b.top < a.top ? b : a));
     const fits = this.#zoomFor(boundsOf(boxes)) >= READABLE;
     let bounds = fits ? boundsOf(boxes) : first;
     const distance = (box) => Math.hypot(box.x - first.x, box.y - first.y);

@@ -1,7 +1,7 @@
 // What to draw around a step: which nodes it is about, and for how many steps one layout can serve.
 
 import { Arrangement } from "passlens/graph/arrangement";
-import { lives } from "passlens/trace";
+import { isTranspose, lives } from "passlens/trace";
 
 const ROOM_FOR_NEW = 0.35; // the share of a drawing that may be kept free for nodes of other steps
 const LEAST_ROOM = 40;
@@ -16,6 +16,15 @@ export const keysOf = (step) => [
 export function changedKeys(step) {
   const keys = [...step.removed, ...step.added, ...step.edited];
   return keys.length ? keys : step.matched;
+}
+
+/** What to show of a step too large for the window: Transposes before other nodes, removed before added. */
+export function leadingKeys(trace, step, span) {
+  const inView = (keys) =>
+    keys.map((key) => trace.nodeAt(key, step.index)).filter((node) => node && lives(node, ...span));
+  const [removed, added] = [inView(step.removed), inView(step.added)];
+  const choices = [removed.filter(isTranspose), added.filter(isTranspose), removed, added];
+  return choices.find((nodes) => nodes.length)?.map((node) => node.key) ?? [];
 }
 
 /** The nodes of one step, with what feeds them and a few readers of those that changed. */

@@ -4,7 +4,7 @@ import { byId } from "passlens/dom";
 import { Arrangement } from "passlens/graph/arrangement";
 import { Camera } from "passlens/graph/camera";
 import { Canvas } from "passlens/graph/canvas";
-import { changedKeys, gapsAt, isolate, keysOf, stretchFrom } from "passlens/graph/focus";
+import { changedKeys, gapsAt, isolate, keysOf, leadingKeys, stretchFrom } from "passlens/graph/focus";
 import { Folding } from "passlens/graph/folding";
 import { Minimap } from "passlens/graph/minimap";
 import { CHANGES, composeScene, overlaps } from "passlens/graph/scene";
@@ -144,7 +144,8 @@ export class Stage {
     const context = this.#arrangement.only
       ? this.scene.boxes
       : this.#boxesOf([...step.matched, ...step.readers]);
-    const shown = this.camera.frame(boxes, { context, glide });
+    const leading = this.#boxesOf(leadingKeys(page.trace, step, page.span));
+    const shown = this.camera.frame(boxes, { context, leading, glide });
     this.showsWholeStep = !shown || this.#boxesOf(keysOf(step)).every((box) => overlaps(box, shown));
   }
 
