@@ -9,7 +9,7 @@ import itertools
 import os
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -48,6 +48,26 @@ def module_path(node: Node) -> tuple[str, ...]:
     return tuple(filter(None, node.name.split(";")[0].split("/")[:-1]))[:DEEPEST_PATH]
 
 
+def _hosts_of_weights(
+    order: Sequence[Node], inputs: Mapping[Node, Sequence[Value | None]]
+) -> dict[Node, int]:
+    """For each node that only prepares a weight, the place of the first other node that needs it.
+
+    Quantizers and converters write such nodes at the top of the file, far from the module that they serve.
+    """
+    preparing: set[Node] = set()
+    for node in order:
+        if all(not v or v.const or v.producer in preparing for v in inputs[node]) and not node.bodies:
+            preparing.add(node)
+    hosts: dict[Node, int] = {}
+    for place, node in reversed(list(enumerate(order))):
+        host = hosts.get(node, place)
+        for value in inputs[node]:
+            if value and value.producer in preparing:
+                hosts[value.producer] = min(hosts.get(value.producer, host), host)
+    return hosts
+
+
 class Grouping:
     """The groups of the model as loaded. Each comes after its parent."""
 
@@ -56,12 +76,14 @@ class Grouping:
         self.of_scope = {main: 0}
         self.of_node: dict[Node, int] = {}
         members: dict[Scope, list[Node]] = {}
-        for node in order:
+        hosts = _hosts_of_weights(order, inputs)
+        places = {node: place for place, node in enumerate(order)}
+        for node in sorted(order, key=lambda node: hosts.get(node, places[node])):
             members.setdefault(node.scope, []).append(node)
         scopes = [main]
         for scope in scopes:
             nodes = members.get(scope, [])
-            self._enter(_Cutter(nodes, inputs).stretches(), nodes, self.of_scope[scope])
+            self._enter(_Cutter(nodes, inputs, hosts).stretches(), nodes, self.of_scope[scope])
             for node in nodes:
                 for name, body in node.attrs.items():
                     if isinstance(body, Scope):
@@ -85,11 +107,17 @@ class Grouping:
 class _Cutter:
     """Cuts the nodes of one graph or body into stretches."""
 
-    def __init__(self, nodes: list[Node], inputs: Mapping[Node, Sequence[Value | None]]) -> None:
+    def __init__(
+        self, nodes: list[Node], inputs: Mapping[Node, Sequence[Value | None]], guests: Container[Node]
+    ) -> None:
         self.nodes = nodes
         self.paths: list[tuple[str, ...]] = []
         for node in nodes:  # exporters leave some nodes unnamed, in the midst of their module
-            self.paths.append(module_path(node) or (self.paths[-1] if self.paths else ()))
+            own = () if node in guests else module_path(node)
+            self.paths.append(own or (self.paths[-1] if self.paths else ()))
+        for i in reversed(range(len(nodes) - 1)):
+            if nodes[i] in guests:  # it stands just before its reader, and joins that one's module
+                self.paths[i] = self.paths[i + 1]
         place = {node: i for i, node in enumerate(nodes)}
         last_use = {
             place[value.producer]: i

@@ -55,6 +55,19 @@ def test_groups_follow_the_exporters_metadata():
     assert set(group_names(model)[0]) == {f"layers.{layer}" for layer in range(5)}
 
 
+def test_nodes_that_prepare_weights_fold_away_with_their_readers():
+    model = layered_model(layers=5)
+    graph = model.graph
+    adds = [node for node in graph.node if node.op_type == "Add"]
+    for layer, add in enumerate(adds):
+        graph.initializer.append(onnx.helper.make_tensor(f"w{layer}", onnx.TensorProto.INT8, [3], [1, 2, 3]))
+        add.input[1] = f"bias{layer}"
+        cast = onnx.helper.make_node("Cast", [f"w{layer}"], [add.input[1]], f"weights/{layer}", to=1)
+        graph.node.insert(layer, cast)
+    names, found = group_names(model)
+    assert names[:5] == [group.name for group in found[1:]] == [f"layers.{layer}" for layer in range(5)]
+
+
 def test_a_graph_without_names_is_cut_into_parts_of_bounded_size():
     model = layered_model(layers=200)
     for node in model.graph.node:
