@@ -3,25 +3,37 @@
 import { toast } from "passlens/dom";
 import { page } from "passlens/page";
 
-export async function openFromAddress() {
+let isFollowing = false; // the page is on its way to what the URL says
+let isWorthKeeping = false; // Back should lead to the run that the URL names
+let retry;
+
+export function openFromAddress() {
+  page.on("run step select finished", write);
+  addEventListener("popstate", follow);
+  return follow();
+}
+
+async function follow() {
   const query = new URLSearchParams(location.search);
   const place = {
     step: Math.max(parseInt(query.get("step")) || 0, 0),
     view: ["before", "after"].find((view) => view === query.get("view")),
     node: parseInt(query.get("node")),
   };
-  page.on("run step select finished", write);
+  isFollowing = true;
   try {
     await page.openRun(query.get("run") ?? "home", place);
   } catch (error) {
     if (query.has("run")) await page.openRun("home");
     toast(error.message);
+  } finally {
+    isFollowing = isWorthKeeping = false;
+    if (page.about) write();
   }
 }
 
-let retry;
-
 function write() {
+  if (isFollowing) return;
   const parts = {
     run: !page.isHome && page.run,
     step: page.awaited || page.step,
@@ -30,12 +42,16 @@ function write() {
   };
   const query = String(new URLSearchParams(Object.entries(parts).filter(([, value]) => value)));
   const address = location.pathname + (query && `?${query}`);
+  const named = new URLSearchParams(location.search).get("run") ?? false;
+  const isNewEntry = isWorthKeeping && named !== parts.run;
+  isWorthKeeping = !page.cancelled; // a cancelled run starts another, so Back would never get past it
   if (address === location.pathname + location.search) return;
   // Browsers refuse a flood of these, as when a key is held down, so look again when it is over.
   clearTimeout(retry);
   retry = setTimeout(write, 1000);
   try {
-    history.replaceState(null, "", address);
+    if (isNewEntry) history.pushState(null, "", address);
+    else history.replaceState(null, "", address);
   } catch (error) {
     if (error.name !== "SecurityError") throw error;
   }

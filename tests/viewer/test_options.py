@@ -33,6 +33,18 @@ def test_switching_a_pass_off_leaves_another_tab_alone(visit, new_tab):
     assert transposes_left(viewer.open(viewer.page.url)) == 6
 
 
+def test_back_and_forward_go_between_runs_and_keep_their_steps(visit):
+    viewer = visit("residual_block")
+    viewer.press("ArrowRight", "ArrowRight")
+    first = viewer.position
+    viewer.switching(lambda: viewer.page.click(".switch[value=transposes]"))
+    second = viewer.position
+    viewer.switching(viewer.page.go_back)
+    assert viewer.position == first != second
+    viewer.switching(viewer.page.go_forward)
+    assert viewer.position == second
+
+
 def test_every_field_reaches_the_run(visit):
     viewer = visit("residual_block")
     switches = dict.fromkeys(["aggressive", "freeze_initializers", "distrust_dim_names", "shape_op"], True)
