@@ -61,6 +61,8 @@ def test_says_what_callers_must_change(visit):
     apply_options(viewer, io_layout="nchw")
     viewer.page.click("#notices")
     assert "image is now transpose(old, [0, 3, 1, 2])" in viewer.page.inner_text(".notices")
+    shapes = viewer.page.locator(".notices dd").all_inner_texts()
+    assert shapes == ["[1, 56, 56, 16]", "[1, 16, 56, 56]"] * 2
     assert transposes_left(viewer) == 0
     assert viewer.cy("cy.nodes('.input').outgoers('edge').data('label')") == "[1, 16, 56, 56]"
 

@@ -3,6 +3,7 @@
 import { button, fill, growing, h, prose, reporting } from "passlens/dom";
 import { count } from "passlens/format";
 import { page } from "passlens/page";
+import { inputsAt } from "passlens/trace";
 import { addTab } from "passlens/ui/slots";
 
 const ROWS_AT_ONCE = 25;
@@ -52,7 +53,7 @@ export function mountRemarks() {
 
 export function noticeList() {
   const io = known.io.map(([name, perm]) =>
-    h("li", h("code", name), ` is now transpose(old, [${perm.join(", ")}])`),
+    h("li", h("code", name), prose(` is now transpose(old, [${perm.join(", ")}])`), shapeChange(name)),
   );
   const notices = known.remarks
     .filter((remark) => remark.notice)
@@ -60,6 +61,16 @@ export function noticeList() {
   return io.length
     ? [h("div.notice.warn.io", h("b", "Callers must change"), h("ul", io)), ...notices]
     : notices;
+}
+
+function shapeChange(name) {
+  const { trace } = page;
+  const end = [...trace.nodes.values()].find((node) => node.key < 0 && node.label === name);
+  const [before, after] = [0, trace.last].map((step) => {
+    const node = trace.nodeAt(end?.key, step);
+    return node && (node.outputs[0] ?? inputsAt(node, step)[0]).shape;
+  });
+  return before && after && h("dl", h("dt", "was"), h("dd", before), h("dt", "is"), h("dd", after));
 }
 
 const refusal = ({ rule, reason }) => h("p", h("code", rule), " ", prose(reason));
