@@ -154,6 +154,14 @@ def test_a_region_too_large_for_the_window_is_also_drawn_folded(visit):
     assert (titles.count("Transpose"), titles.count("30 operators")) == (2, 1)
 
 
+def test_the_folded_region_counts_its_transposes(visit):
+    chain = " ".join(f"v{i + 1} = Sin(v{i})" for i in range(30))
+    text = f"""g (float[2,3] x, float[2,3] z) => (float[2,3] y) {{
+        a = Transpose(x) b = Transpose(z) v0 = Add(a, b) {chain} y = Transpose(v30) }}"""
+    titles = visit(text, "?step=1").page.locator("#close-up text").all_text_contents()
+    assert (titles.count("2 Transposes"), titles.count("Transpose")) == (1, 1)
+
+
 def test_a_region_too_large_for_the_window_opens_on_a_removed_transpose(visit):
     chain = " ".join(f"v{i + 1} = Sin(v{i})" for i in range(30))
     text = f"""g (float[6] x, float[6] z) => (float[6,2] y) <int64[1] first = {{0}}> {{

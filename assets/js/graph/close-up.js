@@ -1,6 +1,6 @@
 // A step as a small picture, for when its nodes are too far apart in the graph to be seen together.
 
-import { count, plural } from "passlens/format";
+import { plural } from "passlens/format";
 import { isolate, keysOf } from "passlens/graph/focus";
 import { svgOf } from "passlens/graph/picture";
 import { composeScene } from "passlens/graph/scene";
@@ -18,7 +18,7 @@ export function closeUp(trace, index, span) {
   return svgOf(scene, { background: "none" });
 }
 
-/** The region as one box, between the Transposes that come and go at its border. Equal ones are counted. */
+/** The region as one box, between the Transposes that come and go at its border. One box counts several. */
 function foldedRegion(trace, step) {
   const region = new Set(step.details.region);
   const border = ["removed", "added"].flatMap((state) =>
@@ -30,10 +30,13 @@ function foldedRegion(trace, step) {
         return { state, isBelow, note: node.conversion ?? node.note };
       }),
   );
-  const transposes = [...Map.groupBy(border, (each) => JSON.stringify(each))].map(([id, alike]) => {
+  // More than two boxes in a row would be too small to read.
+  const sides = Map.groupBy(border, (each) => `${each.state} ${each.isBelow}`);
+  const transposes = [...sides].map(([id, alike]) => {
     const { state, isBelow, note } = alike[0];
-    const times = alike.length > 1 ? `${count(alike.length)} × ` : "";
-    return { id, op: "Transpose", note: times + note, state, inputs: isBelow ? ["region"] : [] };
+    const op = alike.length > 1 ? plural(alike.length, "Transpose") : "Transpose";
+    const isOneKind = alike.every((each) => each.note === note);
+    return { id, op, note: isOneKind ? note : "", state, inputs: isBelow ? ["region"] : [] };
   });
   const ops = new Set([...region].map((key) => trace.nodeAt(key, step.index)?.op));
   const inputs = transposes.filter((each) => !each.inputs.length).map((each) => each.id);

@@ -1,7 +1,7 @@
 // What some rules tell beyond a sentence: a formula and its matrix, a region and its cut, conversions.
 
 import { button, growing, h, prose } from "passlens/dom";
-import { bytes, plural, tail } from "passlens/format";
+import { plural, tail } from "passlens/format";
 import { page } from "passlens/page";
 
 const ROWS_AT_ONCE = 8;
@@ -39,7 +39,7 @@ function matrix({ columns, rows }) {
   return h("div.scrolls", h("table#matrix", head, body));
 }
 
-function region({ region: keys, cut = [], bytes_saved: saved, operators = [] }) {
+function region({ region: keys, cut = [], operators = [] }) {
   const left = cut.length
     ? `${plural(cut.length, "Transpose")} left at its border`
     : "no Transpose left at its border";
@@ -52,7 +52,7 @@ function region({ region: keys, cut = [], bytes_saved: saved, operators = [] }) 
   return h(
     "section",
     h("h3", "Region"),
-    h("p", `${plural(keys.length, "operator")}, ${left}, ${bytes(saved)} saved.`),
+    h("p", `${plural(keys.length, "operator")}, ${left}.`),
     h(
       "div.chips",
       cut.slice(0, 12).map((key) => page.nodeLink(key)),
