@@ -1,6 +1,7 @@
 """Reading the graph: search, selection, groups, stubs and layouts."""
 
 from onnx import TensorProto, helper
+from playwright.sync_api import expect
 
 
 def layered_model(layers=40, width=16):
@@ -33,6 +34,7 @@ def test_the_panel_shows_attributes_inputs_layouts_and_weights(visit):
         assert part in text
     viewer.page.click("text=Show values")
     assert "mean" in viewer.page.inner_text("#selection .tensor:has(pre)")
+    expect(viewer.page.locator("#selection pre")).to_be_in_viewport(ratio=0.9)
     viewer.page.click("#selection .chip:has-text('to_nchw_1')")
     assert viewer.classed("selected") == ["to_nchw_1"]
     viewer.press("Escape")

@@ -139,6 +139,7 @@ function constant(value) {
       h("div.muted", [bytes(size), ...figures.map((pair) => pair.join(" "))].join(" · ")),
       h("pre", text),
     );
+    holder.scrollIntoView({ block: "nearest" });
   };
   holder.append(button("Show values", look, { kind: "chip" }));
   return holder;
