@@ -79,6 +79,8 @@ def test_buttons_slider_timeline_and_list_all_move(visit):
     assert viewer.position[0] == 2
     page.wait_for_selector("#plot .scatterlayer .trace", state="attached")
     box = page.locator("#plot").bounding_box()
+    page.mouse.move(box["x"] + box["width"] * 4 / last, box["y"] + 20)
+    page.wait_for_selector("#plot .hovertext:has-text('Step 4')")
     page.mouse.click(box["x"] + box["width"] - 2, box["y"] + 20)
     assert viewer.position[0] == last
     page.click("#step-list .step:has-text('As loaded')")

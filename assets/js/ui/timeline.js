@@ -1,7 +1,7 @@
 // Transposes, bytes moved and nodes over the steps. Click or drag to go to a step.
 
 import { byId, fill, h, reporting } from "passlens/dom";
-import { bytes, clamp, count } from "passlens/format";
+import { bytes, clamp, count, plural } from "passlens/format";
 import { page } from "passlens/page";
 import { passStretches } from "passlens/ui/step-query";
 
@@ -66,7 +66,12 @@ export function mountTimeline() {
   });
 }
 
-function line({ name, column, format, token, dash }) {
+function hoverText([nodes, transposes, moved], step) {
+  const title = step && page.last ? `Step ${count(step)}` : "As loaded";
+  return `<b>${title}</b><br>${plural(transposes, "Transpose")} · ${bytes(moved)} · ${plural(nodes, "node")}`;
+}
+
+function line({ name, column, token, dash }) {
   const rows = page.last ? page.totals : [page.totals[0], page.totals[0]];
   const peak = rows.reduce((most, row) => Math.max(most, row[column]), 1);
   const color = page.colour(token);
@@ -75,8 +80,7 @@ function line({ name, column, format, token, dash }) {
     type: "scatter",
     mode: "lines",
     y: rows.map((row) => row[column] / peak),
-    text: rows.map((row) => format(row[column])),
-    hovertemplate: `${name}: %{text}<extra></extra>`,
+    ...(dash === "solid" ? { text: rows.map(hoverText), hoverinfo: "text" } : { hoverinfo: "skip" }),
     line: {
       color,
       width: dash === "solid" ? 2 : 1.5,
