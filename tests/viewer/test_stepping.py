@@ -159,9 +159,10 @@ def test_a_region_too_large_for_the_window_is_also_drawn_folded(visit):
 def test_the_folded_region_counts_its_transposes(visit):
     chain = " ".join(f"v{i + 1} = Sin(v{i})" for i in range(30))
     text = f"""g (float[2,3] x, float[2,3] z) => (float[2,3] y) {{
-        a = Transpose(x) b = Transpose(z) v0 = Add(a, b) {chain} y = Transpose(v30) }}"""
+        a = Transpose<perm=[1,0]>(x) b = Transpose(z) v0 = Add(a, b) {chain} y = Transpose(v30) }}"""
     titles = visit(text, "?step=1").page.locator("#close-up text").all_text_contents()
-    assert (titles.count("2 Transposes"), titles.count("Transpose")) == (1, 1)
+    assert titles.count("Transpose") == 2
+    assert any(title.startswith("2 × ") for title in titles)
 
 
 def test_a_region_too_large_for_the_window_opens_on_a_removed_transpose(visit):

@@ -1,6 +1,6 @@
 // A step as a small picture, for when its nodes are too far apart in the graph to be seen together.
 
-import { plural } from "passlens/format";
+import { count, plural } from "passlens/format";
 import { isolate, keysOf } from "passlens/graph/focus";
 import { svgOf } from "passlens/graph/picture";
 import { composeScene } from "passlens/graph/scene";
@@ -34,9 +34,9 @@ function foldedRegion(trace, step) {
   const sides = Map.groupBy(border, (each) => `${each.state} ${each.isBelow}`);
   const transposes = [...sides].map(([id, alike]) => {
     const { state, isBelow, note } = alike[0];
-    const op = alike.length > 1 ? plural(alike.length, "Transpose") : "Transpose";
-    const isOneKind = alike.every((each) => each.note === note);
-    return { id, op, note: isOneKind ? note : "", state, inputs: isBelow ? ["region"] : [] };
+    const times = alike.length > 1 ? `${count(alike.length)} × ` : "";
+    const kind = alike.every((each) => each.note === note) ? note : "various perms";
+    return { id, op: "Transpose", note: times + kind, state, inputs: isBelow ? ["region"] : [] };
   });
   const ops = new Set([...region].map((key) => trace.nodeAt(key, step.index)?.op));
   const inputs = transposes.filter((each) => !each.inputs.length).map((each) => each.id);
