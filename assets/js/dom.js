@@ -71,9 +71,10 @@ const withPaths = (text) =>
     (start) => h("span.elided", { title: start }, start),
     String,
   );
-const withLists = (text) => marked(text, /(\[[^\]]{0,24}\])/, (list) => h("span.unbroken", list), withPaths);
+const withLists = (text) =>
+  marked(text, /(\[[^\]]{0,24}\]|\b\d[\d.]{0,5} [kMG]?B\b)/, (part) => h("span.unbroken", part), withPaths);
 
-/** A sentence in which `this` is set as code, and a short list such as a perm stays on one line. */
+/** A sentence in which `this` is set as code, and a size or a short list such as a perm stays on one line. */
 export const prose = (text) =>
   h(
     "span.prose",

@@ -28,7 +28,7 @@ function startCard() {
   const begin = page.last > 0 || !page.finished;
   return [
     h("div.eyebrow", comparison ? "The first model" : "The model as loaded"),
-    h("p#step-summary", facts),
+    h("p#step-summary", prose(facts)),
     lesson && h("p", prose(lesson)),
     h("p.muted", [`Opset ${opset}`, producer].filter(Boolean).join(" · ")),
     begin
