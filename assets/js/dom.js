@@ -78,7 +78,7 @@ const withLists = (text) =>
 export const prose = (text) =>
   h(
     "span.prose",
-    marked(text, /`([^`]+)`/, (name) => h("code", name), withLists),
+    marked(text, /`([^`]+)`/, (name) => h("code", withPaths(name)), withLists),
   );
 
 /** An error stays until it is closed or another takes its place; other news go by themselves. */

@@ -35,3 +35,12 @@ def test_names_stay_text_in_the_table_and_the_csv(visit):
     with open(viewer.download("#remaining-csv").path(), newline="") as file:
         (row,) = csv.DictReader(file)
     assert (row["node"], row["removed_by"]) == ("'=<img src=x>", "io-layout free")
+
+
+def test_a_long_path_leaves_room_for_the_reason(visit):
+    deep = model()
+    deep.graph.node[2].name = name = "/model/backbone/encoder/stages.0/layers.0/dwconv/Conv"
+    viewer = visit(deep)
+    viewer.page.click("#remaining-tab")
+    shown = viewer.page.locator("#remaining-panel .reason code", has_text=name)
+    assert shown.bounding_box()["width"] < 150
