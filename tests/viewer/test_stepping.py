@@ -53,6 +53,21 @@ def test_survivors_keep_their_place_and_nothing_overlaps(visit):
     assert len(viewer.classed("transpose")) == 2
 
 
+def test_nodes_that_changed_places_read_from_top_to_bottom_at_the_next_step(visit):
+    viewer = visit(
+        """g (int8[2,3] x, int8[2,3] z) => (float[3,2] y) <float s = {0.5}> {
+        a = DequantizeLinear(x, s) b = Transpose(a)
+        c = DequantizeLinear(z, s) d = Transpose(c) y = Sub(b, d) }""",
+        skip_rule="permute_region",
+    )
+    viewer.press("ArrowRight")
+    first = viewer.classed("edited")
+    viewer.press("ArrowRight")
+    downwards = """cy.nodes().filter(n => argument.includes(n.data('name')))
+        .sort((a, b) => a.position('y') - b.position('y')).map(n => n.data('label'))"""
+    assert viewer.cy(downwards, first) == ["Transpose", "DequantizeLinear"]
+
+
 def test_before_and_after_show_one_side_each(visit):
     viewer = visit("cancelling_pair")
     while not viewer.classed("added"):

@@ -1,7 +1,7 @@
 // What to draw around a step: which nodes it is about, and for how many steps one layout can serve.
 
 import { Arrangement } from "passlens/graph/arrangement";
-import { isTranspose, lives } from "passlens/trace";
+import { inputsAt, isTranspose, lives } from "passlens/trace";
 
 const ROOM_FOR_NEW = 0.35; // the share of a drawing that may be kept free for nodes of other steps
 const LEAST_ROOM = 40;
@@ -50,6 +50,14 @@ function aliveAt(trace, step) {
   return number;
 }
 
+/** Whether two nodes change places in a step. No one layout reads from top to bottom on both sides of it. */
+function swapsNodes(trace, { edited, index }) {
+  const feeders = (key, step) => inputsAt(trace.nodeAt(key, step), step).map((value) => value?.producer?.key);
+  return edited.some((key) =>
+    feeders(key, index).some((other) => other > 0 && feeders(other, index - 1).includes(key)),
+  );
+}
+
 /**
  * The steps that one layout serves: from here on in `direction`, while few nodes need room kept for them.
  * A folded graph shows little of itself, so it keeps little room.
@@ -59,7 +67,9 @@ export function stretchFrom(trace, step, direction, isFolded) {
   const stretch = { from: Math.max(step - 1, 0), to: step, now: Math.max(step - 1, 0) };
   let room = Math.max(LEAST_ROOM, isFolded ? 0 : ROOM_FOR_NEW * aliveAt(trace, stretch.now));
   // Edges that are yet to come bend the drawing too, which shows most between folded groups.
-  const fits = (each, nodes) => (room -= nodes.length + (isFolded ? each.readers.length / 4 : 0)) >= 0;
+  const fits = (each, nodes) =>
+    (room -= nodes.length + (isFolded ? each.readers.length / 4 : 0)) >= 0 && !swapsNodes(trace, each);
+  if (swapsNodes(trace, steps[step])) return stretch;
   if (direction > 0) {
     while (stretch.to < trace.last && fits(steps[stretch.to + 1], steps[stretch.to + 1].added)) stretch.to++;
   } else {
