@@ -53,7 +53,7 @@ def test_survivors_keep_their_place_and_nothing_overlaps(visit):
     assert len(viewer.classed("transpose")) == 2
 
 
-def test_nodes_that_changed_places_read_from_top_to_bottom_at_the_next_step(visit):
+def test_nodes_that_changed_places_read_from_top_to_bottom_afterwards(visit):
     viewer = visit(
         """g (int8[2,3] x, int8[2,3] z) => (float[3,2] y) <float s = {0.5}> {
         a = DequantizeLinear(x, s) b = Transpose(a)
@@ -62,10 +62,12 @@ def test_nodes_that_changed_places_read_from_top_to_bottom_at_the_next_step(visi
     )
     viewer.press("ArrowRight")
     first = viewer.classed("edited")
-    viewer.press("ArrowRight")
     downwards = """cy.nodes().filter(n => argument.includes(n.data('name')))
         .sort((a, b) => a.position('y') - b.position('y')).map(n => n.data('label'))"""
-    assert viewer.cy(downwards, first) == ["Transpose", "DequantizeLinear"]
+    before, after = ["DequantizeLinear", "Transpose"], ["Transpose", "DequantizeLinear"]
+    for key, order in [("a", after), ("b", before), ("ArrowRight", after)]:
+        viewer.press(key)
+        assert viewer.cy(downwards, first) == order
 
 
 def test_before_and_after_show_one_side_each(visit):

@@ -51,7 +51,7 @@ function aliveAt(trace, step) {
 }
 
 /** Whether two nodes change places in a step. No one layout reads from top to bottom on both sides of it. */
-function swapsNodes(trace, { edited, index }) {
+export function swapsNodes(trace, { edited, index }) {
   const feeders = (key, step) => inputsAt(trace.nodeAt(key, step), step).map((value) => value?.producer?.key);
   return edited.some((key) =>
     feeders(key, index).some((other) => other > 0 && feeders(other, index - 1).includes(key)),

@@ -4,7 +4,15 @@ import { byId } from "passlens/dom";
 import { Arrangement } from "passlens/graph/arrangement";
 import { Camera } from "passlens/graph/camera";
 import { Canvas } from "passlens/graph/canvas";
-import { changedKeys, gapsAt, isolate, keysOf, leadingKeys, stretchFrom } from "passlens/graph/focus";
+import {
+  changedKeys,
+  gapsAt,
+  isolate,
+  keysOf,
+  leadingKeys,
+  stretchFrom,
+  swapsNodes,
+} from "passlens/graph/focus";
 import { Folding } from "passlens/graph/folding";
 import { Minimap } from "passlens/graph/minimap";
 import { CHANGES, composeScene, overlaps } from "passlens/graph/scene";
@@ -32,7 +40,7 @@ export class Stage {
     this.minimap = new Minimap(byId("minimap"), this.canvas, this.camera);
     page.on("run steps", () => (this.#avoided = avoidedLights()));
     page.on("run", () => this.#start());
-    page.on("step", ({ from }) => (from === page.step ? this.draw() : this.#follow(from)));
+    page.on("step", ({ from }) => (from === page.step ? this.#changeView() : this.#follow(from)));
     page.on("finished", () => this.#arrangement.isFinal || this.tidy());
     page.on("select lights", () => this.draw());
     page.on("reveal", (keys) => this.#show(keys));
@@ -124,6 +132,11 @@ export class Stage {
     if (page.selected) this.camera.frame(this.#boxesOf([page.selected]), { glide: false });
   }
 
+  #changeView() {
+    if (isSwap()) this.tidy();
+    else this.draw();
+  }
+
   #follow(from) {
     const { step } = page;
     const { stretch, only } = this.#arrangement;
@@ -164,7 +177,9 @@ export class Stage {
   }
 
   #stretch(direction = 1) {
-    return stretchFrom(page.trace, page.step, direction, !this.folding.isUnfolded);
+    const { step } = page;
+    if (page.view === "after" && isSwap()) return { from: step, to: step, now: step };
+    return stretchFrom(page.trace, step, direction, !this.folding.isUnfolded);
   }
 
   /** Lays out anew, so that `anchor`, or else what is in the middle of the window, stays where it is. */
@@ -206,6 +221,8 @@ export class Stage {
 }
 
 const nodesOf = (keys) => keys.map((key) => page.trace.nodeAt(key, page.span[1])).filter(Boolean);
+
+const isSwap = () => swapsNodes(page.trace, page.trace.steps[page.step]);
 
 function focusKeys() {
   const step = page.trace.steps[page.step];
