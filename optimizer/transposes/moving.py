@@ -13,7 +13,8 @@ from optimizer.transposes.families import SIZE_READERS, Families, Family, Layout
 from optimizer.transposes.permutation import Perm, is_identity, permuted
 from optimizer.transposes.placement import Plans, made_layout
 from optimizer.transposes.plans import Plan
-from optimizer.transposes.rearranging import padded_shape, rearrange, transpose
+from optimizer.transposes.quantized import transpose_where_cheapest
+from optimizer.transposes.rearranging import padded_shape, rearrange
 from optimizer.transposes.weights import is_weight, permuted_weight
 
 
@@ -34,7 +35,7 @@ class Move:
         self.families = families
         self.touched = touched
         self.cut: list[int] = []  # the keys of the Transposes at the border afterwards
-        self._inherited: dict[Value, int] = {}
+        self._new_links: dict[Value, int] = {}  # the key of the new Transpose behind a value
         self._unmoved: list[tuple[Value, Value]] = []  # outputs that keep their layout
         self._weights: dict[tuple[Value, Perm], Value] = {}
         self._made: dict[Family, tuple[Value, Layout]] = {}
@@ -65,8 +66,10 @@ class Move:
         for family in self.touched:
             held = (value for value in self._orders[family].values() if value.is_used)
             for value in held:
-                if (link := value.made_by("Transpose")) and link.alive:
-                    self.cut.append(self._inherited.get(value, link.key))
+                if value in self._new_links:
+                    self.cut.append(self._new_links[value])
+                elif (link := value.made_by("Transpose")) and link.alive:
+                    self.cut.append(link.key)
 
     def _in_order(self) -> list[Node]:
         needs: dict[Node, list[Node]] = {node: [] for node in self.plans}
@@ -92,10 +95,11 @@ class Move:
             alike = self._orders[family].get(family.order(layout))
             if alike is None:
                 plain = tuple(axis for axis in layout if axis >= 0)
-                alike = transpose(self.rewriter, made, conversion(own, plain), succeeds)
+                alike, link = transpose_where_cheapest(self.rewriter, made, conversion(own, plain), succeeds)
                 self._offer(family, alike, plain)
-                if succeeds is not None:
-                    self._inherited[alike], succeeds = succeeds.key, None
+                if link is not None:
+                    self._new_links[alike] = (succeeds or link).key
+                succeeds = None
             shape = padded_shape(family.shape, conversion(family.layout(family.root), layout))
             self._offer(family, rearrange(self.rewriter, alike, shape, succeeds), layout)
         return self._held[family][layout]

@@ -37,6 +37,20 @@ def _permuted_copy(rewriter: Rewriter, node: Node, data: Value, perm: Perm) -> V
     return rewriter.clone(node, [data, *node.inputs[1:]], **plan.attrs).output
 
 
+def transpose_where_cheapest(
+    rewriter: Rewriter, value: Value, perm: Perm, succeeds: Node | None
+) -> tuple[Value, Node | None]:
+    """transpose(value, perm) in the type that `moved_type` promises, and the Transpose that does it."""
+    node = value.made_by("DequantizeLinear")
+    if node is None or not _crossable(node) or rewriter.options.keeps_layout(node):
+        result = transpose(rewriter, value, perm, succeeds)
+        return result, result.made_by("Transpose")
+    moved = transpose(rewriter, node.input(0), perm, succeeds)
+    result = _permuted_copy(rewriter, node, moved, perm)
+    result.shape = moved.shape
+    return result, moved.made_by("Transpose")
+
+
 @rule("Transpose")
 def transpose_before_dequantize(node: Node, rewriter: Rewriter) -> Outcome:
     """A Transpose of a dequantized tensor runs on the quantized one instead."""

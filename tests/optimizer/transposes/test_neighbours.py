@@ -110,3 +110,22 @@ def test_a_quantize_that_keeps_its_layout_is_not_crossed():
 def test_no_other_rule_stands_in_for_a_skipped_merge():
     text = "g (float[2,3] x) => (float[2,3] y) { t = Transpose(x) r = Transpose(t) y = Neg(r) }"
     assert ops(optimized(text, skip_step=[1])).count("Transpose") == 2
+
+
+def test_a_region_saves_the_bytes_that_it_claims_behind_a_dequantize():
+    result = optimized(
+        """g (uint8[1,4,5,3] x, uint8[1,3,4,5] skip) => (uint8[1,4,5,3] y) {
+            t = Transpose<perm=[0,3,1,2]>(x)
+            a = DequantizeLinear(t, s, z)
+            b = DequantizeLinear(skip, s, z)
+            sum = Add(a, b)
+            q = QuantizeLinear(sum, s, z)
+            y = Transpose<perm=[0,2,3,1]>(q)
+        }""",
+        weights=QUANTIZED,
+        passes=["transposes"],
+    )
+    before, after = result.trace.totals()
+    assert before.transpose_bytes - after.transpose_bytes == result.steps[0].details["bytes_saved"] == 60
+    live = {node.key: node.op for node in result.trace.at(1).nodes}
+    assert [live[key] for key in result.steps[0].details["cut"]] == ["Transpose"]
