@@ -11,6 +11,8 @@ from onnx import AttributeProto
 
 from optimizer.limits import OLDEST_OPSET
 
+RESHAPING_OPS = frozenset({"Reshape", "Flatten", "Squeeze", "Unsqueeze"})
+SIZE_READERS = ("Shape", "Size")
 RANDOM_OPS = frozenset(
     {"Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
 )

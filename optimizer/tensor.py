@@ -139,6 +139,10 @@ class Tensor:
             self._digest = hashed.digest()
         return self._digest
 
+    def fingerprint(self) -> tuple[int, tuple[int, ...], bytes]:
+        """Equal for tensors with the same type, shape and bits."""
+        return self.dtype, self.shape, self.digest()
+
     def derive(self, shape: Sequence[int], compute: Callable[[Array], Array], dtype: int = 0) -> Tensor:
         """`compute(elements)`, put off until export where the result is large."""
         dtype = dtype or self.dtype

@@ -18,11 +18,6 @@ def constants_of(graph: Graph) -> dict[Value, Tensor]:
     return {v: v.const for node in graph.nodes() for v in node.inputs if v is not None and v.const}
 
 
-def fingerprint(tensor: Tensor) -> Hashable:
-    """Equal for tensors with the same type, shape and bits."""
-    return tensor.dtype, tensor.shape, tensor.digest()
-
-
 def _sample(rewriter: Rewriter, tensor: Tensor) -> bytes:
     if tensor.nbytes <= KEPT_BYTES:
         return b""

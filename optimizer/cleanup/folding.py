@@ -12,7 +12,7 @@ from onnx import TensorProto
 from optimizer.cleanup import growth
 from optimizer.cleanup.clusters import clusters
 from optimizer.cleanup.constants import QUANTIZING_OPS
-from optimizer.cleanup.kernels import NUMPY_TYPES, RESHAPING_OPS, evaluate, is_deferred, static_shape
+from optimizer.cleanup.kernels import NUMPY_TYPES, evaluate, is_deferred, static_shape
 from optimizer.cleanup.operands import is_pure
 from optimizer.cleanup.phrases import operators, type_name
 from optimizer.errors import Refusal
@@ -20,6 +20,7 @@ from optimizer.graph import Node, Value, present
 from optimizer.phrases import byte_size, counted
 from optimizer.rewriter import Rewriter
 from optimizer.rule import Outcome, rule
+from optimizer.schemas import RESHAPING_OPS
 from optimizer.shapes.dims import format_shape
 from optimizer.shapes.inference import infer_node
 from optimizer.tensor import Array, Tensor, stored_bits

@@ -14,9 +14,9 @@ from optimizer.cleanup.phrases import type_name
 from optimizer.errors import Refusal
 from optimizer.files.writer import node_proto
 from optimizer.graph import Node, Value
+from optimizer.schemas import RESHAPING_OPS
 from optimizer.tensor import Array, Tensor, numpy_type
 
-RESHAPING_OPS = frozenset({"Reshape", "Flatten", "Squeeze", "Unsqueeze"})
 FLOATS = frozenset({TensorProto.FLOAT16, TensorProto.FLOAT, TensorProto.DOUBLE})
 INTEGERS = frozenset(
     getattr(TensorProto, f"{sign}INT{bits}") for sign in ("", "U") for bits in (8, 16, 32, 64)

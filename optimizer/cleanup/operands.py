@@ -1,11 +1,13 @@
-"""Operands that are attributes in one opset and inputs in another, read the same way in both."""
+"""Operands that are attributes in one opset and inputs in another, read and written alike in both."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from optimizer.graph import Node
-from optimizer.schemas import RANDOM_OPS
+from optimizer.graph import Node, Value
+from optimizer.rewriter import Rewriter
+from optimizer.schemas import RANDOM_OPS, attribute_types
 
 # What exporters write for "to the end" is the largest int32 or int64.
 TO_THE_END = 2**31 - 1
@@ -25,6 +27,15 @@ def integers(node: Node, name: str, slot: int) -> list[int] | None:
         return list(node.attrs[name])
     value = node.optional(slot)
     return [] if value is None else value.ints()
+
+
+def add_with_axes(
+    rewriter: Rewriter, op: str, value: Value, axes: Sequence[int], succeeds: Node | None = None
+) -> Value:
+    """A new Squeeze, Unsqueeze or reduction, with its axes where the model's opset takes them."""
+    if "axes" in attribute_types(op, rewriter.opset):
+        return rewriter.add_node(op, [value], {"axes": list(axes)}, succeeds=succeeds).output
+    return rewriter.add_node(op, [value, rewriter.constant(list(axes))], succeeds=succeeds).output
 
 
 def cuts_of(node: Node) -> dict[int, Cut] | None:

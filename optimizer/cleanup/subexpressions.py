@@ -8,7 +8,6 @@ from typing import Any
 from onnx import AttributeProto, TensorProto
 
 from optimizer.cleanup.clusters import clusters
-from optimizer.cleanup.constants import fingerprint
 from optimizer.cleanup.operands import is_pure
 from optimizer.cleanup.phrases import operators
 from optimizer.graph import Node, Scope, Value, present
@@ -60,7 +59,7 @@ def _find_repeats(rewriter: Rewriter) -> dict[Node, Node]:
 
     def identity(value: Value | None) -> Hashable:
         if value is not None and value.const and value.const.nbytes <= KEPT_BYTES:
-            return fingerprint(value.const)
+            return value.const.fingerprint()
         return value and equals.get(value, value)
 
     for node in rewriter.graph.sorted_nodes():
@@ -89,7 +88,7 @@ def _find_repeats(rewriter: Rewriter) -> dict[Node, Node]:
 
 def _plain(attribute: Any) -> Hashable:
     if isinstance(attribute, Tensor):
-        return fingerprint(attribute)
+        return attribute.fingerprint()
     if isinstance(attribute, AttributeProto):
         return attribute.SerializeToString()
     return repr(attribute)  # tells 0.0 from -0.0

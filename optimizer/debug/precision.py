@@ -8,6 +8,7 @@ from onnx import TensorProto
 
 from optimizer.debug.randomness import is_random
 from optimizer.graph import Node, Value, present
+from optimizer.schemas import SIZE_READERS
 from optimizer.trace import Snapshot
 
 # Shares of an output's largest magnitude.
@@ -50,7 +51,7 @@ def output_precisions(model: Snapshot) -> dict[str, Precision]:
         return found.get(value, EXACT) | _OF_TYPE.get(value.dtype, EXACT)
 
     for node in model.sorted_nodes():
-        if node.op in ("Shape", "Size"):
+        if node.op in SIZE_READERS:
             continue
         precision = EXACT if _never_trains(node, model) else _own(node)
         for value in present(model.nodes[node]) + [v for body in node.bodies for v in model.outputs(body)]:

@@ -7,12 +7,13 @@ import math
 import numpy as np
 from onnx import TensorProto
 
-from optimizer.cleanup.kernels import NUMPY_TYPES, RESHAPING_OPS
+from optimizer.cleanup.kernels import NUMPY_TYPES
 from optimizer.cleanup.operands import integers
 from optimizer.fusions.matching import holds_sizes, spans
 from optimizer.graph import Node, Value, present
 from optimizer.rewriter import Rewriter
 from optimizer.rule import Outcome, rule
+from optimizer.schemas import RESHAPING_OPS
 from optimizer.tensor import KEPT_BYTES, Array, numpy_type
 
 _BROADCASTING_OPS = (

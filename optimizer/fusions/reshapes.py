@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from optimizer.cleanup.kernels import RESHAPING_OPS
+from optimizer.cleanup.operands import add_with_axes
 from optimizer.errors import Refusal
 from optimizer.fusions.matching import holds_sizes, next_node
 from optimizer.graph import Node, Value
 from optimizer.phrases import listed
 from optimizer.rewriter import Rewriter
 from optimizer.rule import Outcome, rule
-from optimizer.shapes.dims import Shape, format_shape
+from optimizer.schemas import RESHAPING_OPS
+from optimizer.shapes.dims import extra_ones, format_shape
 from optimizer.shapes.reshaping import reshape
 
 _LONGEST_CHAIN = 8  # in one step; the rest is the next step's
@@ -57,10 +58,8 @@ def _shortcut(rewriter: Rewriter, source: Value, last: Node) -> Value | None:
         return None
     if source.shape is not None:
         for op, short, long in (("Unsqueeze", source.shape, shape), ("Squeeze", shape, source.shape)):
-            if (axes := _extra_ones(short, long)) and rewriter.may_create(op):
-                if rewriter.opset < 13:
-                    return rewriter.add(op, source, axes=axes)
-                return rewriter.add(op, source, rewriter.constant(axes))
+            if (axes := extra_ones(short, long)) and rewriter.may_create(op):
+                return add_with_axes(rewriter, op, source, axes)
     newest = rewriter.graph.next_id()
     try:
         result = reshape(rewriter, source, shape, last if last.op == "Reshape" else None)
@@ -74,15 +73,3 @@ def _shortcut(rewriter: Rewriter, source: Value, last: Node) -> Value | None:
 def _only_reshaped(value: Value) -> bool:
     few = not value.is_output and len(value.uses) <= _LONGEST_CHAIN
     return few and all(node.op in RESHAPING_OPS and slot == 0 for node, slot in value.uses)
-
-
-def _extra_ones(short: Shape, long: Shape) -> list[int] | None:
-    """The axes of size 1 without which `long` is `short`."""
-    axes: list[int] = []
-    for axis, dim in enumerate(long):
-        matched = axis - len(axes)
-        if short[matched : matched + 1] != (dim,):
-            if dim != 1:
-                return None
-            axes.append(axis)
-    return axes if len(long) - len(axes) == len(short) else None

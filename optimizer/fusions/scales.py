@@ -6,7 +6,6 @@ import numpy as np
 from onnx import TensorProto
 
 from optimizer.cleanup import growth
-from optimizer.cleanup.kernels import RESHAPING_OPS
 from optimizer.fusions.affine import rounded
 from optimizer.fusions.layers import scaled_weight
 from optimizer.fusions.matching import either_order, scalar
@@ -14,6 +13,7 @@ from optimizer.fusions.sensitivity import refuse_if_digits_count
 from optimizer.graph import Node, Value
 from optimizer.rewriter import Rewriter
 from optimizer.rule import Outcome, rule
+from optimizer.schemas import RESHAPING_OPS
 
 _FARTHEST = 6
 # Each node with the slot that the factor passes through, from the layer to the Mul or Div.

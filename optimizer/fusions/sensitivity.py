@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Set
 
-from optimizer.cleanup.kernels import FLOATS, RESHAPING_OPS
+from optimizer.cleanup.kernels import FLOATS
 from optimizer.errors import Refusal
 from optimizer.fusions.matching import number
 from optimizer.graph import Node, Value
+from optimizer.schemas import RESHAPING_OPS
 
 _PASS_ZERO_ON = RESHAPING_OPS | {
     *("Mul", "Div", "Neg", "Sqrt", "Cast"),

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from optimizer.cleanup.kernels import RESHAPING_OPS
 from optimizer.cleanup.operands import integers
 from optimizer.cleanup.phrases import operators
 from optimizer.fusions.matching import holds_sizes, next_node, refuse_if_taken_apart, scalar
 from optimizer.graph import Node, Value, present
 from optimizer.rewriter import Rewriter
 from optimizer.rule import Outcome, rule
+from optimizer.schemas import RESHAPING_OPS
 
 _ELEMENTWISE_OPS = frozenset(
     """Abs Add Cast Ceil Clip Cos Div Elu Erf Exp Floor Gelu HardSigmoid HardSwish LeakyRelu Log Max Min Mish

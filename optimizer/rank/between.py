@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
 
-from optimizer.cleanup.kernels import RESHAPING_OPS
 from optimizer.errors import Refusal
 from optimizer.graph import Node, Value
 from optimizer.rank.planning import Axes
 from optimizer.rank.views import before_reshapes, bypass_reshapes, is_above, view
 from optimizer.rewriter import Rewriter
 from optimizer.rule import Outcome, rule
+from optimizer.schemas import RESHAPING_OPS
 from optimizer.shapes.dims import Shape
 from optimizer.shapes.reshaping import reshape
 

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from contextlib import suppress
 from functools import reduce
 
-from optimizer.cleanup.kernels import RESHAPING_OPS
 from optimizer.errors import Refusal
 from optimizer.graph import Node, Value
 from optimizer.rank.planning import Axes
 from optimizer.rewriter import Rewriter
+from optimizer.schemas import RESHAPING_OPS
 from optimizer.shapes.dims import product
 from optimizer.shapes.reshaping import reshape
 

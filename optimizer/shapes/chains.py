@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Container, Iterable
 
 from optimizer.graph import Node, Value, present
+from optimizer.schemas import SIZE_READERS
 from optimizer.shapes.arguments import INTEGER_RANGES
 from optimizer.shapes.contents import CONTENT_OPS
 from optimizer.shapes.dims import Dim
 
-READERS = ("Shape", "Size")
 LONGEST_WALK = 256  # keeps time linear where many chains branch off one long one
 
 
@@ -32,7 +32,7 @@ def chain_ends(nodes: Iterable[Node]) -> list[Value]:
     """The integer results of chains that the rest of the model reads, in the order of `nodes`."""
     derived: dict[Node, None] = {}
     for node in nodes:
-        if node.op in READERS or (
+        if node.op in SIZE_READERS or (
             node.op in CONTENT_OPS
             and node.output.content is not None
             and any(value.producer in derived for value in present(node.inputs))
@@ -59,7 +59,7 @@ def chain_of(end: Value, settled: Container[Value] = ()) -> list[Node]:
         node = value.producer
         if node is None or value.const or node in found or value in settled:
             continue
-        if node.op in READERS:
+        if node.op in SIZE_READERS:
             found[node] = None
         elif value.content is not None and node.op in CONTENT_OPS:
             found[node] = None
@@ -68,4 +68,4 @@ def chain_of(end: Value, settled: Container[Value] = ()) -> list[Node]:
 
 
 def tensors_read(chain: Iterable[Node]) -> list[Value]:
-    return list(dict.fromkeys(node.input(0) for node in chain if node.op in READERS))
+    return list(dict.fromkeys(node.input(0) for node in chain if node.op in SIZE_READERS))

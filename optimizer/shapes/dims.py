@@ -275,5 +275,17 @@ def nominal_bytes(dtype: int, shape: Shape | None) -> int:
     return item_size(dtype) * (4096 if shape is None else math.prod(nominal(dim) for dim in shape))
 
 
+def extra_ones(short: Shape, long: Shape) -> list[int] | None:
+    """The axes of size 1 without which `long` is `short`."""
+    axes: list[int] = []
+    for axis, dim in enumerate(long):
+        matched = axis - len(axes)
+        if short[matched : matched + 1] != (dim,):
+            if dim != 1:
+                return None
+            axes.append(axis)
+    return axes if len(long) - len(axes) == len(short) else None
+
+
 def format_shape(shape: Shape | None) -> str:
     return "?" if shape is None else f"[{', '.join(map(str, shape))}]"

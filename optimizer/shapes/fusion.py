@@ -9,10 +9,10 @@ from optimizer.errors import Refusal
 from optimizer.graph import Node, Value
 from optimizer.rewriter import Rewriter
 from optimizer.rule import Outcome, Pass, rule
+from optimizer.schemas import SIZE_READERS
 from optimizer.shapes.arguments import static_shape
 from optimizer.shapes.branches import drop_failing_branch, drop_failing_branches
 from optimizer.shapes.chains import (
-    READERS,
     chain_ends,
     chain_of,
     is_link,
@@ -133,7 +133,7 @@ def _rewrite(rewriter: Rewriter, end: Value, sizes: Shape, stock: Stock) -> str 
     return f"{what}{count} new node{' does' if count == 1 else 's do'} that instead"
 
 
-@rule(*READERS)
+@rule(*SIZE_READERS)
 def read_size_before_transpose(node: Node, rewriter: Rewriter) -> Outcome:
     """A Shape or Size of a Transpose reads the Transpose's input, so that it keeps no Transpose alive."""
     transpose = node.input(0).made_by("Transpose")
@@ -154,7 +154,7 @@ def read_size_before_transpose(node: Node, rewriter: Rewriter) -> Outcome:
 
 def _run(rewriter: Rewriter) -> None:
     drop_failing_branches(rewriter)
-    if not any(node.op in READERS for node in rewriter.graph.nodes()):
+    if not any(node.op in SIZE_READERS for node in rewriter.graph.nodes()):
         return
     rewriter.memory[_ROUNDS] = rewriter.memory.get(_ROUNDS, 0) + 1
     # Producers come first, so whatever is in stock can be read without making a cycle.
@@ -169,7 +169,7 @@ def _run(rewriter: Rewriter) -> None:
     for value in stock:
         common_stock(rewriter).add(value)
     apply_rules(
-        rewriter, [read_size_before_transpose], [n for n in rewriter.graph.nodes() if n.op in READERS]
+        rewriter, [read_size_before_transpose], [n for n in rewriter.graph.nodes() if n.op in SIZE_READERS]
     )
 
 

@@ -10,6 +10,7 @@ from weakref import WeakKeyDictionary, proxy
 
 from optimizer.graph import Graph, Node, Scope, Value
 from optimizer.options import Options
+from optimizer.schemas import SIZE_READERS
 from optimizer.shapes.arguments import (
     FLOATS,
     INTEGER_RANGES,
@@ -187,7 +188,7 @@ def _has_content(node: Node) -> bool:
             return False
         if (shape := static_shape(value)) is None or math.prod(shape) > LONGEST_CONTENT:
             return False
-    return node.op in ("Shape", "Size") or any(v and (v.const or v.content is not None) for v in node.inputs)
+    return node.op in SIZE_READERS or any(v and (v.const or v.content is not None) for v in node.inputs)
 
 
 _STATES: WeakKeyDictionary[Graph, Inference] = WeakKeyDictionary()

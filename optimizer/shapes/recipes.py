@@ -10,8 +10,8 @@ import numpy as np
 
 from optimizer.graph import Node, Value
 from optimizer.rewriter import Rewriter
+from optimizer.schemas import RESHAPING_OPS, SIZE_READERS
 from optimizer.shapes.arguments import objects
-from optimizer.shapes.chains import READERS
 from optimizer.shapes.dims import Dim
 from optimizer.shapes.stock import Stock
 from optimizer.tensor import Array
@@ -20,7 +20,7 @@ from optimizer.tensor import Array
 # general, and much where the tensor is a rearrangement that could merge with its neighbours.
 _READING_COST = 2
 _HINDERING_COST = 8
-_REARRANGING = ("Transpose", "Reshape", "Flatten", "Squeeze", "Unsqueeze")
+_REARRANGING = RESHAPING_OPS | {"Transpose"}
 
 
 @dataclass(eq=False)
@@ -47,7 +47,7 @@ def _reading_cost(tensor: Operand) -> int:
 
 
 def chain_cost(chain: Iterable[Node]) -> int:
-    return sum(1 + (_reading_cost(node.input(0)) if node.op in READERS else 0) for node in chain)
+    return sum(1 + (_reading_cost(node.input(0)) if node.op in SIZE_READERS else 0) for node in chain)
 
 
 def recipes_in(plan: Operand) -> list[Recipe]:
@@ -65,7 +65,7 @@ def recipes_in(plan: Operand) -> list[Recipe]:
 
 
 def cost(plan: Operand) -> int:
-    return sum(1 + (_reading_cost(r.operands[0]) if r.op in READERS else 0) for r in recipes_in(plan))
+    return sum(1 + (_reading_cost(r.operands[0]) if r.op in SIZE_READERS else 0) for r in recipes_in(plan))
 
 
 def build(rewriter: Rewriter, plan: Operand, stock: Stock) -> Value:

@@ -12,7 +12,8 @@ from optimizer.errors import Refusal
 from optimizer.graph import Node, Value, present
 from optimizer.rewriter import Rewriter
 from optimizer.rule import Outcome, rule
-from optimizer.shapes.chains import READERS, chain_ends, chain_of, sizes_in, tensors_read
+from optimizer.schemas import SIZE_READERS
+from optimizer.shapes.chains import chain_ends, chain_of, sizes_in, tensors_read
 from optimizer.shapes.dims import Dim, Expr, Shape
 from optimizer.shapes.presenting import present_chain
 from optimizer.tensor import Tensor
@@ -96,5 +97,5 @@ def write_shape_ops(rewriter: Rewriter) -> None:
         for value in node.outputs:
             if value in wanted and node.alive:
                 rewriter.attempt(write_shape_op, node, value)
-                if node.alive and node.op not in READERS:
+                if node.alive and node.op not in SIZE_READERS:
                     wanted.update(operand for operand in present(node.inputs) if operand.content is not None)

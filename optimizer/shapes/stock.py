@@ -7,7 +7,8 @@ from collections.abc import Callable, Iterator
 from onnx import TensorProto
 
 from optimizer.graph import Graph, Scope, Value, present
-from optimizer.shapes.chains import READERS, chain_of, sizes_in
+from optimizer.schemas import SIZE_READERS
+from optimizer.shapes.chains import chain_of, sizes_in
 from optimizer.shapes.dims import Dim, Shape
 
 Key = tuple[int, Shape | None, tuple[Dim, ...]]  # element type, shape, elements
@@ -66,7 +67,7 @@ def follows_from_inputs(graph: Graph, value: Value) -> bool:
     members = set(chain)
     return bool(chain) and all(
         node.input(0) in graph.main.inputs
-        if node.op in READERS
+        if node.op in SIZE_READERS
         else all(operand.const or operand.producer in members for operand in present(node.inputs))
         for node in chain
     )

@@ -8,13 +8,12 @@ from optimizer.graph import Node, Value
 from optimizer.options import Options
 from optimizer.rewriter import Rewriter
 from optimizer.rule import Outcome, rule
+from optimizer.schemas import RESHAPING_OPS, SIZE_READERS
 from optimizer.shapes.dims import Shape
 from optimizer.transposes.factors import Shuffle
-from optimizer.transposes.families import SIZE_READERS
 from optimizer.transposes.permutation import inverse, perm_of, permuted
 from optimizer.transposes.rearranging import rearrange, transpose
 
-RESHAPES = ("Reshape", "Flatten", "Squeeze", "Unsqueeze")
 _LONGEST = 24
 
 
@@ -32,7 +31,11 @@ def is_shared(value: Value) -> bool:
 def transpose_above(value: Value, options: Options) -> list[Node]:
     """The Reshapes and then the Transpose that make a value for its one reader. Else none."""
     chain: list[Node] = []
-    while (node := value.made_by("Transpose", *RESHAPES)) and not is_shared(value) and len(chain) < _LONGEST:
+    while (
+        (node := value.made_by("Transpose", *RESHAPING_OPS))
+        and not is_shared(value)
+        and len(chain) < _LONGEST
+    ):
         if options.keeps_layout(node):
             break
         chain.append(node)
@@ -64,7 +67,7 @@ def merge_across_reshapes(node: Node, rewriter: Rewriter) -> Outcome:
     shared = False
     while shuffle is not None and shape is not None and len(chain) < _LONGEST:
         value = chain[-1].input(0)
-        earlier = value.made_by("Transpose", *RESHAPES)
+        earlier = value.made_by("Transpose", *RESHAPING_OPS)
         if earlier is None or rewriter.options.keeps_layout(earlier) or rewriter.options.keeps_layout(node):
             break
         chain.append(earlier)
@@ -78,7 +81,7 @@ def merge_across_reshapes(node: Node, rewriter: Rewriter) -> Outcome:
             )
         elif len(shuffle.perm) > rewriter.rank_limit:
             refusal = Refusal(f"one Transpose for it and {earlier.label} would need rank {len(shuffle.perm)}")
-        elif not (shared and shuffle.moves_data) and any(each.op in RESHAPES for each in chain):
+        elif not (shared and shuffle.moves_data) and any(each.op in RESHAPING_OPS for each in chain):
             best = (list(chain), shuffle)
     if best is None or shape is None:
         return refusal

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from optimizer.graph import Node, Scope, Value
 from optimizer.options import Options
+from optimizer.schemas import SIZE_READERS
 from optimizer.shapes.dims import Shape
 from optimizer.transposes.permutation import Perm, identity, perm_of, permuted
 from optimizer.transposes.weights import is_weight
@@ -14,7 +15,6 @@ from optimizer.transposes.weights import is_weight
 # For each axis, the axis of the family's root that it is, or NEW for an added axis of size 1.
 Layout = tuple[int, ...]
 NEW = -1
-SIZE_READERS = ("Shape", "Size")
 
 
 class Use(NamedTuple):

@@ -9,7 +9,8 @@ from itertools import chain
 from optimizer.errors import Refusal
 from optimizer.graph import Node, Value
 from optimizer.rewriter import Rewriter
-from optimizer.transposes.families import SIZE_READERS, Families, Family, Layout, conversion
+from optimizer.schemas import SIZE_READERS
+from optimizer.transposes.families import Families, Family, Layout, conversion
 from optimizer.transposes.permutation import Perm, is_identity, permuted
 from optimizer.transposes.placement import Plans, made_layout
 from optimizer.transposes.plans import Plan

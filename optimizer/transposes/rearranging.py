@@ -2,30 +2,13 @@
 
 from __future__ import annotations
 
+from optimizer.cleanup.operands import add_with_axes
 from optimizer.errors import Refusal
 from optimizer.graph import Node, Value
 from optimizer.rewriter import Rewriter
-from optimizer.shapes.dims import Shape
+from optimizer.shapes.dims import Shape, extra_ones
 from optimizer.shapes.reshaping import reshape
 from optimizer.transposes.permutation import Perm, moves_data, permuted, without
-
-
-def _extra_units(longer: Shape, shorter: Shape) -> list[int] | None:
-    """The axes of size 1 whose removal turns one shape into the other."""
-    extra: list[int] = []
-    for axis, size in enumerate(longer):
-        at = axis - len(extra)
-        if at >= len(shorter) or size != shorter[at]:
-            if size != 1:
-                return None
-            extra.append(axis)
-    return extra if len(longer) - len(extra) == len(shorter) else None
-
-
-def _with_axes(rewriter: Rewriter, op: str, value: Value, axes: list[int], succeeds: Node | None) -> Value:
-    if rewriter.opset >= 13:
-        return rewriter.add_node(op, [value, rewriter.constant(axes)], succeeds=succeeds).output
-    return rewriter.add_node(op, [value], {"axes": axes}, succeeds=succeeds).output
 
 
 def rearrange(rewriter: Rewriter, value: Value, shape: Shape, succeeds: Node | None = None) -> Value:
@@ -37,9 +20,9 @@ def rearrange(rewriter: Rewriter, value: Value, shape: Shape, succeeds: Node | N
         return rewriter.constant(value.const.reshaped([size for size in shape if isinstance(size, int)]))
     # Squeeze and Unsqueeze need no sizes, so they suit dynamic shapes best.
     if own is not None and (succeeds is None or succeeds.op != "Reshape"):
-        for op, axes in (("Squeeze", _extra_units(own, shape)), ("Unsqueeze", _extra_units(shape, own))):
+        for op, axes in (("Squeeze", extra_ones(shape, own)), ("Unsqueeze", extra_ones(own, shape))):
             if axes and rewriter.may_create(op):
-                result = _with_axes(rewriter, op, value, axes, succeeds)
+                result = add_with_axes(rewriter, op, value, axes, succeeds)
                 result.shape = shape
                 return result
     return reshape(rewriter, value, shape, succeeds)

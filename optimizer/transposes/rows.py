@@ -14,9 +14,10 @@ from optimizer.options import Options
 from optimizer.phrases import counted
 from optimizer.rewriter import Rewriter
 from optimizer.rule import Outcome, rule
+from optimizer.schemas import RESHAPING_OPS
 from optimizer.shapes.dims import Dim, exact_quotient
 from optimizer.transposes.behaviours.elementwise import Broadcasting, Indifferent
-from optimizer.transposes.chains import RESHAPES, shuffle_of, write_shuffle
+from optimizer.transposes.chains import shuffle_of, write_shuffle
 from optimizer.transposes.factors import Shuffle
 from optimizer.transposes.rearranging import rearrange
 from optimizer.transposes.table import TABLE
@@ -50,7 +51,7 @@ def _is_row_wise(node: Node, value: Value) -> bool:
 
 
 def _past_reshapes(value: Value, options: Options) -> Value:
-    while (node := value.only_consumer) and node.op in RESHAPES and not options.keeps_layout(node):
+    while (node := value.only_consumer) and node.op in RESHAPING_OPS and not options.keeps_layout(node):
         if node.input(0) is not value:
             break
         value = node.output

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from optimizer.debug.diff.alignment import align
 from optimizer.debug.diff.edits import Edits, described
-from optimizer.debug.diff.fingerprints import Fingerprints, tensor_print
+from optimizer.debug.diff.fingerprints import Fingerprints
 from optimizer.debug.diff.outline import Item, Outline, fed_inputs
 from optimizer.debug.interface import Port
 from optimizer.files.loading import Source, load
@@ -158,7 +158,7 @@ def _unused(graph: Graph) -> dict[Hashable, tuple[str, Tensor]]:
         read |= {value.name for value in scope.outputs}
     stored = [t for t in graph.proto.graph.initializer if t.name not in read and not t.external_data]
     found += [(proto.name, Tensor.from_proto(proto)) for proto in stored]
-    return {tensor_print(tensor): (name, tensor) for name, tensor in found}
+    return {tensor.fingerprint(): (name, tensor) for name, tensor in found}
 
 
 def titled(node: Node) -> str:

@@ -32,7 +32,7 @@ class Fingerprints:
         stored = value.const or graph.overridable.get(value) or graph.held.get(value)
         if isinstance(stored, onnx.SparseTensorProto):
             return tuple(stored.dims), _unnamed(stored.values), _unnamed(stored.indices)
-        return stored and (*tensor_print(stored), value in graph.overridable)
+        return stored and (*stored.fingerprint(), value in graph.overridable)
 
     def settings(self, graph: Graph, node: Node) -> dict[str, Any]:
         """An omitted attribute counts as its default."""
@@ -90,13 +90,9 @@ class Fingerprints:
         return _unnamed(attribute.t) if attribute.HasField("t") else attribute.SerializeToString()
 
 
-def tensor_print(tensor: Tensor) -> tuple[Hashable, ...]:
-    return (tensor.dtype, tensor.shape, tensor.digest())
-
-
 def _attribute(value: Any) -> Hashable:
     if isinstance(value, Tensor):
-        return tensor_print(value)
+        return value.fingerprint()
     if isinstance(value, Scope):
         return (len(value.inputs), len(value.outputs))  # its nodes are compared like any others
     if isinstance(value, onnx.AttributeProto):

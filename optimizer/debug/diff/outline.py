@@ -8,6 +8,7 @@ from typing import Any
 
 from optimizer.debug.diff.fingerprints import Fingerprints
 from optimizer.graph import Graph, Node, Scope, Value
+from optimizer.schemas import SIZE_READERS
 
 # What optimizers leave in place, however much they change around it.
 LAYERS = frozenset({"Conv", "ConvTranspose", "Gemm", "MatMul", "QLinearConv", "GRU", "LSTM", "RNN"})
@@ -93,7 +94,7 @@ class Outline:
         item.similar = number((item.kind, *sorted(size for size in weight if size != 1)))
         item.skeleton = number((item.kind, *(s and (s[0].skeleton, s[1]) for s in item.sources)))
         item.upstream = number((item.exact, *(s and (s[0].upstream, s[1]) for s in item.sources)))
-        if item.node is None or item.node.op not in ("Shape", "Size"):
+        if item.node is None or item.node.op not in SIZE_READERS:
             item.depth = item.is_layer + max((s[0].depth for s in item.sources if s), default=0)
         for slot, source in enumerate(item.sources):
             if source:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from optimizer.cleanup.operands import is_random
 from optimizer.errors import Refusal
 from optimizer.graph import Node
 from optimizer.transposes.behaviours.operands import axes_change
@@ -34,8 +35,7 @@ class Indifferent(Behaviour):
 
 class Dropout(Behaviour):
     def cross(self, node: Node, port: int, perm: Perm, context: Context) -> Plan:
-        training = node.optional(2)
-        if training is not None and training.ints() != [0]:
+        if is_random(node):
             raise Refusal("may draw random numbers, in the order of its elements")
         return Plan(same_perm([0, *output_ports(node)], port, perm))
 

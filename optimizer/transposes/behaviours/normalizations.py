@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from onnx import TensorProto
 
+from optimizer.cleanup.operands import add_with_axes
 from optimizer.errors import Refusal
 from optimizer.graph import Node, Value
 from optimizer.rewriter import Rewriter
@@ -29,12 +30,6 @@ _GLOBAL_POOLS = {"GlobalAveragePool": "ReduceMean", "GlobalMaxPool": "ReduceMax"
 _STATISTICS = ("ReduceMean", "Sub", "Mul", "Add", "Sqrt", "Div")
 
 
-def _reduce(rewriter: Rewriter, op: str, x: Value, axes: Sequence[int]) -> Value:
-    if rewriter.opset >= (13 if op == "ReduceSum" else 18):
-        return rewriter.add(op, x, rewriter.constant(list(axes)))
-    return rewriter.add(op, x, axes=list(axes))
-
-
 def _cast(rewriter: Rewriter, x: Value, dtype: int) -> Value:
     return x if x.dtype == dtype else rewriter.add("Cast", x, to=dtype)
 
@@ -52,8 +47,8 @@ def _over_deviation(rewriter: Rewriter, x: Value, variance: Value, epsilon: floa
 def _standardize(rewriter: Rewriter, node: Node, x: Value, axes: Sequence[int], centre: bool = True) -> Value:
     x = _widen(rewriter, x)
     if centre:
-        x = rewriter.add("Sub", x, _reduce(rewriter, "ReduceMean", x, axes))
-    variance = _reduce(rewriter, "ReduceMean", rewriter.add("Mul", x, x), axes)
+        x = rewriter.add("Sub", x, add_with_axes(rewriter, "ReduceMean", x, axes))
+    variance = add_with_axes(rewriter, "ReduceMean", rewriter.add("Mul", x, x), axes)
     return _over_deviation(rewriter, x, variance, node.attr("epsilon"))
 
 
@@ -121,9 +116,9 @@ class Softmax(Behaviour):
         def build(rewriter: Rewriter, inputs: list[Value | None]) -> list[Value]:
             assert inputs[0]
             x = _widen(rewriter, inputs[0])
-            shifted = rewriter.add("Sub", x, _reduce(rewriter, "ReduceMax", x, sorted(places)))
+            shifted = rewriter.add("Sub", x, add_with_axes(rewriter, "ReduceMax", x, sorted(places)))
             powers = rewriter.add("Exp", shifted)
-            total = _reduce(rewriter, "ReduceSum", powers, sorted(places))
+            total = add_with_axes(rewriter, "ReduceSum", powers, sorted(places))
             if node.op == "Softmax":
                 y = rewriter.add("Div", powers, total)
             else:
@@ -153,7 +148,7 @@ class PerChannel(Behaviour):
         def build(rewriter: Rewriter, inputs: list[Value | None]) -> list[Value]:
             assert inputs[0]
             if node.op in _GLOBAL_POOLS:
-                return [_reduce(rewriter, _GLOBAL_POOLS[node.op], inputs[0], spatial)]
+                return [add_with_axes(rewriter, _GLOBAL_POOLS[node.op], inputs[0], spatial)]
             scale, bias, *moments = (along_channels(rewriter, v) for v in inputs[1:] if v is not None)
             if moments:
                 x = _widen(rewriter, inputs[0])
