@@ -13,6 +13,7 @@ import onnx
 
 from optimizer.errors import InputError, unknown
 from optimizer.rule import Pass, Rule
+from optimizer.shape_spellings import DYNAMIC, ONLY_INPUT, read_shapes, read_sizes
 
 LAYOUTS = ("nhwc",)
 IO_LAYOUTS = ("keep", "free", "nchw", "nhwc")
@@ -21,6 +22,9 @@ Parser = Callable[[str, Any], Any]  # (flag, value as given) -> value as `Option
 
 
 def normalized(given: Mapping[str, Any]) -> dict[str, Any]:
+    if "input_shapes" in given and given.get("input_shape") is None:  # as onnxslim and onnxsim call it
+        given = {**given, "input_shape": given["input_shapes"]}
+        del given["input_shapes"]
     for name in given:
         if name not in _PARSERS:
             raise unknown("option", name, _PARSERS)
@@ -94,21 +98,38 @@ def _choice(choices: tuple[str, ...]) -> Parser:
     return parse
 
 
+def _sizes(value: Any) -> tuple[int, ...] | None:
+    if isinstance(value, str):
+        return read_sizes(value)
+    sizes = [read_sizes(str(size)) or () for size in _items(value)]
+    return tuple(size[0] for size in sizes) if all(len(size) == 1 for size in sizes) else None
+
+
 def _input_shapes(flag: str, value: Any) -> dict[str, tuple[int, ...]]:
-    advice = "write the input's name and whole sizes, as in x=1,3,224,224"
-    # The last "=" separates, since the name of an input may hold any character.
-    pairs = (
-        value.items() if isinstance(value, Mapping) else (str(v).rpartition("=")[::2] for v in _items(value))
-    )
+    def unreadable(given: Any) -> InputError:
+        advice = f"write the input's name and whole sizes, as in x=1,3,224,224; {DYNAMIC} leaves one dynamic"
+        return InputError(f"{flag} cannot read {given!r}; {advice}")
+
+    items = _items(value)
+    if items and not isinstance(value, Mapping) and not any(isinstance(item, str) for item in items):
+        value = {ONLY_INPUT: items}
+    pairs: list[tuple[str, tuple[int, ...]]] = []
+    if isinstance(value, Mapping):
+        for name, given in value.items():
+            if not isinstance(name, str) or given is None or (sizes := _sizes(given)) is None:
+                raise unreadable(f"{name}={given}" if name else given)
+            pairs.append((name, sizes))
+    else:
+        for text in items:
+            if (read := read_shapes(str(text))) is None:
+                raise unreadable(text)
+            pairs += read
     shapes: dict[str, tuple[int, ...]] = {}
-    for name, given in pairs:
-        text = given.strip("[]() ") if isinstance(given, str) else None
-        sizes = _items(given) if text is None else re.split("[,x]", text) if text else []
-        if not name or not isinstance(name, str) or not all(map(_is_whole, sizes)):
-            raise InputError(f"{flag} cannot read {f'{name}={given}' if name else given!r}; {advice}")
-        shape = tuple(map(int, sizes))
+    for name, shape in pairs:
         if shapes.setdefault(name, shape) != shape:
-            raise InputError(f"{flag} gives two shapes for {name!r}; keep one")
+            raise InputError(f"{flag} gives two shapes for {name or 'one input'!r}; keep one, or name each")
+    if ONLY_INPUT in shapes and len(shapes) > 1:
+        raise InputError(f"{flag} gives several shapes, so each needs its input's name, as in x=1,3")
     return shapes
 
 

@@ -26,7 +26,7 @@ class Options:
     avoid_ops: tuple[str, ...] = ()
     freeze_initializers: bool = False
     aggressive: bool = False
-    input_shape: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
+    input_shape: Mapping[str, tuple[int, ...]] = field(default_factory=dict)  # see `shape_spellings`
     distrust_dim_names: bool = False
     shape_op: bool = False
     layout: str | None = None

@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import argparse
+import os
+import re
+import sys
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from optimizer.errors import InputError
 from passlens import __version__
 
+_SHAPE = re.compile(r"(?P<name>.+[:=])?[-0-9,xX?\[\]() ]+")
 _SWITCH: dict[str, Any] = {"action": "store_true"}
 
 
@@ -32,7 +36,7 @@ _OPTIONS = {
         ("--aggressive", _SWITCH, "also change operators where that removes Transposes"),
     ],
     "sizes": [
-        ("--input-shape", _many("x=1,3,224,224"), "pin the sizes of an input (repeatable)"),
+        ("--input-shape", _many("x=1,3,224,224"), "pin the sizes of inputs; -1 leaves one dynamic"),
         ("--distrust-dim-names", _SWITCH, "do not take dimensions of one name to be equal"),
         ("--shape-op", _SWITCH, "write each remaining chain of shape arithmetic as one node"),
     ],
@@ -59,6 +63,29 @@ def _port(text: str) -> int:
     if not text.isdecimal() or int(text) > 65535:
         raise argparse.ArgumentTypeError(f"{text!r} is no port; choose a number up to 65535")
     return int(text)
+
+
+def _with_shapes_attached(argv: Sequence[str]) -> list[str]:
+    """Give each shape behind --input-shape a flag of its own.
+
+    With `nargs` the flag would swallow a MODEL that follows it, and argparse takes `-1,3` for a flag.
+    """
+    words: list[str] = []
+    for word in argv:
+        last = words[-1] if words else ""
+        if re.match(r"-(?!1)", word) or "--" in words:
+            words.append(word)
+        elif last == "--input-shape":
+            words[-1] += f"={word}"
+        elif (
+            last.startswith("--input-shape=")
+            and (shape := _SHAPE.fullmatch(word))
+            and not os.path.exists(word)
+        ):
+            words[-1:] = [last, f"--input-shape={word}"] if shape["name"] else [f"{last} {word}"]
+        else:
+            words.append(word)
+    return words
 
 
 def parse(argv: Sequence[str] | None) -> argparse.Namespace:
@@ -116,7 +143,7 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
             for flag, settings, purpose in flags:
                 group.add_argument(flag, **settings, help=purpose)
 
-    arguments, extra = parser.parse_known_args(argv)
+    arguments, extra = parser.parse_known_args(_with_shapes_attached(sys.argv[1:] if argv is None else argv))
     if extra:
         commands.choices[arguments.command].error(f"{arguments.command} does not take {' '.join(extra)}")
     return arguments

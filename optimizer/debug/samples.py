@@ -18,6 +18,7 @@ from optimizer.debug.roles import Roles
 from optimizer.debug.runtime import CannotRun, Feeds, Outputs, Program, Rejected, Runtime
 from optimizer.debug.sizes import Shapes, Sizes
 from optimizer.errors import InputError
+from optimizer.shape_spellings import DYNAMIC
 from optimizer.tensor import KEPT_BYTES, Array
 from optimizer.trace import Snapshot
 
@@ -156,17 +157,23 @@ def _pinned(ports: dict[str, Port], pinned: Mapping[str, Sequence[int]]) -> dict
     """A pinned size also settles the dimensions of that name in other inputs."""
     named: dict[int | str, int] = {}
     for name, shape in pinned.items():
-        if name not in ports or not ports[name].accepts(shape):
+        if name not in ports or not ports[name].accepts(["" if size == DYNAMIC else size for size in shape]):
             takes = ", ".join(f"`{port.name}` {port}" for port in ports.values())
             raise InputError(
                 f"--input-shape {name}={','.join(map(str, shape))} fits none of the inputs: {takes}"
             )
-        named |= {dim: size for dim, size in zip(ports[name].dims or (), shape, strict=False) if dim != ""}
+        pairs = zip(ports[name].dims or (), shape, strict=False)
+        named |= {dim: size for dim, size in pairs if dim != "" and size != DYNAMIC}
 
     def settled(port: Port) -> Port:
-        if port.name in pinned:
-            return replace(port, dims=tuple(pinned[port.name]))
-        return port if port.dims is None else replace(port, dims=tuple(named.get(d, d) for d in port.dims))
+        if port.name not in pinned:
+            return replace(port, dims=port.dims and tuple(named.get(dim, dim) for dim in port.dims))
+        shape = pinned[port.name]
+        pairs = zip(port.dims or [""] * len(shape), shape, strict=True)
+        # A name that one input repeats is a placeholder, so its other axes stay free.
+        own = {dim for dim, size in zip(port.dims or (), shape, strict=False) if size != DYNAMIC}
+        free = {dim: size for dim, size in named.items() if dim not in own}
+        return replace(port, dims=tuple(free.get(d, d) if size == DYNAMIC else size for d, size in pairs))
 
     return {name: settled(port) for name, port in ports.items()}
 

@@ -23,8 +23,10 @@ from optimizer.files.loading import Source, load
 from optimizer.graph import Graph, present
 from optimizer.options import Options
 from optimizer.result import Result
+from optimizer.shape_spellings import DYNAMIC
 from optimizer.shapes.dims import nominal_bytes
 from optimizer.shapes.inference import infer_graph
+from optimizer.shapes.inputs import checked_pins
 from optimizer.trace import Trace
 
 _HEAVY_BYTES = 10**9
@@ -53,16 +55,20 @@ def verify_files(a: Source, b: Source, options: Options, io: Io | None = None) -
     _require_fit(io, first.proto)
     if reason := interface.clash(first.proto, second.proto, io):
         return Verdict(Status.DIFFERENT, reason)
-    pinned = {
-        k: v for k, v in _pinned_by(second.proto, first.proto, io).items() if k not in options.input_shape
-    }
-    options = replace(options, input_shape={**pinned, **options.input_shape})
+    given, narrowed = checked_pins(graph, options), _pinned_by(second.proto, first.proto, io)
+    pinned = {name: sizes for name, sizes in narrowed.items() if name not in given}
+    for name in given.keys() & narrowed.keys():
+        pairs = zip(given[name], narrowed[name], strict=False)
+        given[name] = tuple(theirs if ours == DYNAMIC else ours for ours, theirs in pairs)
+    options = replace(options, input_shape=pinned | given)
     infer_graph(graph, Options())
     overridable = [info.name for info in second.proto.graph.input] if second.proto.ir_version >= 4 else []
     try:
         with Runtime() as runtime:
             reference = Reference(runtime, first, Trace(graph).at(0), options, overridable)
-            reference.notes += [f"The second model takes `{name}` at one size only." for name in pinned]
+            for name, sizes in pinned.items():
+                extent = "fewer sizes" if DYNAMIC in sizes else "one size only"
+                reference.notes.append(f"The second model takes `{name}` at {extent}.")
             return reference.judge(second, io)
     except CannotRun as error:
         return Verdict(Status.UNKNOWN, str(error))
@@ -82,6 +88,7 @@ def reference_of(result: Result, runtime: Runtime, options: Options) -> Referenc
     """From the model as the file had it, so that a fault in reading or writing shows too."""
     graph = result.trace.graph
     overridable = [value.name for value in graph.overridable]
+    options = replace(options, input_shape=checked_pins(graph, options))
     return Reference(runtime, _program("the original", graph), result.trace.at(0), options, overridable)
 
 
@@ -128,12 +135,17 @@ def _require_fit(io: Io, model: onnx.ModelProto) -> None:
 
 
 def _pinned_by(second: onnx.ModelProto, first: onnx.ModelProto, io: Io) -> dict[str, tuple[int, ...]]:
-    """The sizes of inputs that are dynamic in the first model and wholly fixed in the second."""
+    """The shapes of inputs of which the second model fixes a size that is dynamic in the first."""
     ours = interface.required_inputs(first)
     pinned = {}
     for name, port in interface.required_inputs(second).items():
-        if port.is_static and not ours[name].is_static:
-            sizes = [int(size) for size in port.dims or ()]
-            places = zip(io.get(name, range(len(sizes))), sizes, strict=False)
-            pinned[name] = tuple(size for _, size in sorted(places))
+        sizes = [size if isinstance(size, int) else DYNAMIC for size in port.dims or ()]
+        places = zip(io.get(name, range(len(sizes))), sizes, strict=False)
+        shape, dims = tuple(size for _, size in sorted(places)), ours[name].dims
+        if dims is None:
+            is_narrower = port.dims is not None
+        else:
+            is_narrower = any(isinstance(a, str) and b != DYNAMIC for a, b in zip(dims, shape, strict=False))
+        if is_narrower:
+            pinned[name] = shape
     return pinned

@@ -16,7 +16,7 @@ from optimizer.graph import Node, Value, present, sort_nodes
 from optimizer.shapes.arguments import content_of
 from optimizer.shapes.dims import Expr, Symbol, as_dim, symbols_of
 from optimizer.shapes.inference import Inference
-from optimizer.shapes.inputs import shared_names
+from optimizer.shapes.inputs import is_pinned, shared_names
 from optimizer.shapes.ratios import Ratio
 from optimizer.trace import Presence, Rebind, Step, Trace
 
@@ -29,7 +29,7 @@ def relied_on(trace: Trace) -> list[dict[str, Any]]:
         for name, places in shared_names(trace.graph).items()
         if all(input_name in shapes for input_name, _ in places)
         and len({shapes[input_name][axis] for input_name, axis in places}) == 1
-        and not all(input_name in trace.graph.pinned for input_name, _ in places)
+        and not all(is_pinned(trace.graph, *place) for place in places)
     }
     if not trusted:
         return []
@@ -62,7 +62,7 @@ class _Twin:
             inputs[value.name].shape = value.shape
         for name, places in trusted.items():
             for input_name, axis in places:
-                if input_name in graph.pinned:
+                if is_pinned(graph, input_name, axis):
                     self.pinned.add(name)
                     continue
                 own, shape = Symbol(graph.next_id(), name), inputs[input_name].shape or ()

@@ -28,7 +28,7 @@ from optimizer.shapes.contents import CONTENT_OPS, HEAVIEST, evaluate_contents
 from optimizer.shapes.dims import Dim, Expr, Symbol, as_dim, nominal, weight
 from optimizer.shapes.failures import failure_in
 from optimizer.shapes.fallback import ask_onnx, output_type, pass_type_back, without_sizes
-from optimizer.shapes.inputs import check_pins, input_shapes, pin_error
+from optimizer.shapes.inputs import checked_pins, input_shapes, pin_error
 from optimizer.shapes.knowledge import merged_content, share_knowledge, simpler
 from optimizer.shapes.operators import SIZE_RULES
 from optimizer.tensor import Array
@@ -59,9 +59,8 @@ class Inference:
         return Inference(body, self.calls, learns_bounds=False)
 
     def start(self, options: Options) -> None:
-        check_pins(self.graph, options)
+        self.graph.pinned = checked_pins(self.graph, options)
         self.started = True
-        self.graph.pinned = {name: tuple(sizes) for name, sizes in options.input_shape.items()}
         shapes = input_shapes(self.graph, options)
         for value in self.graph.main.inputs:
             self.learn_type(value)

@@ -11,6 +11,7 @@ import onnx
 from optimizer.errors import InputError
 from optimizer.graph import Graph
 from optimizer.options import Options
+from optimizer.shape_spellings import DYNAMIC, ONLY_INPUT
 from optimizer.shapes.dims import Dim, Shape, symbol
 
 _PLACEHOLDERS = frozenset({"", "?", "*", "-1", "none", "null", "unknown", "unk", "dynamic", "dyn"})
@@ -60,25 +61,42 @@ def pin_error(graph: Graph, fault: str) -> InputError:
     return InputError(f"--input-shape: {fault}; the model's inputs are {listed}")
 
 
-def check_pins(graph: Graph, options: Options) -> None:
-    """Raises `InputError` unless `options.input_shape` fits the inputs as the model declares them."""
-    inputs = _tensors(graph)
-    for name, sizes in options.input_shape.items():
+def checked_pins(graph: Graph, options: Options) -> dict[str, tuple[int, ...]]:
+    """`options.input_shape` by the inputs' names. Raises `InputError` unless it fits them as declared."""
+    inputs, pins = _tensors(graph), dict(options.input_shape)
+    if ONLY_INPUT in pins:
+        if len(inputs) != 1:
+            raise pin_error(graph, "put the input's name before its sizes, as in x=1,3")
+        pins = dict.fromkeys(inputs, pins.pop(ONLY_INPUT)) | pins
+    for name, sizes in pins.items():
         if (fault := _fault(name, sizes, inputs)) is not None:
             raise pin_error(graph, fault)
+    return {name: tuple(map(int, sizes)) for name, sizes in pins.items()}
+
+
+def is_pinned(graph: Graph, name: str, axis: int) -> bool:
+    return name in graph.pinned and graph.pinned[name][axis] != DYNAMIC
+
+
+def fixed_anyway(graph: Graph) -> Iterator[str]:
+    """A sentence for each size that was to stay dynamic, and that the model fixes."""
+    for name, dims in _tensors(graph).items():
+        for axis, dim in enumerate(dims or () if name in graph.pinned else ()):
+            if isinstance(dim, int) and not is_pinned(graph, name, axis):
+                yield f"axis {axis} of '{name}' stays {dim}: {DYNAMIC} cannot make a fixed size dynamic"
 
 
 def _fault(name: str, sizes: tuple[int, ...], inputs: Mapping[str, Declared]) -> str | None:
     if name not in inputs:
         return f"there is no input '{name}'"
-    if any(not 0 <= size < 2**63 for size in sizes):
+    if any(not DYNAMIC <= size < 2**63 for size in sizes):
         return f"{list(sizes)} is no valid shape for '{name}'"
     if (dims := inputs[name]) is None:
         return None
     if len(dims) != len(sizes):
         return f"'{name}' has rank {len(dims)}, not {len(sizes)}"
     for axis, (dim, size) in enumerate(zip(dims, sizes, strict=True)):
-        if isinstance(dim, int) and dim != size:
+        if isinstance(dim, int) and size not in (dim, DYNAMIC):
             return f"axis {axis} of '{name}' is fixed at {dim}, not {size}"
     return None
 
@@ -97,16 +115,18 @@ def shared_names(graph: Graph) -> dict[str, list[tuple[str, int]]]:
 def input_shapes(graph: Graph, options: Options) -> dict[str, Shape | None]:
     """A shape for each input of the file, with a new symbol for each size that may vary on its own."""
     declared = {info.name: _declared(info) for info in graph.proto.graph.input}
-    pins = options.input_shape
+    pins = graph.pinned
     shared = {} if options.distrust_dim_names else shared_names(graph)
     known: dict[str, Dim] = {}
     for name, places in shared.items():
-        pinned = {pins[input_name][axis] for input_name, axis in places if input_name in pins}
+        pinned = {pins[input_name][axis] for input_name, axis in places if is_pinned(graph, input_name, axis)}
         if len(pinned) == 1:
             known[name] = int(pinned.pop())
     uses = Counter(dim for dims in declared.values() for dim in dims or ())
 
     def size(input_name: str, axis: int, dims: list[int | str]) -> Dim:
+        if is_pinned(graph, input_name, axis):
+            return pins[input_name][axis]
         dim = dims[axis]
         if isinstance(dim, int) or dim in known:
             return dim if isinstance(dim, int) else known[dim]
@@ -118,10 +138,9 @@ def input_shapes(graph: Graph, options: Options) -> dict[str, Shape | None]:
 
     shapes: dict[str, Shape | None] = {}
     for name, dims in declared.items():
-        if name in pins:
-            shapes[name] = tuple(map(int, pins[name]))
-        else:
-            shapes[name] = None if dims is None else tuple(size(name, i, dims) for i in range(len(dims)))
+        if dims is None and name in pins:
+            dims = [""] * len(pins[name])
+        shapes[name] = None if dims is None else tuple(size(name, i, dims) for i in range(len(dims)))
     return shapes
 
 

@@ -89,6 +89,32 @@ def test_verify_writes_only_after_a_pass(cli):
     assert report()["verify"]["status"] == "same"
 
 
+@pytest.mark.parametrize(
+    "line",
+    [
+        "optimize d.onnx --input-shape a:-1,3 b:-1x4",
+        "optimize --input-shape a:-1,3 b:-1,4 d.onnx",
+        "optimize --input-shape=a=-1, 3 --input-shape b=-1,4 d.onnx",
+        "optimize --input-shape 'a':-1x3,'b':-1x4 d=1",
+    ],
+)
+def test_shapes_are_taken_as_other_tools_take_them(cli, line):
+    dynamic = parse("g (float[n,p] a, float[n,q] b) => (float[n,r] y) { y = Concat<axis=1>(a, b) }")
+    for name in ("d.onnx", "d=1"):
+        onnx.save(dynamic, name)
+    status, out, _ = cli(f"{line} -o out.onnx --verify")
+    assert status == 0 and "`a` [2, 3], `b` [2, 4]" in out and "`a` [1, 3], `b` [1, 4]" in out
+    assert "[n,7]" in onnx.printer.to_text(onnx.load("out.onnx"))
+    status, out, _ = cli("verify d.onnx out.onnx")
+    assert status == 0 and "takes `a` at fewer sizes" in out
+
+
+def test_a_shape_without_a_name_may_start_with_a_dynamic_size(cli):
+    onnx.save(parse("g (float[n,w] x) => (float[n,w] y) { y = Relu(x) }"), "d.onnx")
+    assert "`x` [2, 5]" in cli("optimize d.onnx --input-shape -1,5 -o out.onnx --verify")[1]
+    assert "`x` [2, 5]" in cli("verify d.onnx d.onnx --input-shape -1,5")[1]
+
+
 def test_explain_names_each_transpose(cli, tmp_path):
     status, out, _ = cli("explain m.onnx --csv why.csv")
     assert status == 0

@@ -23,6 +23,26 @@ def test_pinned_sizes_fold_and_reach_the_interface():
     assert sizes_of(result.model.graph.input[0]) == sizes_of(result.model.graph.output[0]) == [2, 5]
 
 
+@pytest.mark.parametrize(
+    "pin", [{"input_shape": "x:2,-1"}, {"input_shape": [2, -1]}, {"input_shapes": ["2x?"]}]
+)
+def test_some_sizes_stay_dynamic(pin):
+    text = "g (float[n,w] x) => (float[n,w] y, int64[1] s) { s = Shape<end=1>(x) y = Relu(x) }"
+    result = fused(text, **pin, sizes=[{"n": 2, "w": 5}, {"n": 2, "w": 7}])
+    assert "Shape" not in ops(result)
+    assert sizes_of(result.model.graph.input[0]) == sizes_of(result.model.graph.output[0]) == [2, "w"]
+
+
+def test_a_fixed_size_cannot_be_made_dynamic():
+    result = passlens.optimize(parse(PAIR), input_shape="z:2,-1")
+    assert sizes_of(result.model.graph.input[1]) == [2, 6]
+
+
+def test_a_name_that_a_pin_leaves_dynamic_is_still_listed():
+    result = passlens.optimize(parse(PAIR), input_shape="x:-1,5 z:-1,6")
+    assert [equality["name"] for equality in relied_on(result.trace)] == ["n"]
+
+
 def test_a_pin_reaches_inputs_that_share_the_name():
     assert inferred(PAIR, input_shape={"x": (2, 5)}).main.inputs[1].shape == (2, 6)
     assert inferred(PAIR, input_shape={"x": (2, 5)}, distrust_dim_names=True).main.inputs[1].shape != (2, 6)
@@ -32,6 +52,7 @@ def test_a_pin_reaches_inputs_that_share_the_name():
     ("pin", "fault"),
     [
         ({"q": (1, 2)}, "there is no input 'q'"),
+        ("1,2", "put the input's name before its sizes"),
         ({"x": (1, 2, 3)}, "'x' has rank 2, not 3"),
         ({"z": (1, 7)}, "axis 1 of 'z' is fixed at 6, not 7"),
         ({"x": (2, 5), "z": (3, 6)}, "at these sizes the Reshape"),
