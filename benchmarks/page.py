@@ -97,9 +97,11 @@ def step_times(browser: Browser, model: Path, presses: int) -> list[float]:
         page.wait_for_selector("#frame[data-finished='true'] #plot svg", state="attached")
         last = int(page.inner_text("#step-position").split("/")[1])
         page.evaluate(TIME_KEYS)
+        slider = page.locator("#slider").bounding_box()
+        assert slider
         for quarter in range(4):
             first, end = quarter * last // 4, (quarter + 1) * last // 4
-            page.fill("#slider", str(first))
+            page.mouse.click(slider["x"] + slider["width"] * first / last, slider["y"] + slider["height"] / 2)
             for _ in range(min(presses // 4, end - first)):
                 page.wait_for_timeout(300)
                 page.keyboard.press("ArrowRight")

@@ -19,7 +19,9 @@ export function h(selector, ...rest) {
   }
   for (const [name, value] of Object.entries(isChild(rest[0]) ? {} : rest.shift())) {
     if (value == null) continue;
-    if (name.includes("-") || name === "list") element.setAttribute(name, value);
+    // As a listener, since a handler property that returns false cancels its event.
+    if (name.startsWith("on")) element.addEventListener(name.slice(2), value);
+    else if (name.includes("-") || name === "list") element.setAttribute(name, value);
     else element[name] = value;
   }
   element.append(...kept(rest));
@@ -100,7 +102,7 @@ export function toast(text, tone = "bad") {
 
 export function dialog(title, ...children) {
   const element = h("dialog", { onclose: () => element.remove(), "aria-label": title });
-  element.onmousedown = (event) => event.target === element && element.close();
+  element.addEventListener("mousedown", (event) => event.target === element && element.close());
   const close = iconButton("close", "Close", () => element.close());
   element.append(h("header", h("h2", title), close), h("div.dialog-body", children));
   document.body.append(element);
@@ -111,7 +113,7 @@ export function dialog(title, ...children) {
 /** Lets a button open a menu. `items()` makes its content each time. */
 export function withMenu(opener, items) {
   const menu = h("div.menu", { popover: "auto", role: "menu" });
-  menu.onclick = (event) => event.target.closest("button") && menu.hidePopover();
+  menu.addEventListener("click", (event) => event.target.closest("button") && menu.hidePopover());
   menu.onbeforetoggle = (event) => {
     if (event.newState !== "open") return;
     const { left, right, bottom } = opener.getBoundingClientRect();

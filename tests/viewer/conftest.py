@@ -5,7 +5,7 @@ import shutil
 import threading
 
 import pytest
-from playwright.sync_api import sync_playwright
+from playwright.sync_api import expect, sync_playwright
 
 from optimizer.options import Options
 from tests.harness import parse
@@ -59,6 +59,29 @@ class Viewer:
     def press(self, *keys):
         for key in keys:
             self.page.keyboard.press(key)
+
+    def click_into(self, field):
+        """`field` is a selector or a locator, here and below."""
+        field = self.page.locator(field) if isinstance(field, str) else field
+        field.click()
+        expect(field).to_be_focused()
+        return field
+
+    def type(self, field, text):
+        """Clicks into the field and types over what it holds. Several lines are pasted."""
+        field = self.click_into(field)
+        self.press("ControlOrMeta+a", "Delete")
+        (self.page.keyboard.insert_text if "\n" in text else self.page.keyboard.type)(text)
+        expect(field).to_have_value(text)
+
+    def choose(self, field, text):
+        """Opens a dropdown with the mouse, and goes with the keys to the first entry that holds `text`."""
+        field = self.page.locator(field) if isinstance(field, str) else field
+        entries = field.locator("option:enabled:not([hidden])")
+        entries.filter(has_text=text).first.wait_for(state="attached")
+        place = [text in entry for entry in entries.all_text_contents()].index(True)
+        self.click_into(field)
+        self.press("Home", *["ArrowDown"] * place, "Enter")
 
     def click_node(self, name):
         """With the mouse, on a node or a folded group."""

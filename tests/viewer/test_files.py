@@ -66,7 +66,7 @@ def test_external_data_goes_in_and_out_whole(visit, tmp_path, zipped):
 def test_opens_by_path_and_by_drop_and_a_reload_keeps_the_model(visit):
     viewer = visit()
     viewer.page.click("#open")
-    viewer.page.fill("#model-path", str(sample_path("attention")))
+    viewer.type("#model-path", str(sample_path("attention")))
     viewer.switching(lambda: viewer.press("Enter"))
     assert viewer.page.inner_text("#model") == "attention.onnx"
     drop = """bytes => {
@@ -131,7 +131,7 @@ def test_names_stay_text_live_and_offline(visit, new_tab, tmp_path):
     write_html(passlens.optimize(model), tmp_path / "page.html")
     for viewer in (visit(model), new_tab().open((tmp_path / "page.html").as_uri())):
         viewer.press("ArrowRight")
-        viewer.page.fill("#search", "onerror")
+        viewer.type("#search", "onerror")
         viewer.press("Enter")
         assert HOSTILE in viewer.page.inner_text("#selection")
         assert viewer.page.locator("img").count() == 0

@@ -43,9 +43,9 @@ def test_the_panel_shows_attributes_inputs_layouts_and_weights(visit):
 
 def test_search_finds_operators_and_nodes_of_other_steps(visit):
     viewer = visit("residual_block", "?step=99")
-    viewer.page.fill("#search", "conv")
+    viewer.type("#search", "conv")
     assert viewer.classed("found") == ["conv_1", "conv_2", "conv_3"]
-    viewer.page.fill("#search", "to_nhwc_1")
+    viewer.type("#search", "to_nhwc_1")
     viewer.press("Enter")
     assert viewer.classed("selected") == ["to_nhwc_1"]
     assert "to_nhwc_1" in viewer.classed("removed")
@@ -82,7 +82,7 @@ def test_groups_open_for_steps_and_searches_and_the_canvas_stays_small(visit):
         viewer.press("ArrowRight")
         assert set(viewer.classed("removed")) & set(viewer.classed("transpose"))
         assert viewer.cy("cy.nodes().length") < 300
-    viewer.page.fill("#search", "layers.3/Add")
+    viewer.type("#search", "layers.3/Add")
     viewer.press("Enter")
     assert viewer.classed("selected") == ["/net/layers.3/Add_18"]
 

@@ -13,9 +13,9 @@ def apply_options(viewer, **fields):
         if value is True:
             field.check()
         elif "layout" in name and name != "keep_layout":
-            field.select_option(value)
+            viewer.choose(field, field.locator(f"option[value={value}]").text_content())
         else:
-            field.fill(value)
+            viewer.type(field, value)
     viewer.switching(lambda: viewer.page.click("#apply-options"))
 
 
@@ -72,7 +72,7 @@ def test_pins_sizes_and_goes_back(visit):
     for sizes, shape in [(["2", "7"], "[2, 7, 96]"), (["", ""], "[batch, tokens, 96]")]:
         viewer.page.click("#options")
         for box, size in zip(viewer.page.locator(".pin input:enabled").all(), sizes, strict=True):
-            box.fill(size)
+            viewer.type(box, size)
         viewer.switching(lambda: viewer.page.click("#apply-options"))
         assert viewer.cy("cy.nodes('.input').outgoers('edge').data('label')") == shape
 
@@ -80,7 +80,7 @@ def test_pins_sizes_and_goes_back(visit):
 def test_a_bad_option_is_told_in_the_form_and_the_run_stays(visit):
     viewer = visit("residual_block", "?step=1")
     viewer.page.click("#options")
-    viewer.page.fill("[name=skip_rule]", "no_such_rule")
+    viewer.type("[name=skip_rule]", "no_such_rule")
     viewer.page.click("#apply-options")
     viewer.page.wait_for_selector("#options-form .notice:has-text('no_such_rule')")
     assert viewer.position[0] == 1

@@ -90,8 +90,8 @@ def test_buttons_slider_timeline_and_list_all_move(visit):
     for control, step in [*moves, ("previous-pass", 1)]:
         page.click(f"#{control}")
         assert viewer.position[0] == step
-    page.fill("#slider", "3")
-    page.focus("#slider")
+    slider = page.locator("#slider").bounding_box()
+    page.mouse.click(slider["x"] + slider["width"] * 3 / last, slider["y"] + slider["height"] / 2)
     viewer.press("ArrowLeft")
     assert viewer.position[0] == 2
     page.wait_for_selector("#plot .scatterlayer .trace", state="attached")
@@ -125,7 +125,7 @@ def test_plays_until_a_breakpoint(visit):
     viewer = visit("tour")
     steps = passlens.optimize(sample_path("tour")).steps
     goal = next(step.index for step in steps if "norm" in labels(step.matched))
-    viewer.page.fill("#filter", "norm")
+    viewer.type("#filter", "norm")
     viewer.press("Enter")
     viewer.page.click("#play")
     viewer.page.wait_for_selector(f"#step-position:text-is('{goal} / {len(steps)}')")
@@ -136,10 +136,10 @@ def test_plays_until_a_breakpoint(visit):
 def test_filters_steps_and_folds_repeats(visit):
     viewer = visit("tf2onnx_unet_raw")
     steps = passlens.optimize(sample_path("tf2onnx_unet_raw")).steps
-    viewer.page.fill("#filter", "merge_transposes")
+    viewer.type("#filter", "merge_transposes")
     merges = sum(step.rule == "merge_transposes" for step in steps)
     assert viewer.page.locator("#step-list .repeats").all_text_contents() == [f"merge transposes× {merges}"]
-    viewer.page.fill("#filter", "no such thing")
+    viewer.type("#filter", "no such thing")
     assert "No step touches that" in viewer.page.inner_text("#step-list")
 
 

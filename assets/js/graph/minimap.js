@@ -39,7 +39,9 @@ export class Minimap {
       element.setPointerCapture(event.pointerId);
       follow(event);
     };
-    element.onpointermove = (event) => element.hasPointerCapture(event.pointerId) && follow(event);
+    element.onpointermove = (event) => {
+      if (element.hasPointerCapture(event.pointerId)) follow(event);
+    };
     canvas.cy.on("render", () => this.#moveWindow());
     new ResizeObserver(([{ contentRect }]) => {
       this.size = contentRect;

@@ -34,7 +34,7 @@ export function mountStepList() {
   });
   fill(byId("step-filter"), h("label.search", icon("search"), filter), stop, words);
   filter.oninput = rebuild;
-  filter.onkeydown = (event) => event.key === "Enter" && breakOnFilter();
+  filter.addEventListener("keydown", (event) => event.key === "Enter" && breakOnFilter());
   filter.onfocus = () =>
     fill(
       words,
@@ -167,7 +167,7 @@ function passSwitch(name) {
   const onchange = reporting(async ({ target }) => {
     const on = passes.filter((pass) => (pass.name === name ? !checked : pass.on)).map((pass) => pass.name);
     try {
-      await page.rerun({ passes: on.length === passes.length ? null : on, skip_step: [] });
+      await page.rerun({ passes: on.length === passes.length ? null : on });
     } finally {
       target.checked = checked;
     }

@@ -9,7 +9,7 @@ SECOND = "g (float[2] u) => (float[2] v) { p = Elu<alpha=0.25>(u)  q = Exp(p)  [
 def choose(viewer, path):
     viewer.page.click("#model")
     viewer.page.click("text=Compare with another model")
-    viewer.page.fill("#model-path", str(path))
+    viewer.type("#model-path", str(path))
     viewer.press("Enter")
 
 

@@ -18,7 +18,7 @@ MODEL = """g (float[3] x, float[3] z) => (float[3] y) {
 def editor(visit, text, model=MODEL, **options):
     viewer = visit(model, **options)
     viewer.page.click("#rules-tab")
-    viewer.page.fill("#rule-text", text)
+    viewer.type("#rule-text", text)
     return viewer
 
 
@@ -61,7 +61,7 @@ def test_a_mistake_shows_its_line_as_text_and_blocks_applying(visit):
     )
     expect(page.locator(".code-line.mistaken")).to_contain_text("n = Neg(")
     expect(page.locator("#rule-apply")).to_be_disabled()
-    page.fill("#rule-text", SUBTRACT_NEGATED)
+    viewer.type("#rule-text", SUBTRACT_NEGATED)
     expect(page.locator("#rule-apply")).to_be_enabled()
     expect(page.locator(".code-line.mistaken")).to_have_count(0)
 
@@ -90,7 +90,7 @@ def test_looks_in_the_optimized_model(visit):
     viewer = editor(visit, SUBTRACT_NEGATED, hidden)
     expect(viewer.page.locator("#rule-choice")).to_have_value("subtract_negated")
     expect(viewer.page.locator("#rule-places")).to_contain_text("No match")
-    viewer.page.select_option("#rule-stage", "optimized")
+    viewer.choose("#rule-stage", "in the optimized model")
     assert lit(viewer, "rule-match", 2) == ["add", "neg"]
     assert viewer.position == (1, 1)
 
@@ -100,7 +100,7 @@ def test_opens_and_saves_a_file_and_keeps_it_over_a_reload(visit, tmp_path):
     viewer = visit(MODEL)
     page = viewer.page
     page.set_input_files("#rule-file", path)
-    page.select_option("#rule-choice", "subtract_negated")
+    viewer.choose("#rule-choice", "subtract_negated")
     assert lit(viewer, "rule-match", 2) == ["add", "neg"]
     saved = viewer.download("#rules-panel >> text=Save")
     assert (saved.suggested_filename, Path(saved.path()).read_text()) == (
@@ -126,16 +126,17 @@ def test_edits_the_file_from_the_command_line_without_writing_to_it(visit, tmp_p
     page = viewer.page
     page.click("#rules-tab")
     expect(page.locator("#rule-text")).to_have_value(SUBTRACT_NEGATED)
-    page.fill("#rule-text", SUBTRACT_NEGATED + "# edited\n")
+    viewer.type("#rule-text", SUBTRACT_NEGATED + "# edited\n")
     viewer.switching(lambda: page.click("#rule-apply"))
     assert (viewer.position, path.read_text()) == ((1, 1), SUBTRACT_NEGATED)
 
 
 def test_every_example_is_a_valid_rule(visit):
-    page = visit(MODEL).page
+    viewer = visit(MODEL)
+    page = viewer.page
     page.click("#rules-tab")
     for title in page.locator("#rule-files optgroup option").all_text_contents():
-        page.select_option("#rule-files", title)
+        viewer.choose("#rule-files", title)
         name = page.input_value("#rule-text").splitlines()[2].split()[0]
         expect(page.locator("#rule-choice")).to_have_value(name)
         expect(page.locator("#rule-apply")).to_be_enabled()

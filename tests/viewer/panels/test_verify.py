@@ -47,7 +47,7 @@ def test_one_click_leads_from_the_red_badge_to_the_step(visit, wrong, new_tab, t
 def test_checks_again_with_another_tolerance(visit, wrong):
     viewer = visit(GATED, rules=wrong)
     badge(viewer, "different").click()
-    viewer.page.fill("#tolerance", "100")
+    viewer.type("#tolerance", "100")
     viewer.page.click("#check-again")
     badge(viewer, "same")
     assert viewer.page.inner_text("#output-errors td:last-child") == "100"
