@@ -140,5 +140,5 @@ class Run:
                 if name not in names:
                     reason = f"--keep-layout {name} names no operator or node of this model"
                     rewriter.remark("", reason, notice=True)
-        for ordinal in rewriter.unreached_skips():
-            rewriter.remark("", f"--skip-step {ordinal} is past the last step", notice=True)
+        for reason in rewriter.unreached_skips():
+            rewriter.remark("", reason, notice=True)

@@ -47,7 +47,7 @@ class Rewriter:
         self.rank_limit = options.max_rank or max(4, max(ranks, default=0))  # for new tensors
         self._on_step = on_step
         self._journal = Journal(self.graph)
-        self._skips = Skips(options.skip_step)
+        self._skips = trace.skips = Skips(options.skip_step, trace.first_nodes)
         self._outside_passes = frozenset({"rules", *(each.name for each in options.extra_passes)})
         self._soundness: Soundness | None = None  # kept up only while rules from outside make the steps
         self.guard = RunawayGuard(trace, self._outside_passes)
@@ -289,8 +289,8 @@ class Rewriter:
         if self._journal.changes:
             self.report_fault(self.pass_name, Unsound("change the graph outside `Rewriter.attempt`"))
 
-    def unreached_skips(self) -> list[int]:
-        return sorted(self._skips.ordinals)[self._skips.count :]
+    def unreached_skips(self) -> list[str]:
+        return self._skips.give_up()
 
     def _reset(self) -> None:
         self._first_id = _NO_ATTEMPT
@@ -308,11 +308,10 @@ class Rewriter:
         if not went and not rewired:
             return None
         self._check(came, went)
-        ordinal = len(self.trace.steps) + 1 + self._skips.count
+        ordinal = len(self.trace.steps) + 1 + len(self._skips.made)
         if self._skips.bans(rule.name, root, changes):
             return None
-        if ordinal in self._skips.ordinals:
-            self._skips.skip(rule.name, root, changes)
+        if self._skips.skips(ordinal, rule.name, summary, root, changes):
             self.remark(rule.name, f"step {ordinal} was skipped on request", *([root] if root else []))
             return None
         if self.pass_name not in self._outside_passes:

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from optimizer.graph import Graph, Node, Scope, Value, sort_nodes
 from optimizer.rule import Rule
 from optimizer.shapes.dims import nominal_bytes
+
+if TYPE_CHECKING:
+    from optimizer.skipping import Skips
 
 Inputs = tuple[Value | None, ...]
 
@@ -103,6 +106,7 @@ class Trace:
     remarks: list[Remark] = field(default_factory=list)
     rules: dict[str, Rule] = field(default_factory=dict)  # every rule that made a step, by name
     passes: list[str] = field(default_factory=list)  # the passes of this run, in order
+    skips: Skips | None = None  # once the passes have begun
 
     def __post_init__(self) -> None:
         self.first_nodes: dict[Node, Inputs] = {node: tuple(node.inputs) for node in self.graph.nodes()}

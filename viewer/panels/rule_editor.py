@@ -20,6 +20,7 @@ from optimizer.rules.reading import read_definitions
 from optimizer.rules.sources import load_rules
 from optimizer.rules.syntax import RuleError
 from optimizer.rules.textual import TextRule
+from optimizer.skipping import skips_of
 from viewer.endpoints import endpoint
 from viewer.rule_sketches import sketches
 from viewer.sessions import Session
@@ -78,9 +79,9 @@ def apply_rules(session: Session) -> Json:
     options = session.options
     passes = options.passes if options.passes is None else tuple(dict.fromkeys(("rules", *options.passes)))
     skipped = tuple(name for name in options.skip_rule if name not in before)
-    # Other rules make other steps, so the numbers of skipped ones would no longer hold.
+    steps_skipped = tuple(skips_of(session.trace).values())
     run = session.rerun(
-        replace(options, rules=tuple(sources), passes=passes, skip_rule=skipped, skip_step=())
+        replace(options, rules=tuple(sources), passes=passes, skip_rule=skipped, skip_step=steps_skipped)
     )
     # Waiting keeps the old run on the page, should these rules turn out to undo a built-in one.
     steps = [step.index for step in run.result().steps if step.pass_name == "rules" and step.rule in names]

@@ -27,7 +27,7 @@ FIRST_PATIENCE = 2.0  # so that all but large models arrive in one piece
 def feed(session: Session) -> dict[str, Any]:
     """The entries from `start` on. The page asks again until it is told `finished`."""
     start = max(request.args.get("start", 0, int), 0)
-    if not session.wait_for_graph(PATIENCE):
+    if not (session.wait_for_graph(PATIENCE) and _has_placed_skips(session)):
         return {"id": session.id, "activity": session.activity, "entries": []}
     if start > 0:
         session.seen.set()
@@ -35,6 +35,15 @@ def feed(session: Session) -> dict[str, Any]:
     elif not session.is_large:
         session.finished.wait(FIRST_PATIENCE)
     return _reply(session, start, STEPS_PER_REPLY)
+
+
+def _has_placed_skips(session: Session) -> bool:
+    """The page is told the numbers of the skipped steps, which are known once the run has come to them."""
+    skips = session.trace.skips
+    if skips is None or not skips.awaited:
+        return True
+    session.seen.set()
+    return session.finished.wait(PATIENCE) or not skips.awaited
 
 
 def whole_feed(session: Session) -> dict[str, Any]:
@@ -91,7 +100,7 @@ def _about(session: Session) -> dict[str, Any]:
         "passes": [
             {"name": p.name, "description": p.description, "on": p.name in trace.passes} for p in passes
         ],
-        "options": options_json(session.options),
+        "options": options_json(session),
         "inputs": describe_inputs(trace.graph),
     }
 

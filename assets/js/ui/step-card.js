@@ -115,13 +115,8 @@ function nodeList(title, sign, tone, keys) {
 function ruleSection(step) {
   const about = page.trace.rules.get(step.rule);
   const { skip_step: steps, skip_rule: rules } = page.options;
-  // Later skips were counted in a run that had this step, so they no longer name the same rewrites.
-  const skipStep = () =>
-    page.rerun(
-      { skip_step: [...steps.filter((k) => k < step.ordinal), step.ordinal] },
-      { step: step.index - 1 },
-    );
-  const skipRule = () => page.rerun({ skip_rule: [...rules, step.rule], skip_step: [] });
+  const skipStep = () => page.rerun({ skip_step: [...steps, step.ordinal] }, { step: step.index - 1 });
+  const skipRule = () => page.rerun({ skip_rule: [...rules, step.rule] });
   const place = about && `${about.file}${about.line ? `:${about.line}` : ""}`;
   const showSource = () =>
     dialog(step.rule, h("p.muted.mono", place), h("pre.source", about.source)).classList.add("broad");
