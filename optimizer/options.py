@@ -11,6 +11,7 @@ from optimizer.option_values import normalized
 if TYPE_CHECKING:
     from optimizer.graph import Node
     from optimizer.rule import Pass
+    from optimizer.skipping import Rewrite
 
 
 @dataclass(frozen=True)
@@ -19,7 +20,7 @@ class Options:
 
     passes: tuple[str, ...] | None = None  # None runs all
     skip_rule: tuple[str, ...] = ()
-    skip_step: tuple[int, ...] = ()  # as `Step.ordinal` counts
+    skip_step: tuple[int | Rewrite, ...] = ()  # as `Step.ordinal` counts, or as another run skipped them
     stop_after: int | None = None
     rules: tuple[Any, ...] = ()  # paths of rule files, or `Rule` objects
     extra_passes: tuple[Pass, ...] = ()
