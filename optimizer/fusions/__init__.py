@@ -1,7 +1,18 @@
 """Join neighbouring operators into one."""
 
 from optimizer.cleanup import growth
-from optimizer.fusions import activations, arithmetic, broadcasts, casts, concats, layers, pads, slices, views
+from optimizer.fusions import (
+    activations,
+    arithmetic,
+    broadcasts,
+    casts,
+    concats,
+    layers,
+    pads,
+    sensitivity,
+    slices,
+    views,
+)
 from optimizer.fusions.branches import inline_constant_if
 from optimizer.fusions.normalization import fuse_layer_norm
 from optimizer.fusions.reshapes import merge_reshapes
@@ -30,6 +41,7 @@ _NEIGHBOURS = (
 def _run(rewriter: Rewriter) -> None:
     _mention_overridable_weights(rewriter)
     growth.recount(rewriter)
+    sensitivity.forget(rewriter)
     apply_rules(rewriter, _PATTERNS)
     apply_rules(rewriter, _NEIGHBOURS)
     slices.split_all(rewriter)

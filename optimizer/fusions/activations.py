@@ -4,12 +4,16 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from functools import reduce
+from typing import NamedTuple
 
+import numpy as np
 from onnx import TensorProto
 
 from optimizer.cleanup.kernels import FLOATS
 from optimizer.cleanup.phrases import type_name
 from optimizer.errors import Refusal
+from optimizer.fusions.affine import Affine, affine_of
 from optimizer.fusions.matching import (
     clip_bounds,
     either_order,
@@ -18,6 +22,8 @@ from optimizer.fusions.matching import (
     scalar,
 )
 from optimizer.fusions.polynomials import ARITHMETIC_OPS, Polynomial, agree, is_close, polynomial, term
+from optimizer.fusions.regrouping import check_regrouping
+from optimizer.fusions.sensitivity import refuse_if_digits_count
 from optimizer.graph import Node, Value
 from optimizer.rewriter import Rewriter
 from optimizer.rule import Outcome, rule
@@ -63,34 +69,45 @@ def fuse_gelu(node: Node, rewriter: Rewriter) -> Outcome:
     if last is None:
         return None
     require(rewriter, "Gelu", 20, x.dtype)
+    refuse_if_digits_count(rewriter, last.output)
     rewriter.replace(last, rewriter.add("Gelu", x, approximate=None if exact else "tanh"))
     form = "x · (1 + erf(x / √2)) / 2" if exact else "the tanh approximation of Gelu"
     return f"The nodes around {node.label} compute {form}, which is one Gelu."
 
 
-def _ramp(gate: Node) -> tuple[Value, float, float, float] | None:
-    """x, slope, offset and top, where the gate computes clip(slope · x + offset, 0, top)."""
+class _Ramp(NamedTuple):
+    """clip(slope · x + offset, 0, top)"""
+
+    x: Value
+    slope: float
+    offset: float
+    top: float
+    steps: list[Affine]  # from x to the Clip, as the model has them
+
+
+def _ramp(gate: Node) -> _Ramp | None:
     x = gate.input(0)
     if x.dtype not in FLOATS:
         return None
     if gate.op == "HardSigmoid":
-        return x, gate.attr("alpha"), gate.attr("beta"), 1.0
+        return _Ramp(x, gate.attr("alpha"), gate.attr("beta"), 1.0, [])
     bounds = clip_bounds(gate)
     if bounds is None or bounds[0] != 0 or not 0 < bounds[1] < math.inf:
         return None
-    slope, offset = 1.0, 0.0
+    steps: list[Affine] = []
     for _ in range(2):
         if not (node := previous_node(x, "Add", "Mul", "Div")):
             break
         source, constant = next(((a, c) for a, b in either_order(node) if (c := scalar(b, a))), (x, 0.0))
         if not constant or (node.op == "Div" and source is not node.input(0)):
             break
-        if node.op == "Add":
-            offset += slope * constant
-        else:
-            slope *= constant if node.op == "Mul" else 1 / constant
+        if not (step := affine_of(node, source, source.rank)):
+            break
+        steps.insert(0, step.flattened())
         x = source
-    return (x, slope, offset, bounds[1]) if offset and math.isfinite(slope + offset) else None
+    total = reduce(Affine.then, steps, Affine())
+    slope, offset = total.scale.item(), total.shift.item()
+    return _Ramp(x, slope, offset, bounds[1], steps) if offset and math.isfinite(slope + offset) else None
 
 
 @rule("Clip", "HardSigmoid")
@@ -98,12 +115,13 @@ def fuse_hard_swish(node: Node, rewriter: Rewriter) -> Outcome:
     """x · clip(x + 3, 0, 6) / 6 is one HardSwish."""
     if not (ramp := _ramp(node)):
         return None
-    x, slope, offset, top = ramp
+    x, slope, offset, top, _ = ramp
     if not is_close(slope / top, 1 / 6, x.dtype) or not is_close(offset / top, 0.5, x.dtype):
         return None
     if not (last := _ending(node, {term(x, node.output): 1 / top})):
         return None
     require(rewriter, "HardSwish", 14, x.dtype)
+    refuse_if_digits_count(rewriter, last.output)
     rewriter.replace(last, rewriter.add("HardSwish", x))
     return f"The nodes around {node.label} compute x · clip(x + 3, 0, 6) / 6, which is one HardSwish."
 
@@ -113,7 +131,7 @@ def fuse_hard_sigmoid(node: Node, rewriter: Rewriter) -> Outcome:
     """clip(x + 3, 0, 6) / 6, or any other ramp from 0 to 1, is one HardSigmoid."""
     if not (ramp := _ramp(node)):
         return None
-    x, slope, offset, top = ramp
+    x, slope, offset, top, steps = ramp
     gated = None
     last = node if top == 1 else _ending(node, {(node.output,): 1 / top})
     if last is None:
@@ -121,6 +139,7 @@ def fuse_hard_sigmoid(node: Node, rewriter: Rewriter) -> Outcome:
     if last is None:
         return None
     require(rewriter, "HardSigmoid", 1, x.dtype)
+    check_regrouping(rewriter, [*steps, Affine(np.array(1 / top), divisor=np.array(top))], last.output)
     result = rewriter.add("HardSigmoid", x, alpha=slope / top, beta=offset / top)
     rewriter.replace(last, rewriter.add("Mul", x, result) if gated else result)
     formula = f"{'x · ' if gated else ''}clip({slope / top:.4g} · x + {offset / top:.4g}, 0, 1)"

@@ -18,10 +18,21 @@ _LONGEST = 1 << 18
 
 
 class Affine(NamedTuple):
-    """Both arrays are float64, and broadcast against x as the operands of a Mul would."""
+    """The arrays are float64, and broadcast against x as the operands of a Mul would."""
 
     scale: Array = np.ones(())
     shift: Array = np.zeros(())
+    divisor: Array | None = None  # of a Div, which does not round as a Mul by `scale` does
+    is_norm: bool = False  # its constants are the statistics of a BatchNorm
+
+    def apply(self, x: Array) -> Array:
+        """The result as a runtime computes it, in the type of `x`."""
+        scaled = x * self.scale.astype(x.dtype) if self.divisor is None else x / self.divisor.astype(x.dtype)
+        return np.asarray(scaled + self.shift.astype(x.dtype))
+
+    def flattened(self) -> Affine:
+        divisor = None if self.divisor is None else self.divisor.ravel()
+        return Affine(self.scale.ravel(), self.shift.ravel(), divisor, self.is_norm)
 
     def then(self, later: Affine) -> Affine:
         with np.errstate(all="ignore"):
@@ -59,7 +70,7 @@ def affine_of(node: Node, x: Value, rank: int | None) -> Affine | None:
     if node.op == "Sub":
         return Affine(shift=-c) if node.input(0) is x else Affine(-np.ones(()), c)
     with np.errstate(all="ignore"):
-        return Affine(scale=1 / c) if node.input(0) is x else None
+        return Affine(scale=1 / c, divisor=c) if node.input(0) is x else None
 
 
 def _batch_norm(node: Node, rank: int | None) -> Affine | None:
@@ -71,7 +82,7 @@ def _batch_norm(node: Node, rank: int | None) -> Affine | None:
     gain, bias, mean, variance = (array.reshape(-1, *[1] * (rank - 2)) for array in arrays)
     with np.errstate(all="ignore"):
         scale = gain / np.sqrt(variance + node.attr("epsilon"))
-        return Affine(scale, bias - mean * scale)
+        return Affine(scale, bias - mean * scale, is_norm=True)
 
 
 def rounded(exact: Array, dtype: int) -> Array:

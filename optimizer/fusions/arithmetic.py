@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from itertools import accumulate
 
 import numpy as np
 from onnx import TensorProto
@@ -22,17 +23,17 @@ from optimizer.fusions.matching import (
     scalar,
     spans,
 )
-from optimizer.fusions.sensitivity import divider_of, refuse_if_digits_count
+from optimizer.fusions.regrouping import check_regrouping, longest_safe
+from optimizer.fusions.sensitivity import divider_of, refuse_before_step, refuse_if_digits_count
 from optimizer.graph import Node, Value, present
 from optimizer.phrases import listed
 from optimizer.rewriter import Rewriter
 from optimizer.rule import Outcome, rule
+from optimizer.tensor import Array
 
 _NEUTRAL = {"Add": 0, "Sub": 0, "Mul": 1, "Div": 1, "Pow": 1, "And": 1, "Or": 0, "Xor": 0}
 _ORDERED = ("Sub", "Div", "Pow")
 _LONGEST_RUN = 16
-# An offset up to this, such as the mean of an image, may be scaled before it is taken off.
-_SMALL_OFFSET = 256
 
 
 @rule(*_NEUTRAL)
@@ -48,7 +49,7 @@ def drop_neutral_operand(node: Node, rewriter: Rewriter) -> Outcome:
         if scalar(operand, x) is None and not spans([x.shape], node.output.shape):
             return Refusal(f"its operand of {fill.item():g} may broadcast the other to a larger shape")
         turns_zero = x.dtype in FLOATS and node.op == ("Sub" if np.signbit(fill) else "Add") and fill == 0
-        if turns_zero and (divider := divider_of(node.output)):
+        if turns_zero and (divider := divider_of(rewriter, node.output)):
             return Refusal(f"it turns -0 into 0, and {divider.label} can tell them apart")
         rewriter.replace(node, x)
         shown = str(fill.item()).lower() if fill.dtype == bool else f"{fill.item():g}"
@@ -65,12 +66,13 @@ def merge_constant_arithmetic(node: Node, rewriter: Rewriter) -> Outcome:
         return None
     if not next_node(node.output, *AFFINE_OPS):
         return None
-    run, total = _affine_run(node, x)
-    needed = [("Mul", total.scale)] * total.scales + [("Add", total.shift)] * total.shifts
-    shape = np.broadcast_shapes(*(constant.shape for _, constant in needed))
-    if len(needed) >= len(run) or not (shape == total.shape or spans([x.shape, shape], run[-1].output.shape)):
+    run, steps = _affine_run(node, x)
+    totals = dict(enumerate(accumulate(steps, Affine.then), 1))
+    lengths = [n for n, total in totals.items() if _saves_nodes(total, x, run[:n])]
+    if not lengths:
         return None
-    refuse_if_digits_count(run[-1].output)
+    length = longest_safe(lengths, lambda n: check_regrouping(rewriter, steps[:n], run[n - 1].output))
+    run, needed = run[:length], _needed(totals[length])
     constants = {op: rounded(constant, x.dtype) for op, constant in needed}
     operands = (value for each in run for value in present(each.inputs))
     growth.pay(rewriter, sum(constant.nbytes for constant in constants.values()), operands, run)
@@ -82,26 +84,34 @@ def merge_constant_arithmetic(node: Node, rewriter: Rewriter) -> Outcome:
     return f"{operators(run)} in a row, all by constants, {outcome}."
 
 
-def _affine_run(first: Node, x: Value) -> tuple[list[Node], Affine]:
+def _needed(total: Affine) -> list[tuple[str, Array]]:
+    return [("Mul", total.scale)] * total.scales + [("Add", total.shift)] * total.shifts
+
+
+def _saves_nodes(total: Affine, x: Value, run: list[Node]) -> bool:
+    needed = _needed(total)
+    shape = np.broadcast_shapes(*(constant.shape for _, constant in needed))
+    return len(needed) < len(run) and (shape == total.shape or spans([x.shape, shape], run[-1].output.shape))
+
+
+def _affine_run(first: Node, x: Value) -> tuple[list[Node], list[Affine]]:
     run: list[Node] = []
-    total, largest = Affine(), 1
+    steps: list[Affine] = []
+    shape: tuple[int, ...] = ()
+    largest = 1
     node: Node | None = first
     while node and len(run) < _LONGEST_RUN and (step := affine_of(node, x, x.rank)):
         largest = max(largest, step.scale.size, step.shift.size)
-        if math.prod(np.broadcast_shapes(total.shape, step.shape)) > largest:
+        shape = np.broadcast_shapes(shape, step.shape)
+        if math.prod(shape) > largest:
             break
-        merged = total.then(step)
-        # To add a large number and take it off again is how one rounds.
-        if np.abs(step.shift).max() > 16 * np.abs(merged.shift).max():
-            break
-        if (np.abs(total.shift) > _SMALL_OFFSET * np.abs(total.scale)).any():
-            break  # x - offset is exact where the two are close, and x · scale - offset · scale is not
         if node.op in ("Add", "Sub") and not step.shifts:
             break  # it may be there to turn -0 into 0
         run.append(node)
-        total, x = merged, node.output
+        steps.append(step)
+        x = node.output
         node = next_node(x, *AFFINE_OPS)
-    return run, total
+    return run, steps
 
 
 @rule("Mul")
@@ -112,7 +122,7 @@ def fuse_reciprocal(node: Node, rewriter: Rewriter) -> Outcome:
         if inverse is None or x is factor or x.dtype not in FLOATS:
             continue
         if inverse.op == "Reciprocal" or scalar(inverse.input(0), inverse.input(1)) == 1:
-            refuse_if_digits_count(node.output)
+            refuse_if_digits_count(rewriter, node.output)
             rewriter.replace(node, rewriter.add("Div", x, inverse.inputs[-1]))
             return f"{node.label} multiplies by the reciprocal from {inverse.label}, which is one Div."
     return None
@@ -133,7 +143,7 @@ def fuse_mean(node: Node, rewriter: Rewriter) -> Outcome:
         return None
     if divisor != (count if node.op == "Div" else float(rounded(np.array(1 / count), x.dtype))):
         return None
-    refuse_if_digits_count(node.output)
+    refuse_before_step(rewriter, node.output)
     keepdims = total.attr("keepdims")
     if rewriter.opset < 18:
         mean = rewriter.add("ReduceMean", x, axes=axes, keepdims=keepdims)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import reduce
 
 import numpy as np
 from onnx import TensorProto
@@ -12,14 +13,12 @@ from optimizer.cleanup.kernels import FLOATS
 from optimizer.errors import Refusal
 from optimizer.fusions.affine import AFFINE_OPS, Affine, affine_of, rounded
 from optimizer.fusions.matching import next_node, other_operand, refuse_if_taken_apart, spans
-from optimizer.fusions.sensitivity import refuse_if_digits_count
+from optimizer.fusions.regrouping import check_regrouping, longest_safe
 from optimizer.graph import Node, Value, present
 from optimizer.phrases import byte_size, listed
 from optimizer.rewriter import Rewriter
 from optimizer.rule import Outcome, rule
-from optimizer.tensor import Array, Tensor, numpy_type
-
-_LARGEST_BIAS = 4096
+from optimizer.tensor import Array, Tensor
 
 
 @rule("Conv", "ConvTranspose")
@@ -30,7 +29,7 @@ def fuse_into_conv(node: Node, rewriter: Rewriter) -> Outcome:
         return None
     groups = node.attr("group")
     channels = shape[0] if node.op == "Conv" else shape[1] * groups
-    followers, affine = _followers(node, len(shape), 1, channels)
+    followers, affine = _followers(node, rewriter, len(shape), 1, channels)
     if not followers:
         return None
     spatial = [1] * (len(shape) - 2)
@@ -54,12 +53,14 @@ def fuse_into_gemm(node: Node, rewriter: Rewriter) -> Outcome:
         or not isinstance(columns := weight.shape[0 if transposed else 1], int)
     ):
         return None
-    followers, affine = _followers(node, 2, 1, columns, lambda step: bool(weight.const) or not step.scales)
+    followers, affine = _followers(
+        node, rewriter, 2, 1, columns, lambda step: bool(weight.const) or not step.scales
+    )
     if not followers:
         return None
     if affine.scales:
         weight = scaled_weight(node, rewriter, affine.scale[:, None] if transposed else affine.scale)
-    bias = _bias(node, rewriter, affine, node.attr("beta"))
+    bias = _bias(node, rewriter, affine)
     return _absorb(node, rewriter, followers, affine, weight, bias, beta=None)
 
 
@@ -69,7 +70,7 @@ def fuse_into_matmul(node: Node, rewriter: Rewriter) -> Outcome:
     weight, rank = node.input(1).const, node.output.rank
     if not weight or len(weight.shape) != 2 or not rank:
         return None
-    followers, affine = _followers(node, rank, rank - 1, weight.shape[1])
+    followers, affine = _followers(node, rewriter, rank, rank - 1, weight.shape[1])
     if not affine.scales:
         return None
     result = rewriter.clone(node, [node.input(0), scaled_weight(node, rewriter, affine.scale)]).output
@@ -111,37 +112,38 @@ def _columns(node: Node) -> tuple[object, ...]:
 
 
 def _followers(
-    layer: Node, rank: int, axis: int, channels: int, fits: Callable[[Affine], bool] = lambda step: True
+    layer: Node,
+    rewriter: Rewriter,
+    rank: int,
+    axis: int,
+    channels: int,
+    fits: Callable[[Affine], bool] = lambda step: True,
 ) -> tuple[list[Node], Affine]:
     """The run of per-channel operators after a layer, and what they do to each channel."""
     nodes: list[Node] = []
-    total = Affine(np.ones(channels), np.zeros(channels))
+    steps: list[Affine] = []
     value = layer.output
     while (node := next_node(value, *AFFINE_OPS)) and (step := affine_of(node, value, rank)) and fits(step):
         sizes = dict(enumerate(step.shape, rank - len(step.shape)))
         if len(sizes) > rank or any(size != 1 and (i, size) != (axis, channels) for i, size in sizes.items()):
             break
-        if _wipes_out_digits(node, step):
-            break
         nodes.append(node)
-        total = total.then(Affine(step.scale.reshape(-1), step.shift.reshape(-1)))
+        steps.append(step.flattened())
         value = node.output
-    if nodes:
+    # A MatMul has no place for a bias, so it gains only from a scale.
+    lengths = [
+        n for n in range(1, len(nodes) + 1) if layer.op != "MatMul" or any(s.scales for s in steps[:n])
+    ]
+    if lengths:
         _refuse_if_quantized(layer)
-        # Whole numbers can pass a layer and a Div exactly, as in a box filter, but hardly a BatchNorm.
-        if total.scales and not any(each.op == "BatchNormalization" for each in nodes):
-            refuse_if_digits_count(value)
+        bias = Affine(shift=_old_bias(layer))
+        length = longest_safe(
+            lengths, lambda n: check_regrouping(rewriter, [bias, *steps[:n]], nodes[n - 1].output, layer)
+        )
+        nodes, steps = nodes[:length], steps[:length]
     else:
         _explain_batch_norm(layer)
-    return nodes, total
-
-
-def _wipes_out_digits(node: Node, step: Affine) -> bool:
-    """To add a large number is how a model rounds or masks."""
-    largest = 0.25 / float(np.finfo(numpy_type(node.output.dtype or TensorProto.FLOAT)).eps)
-    if node.op != "BatchNormalization":
-        largest = min(largest, _LARGEST_BIAS)
-    return bool(np.abs(step.shift).max() > largest)
+    return nodes, reduce(Affine.then, steps, Affine(np.ones(channels), np.zeros(channels)))
 
 
 def _explain_batch_norm(layer: Node) -> None:
@@ -185,14 +187,20 @@ def _check_range(scaled: Array, factors: Array, dtype: int) -> None:
         rounded(np.array(peaks[peaks > 0].min(initial=1)), dtype)
 
 
-def _bias(layer: Node, rewriter: Rewriter, affine: Affine, beta: float = 1) -> Value | None:
+def _old_bias(layer: Node) -> Array:
+    old = layer.optional(2)
+    if old is None:
+        return np.zeros(())
+    if not old.const:
+        raise Refusal("its bias is not constant")
+    return np.asarray(old.const.numpy().astype(np.float64) * layer.attr("beta", 1))
+
+
+def _bias(layer: Node, rewriter: Rewriter, affine: Affine) -> Value | None:
     old = layer.optional(2)
     if old is None and not affine.shifts:
         return None
-    if old is not None and not old.const:
-        raise Refusal("its bias is not constant")
-    before = old.const.numpy().astype(np.float64) * beta if old is not None and old.const else np.zeros(())
-    after = Affine(shift=before).then(affine).shift
+    after = Affine(shift=_old_bias(layer)).then(affine).shift
     return _replacement(layer, rewriter, old, Tensor.of(rounded(after, layer.input(1).dtype)))
 
 

@@ -19,6 +19,7 @@ from optimizer.fusions.matching import (
     refuse_if_taken_apart,
     scalar,
 )
+from optimizer.fusions.sensitivity import refuse_before_step
 from optimizer.graph import Node, Value
 from optimizer.rewriter import Rewriter
 from optimizer.rule import Outcome, rule
@@ -64,6 +65,7 @@ def fuse_layer_norm(node: Node, rewriter: Rewriter) -> Outcome:
         return Refusal("this is a LayerNormalization, but a value inside it is also read elsewhere")
     if will_run_permuted(rewriter, node, x):
         return Refusal("as one LayerNormalization it would keep the Transposes on both sides from cancelling")
+    refuse_before_step(rewriter, tail.last.output)
     gain = _widened(rewriter, tail.gain or rewriter.constant(1, x.dtype), sizes)
     bias = tail.bias and _widened(rewriter, tail.bias, sizes)
     fused = rewriter.add("LayerNormalization", x, gain, bias, axis=-len(sizes), epsilon=found.epsilon)

@@ -30,6 +30,8 @@ def polynomial(node: Node, depth: int = _DEEPEST) -> Polynomial:
     a = _operand(left, right, depth)
     if node.op in ("Add", "Mul"):
         b = _operand(right, left, depth)
+        if node.op == "Add" and any(a[factors] * b.get(factors, 0) < 0 for factors in a):
+            return opaque  # terms that cancel take digits with them
         result = _sum(a, b) if node.op == "Add" else _product(a, b)
     elif not (constant := scalar(right, left)):
         return opaque

@@ -6,10 +6,10 @@ import numpy as np
 from onnx import TensorProto
 
 from optimizer.cleanup import growth
-from optimizer.fusions.affine import rounded
+from optimizer.fusions.affine import Affine, rounded
 from optimizer.fusions.layers import scaled_weight
 from optimizer.fusions.matching import either_order, scalar
-from optimizer.fusions.sensitivity import refuse_if_digits_count
+from optimizer.fusions.regrouping import check_regrouping
 from optimizer.graph import Node, Value
 from optimizer.rewriter import Rewriter
 from optimizer.rule import Outcome, rule
@@ -30,9 +30,11 @@ def hoist_scale(node: Node, rewriter: Rewriter) -> Outcome:
             continue
         if not (path := _path_from_layer(x, node, _FARTHEST)) or len(path) == 1:
             continue
-        refuse_if_digits_count(node.output)
         scale = np.array(factor if node.op == "Mul" else 1 / factor)
         (layer, _), *others = path
+        step = Affine(scale, divisor=np.array(factor) if node.op == "Div" else None)
+        for bias_step in _biases(others) or [Affine()]:
+            check_regrouping(rewriter, [bias_step, step], node.output, layer)
         result = rewriter.clone(layer, [layer.input(0), scaled_weight(layer, rewriter, scale)]).output
         for each, slot in others:
             inputs = list(each.inputs)
@@ -46,6 +48,11 @@ def hoist_scale(node: Node, rewriter: Rewriter) -> Outcome:
         rewriter.replace(node, result)
         return f"The weights of {layer.label} apply the factor {scale:.4g} at no cost, so {node.label} goes."
     return None
+
+
+def _biases(path: Path) -> list[Affine]:
+    arrays = (node.input(1 - slot).numpy() for node, slot in path if node.op == "Add")
+    return [Affine(shift=array.astype(np.float64)) for array in arrays if array is not None]
 
 
 def _path_from_layer(value: Value, reader: Node, reach: int) -> Path | None:

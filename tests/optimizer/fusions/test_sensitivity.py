@@ -87,3 +87,72 @@ def test_a_large_number_that_comes_and_goes_is_no_bias():
         weights={"w": (2, 2, 1, 1)},
     )
     assert ops(result) == ["Conv", "Add", "Sub"]
+
+
+def branch(name, body):
+    return f"{name}_branch = {name} () => (float[256] {name}_out) {{ {body.replace('out', f'{name}_out')} }}"
+
+
+def loop(start, body):
+    return f"""Loop(twice, , {start}) <body = b (int64 i, bool go, float[256] v) => (bool on, float[256] out) {{
+        on = Identity(go)  {body} }}>"""
+
+
+SCALED = "p = Div(x, a)  q = Mul(p, b)"
+
+
+def behind(body, **weights):
+    return optimized(
+        f"""g (float[256] x, bool c) => (float[?] y)
+            <float a = {{41}}, float b = {{2}}, int64 twice = {{2}}, int64[1] k = {{256}}> {{ {body} }}""",
+        weights=weights,
+        feeds={"x": COUNTS * 41, "c": np.array(True)},
+    )
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        f"{SCALED}  l, r = Split<num_outputs=2>(q)  y = Floor(r)",
+        f"{SCALED}  s = SplitToSequence(q)  t = SequenceAt(s, twice)  y = Ceil(t)",
+        f"{SCALED}  t = Where(c, q, x)  e = Equal(t, b)  y = Cast<to=1>(e)",
+        f"{SCALED}  t = CumSum(q, axis)  y = Mod<fmod=1>(t, b)",
+        f"{SCALED}  t = Sub(q, b)  y = Sign(t)",
+        f"{SCALED}  t = ArgMax(q)  y = Cast<to=1>(t)",
+        f"{SCALED}  t, at = TopK(q, k)  y = Cast<to=1>(at)",
+        f"{SCALED}  t = QuantizeLinear(q, b)  y = Cast<to=1>(t)",
+        f"{SCALED}  t = MatMul(q, eye)  y = Floor(t)",
+        f"{SCALED}  t = Sub(q, b)  y = Sqrt(t)",
+        f"{SCALED}  y = If(c) <{branch('then', 'out = Floor(q)')}, {branch('else', 'out = Neg(x)')}>",
+        f"t = If(c) <{branch('then', 'p = Div(x, a)  out = Mul(p, b)')}, {branch('else', 'out = Neg(x)')}>"
+        "  y = Floor(t)",
+        f"{SCALED}  y = {loop('q', 'out = Floor(v)')}",
+        f"y = {loop('x', 'f = Floor(v)  p = Div(f, a)  out = Mul(p, b)')}",
+        f"{SCALED}  t0 = Abs(q)  {' '.join(f't{i + 1} = Max(t{i}, b)' for i in range(40))}  y = Floor(t40)",
+    ],
+)
+def test_a_step_is_found_however_far_off(body):
+    result = behind(body, eye=np.eye(256, dtype=np.float32), axis=np.array(0))
+    assert "last digit" in reasons(result, "merge_constant_arithmetic")
+
+
+@pytest.mark.parametrize(
+    "ending",
+    [
+        "t = MatMul(q, trained)  u = ArgMax(t)  y = Cast<to=1>(u)",
+        "y, at = TopK(q, k)",
+        "s = Shape(q)  u = Cast<to=1>(s)  f = Floor(u)  y = Add(q, f)",
+    ],
+)
+def test_a_step_that_no_round_number_reaches_is_no_obstacle(ending):
+    assert "Div" not in ops(behind(f"{SCALED}  {ending}", trained=(256, 8)))
+
+
+@pytest.mark.parametrize(("weights", "fuses"), [((4, 4, 3), True), (np.ones((4, 4, 3), np.float32), False)])
+def test_before_a_step_only_trained_weights_take_a_batch_norm(weights, fuses):
+    result = optimized(
+        """g (float[1,4,8] x) => (float[1,4,6] y) {
+            c = Conv(x, w)  n = BatchNormalization(c, k, k, k, v)  y = Floor(n) }""",
+        weights={"w": weights, "k": (4,), "v": np.full(4, 9, np.float32)},
+    )
+    assert ("BatchNormalization" not in ops(result)) == fuses
