@@ -7,6 +7,7 @@ from optimizer.rewriter import Rewriter
 from optimizer.rule import Pass
 from optimizer.transposes import chains, joins, neighbours, quantized, rows
 from optimizer.transposes.blockers import remark_on_remaining
+from optimizer.transposes.group_norms import write_out_group_norm
 from optimizer.transposes.permutation import inverse, perm_of, permuted
 from optimizer.transposes.plans import Context
 from optimizer.transposes.regions import Sweep, permute_region
@@ -43,7 +44,12 @@ def _run(rewriter: Rewriter) -> None:
     """The simplest means go first, and each gets its turn only when those before it are spent."""
     from optimizer.layout.lowering import awaits_lowering  # that package builds on this one
 
-    aggressive = rewriter.options.aggressive and not awaits_lowering(rewriter)
+    lowering = rewriter.options.aggressive and awaits_lowering(rewriter)
+    aggressive = rewriter.options.aggressive and not lowering
+    if rewriter.options.aggressive:
+        for node in rewriter.graph.sorted_nodes():
+            if node.op in write_out_group_norm.roots and node.alive:
+                rewriter.attempt(write_out_group_norm, node, lowering)
     plain = Context(rewriter.opset, rewriter.options, may_change_operators=False)
     contexts = [plain, plain._replace(may_change_operators=True)] if aggressive else [plain]
     stages = [
@@ -68,7 +74,7 @@ def _run(rewriter: Rewriter) -> None:
 PASS = Pass(
     "transposes",
     "Cancel Transposes, and place the rest where they move the fewest bytes.",
-    [*_LOCAL, neighbours.transpose_to_reshape, permute_region, *_LAST],
+    [*_LOCAL, neighbours.transpose_to_reshape, write_out_group_norm, permute_region, *_LAST],
     _run,
     conclude=remark_on_remaining,
 )

@@ -44,7 +44,7 @@ def _over_deviation(rewriter: Rewriter, x: Value, variance: Value, epsilon: floa
     return rewriter.add("Div", x, rewriter.add("Sqrt", padded))
 
 
-def _standardize(rewriter: Rewriter, node: Node, x: Value, axes: Sequence[int], centre: bool = True) -> Value:
+def standardize(rewriter: Rewriter, node: Node, x: Value, axes: Sequence[int], centre: bool = True) -> Value:
     x = _widen(rewriter, x)
     if centre:
         x = rewriter.add("Sub", x, add_with_axes(rewriter, "ReduceMean", x, axes))
@@ -52,7 +52,7 @@ def _standardize(rewriter: Rewriter, node: Node, x: Value, axes: Sequence[int], 
     return _over_deviation(rewriter, x, variance, node.attr("epsilon"))
 
 
-def _scale_and_shift(rewriter: Rewriter, node: Node, x: Value, scale: Value, bias: Value | None) -> Value:
+def scale_and_shift(rewriter: Rewriter, node: Node, x: Value, scale: Value, bias: Value | None) -> Value:
     y = rewriter.add("Mul", x, _cast(rewriter, scale, x.dtype))
     if bias is not None:
         y = rewriter.add("Add", y, _cast(rewriter, bias, x.dtype))
@@ -91,8 +91,8 @@ class LayerNormalization(Behaviour):
         def build(rewriter: Rewriter, inputs: list[Value | None]) -> list[Value]:
             x, scale, bias = (*inputs, None)[:3]
             assert x and scale
-            y = _standardize(rewriter, node, x, sorted(places), centre=node.op == "LayerNormalization")
-            return [_scale_and_shift(rewriter, node, y, scale, bias)]
+            y = standardize(rewriter, node, x, sorted(places), centre=node.op == "LayerNormalization")
+            return [scale_and_shift(rewriter, node, y, scale, bias)]
 
         plan.build, plan.change = build, f"written out over axes {sorted(places)}"
         return plan
@@ -155,8 +155,8 @@ class PerChannel(Behaviour):
                 mean, variance = (_cast(rewriter, moment, x.dtype) for moment in moments)
                 y = _over_deviation(rewriter, rewriter.add("Sub", x, mean), variance, node.attr("epsilon"))
             else:
-                y = _standardize(rewriter, node, inputs[0], spatial)
-            return [_scale_and_shift(rewriter, node, y, scale, bias)]
+                y = standardize(rewriter, node, inputs[0], spatial)
+            return [scale_and_shift(rewriter, node, y, scale, bias)]
 
         change = f"written out with its channels on axis {perm.index(1)}"
         return Plan(same_perm((0, OUTPUT), port, perm), change, build=build)
