@@ -13,6 +13,9 @@ from optimizer.limits import OLDEST_OPSET
 
 RESHAPING_OPS = frozenset({"Reshape", "Flatten", "Squeeze", "Unsqueeze"})
 SIZE_READERS = ("Shape", "Size")
+# onnxruntime's own pair came before ONNX had 16-bit and 4-bit types, and means the same.
+QUANTIZE = ("QuantizeLinear", "com.microsoft::QuantizeLinear")
+DEQUANTIZE = ("DequantizeLinear", "com.microsoft::DequantizeLinear")
 RANDOM_OPS = frozenset(
     {"Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
 )
@@ -43,6 +46,8 @@ def is_outdated(op: str, opset: int) -> bool:
 
 @lru_cache(maxsize=4096)
 def attribute_defaults(op: str, opset: int) -> Mapping[str, Any]:
+    if op in (QUANTIZE[1], DEQUANTIZE[1]):
+        return {"axis": 1}
     schema = schema_of(op, opset)
     attributes = schema.attributes.items() if schema else ()
     return {name: plain_attribute(a.default_value) for name, a in attributes if a.default_value.type}

@@ -8,9 +8,10 @@ from optimizer.graph import Graph, Value
 from optimizer.phrases import byte_size, counted
 from optimizer.rewriter import Rewriter
 from optimizer.rule import Outcome, rule
+from optimizer.schemas import DEQUANTIZE, QUANTIZE
 from optimizer.tensor import KEPT_BYTES, Tensor
 
-QUANTIZING_OPS = frozenset({"QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear"})
+QUANTIZING_OPS = frozenset({*QUANTIZE, *DEQUANTIZE, "DynamicQuantizeLinear"})
 
 
 def constants_of(graph: Graph) -> dict[Value, Tensor]:

@@ -38,6 +38,15 @@ def add_with_axes(
     return rewriter.add_node(op, [value, rewriter.constant(list(axes))], succeeds=succeeds).output
 
 
+def add_split(rewriter: Rewriter, value: Value, axis: int, sizes: Sequence[int]) -> list[Value]:
+    """The parts of a new Split, with their sizes where the model's opset takes them."""
+    if rewriter.opset < 13:
+        return rewriter.add_node("Split", [value], {"axis": axis, "split": sizes}, outputs=len(sizes)).outputs
+    return rewriter.add_node(
+        "Split", [value, rewriter.constant(sizes)], {"axis": axis}, outputs=len(sizes)
+    ).outputs
+
+
 def cuts_of(node: Node) -> dict[int, Cut] | None:
     """A Slice by axis, counted from 0. None unless all of its bounds are constant."""
     starts, ends = integers(node, "starts", 1), integers(node, "ends", 2)

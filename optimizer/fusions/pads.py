@@ -12,7 +12,7 @@ from optimizer.rewriter import Rewriter
 from optimizer.rule import Outcome, rule
 
 
-def _widths(pad: Node, rank: int | None) -> list[int] | None:
+def widths_of(pad: Node, rank: int | None) -> list[int] | None:
     """All beginnings, then all ends, for every axis."""
     pads, axes = integers(pad, "pads", 1), integers(pad, "axes", 3)
     if not pads or axes is None:
@@ -27,7 +27,7 @@ def _widths(pad: Node, rank: int | None) -> list[int] | None:
     return widths
 
 
-def _filling(pad: Node) -> float | None:
+def filling_of(pad: Node) -> float | None:
     return number(pad.optional(2)) if pad.optional(2) else pad.attr("value", 0.0)
 
 
@@ -41,9 +41,9 @@ def fuse_pad(node: Node, rewriter: Rewriter) -> Outcome:
         return Refusal(f"{pad.label} pads in mode {pad.attr('mode')}, which a {node.op} cannot")
     if node.op == "MaxPool":
         return Refusal(f"a MaxPool ignores its own padding, while the values from {pad.label} can win")
-    if _filling(pad) != 0:
+    if filling_of(pad) != 0:
         return Refusal(f"{pad.label} is not known to pad with zeros")
-    widths = _widths(pad, node.output.rank)
+    widths = widths_of(pad, node.output.rank)
     if widths is None:
         return Refusal(f"the widths of {pad.label} are not constant")
     rank = len(widths) // 2
@@ -72,13 +72,15 @@ def merge_pads(node: Node, rewriter: Rewriter) -> Outcome:
     first = previous_node(node.input(0), "Pad")
     if first is None or {first.attr("mode"), node.attr("mode")} != {"constant"}:
         return None
-    inner, outer = _widths(first, node.output.rank), _widths(node, node.output.rank)
+    inner, outer = widths_of(first, node.output.rank), widths_of(node, node.output.rank)
     if not inner or not outer or min(inner + outer) < 0:
         return None
     same_operand = first.optional(2) is not None and first.optional(2) is node.optional(2)
     # Large integers that differ can be equal as floats.
-    filling = _filling(node)
-    if not same_operand and (filling is None or filling != _filling(first) or 2**53 <= abs(filling) < 2**65):
+    filling = filling_of(node)
+    if not same_operand and (
+        filling is None or filling != filling_of(first) or 2**53 <= abs(filling) < 2**65
+    ):
         return None
     pads = [a + b for a, b in zip(inner, outer, strict=True)]
     if "pads" in node.attrs:

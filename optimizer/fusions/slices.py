@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from optimizer.cleanup.operands import TO_THE_END, Cut, cuts_of
+from optimizer.cleanup.operands import TO_THE_END, Cut, add_split, cuts_of
 from optimizer.errors import Refusal
 from optimizer.fusions.matching import holds_sizes, previous_node
 from optimizer.graph import Node, Scope, Value
 from optimizer.rewriter import Rewriter
 from optimizer.rule import Outcome, rule
+from optimizer.schemas import DEQUANTIZE
 from optimizer.shapes.dims import Dim
 
 _LARGEST = 2**63 - 1
@@ -103,16 +104,10 @@ def _tiling(pieces: list[Piece], size: Dim) -> list[Piece]:
 def join_slices_into_split(node: Node, rewriter: Rewriter, axis: int, tiles: list[Piece]) -> Outcome:
     """Slices that share out one axis of a tensor between them are one Split."""
     source = node.input(0)
-    if source.made_by("DequantizeLinear"):
+    if source.made_by(*DEQUANTIZE):
         return Refusal("each Slice is a quantized operator of its own")
     sizes = [len(taken) for _, taken in tiles]
-    if rewriter.opset < 13:
-        split = rewriter.add_node("Split", [source], {"axis": axis, "split": sizes}, outputs=len(sizes))
-    else:
-        split = rewriter.add_node(
-            "Split", [source, rewriter.constant(sizes)], {"axis": axis}, outputs=len(sizes)
-        )
-    for (tile, _), part in zip(tiles, split.outputs, strict=True):
+    for (tile, _), part in zip(tiles, add_split(rewriter, source, axis, sizes), strict=True):
         rewriter.replace(tile, part)
     parts = (
         f"parts of {sizes[0]}" if len(set(sizes)) == 1 else f"{sizes}" if len(sizes) < 9 else "as many parts"

@@ -15,9 +15,10 @@ from optimizer.layout.names import Layout, conversion_name, domain_of, transpose
 from optimizer.phrases import listed
 from optimizer.rewriter import Rewriter
 from optimizer.rule import Outcome, rule
+from optimizer.schemas import DEQUANTIZE, QUANTIZE
 from optimizer.transposes.permutation import Perm, inverse, perm_of, permuted
 
-_QUANTIZERS = ("DequantizeLinear", "QuantizeLinear")
+_QUANTIZERS = (*DEQUANTIZE, *QUANTIZE)
 _ON_THE_WAY = (*_QUANTIZERS, "Cast", "Identity")
 _LONGEST_PATH = 8
 _TRANSPOSABLE = range(TensorProto.FLOAT, TensorProto.COMPLEX64)  # in every opset and runtime

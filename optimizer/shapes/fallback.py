@@ -12,7 +12,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 from optimizer.files.writer import node_proto
 from optimizer.graph import Node, Value, present
-from optimizer.schemas import schema_of
+from optimizer.schemas import DEQUANTIZE, QUANTIZE, schema_of
 from optimizer.shapes.arguments import LONGEST_CONTENT, content_of
 from optimizer.shapes.dims import Dim
 from optimizer.tensor import Tensor, numpy_type
@@ -48,6 +48,10 @@ def output_type(node: Node, slot: int, opset: int) -> int:
     if node.op == "ConstantOfShape":
         fill = node.attr("value")
         return fill.dtype if isinstance(fill, Tensor) else TensorProto.FLOAT
+    if not node.is_standard and node.op in DEQUANTIZE:
+        return node.input(1).dtype
+    if not node.is_standard and node.op in QUANTIZE:
+        return zero.dtype if (zero := node.optional(2)) else TensorProto.UINT8
     index, dtype = _type_source(node.op, opset, slot)
     source = None if index is None else node.optional(index)
     return source.dtype if source else dtype

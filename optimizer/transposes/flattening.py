@@ -12,6 +12,7 @@ from optimizer.errors import Refusal
 from optimizer.graph import Node, Value, present
 from optimizer.options import Options
 from optimizer.rewriter import Rewriter
+from optimizer.schemas import DEQUANTIZE, QUANTIZE
 from optimizer.shapes.dims import Dim, Shape, product
 from optimizer.transposes.factors import groups
 from optimizer.transposes.permutation import Perm, identity, inverse, perm_of, permuted, without
@@ -21,7 +22,7 @@ from optimizer.transposes.weights import copied_bytes, has_scales_along, is_weig
 # What may lie between the Flatten and the layer, as long as its other inputs are scalars.
 _PASSING = frozenset(
     {
-        "QuantizeLinear", "DequantizeLinear", "Cast", "Identity", "Relu", "LeakyRelu", "Elu", "Selu", "Gelu",
+        *QUANTIZE, *DEQUANTIZE, "Cast", "Identity", "Relu", "LeakyRelu", "Elu", "Selu", "Gelu",
         "Sigmoid", "HardSigmoid", "HardSwish", "Tanh", "Clip", "Add", "Sub", "Mul", "Div",
     }
 )  # fmt: skip

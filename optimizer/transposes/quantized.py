@@ -9,6 +9,7 @@ from optimizer.errors import Refusal
 from optimizer.graph import Node, Value
 from optimizer.rewriter import Rewriter
 from optimizer.rule import Outcome, rule
+from optimizer.schemas import DEQUANTIZE, QUANTIZE
 from optimizer.transposes.permutation import Perm, inverse, perm_of
 from optimizer.transposes.plans import Context
 from optimizer.transposes.rearranging import transpose
@@ -19,13 +20,13 @@ _TRANSPOSABLE = (2, 3, 4, 5, 6)  # the 8-bit and 16-bit integers, and int32
 
 
 def _crossable(node: Node) -> bool:
-    quantized = node.input(0) if node.op == "DequantizeLinear" else node.output
+    quantized = node.input(0) if node.op in DEQUANTIZE else node.output
     return quantized.dtype in _TRANSPOSABLE and quantized.shape is not None and not node.attr("block_size")
 
 
 def moved_type(value: Value) -> int:
     """The element type in which a Transpose of this value will end up running."""
-    node = value.made_by("DequantizeLinear")
+    node = value.made_by(*DEQUANTIZE)
     return node.input(0).dtype if node and _crossable(node) else value.dtype
 
 
@@ -41,7 +42,7 @@ def transpose_where_cheapest(
     rewriter: Rewriter, value: Value, perm: Perm, succeeds: Node | None
 ) -> tuple[Value, Node | None]:
     """transpose(value, perm) in the type that `moved_type` promises, and the Transpose that does it."""
-    node = value.made_by("DequantizeLinear")
+    node = value.made_by(*DEQUANTIZE)
     if node is None or not _crossable(node) or rewriter.options.keeps_layout(node):
         result = transpose(rewriter, value, perm, succeeds)
         return result, result.made_by("Transpose")
@@ -55,7 +56,7 @@ def transpose_where_cheapest(
 def transpose_before_dequantize(node: Node, rewriter: Rewriter) -> Outcome:
     """A Transpose of a dequantized tensor runs on the quantized one instead."""
     source, perm = node.input(0), perm_of(node)
-    dequantize = source.made_by("DequantizeLinear")
+    dequantize = source.made_by(*DEQUANTIZE)
     if dequantize is None or perm is None or is_weight(source) or not _crossable(dequantize):
         return None
     rewriter.match(dequantize)
@@ -68,7 +69,7 @@ def transpose_before_dequantize(node: Node, rewriter: Rewriter) -> Outcome:
 def transpose_after_quantize(node: Node, rewriter: Rewriter) -> Outcome:
     """A Transpose that only feeds a Quantize runs on the quantized tensor instead."""
     quantize, perm = node.output.only_consumer, perm_of(node)
-    if quantize is None or quantize.op != "QuantizeLinear" or perm is None or not _crossable(quantize):
+    if quantize is None or quantize.op not in QUANTIZE or perm is None or not _crossable(quantize):
         return None
     if quantize.scope is not node.scope or node.output in quantize.inputs[1:]:
         return None

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from optimizer.errors import Refusal
 from optimizer.graph import Node
+from optimizer.schemas import DEQUANTIZE, QUANTIZE
 from optimizer.transposes.behaviours import (
     axes,
     elementwise,
@@ -42,7 +43,7 @@ TABLE: dict[str, Behaviour] = {
         elementwise.Broadcasting(),
     ),
     "Dropout": elementwise.Dropout(),
-    **_each("QuantizeLinear DequantizeLinear", elementwise.Quantizing()),
+    **dict.fromkeys((*QUANTIZE, *DEQUANTIZE), elementwise.Quantizing()),
     **_each("Compress LogCumSumExp LpNormalization Pack Split TopK Unpack", AxisAttribute()),
     **_each("Concat GatherElements Scatter ScatterElements", AxisAttribute(operands=ALL)),
     "MeanVarianceNormalization": AxisAttribute("axes"),

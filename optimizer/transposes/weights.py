@@ -7,17 +7,16 @@ from collections.abc import Collection
 from optimizer.cleanup.growth import stored_bytes
 from optimizer.graph import Node, Value, present
 from optimizer.rewriter import Rewriter
+from optimizer.schemas import DEQUANTIZE, QUANTIZE
 from optimizer.transposes.permutation import Perm, moves_data
 from optimizer.transposes.rearranging import own_perm, padded_shape, transpose
-
-_QUANTIZERS = ("DequantizeLinear", "QuantizeLinear")
 
 
 def _layers(value: Value) -> tuple[list[Node], Value]:
     """The Dequantize, and any Quantize before it, between a value and what is stored."""
     nodes: list[Node] = []
-    for op in _QUANTIZERS:
-        node = value.made_by(op)
+    for ops in (DEQUANTIZE, QUANTIZE):
+        node = value.made_by(*ops)
         if node is None or not all(parameter.const for parameter in present(node.inputs[1:])):
             break
         nodes.append(node)

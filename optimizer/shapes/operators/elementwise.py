@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from itertools import zip_longest
 
 from optimizer.graph import Node
+from optimizer.schemas import DEQUANTIZE, QUANTIZE
 from optimizer.shapes.arguments import Sizes, Unknown, argument, axes_of, axis_in, elements, shape_of
 from optimizer.shapes.arithmetic import broadcast, floor_div
 from optimizer.shapes.dims import Dim
@@ -28,11 +29,12 @@ def _broadcast(a: Dim | None, b: Dim | None) -> Dim | None:
 
 
 @sizes("""Abs Acos Acosh Asin Asinh Atan Atanh BatchNormalization Bernoulli BitwiseNot Cast CastLike Ceil Celu
-    Clip Cos Cosh CumSum DequantizeLinear Elu Erf Exp EyeLike Floor Gelu GroupNormalization HardSigmoid
+    Clip Cos Cosh CumSum Elu Erf Exp EyeLike Floor Gelu GroupNormalization HardSigmoid
     HardSwish Hardmax Identity InstanceNormalization IsInf IsNaN LRN LeakyRelu Log LogSoftmax LpNormalization
-    MeanVarianceNormalization Mish Neg Not QuantizeLinear RMSNormalization RandomNormalLike
+    MeanVarianceNormalization Mish Neg Not RMSNormalization RandomNormalLike
     RandomUniformLike Reciprocal Relu ReverseSequence RotaryEmbedding Round Scatter ScatterElements ScatterND
     Selu Shrink Sigmoid Sign Sin Sinh Softmax Softplus Softsign Sqrt Swish Tan Tanh ThresholdedRelu Trilu""")
+@sizes(" ".join((*QUANTIZE, *DEQUANTIZE)))
 def like_input(node: Node) -> list[Sizes]:
     return [shape_of(node)]
 

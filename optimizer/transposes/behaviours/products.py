@@ -7,6 +7,7 @@ from onnx import TensorProto
 from optimizer.errors import Refusal
 from optimizer.graph import Node, Value
 from optimizer.rewriter import Rewriter
+from optimizer.schemas import DEQUANTIZE
 from optimizer.transposes.behaviours.axes import swaps_matrices
 from optimizer.transposes.behaviours.elementwise import at_rank
 from optimizer.transposes.permutation import Perm, without
@@ -59,7 +60,7 @@ class Gemm(Behaviour):
         flags = [node.attr(name) for name in _FLAGS]
         if port in (0, 1):
             return Plan({port: _FLIP}, f"{_FLAGS[port]} absorbs it", {_FLAGS[port]: int(not flags[port])})
-        if node.input(1).made_by("DequantizeLinear"):
+        if node.input(1).made_by(*DEQUANTIZE):
             raise Refusal("is quantized, and needs its weight on the right")
         build = _as("Gemm", node, (1, 0), transA=int(not flags[1]), transB=int(not flags[0]))
         perms = dict.fromkeys([*input_ports(node)[2:], OUTPUT], _FLIP)
