@@ -71,7 +71,8 @@ def _search(result: Result, reference: Reference, on_probe: Callable[[int], None
     def is_broken(step: int) -> bool:
         if on_probe:
             on_probe(step)
-        verdicts[step] = _probe(result, reference, step)
+        # A form that trips the optimizer for a few steps must not lead away from a plain fault.
+        verdicts[step] = _probe(result, reference, step, step == last or verdicts[last].optimized)
         return verdicts[step].status is Status.DIFFERENT
 
     if not is_broken(last):
@@ -83,13 +84,14 @@ def _search(result: Result, reference: Reference, on_probe: Callable[[int], None
     if bad == 0:
         return Bisection(verdicts[0], last, tuple(verdicts))
     step = result.steps[bad - 1]
-    return Bisection(verdicts[bad], last, tuple(verdicts), step, first_divergence(result, reference, step))
+    divergence = first_divergence(result, reference, step, verdicts[bad].optimized)
+    return Bisection(verdicts[bad], last, tuple(verdicts), step, divergence)
 
 
-def _probe(result: Result, reference: Reference, step: int) -> Verdict:
+def _probe(result: Result, reference: Reference, step: int, also_optimized: bool) -> Verdict:
     try:
         with exported(result, step) as program:
-            return judge(reference, program, result.trace.at(step).io())
+            return judge(reference, program, result.trace.at(step).io(), also_optimized)
     except Cancelled:
         raise
     except CannotRun as error:

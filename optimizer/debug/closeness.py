@@ -29,7 +29,10 @@ def distance(expected: Any, actual: Any, is_quantized: bool = False) -> Distance
         return Distance(math.inf, 0, f"it holds {len(theirs)} tensors instead of {len(ours)}")
     parts = [_between(a, b, is_quantized) for a, b in zip(ours, theirs, strict=True)]
     worst = max(parts, key=lambda part: part.error, default=Distance(0, 0))
-    return Distance(worst.error, sum(part.evidence for part in parts), worst.mismatch, worst.is_count)
+    # The keys of a map, or one good tensor of a sequence, say nothing of a tensor that is all NaN.
+    is_blank = any(leaf.size and not part.evidence for leaf, part in zip(ours, parts, strict=True))
+    evidence = 0 if is_blank else sum(part.evidence for part in parts)
+    return Distance(worst.error, evidence, worst.mismatch, worst.is_count)
 
 
 def _leaves(output: Any) -> Iterator[Array]:

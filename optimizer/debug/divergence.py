@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -26,27 +26,34 @@ class Divergence:
     before: Array
     after: Array
     distance: Distance
+    optimized: bool = False  # only with onnxruntime's optimizer on
 
     def sentence(self) -> str:
         error = self.distance.error
         how = f"{error:.2%} of its elements differ" if self.distance.is_count else ""
         how = self.distance.mismatch or how or f"it is off by {figure(error)} of its range"
-        return f"The first tensor to differ is `{self.name}` {list(self.before.shape)}: {how}."
+        lead = "The first tensor to differ is"
+        if self.optimized:
+            lead = "With onnxruntime's optimizer on, the step changes the output"
+        return f"{lead} `{self.name}` {list(self.before.shape)}: {how}."
 
 
-def first_divergence(result: Result, reference: Reference, step: Step) -> Divergence | None:
+def first_divergence(
+    result: Result, reference: Reference, step: Step, optimized: bool = False
+) -> Divergence | None:
     """None where the model after the step does not run."""
     before, after = result.trace.at(step.index - 1), result.trace.at(step.index)
-    pairs = _counterparts(step, before, after)
+    # Reading a tensor in between would keep the optimizer from fusing across it.
+    pairs = _outputs(before, after) if optimized else _counterparts(step, before, after)
     try:
-        olds = _elements(result, reference, before, [old for old, _ in pairs])
-        news = _elements(result, reference, after, [new for _, new in pairs])
+        olds = _elements(result, reference, before, [old for old, _ in pairs], optimized)
+        news = _elements(result, reference, after, [new for _, new in pairs], optimized)
     except Cancelled:
         raise
     except CannotRun:
         return None
     found = [
-        Divergence(old.name, a, b, distance(a, b))
+        Divergence(old.name, a, b, distance(a, b), optimized)
         for (old, _), old_runs, new_runs in zip(pairs, olds, news, strict=True)
         for a, b in zip(old_runs, new_runs, strict=True)
         if isinstance(a, np.ndarray) and isinstance(b, np.ndarray)
@@ -70,9 +77,12 @@ def _counterparts(step: Step, before: Snapshot, after: Snapshot) -> list[tuple[V
     pairs = [(old, new) for old, new in pairs if _is_readable(old, before) and _is_readable(new, after)]
     pairs = [(old, new) for old, new in pairs if old is not new or not old.const]
     pairs.sort(key=lambda pair: order[pair[0].producer] if pair[0].producer else -1)
+    return list(dict.fromkeys([*pairs[:_MOST_TENSORS], *_outputs(before, after)]))
+
+
+def _outputs(before: Snapshot, after: Snapshot) -> list[tuple[Value, Value]]:
     main = before.graph.main
-    outputs = zip(before.outputs(main), after.outputs(main), strict=True)
-    return list(dict.fromkeys([*pairs[:_MOST_TENSORS], *outputs]))
+    return list(zip(before.outputs(main), after.outputs(main), strict=True))
 
 
 def _outermost(node: Node) -> Node:
@@ -89,7 +99,7 @@ def _is_readable(value: Value, model: Snapshot) -> bool:
 
 
 def _elements(
-    result: Result, reference: Reference, model: Snapshot, values: list[Value]
+    result: Result, reference: Reference, model: Snapshot, values: list[Value], optimized: bool
 ) -> list[list[object]]:
     """For each value, its elements in each run."""
     with exported(result, model.position) as program:
@@ -107,7 +117,7 @@ def _elements(
         for name in dict.fromkeys(names.values()):
             if name not in listed:
                 graph.output.add(name=name)
-        answers = reference.run(program, model.io())
+        answers = reference.run(replace(program, optimized=optimized), model.io())
     return [
         [answer[names[value]] if value in names else value.numpy() for answer in answers] for value in values
     ]

@@ -14,6 +14,7 @@ from optimizer.trace import Snapshot
 # Shares of an output's largest magnitude.
 FLOAT32 = 1e-4
 QUANTIZED = 2e-2
+_KEEP_LEVELS = ("Transpose", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Identity")
 _BY_TYPE: dict[int, float] = {
     TensorProto.DOUBLE: 1e-9,
     TensorProto.COMPLEX128: 1e-9,
@@ -61,6 +62,21 @@ def output_precisions(model: Snapshot) -> dict[str, Precision]:
         found.update(dict.fromkeys(node.outputs, precision))
     main = model.graph.main
     return {info.name: of(value) for info, value in zip(main.proto.output, model.outputs(main), strict=True)}
+
+
+def grid_steps(model: Snapshot) -> dict[str, float]:
+    """For each output that is quantized or dequantized last, the distance between two of its levels."""
+    steps = {}
+    main = model.graph.main
+    for info, value in zip(main.proto.output, model.outputs(main), strict=True):
+        node = value.producer
+        while node and node.op in _KEEP_LEVELS and (source := model.nodes[node][0]):
+            node = source.producer
+        if node and node.op_type == "DequantizeLinear" and (scale := model.nodes[node][1]) and scale.const:
+            steps[info.name] = float(abs(scale.numpy()).max(initial=0))
+        elif value.dtype in (TensorProto.INT8, TensorProto.UINT8):
+            steps[info.name] = 1.0
+    return steps
 
 
 def _own(node: Node) -> Precision:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -13,9 +14,9 @@ from optimizer.debug import interface
 from optimizer.debug.closeness import Distance, distance
 from optimizer.debug.feeds import nudged
 from optimizer.debug.interface import Io
-from optimizer.debug.precision import FLOAT32, output_precisions
+from optimizer.debug.precision import FLOAT32, grid_steps, output_precisions
 from optimizer.debug.randomness import seeded
-from optimizer.debug.runtime import Outputs, Program, Rejected, Runtime
+from optimizer.debug.runtime import Cancelled, CannotRun, Outputs, Program, Rejected, Runtime
 from optimizer.debug.samples import Sample, Sampler
 from optimizer.debug.verdict import OutputCheck, Status, Verdict, figure
 from optimizer.options import Options
@@ -41,6 +42,7 @@ class Reference:
         self.original = original
         self.program = seeded(original, original.proto)
         self.precisions = output_precisions(model)
+        self._grid_steps = grid_steps(model)
         sampler = Sampler(runtime, self.program, model, options.input_shape)
         self.samples = sampler.drawn(overridable) if options.inputs is None else sampler.given(options.inputs)
         self.notes = sampler.notes
@@ -63,21 +65,94 @@ class Reference:
                 raise Rejected(f"{program.title} fails in run {number}: {error}") from error
         return answers
 
-    def judge(self, program: Program, io: Io) -> Verdict:
-        """Raises `CannotRun` where the runtime cannot load the model, crashes or hangs."""
+    def judge(self, program: Program, io: Io, also_optimized: bool = True) -> Verdict:
+        """Raises `CannotRun` where the runtime, with its optimizer off, cannot load it, crashes or hangs."""
         runs = tuple(sample.describe() for sample in self.samples)
         try:
             answers = self.run(program, io)
         except Rejected as error:
             return Verdict(Status.DIFFERENT, str(error), runs=runs)
+        if not self.precisions:
+            return Verdict(Status.UNKNOWN, "the model has no outputs to compare", runs=runs)
         checks = tuple(self._check(name, answers) for name in self.precisions)
+        verdict = self._concluded(Verdict(Status.SAME, "", checks, runs, tuple(self.notes)))
+        if verdict.status is Status.DIFFERENT or not also_optimized:
+            return verdict
+        return self._judge_optimized(replace(program, optimized=True), io, verdict)
+
+    def _concluded(self, verdict: Verdict) -> Verdict:
         for status in (Status.DIFFERENT, Status.UNKNOWN):
-            if failed := [check for check in checks if check.status is status]:
-                return Verdict(status, self._reason(failed), checks, runs, tuple(self.notes))
-        if not any(sample.blank_outputs < len(checks) for sample in self.samples):
-            reason = "no output holds a finite number; give other --inputs"
-            return Verdict(Status.UNKNOWN, reason, checks, runs, tuple(self.notes))
-        return Verdict(Status.SAME, "", checks, runs, tuple(self.notes))
+            if failed := [check for check in verdict.outputs if check.status is status]:
+                return replace(verdict, status=status, reason=self._reason(failed))
+        return verdict
+
+    def _judge_optimized(self, program: Program, io: Io, plain: Verdict) -> Verdict:
+        """As users run it. onnxruntime's optimizer has faults of its own, so the original must pass too."""
+
+        def noted(note: str) -> Verdict:
+            return replace(plain, notes=(*plain.notes, note))
+
+        try:
+            answers = self.run(program, io)
+        except Cancelled:
+            raise
+        except CannotRun as error:
+            if any(self._drift(check.name) <= check.tolerance for check in plain.outputs):
+                return Verdict(Status.DIFFERENT, str(error), runs=plain.runs, optimized=True)
+            return noted(f"With onnxruntime's optimizer on, the original fails too, and {error}.")
+        checks, excused = [], []
+        for check in plain.outputs:
+            worst = self._worst(check.name, answers)
+            if worst.error > check.tolerance and self._is_to_blame(check, worst, answers):
+                share = f"{worst.error:.2%} of its elements differ" if worst.is_count else ""
+                check = replace(
+                    check, status=Status.DIFFERENT, error=worst.error, note=worst.mismatch or share
+                )
+            elif worst.error > check.tolerance:
+                excused.append(f"`{check.name}`")
+            checks.append(check)
+        if any(check.status is Status.DIFFERENT for check in checks):
+            return self._concluded(replace(plain, outputs=tuple(checks), optimized=True))
+        if excused:
+            names = excused[0] + (f" (and {len(excused) - 1} more)" if excused[1:] else "")
+            return noted(
+                f"With onnxruntime's optimizer on, {names} could not be judged: "
+                "there the original moves too, or rounding may explain the difference."
+            )
+        return noted("Run with onnxruntime's optimizer off and on.")
+
+    def _is_to_blame(self, check: OutputCheck, worst: Distance, answers: list[Outputs]) -> bool:
+        """Whether an error with the optimizer on is more than the original's own, and than rounding."""
+        name, precision = check.name, self.precisions[check.name]
+        if precision.is_random or self._drift(name) > check.tolerance:
+            return False
+        if worst.mismatch:
+            return True
+        if precision.is_quantized:
+            # Integer kernels round ties another way, which moves a level by one and so may flip an index.
+            pairs = zip(self.samples, answers, strict=True)
+            gaps = (np.subtract(sample.outputs[name], answer[name], dtype=float) for sample, answer in pairs)
+            step = self._grid_steps.get(name)
+            if worst.is_count or (step and not any((abs(gap) > 1.5 * step).any() for gap in gaps)):
+                return False
+        return worst.error > _NOISE_MARGIN * max(self._drift(name), self._noise(name))
+
+    @cached_property
+    def _optimized_answers(self) -> list[Outputs] | None:
+        try:
+            return self.run(replace(self.original, optimized=True), {})
+        except Cancelled:
+            raise
+        except CannotRun:
+            return None
+
+    def _drift(self, name: str) -> float:
+        """How far onnxruntime's optimizer moves an output of the original."""
+        answers = self._optimized_answers
+        return math.inf if answers is None else self._worst(name, answers).error
+
+    def _worst(self, name: str, answers: list[Outputs]) -> Distance:
+        return max(self._distances(name, answers), key=lambda each: each.error)
 
     def _distances(self, name: str, answers: list[Outputs]) -> list[Distance]:
         is_quantized = self.precisions[name].is_quantized
@@ -97,10 +172,14 @@ class Reference:
         if worst.mismatch:
             return check(Status.DIFFERENT, worst.mismatch)
         if not any(each.evidence for each in distances):
-            # The user's inputs may well leave one output empty, and so may the model's declaration.
-            is_meant = self.options.inputs is not None or 0 in (self._declared[name].dims or ())
-            note = "it is empty or holds no finite number, so its values were not compared"
-            return check(Status.SAME, note) if is_meant else check(Status.UNKNOWN, f"{note}; give --inputs")
+            outputs = [sample.outputs[name] for sample in self.samples]
+            is_empty = all(each.size == 0 if isinstance(each, np.ndarray) else not each for each in outputs)
+            if is_empty and 0 in (self._declared[name].dims or ()):
+                return check(Status.SAME, "it is declared empty, so its shape and type are all there is")
+            state = "is empty" if is_empty else "holds no finite number"
+            advice = "--inputs" if self.options.inputs is None else "other --inputs"
+            note = f"it {state}, so its values were not compared; give {advice}"
+            return OutputCheck(name, Status.UNKNOWN, math.nan, tolerance, note)
         if worst.error <= tolerance:
             is_dull = self._ignores_inputs(name, tolerance)
             return check(

@@ -48,6 +48,7 @@ class Program:
     title: str  # how sentences refer to it
     proto: onnx.ModelProto
     folder: Path | None  # where its external data lies
+    optimized: bool = False  # whether onnxruntime's own optimizer is on
 
 
 class Runtime:
@@ -76,7 +77,9 @@ class Runtime:
         """Start afresh, which also rewinds the model's random generators."""
         self._loaded = None
         folder = str(program.folder.resolve()) if program.folder else ""
-        loaded, error = self._ask(program, "open", program.proto.SerializeToString(), folder)
+        loaded, error = self._ask(
+            program, "open", program.proto.SerializeToString(), folder, program.optimized
+        )
         if not loaded:
             raise CannotRun(f"onnxruntime cannot load {program.title}: {_gist(error)}")
         self._loaded = program
@@ -105,7 +108,8 @@ class Runtime:
                 if (answer := answers.get(timeout=0.1)) is not None:
                     return answer
                 self.close()
-                raise CannotRun(f"onnxruntime crashed on {program.title}; other --inputs may avoid that")
+                advice = "" if program.optimized else "; other --inputs may avoid that"
+                raise CannotRun(f"onnxruntime crashed on {program.title}{advice}")
         self.close()
         if self._cancel.is_set():
             raise Cancelled("the check was cancelled")

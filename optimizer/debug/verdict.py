@@ -44,12 +44,15 @@ class Verdict:
     runs: tuple[str, ...] = ()  # the inputs of each run, in words
     notes: tuple[str, ...] = ()
     only_original_ran: bool = False  # so a step is to blame, though no outputs were compared
+    optimized: bool = False  # the difference shows only with onnxruntime's optimizer on
 
     @property
     def headline(self) -> str:
         if self.status is Status.SAME:
             return f"Same outputs in {counted(len(self.runs), 'run')}."
         opening = "The outputs differ" if self.status is Status.DIFFERENT else "The check could not run"
+        if self.optimized:
+            opening += " with onnxruntime's optimizer on"
         if self.status is Status.UNKNOWN and self.outputs:
             opening = "The check proves nothing"
         return f"{opening}: {self.reason}."

@@ -92,10 +92,10 @@ def reference_of(result: Result, runtime: Runtime, options: Options) -> Referenc
     return Reference(runtime, _program("the original", graph), result.trace.at(0), options, overridable)
 
 
-def judge(reference: Reference, program: Program, io: Io) -> Verdict:
+def judge(reference: Reference, program: Program, io: Io, also_optimized: bool = True) -> Verdict:
     if reason := interface.clash(reference.original.proto, program.proto, io):
         return Verdict(Status.DIFFERENT, reason)
-    return reference.judge(program, io)
+    return reference.judge(program, io, also_optimized)
 
 
 @contextmanager

@@ -10,11 +10,15 @@ import threading
 from typing import Any
 
 
-def open_session(model: bytes, folder: str) -> Any:
+def open_session(model: bytes, folder: str, optimized: bool) -> Any:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    if optimized:
+        # Else 8-bit kernels overflow on some processors, and a verdict would depend on the machine.
+        options.add_session_config_entry("session.x64quantprecision", "1")
+    else:
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.log_severity_level = 4
     options.intra_op_num_threads = max(1, (os.cpu_count() or 1) // 2)  # leaves room for the browser
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")

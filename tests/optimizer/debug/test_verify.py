@@ -101,6 +101,25 @@ def test_outputs_without_a_number_prove_nothing(body):
     assert found.headline.startswith("The check proves nothing") and "--inputs" in found.reason
 
 
+@pytest.mark.parametrize("body", ["a = Neg(x)  y = Sqrt(a)", "a = IsNaN(x)  y = Compress(x, a)"])
+def test_one_such_output_on_the_users_inputs_is_no_pass(body):
+    text = f"g (float[4] x) => (float[k] y, float[4] z) {{ {body}  z = Abs(x) }}"
+    found = verdict(text, inputs={"x": np.ones(4)})
+    assert [output.status.word for output in found.outputs] == ["unknown", "same"]
+    assert found.status == 2 and "not compared" in found.reason
+    assert found.report()["outputs"][0]["error"] is None
+
+
+def test_a_blank_tensor_in_a_sequence_is_no_pass():
+    text = """g (float[4] x) => (seq(float[4]) y) { a = Sub(x, x)  b = Div(a, a)
+        y = SequenceConstruct(x, b) }"""
+    assert verdict(text).status == 2
+
+
+def test_an_output_that_is_declared_empty_has_only_its_shape_to_compare():
+    assert verdict("g (float[0,3] x) => (float[0,3] y) { y = Abs(x) }").status == 0
+
+
 def test_says_when_an_output_hardly_depends_on_the_inputs():
     text = "g (float[n,3] x) => (float[n,3] y) <float k = {1e6}> { y = Add(x, k) }"
     assert "hardly depends" in verdict(text).outputs[0].note
