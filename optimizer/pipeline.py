@@ -13,6 +13,7 @@ from optimizer.rewriter import Rewriter, Stop
 from optimizer.rule import Pass
 from optimizer.shapes import fusion
 from optimizer.shapes.inference import infer_graph
+from optimizer.shapes.inputs import fixed_anyway
 from optimizer.trace import Step, Trace
 from optimizer.worklist import apply_rules
 
@@ -140,5 +141,5 @@ class Run:
                 if name not in names:
                     reason = f"--keep-layout {name} names no operator or node of this model"
                     rewriter.remark("", reason, notice=True)
-        for reason in rewriter.unreached_skips():
+        for reason in (*fixed_anyway(self.graph), *rewriter.unreached_skips()):
             rewriter.remark("", reason, notice=True)

@@ -36,6 +36,7 @@ def test_some_sizes_stay_dynamic(pin):
 def test_a_fixed_size_cannot_be_made_dynamic():
     result = passlens.optimize(parse(PAIR), input_shape="z:2,-1")
     assert sizes_of(result.model.graph.input[1]) == [2, 6]
+    assert any(r.notice and "axis 1 of 'z' stays 6" in r.reason for r in result.remarks)
 
 
 def test_a_name_that_a_pin_leaves_dynamic_is_still_listed():
