@@ -19,6 +19,7 @@ from optimizer.debug.reference import Reference
 from optimizer.debug.runtime import CannotRun, Program, Runtime
 from optimizer.debug.verdict import Status, Verdict
 from optimizer.errors import InputError
+from optimizer.files.external import without_links
 from optimizer.files.loading import Source, load
 from optimizer.graph import Graph, present
 from optimizer.options import Options
@@ -121,7 +122,9 @@ def read_io(report: str | os.PathLike[str]) -> dict[str, list[int]]:
 
 
 def _program(title: str, graph: Graph) -> Program:
-    return Program(title, graph.proto, graph.folder)
+    if graph.folder is None:
+        return Program(title, graph.proto, None)
+    return Program(title, *without_links(graph.proto, graph.folder, graph.data_files))
 
 
 def _require_fit(io: Io, model: onnx.ModelProto) -> None:

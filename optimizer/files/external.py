@@ -5,14 +5,14 @@ from __future__ import annotations
 import os
 import threading
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
 from google.protobuf.message import Message
-from onnx import TensorProto, numpy_helper
+from onnx import ModelProto, TensorProto, numpy_helper
 
 from optimizer.errors import InputError
 from optimizer.files.validation import check_header, check_tensor
@@ -63,11 +63,48 @@ class _DataFile:
         return array
 
 
+def blob_store(model: Path) -> Path | None:
+    """The Hugging Face cache keeps all files of a repository in `blobs`, and gives out links to them."""
+    real = Path(os.path.realpath(model))
+    return real.parent if model.is_symlink() and real.parent.name == "blobs" else None
+
+
+def without_links(model: ModelProto, folder: Path, files: Sequence[Path]) -> tuple[ModelProto, Path]:
+    """The model and a folder that really holds its data `files`, as onnxruntime follows no link out."""
+    if all(file.is_relative_to(folder) for file in files):
+        return model, folder
+    top, copy = Path(os.path.commonpath([folder, *files])), ModelProto()
+    copy.CopyFrom(model)
+    for tensor in _external_tensors(copy):
+        for entry in tensor.external_data:
+            if entry.key == "location" and (real := Path(os.path.realpath(folder / entry.value))) in files:
+                entry.value = real.relative_to(top).as_posix()
+    return copy, top
+
+
+def _external_tensors(message: Any) -> Iterator[TensorProto]:
+    stack = [message]
+    while stack:
+        part = stack.pop()
+        if not isinstance(part, TensorProto):
+            for field, value in part.ListFields():
+                if field.message_type is not None:
+                    stack += [value] if isinstance(value, Message) else value
+        elif part.data_location == TensorProto.EXTERNAL:
+            yield part
+
+
 class TensorSource:
     """Makes the tensors of one model. Without a folder, external data is refused for `why_not`."""
 
-    def __init__(self, folder: Path | None = None, why_not: str = "pass the model's path instead") -> None:
+    def __init__(
+        self,
+        folder: Path | None = None,
+        why_not: str = "pass the model's path instead",
+        blobs: Path | None = None,
+    ) -> None:
         self.folder = folder
+        self._blobs = blobs  # the one place outside the folder to which a link in it may lead
         self._why_not = why_not
         self._files: dict[str, _DataFile] = {}
         self._shared: dict[tuple[object, ...], Tensor] = {}
@@ -99,17 +136,10 @@ class TensorSource:
 
     def absorb(self, message: Any) -> None:
         """Read all external data under a message into it. For the parts that are copied as they are."""
-        stack = [message]
-        while stack:
-            part = stack.pop()
-            if not isinstance(part, TensorProto):
-                for field, value in part.ListFields():
-                    if field.message_type is not None:
-                        stack += [value] if isinstance(value, Message) else value
-            elif part.data_location == TensorProto.EXTERNAL:
-                part.raw_data = b"".join(self.tensor(part, part.name).chunks())
-                part.ClearField("data_location")
-                part.ClearField("external_data")
+        for part in _external_tensors(message):
+            part.raw_data = b"".join(self.tensor(part, part.name).chunks())
+            part.ClearField("data_location")
+            part.ClearField("external_data")
 
     def _file(self, location: str, name: str) -> _DataFile:
         if location in self._files:
@@ -118,8 +148,12 @@ class TensorSource:
             raise InputError(f"tensor '{name}' names no file for its external data; export the model again")
         if self.folder is None:
             raise InputError(f"tensor '{name}' has its data in another file, '{location}'; {self._why_not}")
-        path = Path(os.path.realpath(self.folder / location))
-        if os.path.isabs(location) or not path.is_relative_to(self.folder):
+        named = self.folder / location
+        path = Path(os.path.realpath(named))
+        is_blob = path.parent == self._blobs and Path(os.path.realpath(named.parent)).is_relative_to(
+            self.folder
+        )
+        if os.path.isabs(location) or not (is_blob or path.is_relative_to(self.folder)):
             raise InputError(
                 f"the external data '{location}' lies outside the model's folder, or links to a file that "
                 "does; put a copy beside the model"

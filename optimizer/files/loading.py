@@ -12,7 +12,8 @@ from google.protobuf.message import DecodeError
 
 from optimizer import limits
 from optimizer.errors import InputError, one_line
-from optimizer.files.external import TensorSource
+from optimizer.files.external import TensorSource, blob_store
+from optimizer.files.formats import foreign_format
 from optimizer.files.reader import read_model
 from optimizer.files.validation import nested_too_deep
 from optimizer.graph import Graph
@@ -26,7 +27,6 @@ TEXT_SUFFIXES = (".onnxtxt", ".onnxtext", ".txt")
 _LOOKALIKES = {
     b"\x08": "is cut short or damaged; copy or export it again",
     b"version https://git-lfs": "is only a Git LFS pointer; fetch the model with `git lfs pull`",
-    b"PK\x03\x04": "is a zip archive, not an ONNX model; unpack it, or export the checkpoint to ONNX",
     b"<": "is not an ONNX model; if it is ONNX text, name it .onnxtxt",
     b"": "is not an ONNX model; give an .onnx file, or ONNX text named .onnxtxt",
 }
@@ -41,10 +41,19 @@ def load(source: Source, options: Options, allow_external: bool = True) -> Graph
     if not isinstance(source, str | os.PathLike):
         raise InputError(f"a model is a path or an onnx.ModelProto, not {type(source).__name__}")
     path = Path(source)
+    try:
+        return _load_file(path, options, allow_external)
+    except InputError as error:
+        # Only now, since an ONNX model may start with nearly any bytes.
+        raise InputError(foreign_format(path) or str(error)) from None
+
+
+def _load_file(path: Path, options: Options, allow_external: bool) -> Graph:
     proto = _parse(path)
     folder = Path(os.path.realpath(path.parent)) if allow_external else None
+    tensors = TensorSource(folder, "open the model together with its data", blob_store(path))
     try:
-        return read_model(proto, options, TensorSource(folder, "open the model together with its data"))
+        return read_model(proto, options, tensors)
     except InputError as error:
         raise InputError(f"{path.name}: {error}") from None
 

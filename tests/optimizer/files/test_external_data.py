@@ -14,6 +14,7 @@ from onnx import TensorProto, helper
 
 import passlens
 from optimizer import limits
+from optimizer.debug.verify import verify_result
 from optimizer.files import atomic, saving
 from optimizer.files.bundle import unpack
 from optimizer.files.loading import load
@@ -131,6 +132,43 @@ def test_reads_nothing_outside_the_models_folder(source, tmp_path, location):
     relocate(source, location=str(tmp_path / "secret") if location == "absolute" else location)
     with pytest.raises(InputError, match="outside the model's folder"):
         passlens.optimize(source)
+
+
+def cached(source, subfolder=""):
+    """The model as the Hugging Face cache holds it."""
+    repository = source.parent.parent / "models--a--b"
+    folder = repository / "snapshots" / "1f2e" / subfolder
+    folder.mkdir(parents=True)
+    (repository / "blobs").mkdir()
+    for name, blob in ((source.name, "aa11"), ("weights", "bb22")):
+        real = source.with_name(name).rename(repository / "blobs" / blob)
+        (folder / name).symlink_to(os.path.relpath(real, folder))
+    return folder / source.name
+
+
+@pytest.mark.parametrize("subfolder", ["", "onnx"])
+def test_opens_and_checks_a_model_in_the_hugging_face_cache(source, tmp_path, subfolder):
+    result = passlens.optimize(cached(source, subfolder))
+    assert verify_result(result).status == 0
+    assert_is_layers(result.save(tmp_path / "out.onnx")[0])
+
+
+@pytest.mark.parametrize("change", ["other blobs", "blob is a link", "model is a copy", "no link"])
+def test_follows_no_other_link_from_the_cache(source, tmp_path, change):
+    model = cached(source)
+    link = model.with_name("weights")
+    (tmp_path / "blobs").mkdir()
+    elsewhere = shutil.copy(link, tmp_path / "blobs" / "bb22")
+    if change == "model is a copy":
+        model.resolve().replace(model)
+    elif change == "no link":
+        relocate(model, location="../../blobs/bb22")
+    else:
+        moved = link if change == "other blobs" else link.resolve()
+        moved.unlink()
+        moved.symlink_to(elsewhere)
+    with pytest.raises(InputError, match="outside the model's folder"):
+        passlens.optimize(model)
 
 
 def test_a_model_without_a_folder_can_name_no_file(source, monkeypatch):
