@@ -20,7 +20,7 @@ from optimizer.options import Options
 from optimizer.pipeline import Run, all_passes
 from optimizer.result import Result
 from passlens._arguments import OPTION_NAMES
-from passlens._summary import before_and_after, notices
+from passlens._summary import before_and_after, caveat, notices
 from passlens._terminal import progress, say, warn
 
 Outputs = dict[str, str | None]  # the files to write, by flag
@@ -54,6 +54,7 @@ def _export(result: Result, arguments: Namespace) -> int:
         checks["verify"] = verdict.report()
     # The model comes last: it may replace the input, and then nothing else should be left to fail.
     with progress(lambda: "writing"):
+        last_line = caveat(result, is_checked=arguments.verify)
         if arguments.report:
             write_text(arguments.report, json.dumps(result.report() | checks, indent=1) + "\n")
         if arguments.html:
@@ -62,6 +63,13 @@ def _export(result: Result, arguments: Namespace) -> int:
             write_html(result, arguments.html, os.path.basename(arguments.model))
         written = [*result.save(arguments.output), arguments.report, arguments.html]
     say(f"Wrote {', '.join(str(path) for path in written if path)}")
+    if arguments.output.lower().endswith(".ort"):
+        warn(
+            f"warning: {arguments.output} is plain ONNX, which onnxruntime will not load under that name; "
+            "name it .onnx, and for ORT format run `python -m onnxruntime.tools.convert_onnx_models_to_ort`"
+        )
+    if last_line:
+        say(last_line)
     return 0
 
 

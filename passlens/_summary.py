@@ -5,10 +5,12 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator
 
-from optimizer.phrases import byte_size
+from optimizer.phrases import byte_size, counted, listed
 from optimizer.result import Result
+from optimizer.shapes.equalities import relied_on
 
 _MOST_NOTICES = 8
+_MOST_NAMES = 3
 
 
 def notices(result: Result) -> list[str]:
@@ -40,6 +42,28 @@ def before_and_after(result: Result) -> Iterator[str]:
     shares = ", ".join(f"{name} {count:,}" for name, count in per_pass.items())
     yield f"{'steps':23}{len(result.steps):>11,}{shares and f'  ({shares})'}"
     yield from _changed_interface(result)
+
+
+def caveat(result: Result, is_checked: bool) -> str:
+    """What the export takes on trust, in one line. A check too feeds equal sizes where names are equal."""
+    sentences = [] if is_checked else ["The outputs were not checked; --verify does that."]
+    if equalities := relied_on(result.trace):
+        steps = {step for each in equalities for step in each["steps"]}
+        names = _few([each["name"] for each in equalities])
+        inputs = _few([place["input"] for each in equalities for place in each["dimensions"]])
+        sentences.append(
+            f"{counted(len(steps), 'step')} relied on the inputs {inputs} having equal sizes where "
+            f"they share the dimension name{'s' * (len(equalities) > 1)} {names}; "
+            "if not, give --distrust-dim-names."
+        )
+    return " ".join(sentences)
+
+
+def _few(names: list[str]) -> str:
+    words = [f"`{name}`" for name in dict.fromkeys(names)]
+    if (more := len(words) - _MOST_NAMES) > 1:
+        words[_MOST_NAMES:] = [f"{more} more"]
+    return listed(words)
 
 
 def _changed_interface(result: Result) -> Iterator[str]:

@@ -115,6 +115,25 @@ def test_a_shape_without_a_name_may_start_with_a_dynamic_size(cli):
     assert "`x` [2, 5]" in cli("verify d.onnx d.onnx --input-shape -1,5")[1]
 
 
+def test_the_last_line_says_what_was_taken_on_trust(cli):
+    unchecked = "The outputs were not checked; --verify does that."
+    for name, body in (("uses", "y = Sub(a, b)"), ("spares", "y = Identity(a)")):
+        text = f"g (float[n] x, float[n] z) => (int64[1] y) {{ a = Shape(x) b = Shape(z) {body} }}"
+        onnx.save(parse(text), f"{name}.onnx")
+    for line in ("m.onnx", "spares.onnx", "uses.onnx --distrust-dim-names"):
+        assert cli(f"optimize {line} -o out.onnx")[1].splitlines()[-1] == unchecked
+    last = cli("optimize uses.onnx -o out.onnx")[1].splitlines()[-1]
+    assert last.startswith(unchecked) and "`x` and `z`" in last and "dimension name `n`" in last
+    out = cli("optimize uses.onnx -o out.onnx --verify")[1]
+    assert "not checked" not in out and "dimension name `n`" in out
+
+
+def test_an_output_named_ort_gets_a_warning(cli):
+    status, _, err = cli("optimize m.onnx -o out.ort")
+    assert status == 0 and "out.ort is plain ONNX" in err
+    assert onnx.load("out.ort").graph.node
+
+
 def test_explain_names_each_transpose(cli, tmp_path):
     status, out, _ = cli("explain m.onnx --csv why.csv")
     assert status == 0
