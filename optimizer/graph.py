@@ -99,6 +99,8 @@ class Node:
         # Vendors also put operators of their own into the standard domain.
         foreign = domain or function is not None or schema_of(op_type, graph.opset) is None
         self.op = f"{domain}::{op_type}" if foreign else op_type
+        if scope.is_sealed:
+            self.op = f"sealed::{self.op}"  # which no rule asks for
         # int, float, str, tuples of those, Tensor, Scope; anything else stays an AttributeProto.
         self.attrs = attrs
         self.defaults: Mapping[str, Any] = attribute_defaults(self.op, graph.opset)
@@ -141,13 +143,15 @@ class Node:
 
 
 class Scope:
-    """The main graph, or the body of an If, Loop or Scan. Constants belong to no scope."""
+    """The main graph, or the body of a node. Constants belong to no scope."""
 
-    __slots__ = ("inputs", "nodes", "outputs", "owner", "proto")
+    __slots__ = ("inputs", "is_sealed", "nodes", "outputs", "owner", "proto")
 
     def __init__(self, proto: onnx.GraphProto, owner: Node | None) -> None:
         self.proto = proto  # as loaded: the source of names, declared types and metadata
         self.owner = owner
+        # An operator that we do not know may rely on anything in its body, so that stays as it is.
+        self.is_sealed: bool = owner is not None and not owner.is_standard
         self.inputs: list[Value] = []
         self.outputs: list[Value] = []
         self.nodes: dict[Node, None] = {}  # live nodes, in no useful order
@@ -168,11 +172,13 @@ class Graph:
         self.opset = self.opsets.get("", 0)
         self.main = Scope(proto.graph, None)
         self.overridable: dict[Value, Tensor] = {}  # inputs with an initializer as their default
-        # Sparse initializers, and those that training may change. No pass may take them for constants.
+        # Initializers that are sparse, trained or read in a sealed body. No pass may take them for constants.
         self.held: dict[Value, Tensor | onnx.SparseTensorProto] = {}
+        self.held_in: dict[Value, onnx.GraphProto] = {}  # the sealed body that holds one, if any
         self.folder: Path | None = None  # what the names of external data are relative to
         self.data_files: list[Path] = []  # the external data that it was read with
         self.declared: dict[Value, onnx.ValueInfoProto] = {}  # what the file says; it may lie
+        self.unstated: set[Value] = set()  # their shapes would lead ONNX to a size that is not the runtime's
         self.pinned: dict[str, tuple[int, ...]] = {}  # input sizes that the user fixed
         self.next_id: Callable[[], int] = itertools.count(1).__next__
         self.order: list[Node] | None = None  # of `sorted_nodes`, until the graph changes

@@ -83,7 +83,7 @@ class Journal:
         """Remove the nodes that these changes left without a user."""
         while self._suspects:
             node = self._suspects.pop()
-            if node.alive and not any(value.uses or value.exits for value in node.outputs):
+            if node.alive and not node.scope.is_sealed and not any(v.uses or v.exits for v in node.outputs):
                 self.remove(node)
 
     def undo(self) -> None:

@@ -194,7 +194,9 @@ class Rewriter:
         self._io[self.graph.main.proto.output[slot].name] = tuple(perm)
 
     def _needs_identity(self, scope: Scope, value: Value) -> bool:
-        return value.producer is None or value.producer.scope is not scope or bool(value.exits)
+        if value.producer is None or value.producer.scope is not scope or value.exits:
+            return True
+        return any(node.scope.is_sealed for node, _ in value.uses)  # the new name may be in use there
 
     def _replace_value(self, old: Value, new: Value) -> None:
         self.shapes_are_stale |= share_knowledge(old, new)
@@ -342,6 +344,10 @@ class Rewriter:
         return step
 
     def _check(self, came: list[Node], went: list[Node]) -> None:
+        for change in self._journal.changes:
+            scope = change.scope if isinstance(change, Rebind) else change.node.scope
+            if scope.is_sealed and (owner := scope.owner) and owner.alive and owner.id < self._first_id:
+                raise Refusal(f"it would change the body of {owner.label}, whose operator is not known")
         for node in went:
             if node.scope.owner is None or node.scope.owner.alive:
                 for value in node.outputs:

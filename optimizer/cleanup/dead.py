@@ -12,6 +12,7 @@ def remove_dead_nodes(_: None, rewriter: Rewriter) -> Outcome:
     """A node that no output depends on need not run."""
     # A node without any output can only be there for its side effect.
     ends = [n for n in rewriter.graph.nodes() if n.outputs and not any(v.is_used for v in n.outputs)]
+    ends = [node for node in ends if not node.scope.is_sealed]
     if not ends:
         return None
     for node in ends:

@@ -95,6 +95,8 @@ class _Reader:
         def lookup(name: str) -> Value:
             if (value := values.get(name) or visible.get(name)) is None:
                 raise malformed(f"nothing in the model makes the tensor '{name}'")
+            if scope.is_sealed and value.const:
+                self.hold(value)
             return value
 
         for node in nodes:
@@ -110,6 +112,12 @@ class _Reader:
             if info.name in values:
                 graph.declared[values[info.name]] = info
 
+    def hold(self, value: Value) -> None:
+        """Take a constant out of the passes' reach."""
+        if value.const and value.producer is None:
+            self.graph.held[value] = value.const
+        value.const = None
+
     def sources(self, scope: Scope) -> dict[str, Value]:
         """The values that no node makes: inputs and initializers."""
         graph, proto, is_main = self.graph, scope.proto, scope.owner is None
@@ -117,8 +125,8 @@ class _Reader:
         for dense in proto.initializer:
             value = Value(graph.next_id(), dense.name, const=self.tensors.tensor(dense, dense.name))
             _define(values, value)
-            if is_main and value.const and value.name in self.read_elsewhere:
-                graph.held[value], value.const = value.const, None
+            if scope.is_sealed or (is_main and value.name in self.read_elsewhere):
+                self.hold(value)
         for sparse in proto.sparse_initializer:
             value = Value(graph.next_id(), sparse.values.name)
             _define(values, value)
@@ -142,6 +150,8 @@ class _Reader:
                     graph.overridable[value] = stored.const
             values[info.name] = value
             scope.inputs.append(value)
+        if scope.is_sealed:
+            graph.held_in.update((value, proto) for value in values.values() if value in graph.held)
         return values
 
     def declare(self, proto: onnx.NodeProto, scope: Scope, values: dict[str, Value]) -> Node:

@@ -36,17 +36,13 @@ def nested_too_deep() -> InputError:
 
 def check_model(model: onnx.ModelProto) -> None:
     """All that can be said before the nodes are read."""
-    if not model.HasField("graph") or not model.graph.output:
-        raise InputError(
-            "there is no graph with outputs, so this is cut short or not an ONNX model; copy it again"
-        )
+    if not model.graph.node and not model.graph.output:
+        raise InputError("there is no graph, so this is cut short or not an ONNX model; copy it again")
     if not model.opset_import:
         raise InputError("the model names no opset: it is cut short, or very old; copy or export it again")
     check_names(*(opset.domain for opset in model.opset_import))
-    versions = {opset.version for opset in model.opset_import if opset.domain in ("", "ai.onnx")}
-    if len(versions) > 1:
-        raise malformed(f"the model imports both opset {min(versions)} and opset {max(versions)}")
-    for version in versions:
+    versions = [opset.version for opset in model.opset_import if opset.domain in ("", "ai.onnx")]
+    for version in versions[-1:]:  # of several, onnxruntime takes the last
         if version < 1:
             raise malformed(f"the model has opset {version}")
         if version > onnx.defs.onnx_opset_version():

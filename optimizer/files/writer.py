@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any
 import onnx
 from onnx import AttributeProto, TensorProto, helper, numpy_helper
 
+from optimizer.files.annotations import Annotations
+from optimizer.files.value_info import SizeWriter, keep_if_valid
 from optimizer.graph import Node, Scope, Value
 from optimizer.schemas import attribute_types
 from optimizer.tensor import Tensor
@@ -20,6 +22,8 @@ Store = Callable[[Tensor, TensorProto], None]
 _REBUILT_FIELDS = (
     "node", "initializer", "sparse_initializer", "input", "output", "value_info", "quantization_annotation",
 )  # fmt: skip
+_REBUILT_NODE_FIELDS = ("input", "output", "attribute", "name", "domain", "overload", "device_configurations")
+_MOST_ARGUMENTS = 1024  # elements of a tensor that ONNX's inference may want to read
 
 
 def store_inline(tensor: Tensor, target: TensorProto) -> None:
@@ -91,7 +95,10 @@ class _Writer:
     def __init__(self, snapshot: Snapshot, store: Store) -> None:
         self.snapshot = snapshot
         self.graph = graph = snapshot.graph
-        self.store = store
+        self.store_now = store
+        self.large: list[tuple[Tensor, TensorProto]] = []  # stored last, once the sizes are checked
+        self.sizes = SizeWriter(snapshot)
+        self.annotations = Annotations(snapshot)
         self.io = snapshot.io()
         self.lists_weights = graph.proto.ir_version < 4
         self.members: dict[Scope, list[Node]] = {}
@@ -104,7 +111,12 @@ class _Writer:
             if info.name not in self.taken:  # else it is an input too, or is listed twice
                 self.names[value] = info.name
                 self.taken.add(info.name)
+        self.held: dict[int | None, list[Value]] = {}  # by the identity of the sealed body's message
         for value in graph.held:
+            self.held.setdefault(id(graph.held_in[value]) if value in graph.held_in else None, []).append(
+                value
+            )
+        for value in self.held.get(None, ()):
             self.name(value)
         for training in graph.proto.training_info:
             self.taken.update(name for node in training.algorithm.node for name in node.output)
@@ -116,9 +128,13 @@ class _Writer:
             for used in snapshot.nodes[node]:
                 self.house(used, node.scope)
             for body in node.bodies:
+                if body.is_sealed:
+                    self.keep_names(*body.inputs, *self.held.get(id(body.proto), ()))
                 self.exits.update(snapshot.outputs(body))
                 for value in snapshot.outputs(body):
                     self.house(value, body)
+            if node.scope.is_sealed:
+                self.keep_names(*node.outputs)
             if (function := node.function) is not None:
                 self.functions.setdefault((function.domain, function.name, function.overload), function)
             if node.domain and node.pass_name:
@@ -133,6 +149,17 @@ class _Writer:
             alone = self.homes.get(value, scope) is scope and not self.lists_weights
             self.homes[value] = scope if alone else self.graph.main
 
+    def keep_names(self, *values: Value) -> None:
+        """The operator that owns a sealed body may look its tensors up by name."""
+        self.names.update((value, value.name) for value in values)
+        self.taken.update(value.name for value in values)
+
+    def store(self, tensor: Tensor, target: TensorProto) -> None:
+        if tensor.size <= _MOST_ARGUMENTS:
+            return self.store_now(tensor, target)
+        store_header(tensor, target)
+        self.large.append((tensor, target))
+
     def name(self, value: Value | None) -> str:
         if value is None or not value.name:
             return ""
@@ -142,7 +169,12 @@ class _Writer:
 
     def model(self) -> onnx.ModelProto:
         model = onnx.ModelProto()
-        _copy_fields(self.graph.proto, model, ("graph", "functions"))
+        _copy_fields(self.graph.proto, model, ("graph", "functions", "opset_import"))
+        imports = {"" if o.domain == "ai.onnx" else o.domain: o for o in self.graph.proto.opset_import}
+        model.opset_import.extend(imports.values())
+        if len(imports) < len(self.graph.proto.opset_import):
+            for entry, domain in zip(model.opset_import, imports, strict=True):
+                entry.domain = domain
         self.scope(self.graph.main, model.graph)
         model.functions.extend(self.functions.values())
         if self.functions:
@@ -150,6 +182,13 @@ class _Writer:
         for domain in self.domains:
             if domain not in self.graph.opsets:
                 model.opset_import.add(domain=domain, version=1)
+        keep_if_valid(model, self.sizes.written)
+        for tensor, target in self.large:
+            name = target.name
+            target.Clear()
+            self.store_now(tensor, target)
+            if name:
+                target.name = name
         return model
 
     def scope(self, scope: Scope, target: onnx.GraphProto) -> None:
@@ -162,35 +201,39 @@ class _Writer:
                 self.initializer(target, value, graph.overridable[value])
         for value in self.weights.get(scope, ()):
             self.weight(target, value)
-        for value, held in graph.held.items() if is_main else ():
-            if isinstance(held, Tensor):
+        for value in self.held.get(None if is_main else id(scope.proto), ()):
+            if isinstance(held := graph.held[value], Tensor):
                 self.initializer(target, value, held)
+                if not scope.is_sealed and value not in self.snapshot.inputs:
+                    self.list_as_input(target, value, held)
             else:
                 target.sparse_initializer.append(held)
                 target.sparse_initializer[-1].values.name = self.name(value)
         node_names: set[str] = set()
         for node in self.members.get(scope, ()):
             self.node(node, target, node_names)
+        inner = [v for node in self.members.get(scope, ()) if node.is_standard for v in node.outputs]
+        self.sizes.write(target, {self.name(v): v for v in inner if v.name and v not in self.exits})
         for value, info in zip(self.snapshot.outputs(scope), scope.proto.output, strict=True):
             if value.const and value.producer is None and self.homes[value] is not scope:
                 # A body cannot hand on a tensor of another graph, so it gets a copy.
                 value = Value(value.id, value.name, const=value.const)
                 self.weight(target, value)
             self.interface(target.output.add(), info, value, is_main)
-            _correct_shape(target.output[-1].type.tensor_type, value)
+            if not scope.is_sealed:
+                _correct_shape(target.output[-1].type.tensor_type, value)
             if is_main:
                 target.output[-1].name = info.name
-        target.quantization_annotation.extend(
-            entry for entry in scope.proto.quantization_annotation if entry.tensor_name in self.taken
-        )
+        target.quantization_annotation.extend(self.annotations.quantization(scope, self.names))
 
     def weight(self, target: onnx.GraphProto, value: Value) -> None:
         assert value.const
         self.initializer(target, value, value.const)
+        self.list_as_input(target, value, value.const)
+
+    def list_as_input(self, target: onnx.GraphProto, value: Value, tensor: Tensor) -> None:
         if self.lists_weights and not self.functions:
-            target.input.append(
-                helper.make_tensor_value_info(self.name(value), value.dtype, value.const.shape)
-            )
+            target.input.append(helper.make_tensor_value_info(self.name(value), tensor.dtype, tensor.shape))
 
     def initializer(self, target: onnx.GraphProto, value: Value, tensor: Tensor) -> None:
         stored = target.initializer.add()
@@ -216,7 +259,7 @@ class _Writer:
     def node(self, node: Node, parent: onnx.GraphProto, node_names: set[str]) -> None:
         target = parent.node.add()
         if node.proto is not None:
-            _copy_fields(node.proto, target, ("input", "output", "attribute", "name", "domain", "overload"))
+            _copy_fields(node.proto, target, _REBUILT_NODE_FIELDS)
         target.op_type = node.op_type
         if node.domain:
             target.domain = node.domain
@@ -232,6 +275,12 @@ class _Writer:
                 self.scope(value, target.attribute.add(name=name, type=AttributeProto.GRAPH).g)
             else:
                 _write_attribute(target.attribute.add(), name, value, kinds.get(name), self.store)
+        if node.proto is not None:
+            self.annotations.devices(node, target)
+            notes = {a.name: a.doc_string for a in node.proto.attribute if a.doc_string}
+            for attribute in target.attribute if notes and node.proto.op_type == node.op_type else ():
+                if attribute.name in notes:
+                    attribute.doc_string = _text(notes[attribute.name])
         if not node.is_standard:
             # A runtime may have no other way to learn the types of a foreign operator.
             for value in node.outputs:

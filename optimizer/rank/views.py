@@ -37,6 +37,8 @@ def view(rewriter: Rewriter, value: Value, groups: Sequence[Axes], whole: Value)
     if shape is not None:
         with suppress(Refusal):
             return reshape(rewriter, value, shape)
+        if 0 in shape and rewriter.opset < 14:
+            raise Refusal("the tensor is empty, and before opset 14 a Reshape target cannot hold a size of 0")
     target = rewriter.add("Concat", *_measured(rewriter, groups, whole), axis=0)
     allowzero = 1 if rewriter.opset >= 14 else None
     if not allowzero:

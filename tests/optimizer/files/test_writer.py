@@ -127,3 +127,48 @@ def test_a_false_output_shape_is_corrected(declared, written):
     }}""")
     dims = result.model.graph.output[0].type.tensor_type.shape.dim
     assert [dim.dim_param or dim.dim_value for dim in dims] == written
+
+
+def test_a_changed_weight_loses_its_annotation():
+    model = parse(
+        "g (float[2,3] x) => (float[2,3] y) { m = MatMul(x, w)  y = Mul(m, k) }",
+        weights={"w": (3, 3), "k": (3,), "scale": ()},
+    )
+    for name in "wmy":
+        entry = model.graph.quantization_annotation.add(tensor_name=name)
+        entry.quant_parameter_tensor_names.add(key="SCALE_TENSOR", value="scale")
+    result = optimized(model)
+    assert ops(result) == ["MatMul"]
+    assert [entry.tensor_name for entry in result.model.graph.quantization_annotation] == ["y"]
+
+
+def test_devices_stay_only_on_nodes_that_do_the_same_and_attributes_keep_their_notes():
+    model = parse("""g (float[2,3] x) => (float[2,3] y, float[2,3] z) {
+        t = Transpose<perm=[1,0]>(x)  s = Softmax<axis=0>(t)  y = Transpose<perm=[1,0]>(s)
+        i = Identity(x)  z = Elu<alpha=2.0>(i)
+    }""")
+    model.ir_version = 11
+    model.configuration.add(name="two", num_devices=2)
+    for node in model.graph.node[1::3]:
+        node.attribute[0].doc_string = "why"
+        node.device_configurations.add(configuration_id="two").sharding_spec.add(tensor_name=node.input[0])
+    softmax, elu = passlens.optimize(model).model.graph.node
+    assert not softmax.device_configurations
+    assert elu.device_configurations[0].sharding_spec[0].tensor_name == elu.input[0] == "x"
+    assert softmax.attribute[0].doc_string == elu.attribute[0].doc_string == "why"
+
+
+@pytest.mark.parametrize("imports", ['"": 11, "": 13', '"": 13, "ai.onnx": 11', '"ai.onnx": 1, "": 13'])
+def test_the_last_import_of_the_default_domain_binds(imports):
+    result = optimized(f"""<ir_version: 8, opset_import: [{imports}]>
+    g (float[2,2,2] x) => (float[2,2,2] y) {{
+        t = Transpose<perm=[0,2,1]>(x)  s = Softmax(t)  y = Transpose<perm=[0,2,1]>(s)
+    }}""")
+    assert [(o.domain, o.version) for o in result.model.opset_import] == [("", int(imports[-2:]))]
+
+
+def test_a_model_may_have_no_outputs():
+    model = parse("g (float[2] x) => () { y = Relu(x) }")
+    after = passlens.optimize(model).model
+    onnx.checker.check_model(after, full_check=True)
+    assert after.graph.input == model.graph.input
