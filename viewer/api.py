@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any
 
-from flask import Blueprint, abort, request
+from flask import Blueprint, Response, abort, request
 
 from optimizer.errors import InputError
 from viewer.endpoints import all_endpoints
@@ -16,9 +16,9 @@ from viewer.uploads import chosen_model
 def api(sessions: Sessions) -> Blueprint:
     routes = Blueprint("api", __name__, url_prefix="/api")
     endpoints = all_endpoints()
-    # These name parts of one model, so they do not carry over from the command line to another.
+    # These are meant for one model, so they do not carry over from the command line to another.
     defaults = replace(
-        sessions.get("home").options, skip_step=(), stop_after=None, input_shape={}, inputs=None
+        sessions.home_options, skip_step=(), stop_after=None, input_shape={}, inputs=None, tolerance=None
     )
 
     @routes.post("/uploads")
@@ -34,11 +34,25 @@ def api(sessions: Sessions) -> Blueprint:
     def open_model() -> dict[str, str]:
         return {"run": sessions.open(chosen_model(sessions.uploads, request.get_json()), defaults).id}
 
+    @routes.post("/runs/<id>/cancel")
+    def cancel(id: str) -> dict[str, str]:
+        return {"run": sessions.cancel(id).id}
+
+    @routes.post("/runs/<id>/leave")
+    def leave(id: str) -> dict[str, str]:
+        sessions.leave(id)
+        return {}
+
+    @routes.get("/downloads/<ticket>")
+    def download(ticket: str) -> Response:
+        return sessions.downloads.fetch(ticket)
+
     @routes.route("/runs/<id>/<path:name>", methods=["GET", "POST"])
     def ask(id: str, name: str) -> Any:
         if (request.method, name) not in endpoints:
             abort(404)
-        return endpoints[request.method, name].handler(sessions.get(id))
+        with sessions.using(id) as session:
+            return endpoints[request.method, name].handler(session)
 
     @routes.errorhandler(InputError)
     def tell(error: InputError) -> tuple[dict[str, str], int]:

@@ -60,7 +60,7 @@ class Job(threading.Event, Generic[T]):
 def job(session: Session, key: Hashable, work: Callable[[Job[T]], T]) -> Job[T]:
     """The session's job of this key, started if need be."""
     with _LOCK:
-        jobs = session.memory.setdefault("jobs", {})
+        jobs = session.memory.jobs
         found = jobs.pop(key, None)
         jobs[key] = found if found is not None and not found.is_spent else Job(session, work)
         if len(jobs) > _MOST_JOBS:

@@ -42,9 +42,9 @@ class Server:
         listener = listen(port)
         self.url = f"http://{HOST}:{listener.getsockname()[1]}/"
         self.sessions = Sessions()
-        home = self.sessions.open(source if isinstance(source, onnx.ModelProto) else Path(source), options)
         try:
-            home.wait_for_graph()
+            model = source if isinstance(source, onnx.ModelProto) else Path(source)
+            self.sessions.open(model, options).wait_for_graph()
         except InputError:
             listener.close()
             raise

@@ -2,71 +2,89 @@
 
 from __future__ import annotations
 
+import copy
 import gc
 import secrets
 import threading
 import time
 from collections import OrderedDict
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import onnx
 
 from optimizer.errors import InputError, one_line
-from optimizer.files.loading import load
 from optimizer.options import Options
 from optimizer.pipeline import Run
 from optimizer.result import Result
 from optimizer.trace import Step, Trace
+from viewer.downloads import Downloads
 from viewer.feed import Feed
+from viewer.memory import Memory
+from viewer.originals import Original
+from viewer.recipes import Recipe
 from viewer.uploads import Uploads
 
-KEPT_RUNS = 4  # in memory; an older one is run again if its tab comes back
+KEPT_RUNS = 4  # in memory, besides those in use; an older one is run again if its tab comes back
 KEPT_RECIPES = 256
 LARGE = 2000  # nodes
 HEAD_START = 4.0  # seconds
-
-
-@dataclass(frozen=True)
-class Recipe:
-    """All that it takes to make a run again."""
-
-    name: str
-    source: Path | onnx.ModelProto | None
-    options: Options
-    build: Callable[[], Result] | None = None  # in place of running the passes
-    comparison: bool = False
+IN_USE = 3.0  # seconds after a request
 
 
 class Session:
-    """One run, worked on by a thread of its own."""
+    """One run, worked on by a thread of its own. With a `twin`, it shares the steps of that finished one."""
 
-    def __init__(self, sessions: Sessions, id: str, recipe: Recipe) -> None:
+    def __init__(self, sessions: Sessions, id: str, recipe: Recipe, twin: Session | None = None) -> None:
         self.sessions = sessions
         self.id = id
         self.recipe = recipe
         self.name = recipe.name
         self.options = recipe.options
-        self.comparison = recipe.comparison
-        self.memory: dict[Any, Any] = {}  # for the panels
+        self.comparison = recipe.original is None
+        self.attempt: str = twin.attempt if twin else secrets.token_hex(4)  # feeds of two do not join up
+        self.memory = Memory()
         self.closed = False
-        self.cancelled = False
+        self.left = False  # by a tab, and no other has asked since
+        self.requests = 0  # that are being answered
+        self.answered = float("-inf")  # when the last one was
         self.seen = threading.Event()  # someone has the graph, or needs the passes to go on
         self.finished = threading.Event()
         self._run: Run | None = None
         self._result: Result | None = None
         self._error = ""
-        self._feed: Feed | None = None
+        self._feed: Feed | None = twin.feed if twin else None
         self._lock = threading.Lock()
-        threading.Thread(target=self._work, name=f"run {id}", daemon=True).start()
+        self._replayed_to = recipe.cancelled_after
+        self._stopping = recipe.cancelled_after == 0
+        if twin:
+            self._result = copy.copy(twin.result())
+            self._result.options = self._result_options()
+            self.finished.set()
+        else:
+            threading.Thread(target=self._work, name=f"run {id}", daemon=True).start()
+
+    @property
+    def original(self) -> Original:
+        if self.recipe.original is None:
+            raise InputError("this is a comparison of two models; open one of them first")
+        return self.recipe.original
 
     @property
     def source(self) -> Path | onnx.ModelProto:
-        if self.recipe.source is None:
-            raise InputError("this is a comparison of two models; open one of them first")
-        return self.recipe.source
+        return self.original.source()
+
+    @property
+    def cancelled(self) -> bool:
+        return self.recipe.cancelled_after is not None
+
+    @property
+    def is_in_use(self) -> bool:
+        if self.requests or time.monotonic() - self.answered < IN_USE:
+            return True
+        return not (self.left or self.finished.is_set())
 
     @property
     def activity(self) -> str:
@@ -77,6 +95,10 @@ class Session:
     @property
     def failed(self) -> bool:
         return bool(self._error)
+
+    @property
+    def steps_so_far(self) -> int:
+        return len(self._run.trace.steps) if self._run else 0
 
     @property
     def is_large(self) -> bool:
@@ -114,71 +136,86 @@ class Session:
 
     def rerun(self, options: Options) -> Session:
         """The same model from its original, with other options."""
-        return self.sessions.start(replace(self.recipe, source=self.source, options=options))
+        self.original.require_unchanged()
+        return self.sessions.start(self.recipe.with_options(options))
 
-    def cancel(self) -> None:
-        self.cancelled = not self.finished.is_set()
+    def stop(self) -> None:
+        self._stopping = True
         if self._run:
             self._run.cancel()
         self.seen.set()
 
-    def _let_the_picture_go_first(self, step: Step) -> None:
-        """The passes and the server share one interpreter, and people wait for the graph, not for them."""
+    def _after(self, step: Step) -> None:
+        if step.index == self._replayed_to:
+            self.stop()
+        # The passes and the server share one interpreter, and people wait for the graph, not for them.
         if step.index == 1 and self.is_large:
             self.seen.wait(HEAD_START)
+
+    def _result_options(self) -> Options:
+        return (
+            replace(self.options, stop_after=self.recipe.cancelled_after) if self.cancelled else self.options
+        )
 
     def _work(self) -> None:
         if self.id != self.sessions.home:
             gc.collect()  # graphs are full of cycles, so a run that made room for this one is still there
+        trace = None
         try:
             if self.recipe.build:
                 self._result = self.recipe.build()
             else:
-                self._run = Run(load(self.source, self.options), self.options)
-                if self.cancelled:
+                self._run = Run(self.original.load(self.options), self.options)
+                if self._stopping:
                     self._run.cancel()
-                self._result = Result(self._run.finish(self._let_the_picture_go_first), self.options)
+                trace = self._run.finish(self._after)
         except InputError as error:
             self._error = str(error)
         except Exception as error:  # the page must hear of it, and this thread has no caller
             self._error = f"passlens failed on {self.name}: {type(error).__name__}: {one_line(error)}"
         finally:
-            self.finished.set()
+            with self.sessions.lock:  # so that a Cancel comes either before the end or after it
+                if trace is not None:
+                    self._conclude(trace)
+                self.finished.set()
+
+    def _conclude(self, trace: Trace) -> None:
+        if self.closed:
+            self._error = "the server stopped this run; reload the page"
+            return
+        if self.cancelled:
+            self.recipe = replace(self.recipe, cancelled_after=len(trace.steps))
+            self.sessions.record(self.id, self.recipe)
+        self._result = Result(trace, self._result_options())
 
 
 class Sessions:
     def __init__(self) -> None:
         self.uploads = Uploads()
+        self.downloads = Downloads()
         self.home = ""  # the run that a new tab opens on
+        self.home_options = Options()  # as they were given, with the paths of their files
+        self.lock = threading.RLock()
         self._recipes: OrderedDict[str, Recipe] = OrderedDict()
         self._live: OrderedDict[str, Session] = OrderedDict()
-        self._lock = threading.RLock()
 
     def open(self, source: Path | onnx.ModelProto, options: Options) -> Session:
-        name = source.name if isinstance(source, Path) else f"{source.graph.name or 'model'}.onnx"
-        return self.start(Recipe(name, source, options))
-
-    def show(self, name: str, build: Callable[[], Result]) -> Session:
-        """Open a comparison, whose steps lead from one model to another."""
-        return self.start(Recipe(name, None, Options(), build, comparison=True))
+        if not self.home:
+            self.home_options = options
+        return self.start(Recipe.of(Original(source), options))
 
     def adopt(self, name: str, result: Result) -> Session:
         """Open a run that is finished already."""
-        return self.start(Recipe(name, result.trace.graph.proto, result.options, lambda: result))
+        return self.start(Recipe(name, Original(result.trace.graph.proto), result.options, lambda: result))
 
-    def start(self, recipe: Recipe) -> Session:
-        with self._lock:
-            id = secrets.token_hex(6)
-            self.home = self.home or id
-            self._recipes[id] = recipe
-            if len(self._recipes) > KEPT_RECIPES:
-                oldest = next(each for each in self._recipes if each != self.home)
-                self._release(oldest)
-                del self._recipes[oldest]
+    def start(self, recipe: Recipe, twin: Session | None = None) -> Session:
+        with self.lock:
+            id = self._new_id(recipe)
+            self._live[id] = Session(self, id, recipe, twin)
             return self.get(id)
 
     def get(self, id: str) -> Session:
-        with self._lock:
+        with self.lock:
             id = self.home if id == "home" else id
             if id not in self._recipes:
                 raise InputError("the server no longer has this model; open it again")
@@ -186,18 +223,79 @@ class Sessions:
                 self._live[id] = Session(self, id, self._recipes[id])
             self._recipes.move_to_end(id)
             self._live.move_to_end(id)
-            if len(self._live) > KEPT_RUNS:
-                failed = (each.id for each in self._live.values() if each.failed and each.id != id)
-                self._release(next(failed, next(iter(self._live))))
+            self._live[id].left = False
+            self._make_room()
             return self._live[id]
 
+    @contextmanager
+    def using(self, id: str) -> Iterator[Session]:
+        """The run, which stays in memory meanwhile."""
+        with self.lock:
+            session = self.get(id)
+            session.requests += 1
+        try:
+            yield session
+        finally:
+            with self.lock:
+                session.requests -= 1
+                session.answered = time.monotonic()
+
+    def cancel(self, id: str) -> Session:
+        """The steps so far become a run of their own. `id` goes on naming the whole one, for other tabs."""
+        with self.lock:
+            session = self.get(id)
+            if not (session.finished.is_set() or session.cancelled or session.recipe.build):
+                del self._live[session.id]
+                session.recipe = replace(session.recipe, cancelled_after=session.steps_so_far)
+                session.id = self._new_id(session.recipe)
+                self._live[session.id] = session
+                session.stop()
+            return session
+
+    def leave(self, id: str) -> None:
+        """A tab has moved on. Unless another asks for the run soon, its passes need not finish."""
+        with self.lock:
+            if (session := self._live.get(id)) and not session.finished.is_set():
+                session.left = True
+                timer = threading.Timer(2 * IN_USE, self._make_room)
+                timer.daemon = True
+                timer.start()
+
+    def record(self, id: str, recipe: Recipe) -> None:
+        with self.lock:
+            self._recipes[id] = recipe
+
     def close(self) -> None:
-        with self._lock:
+        with self.lock:
             for id in list(self._live):
                 self._release(id)
+            for recipe in self._recipes.values():
+                if recipe.original:
+                    recipe.original.close()
         self.uploads.close()
+        self.downloads.close()
+
+    def _new_id(self, recipe: Recipe) -> str:
+        id = secrets.token_hex(6)
+        self.home = self.home or id
+        self._recipes[id] = recipe
+        if len(self._recipes) > KEPT_RECIPES:
+            oldest = next(each for each in self._recipes if each != self.home)
+            self._release(oldest)
+            del self._recipes[oldest]
+        return id
+
+    def _make_room(self) -> None:
+        """Never at the cost of a run in use: its tab would ask again, and push out the next."""
+        with self.lock:
+            sessions = list(self._live.values())
+            sound = [each for each in sessions if not each.failed]
+            old = [*sound[:-KEPT_RUNS], *(each for each in sessions[:-KEPT_RUNS] if each.failed)]
+            for each in sessions:
+                if (each in old or (each.left and not each.finished.is_set())) and not each.is_in_use:
+                    self._release(each.id)
 
     def _release(self, id: str) -> None:
         if session := self._live.pop(id, None):
             session.closed = True
-            session.cancel()
+            session.stop()

@@ -8,7 +8,7 @@ let isWorthKeeping = false; // Back should lead to the run that the URL names
 let retry;
 
 export function openFromAddress() {
-  page.on("run step select finished", write);
+  page.on("run renamed step select finished", write);
   addEventListener("popstate", follow);
   return follow();
 }
@@ -23,6 +23,8 @@ async function follow() {
   isFollowing = true;
   try {
     await page.openRun(query.get("run") ?? "home", place);
+    if (page.about?.outdated && !page.offline)
+      toast(`${page.about.name} has changed on disk, and this run shows it as it was; open it again for the new one`);
   } catch (error) {
     if (query.has("run")) await page.openRun("home");
     toast(error.message);
@@ -44,7 +46,7 @@ function write() {
   const address = location.pathname + (query && `?${query}`);
   const named = new URLSearchParams(location.search).get("run") ?? false;
   const isNewEntry = isWorthKeeping && named !== parts.run;
-  isWorthKeeping = !page.cancelled; // a cancelled run starts another, so Back would never get past it
+  isWorthKeeping = true;
   if (address === location.pathname + location.search) return;
   // Browsers refuse a flood of these, as when a key is held down, so look again when it is over.
   clearTimeout(retry);

@@ -38,7 +38,7 @@ mountTransport();
 mountTimeline();
 mountKeys(stage);
 for (const panel of settings.panels) await import(panel).catch(reportError);
-page.on("run finished", () =>
+page.on("run renamed finished", () =>
   Object.assign(byId("frame").dataset, { run: page.run, finished: page.finished }),
 );
 await openFromAddress();

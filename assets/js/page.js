@@ -1,6 +1,6 @@
 // The state of this tab, and the one place where panels read it, change it and hear of changes.
 //
-// Events: run, steps (more have arrived), finished, progress, step, select, details, lights, reveal, theme.
+// Events: run, renamed (the same steps have become another run), steps (more have arrived), finished, progress, step, select, details, lights, reveal, theme.
 
 import { byId, h, toast } from "passlens/dom";
 import { clamp, tail } from "passlens/format";
@@ -30,6 +30,8 @@ class Page {
 
   #listeners = new Map();
   #opening = null;
+  #attempt = ""; // changes when the server has to make the run again
+  #cancelling = null;
   #plotly = null;
 
   get last() {
@@ -132,13 +134,25 @@ class Page {
     await this.openRun((await this.post("rerun", changes)).run, { step });
   }
 
+  /** Ends the passes. What they have made so far is another run, so other tabs keep theirs. */
+  async cancel() {
+    const renaming = this.post("cancel").then(({ run }) => run === this.run || this.rename(run));
+    this.#cancelling = renaming.catch(() => {});
+    await renaming;
+  }
+
+  rename(run) {
+    Object.assign(this, { run, isHome: false });
+    this.emit("renamed");
+  }
+
   /** Shows another run once its graph has arrived. If it fails before that, the open one stays. */
   async openRun(id, { step = 0, view = "changes", node = null } = {}) {
     const opening = (this.#opening = { id });
     const cancel = () => {
       this.#opening = null;
       this.emit("progress", null);
-      ask(id, "cancel", { json: {} });
+      leave(id);
     };
     let reply = { activity: "reading the model" };
     try {
@@ -150,7 +164,7 @@ class Page {
     } finally {
       if (this.#opening === opening) this.emit("progress", null);
     }
-    if (this.about && !this.finished && !this.isHome) this.post("cancel"); // nobody waits for it any more
+    if (this.about && !this.finished && !this.isHome && reply.id !== this.run) leave(this.run);
     byId("toast")?.remove();
     Object.assign(this, {
       run: reply.id,
@@ -159,6 +173,7 @@ class Page {
       trace: new Trace(),
       view,
     });
+    [this.#attempt, this.#cancelling] = [reply.attempt, null];
     this.lights.clear();
     this.#take(reply);
     this.#aimAt(step);
@@ -186,7 +201,11 @@ class Page {
   async #follow() {
     try {
       while (!this.finished) {
-        this.#take(await this.get("feed", { start: this.trace.steps.length }));
+        const reply = await this.get("feed", { start: this.trace.steps.length });
+        await this.#cancelling;
+        // Another tab has cancelled the passes that we shared, so the server starts ours again.
+        if (reply.attempt !== this.#attempt) return await this.#reopen();
+        this.#take(reply);
         this.emit("steps");
         if (this.awaited && (this.awaited <= this.last || this.finished)) this.goTo(this.awaited);
       }
@@ -196,6 +215,11 @@ class Page {
       this.emit("steps");
       toast(error.message);
     }
+  }
+
+  async #reopen() {
+    const place = { step: this.awaited || this.step, view: this.view, node: this.selected };
+    await this.openRun(this.isHome ? "home" : this.run, place);
   }
 
   #take({
@@ -223,6 +247,9 @@ class Page {
     return trace === this.trace ? reply : NEVER;
   }
 }
+
+/** Tells the server that this tab no longer waits for a run. */
+export const leave = (run) => ask(run, "leave", { json: {} }).catch(() => {});
 
 export const page = new Page();
 

@@ -10,6 +10,8 @@ from optimizer.options import Options
 from optimizer.result import Result
 from optimizer.trace import Trace
 from viewer.endpoints import endpoint
+from viewer.originals import Original
+from viewer.recipes import Recipe
 from viewer.sessions import Session
 from viewer.uploads import chosen_model
 
@@ -24,14 +26,15 @@ class Comparison(Result):
 
 @endpoint("compare", method="POST")
 def compare(session: Session) -> dict[str, str]:
-    from optimizer.debug.diff import diff_files
+    from optimizer.debug.diff import Diff
     from optimizer.debug.diff.replay import replay
 
-    first, second = session.source, chosen_model(session.sessions.uploads, flask.request.get_json())
+    first = session.original
+    second = Original(chosen_model(session.sessions.uploads, flask.request.get_json()))
     names = [session.name, second.name]
 
     def build() -> Comparison:
-        diff = diff_files(first, second)
+        diff = Diff(first.load(Options()), second.load(Options()))
         overview = {
             "names": names,
             "headline": diff.headline,
@@ -40,7 +43,7 @@ def compare(session: Session) -> dict[str, str]:
         }
         return Comparison(replay(diff), overview)
 
-    return {"run": session.sessions.show(" → ".join(names), build).id}
+    return {"run": session.sessions.start(Recipe(" → ".join(names), None, Options(), build)).id}
 
 
 @endpoint("differences", offline=True)

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import json
 import re
-import secrets
 import shutil
 import tempfile
 from pathlib import Path
 from typing import IO, Any
 
-from flask import Response, request, send_file
+from flask import request
 
 from optimizer.errors import InputError
 from viewer.endpoints import endpoint
@@ -21,6 +20,12 @@ from viewer.share import html_of
 @endpoint("export", method="POST")
 def export(session: Session) -> dict[str, Any]:
     wish = request.get_json()
+    asked_for = session.id
+    session.result()
+    if session.id != asked_for:
+        raise InputError(
+            "the run was cancelled, so nothing was exported; press Export again for what is shown"
+        )
     stem = re.sub(r"[^\w.+ -]", "_", Path(session.name).stem)[:100]
     file = tempfile.TemporaryFile()  # noqa: SIM115 - the download closes it
     try:
@@ -34,21 +39,7 @@ def export(session: Session) -> dict[str, Any]:
             name = _write_model(session, stem, wish.get("step"), file)
     except OSError as error:
         raise InputError(f"cannot export: {error.strerror}; free some temporary disk space") from error
-    ticket = secrets.token_hex(8)
-    session.memory["download", ticket] = (file, name)
-    return {"ticket": ticket, "name": name}
-
-
-@endpoint("download")
-def download(session: Session) -> Response:
-    if (ready := session.memory.pop(("download", request.args.get("ticket")), None)) is None:
-        raise InputError("this download has been fetched already; export again")
-    file, name = ready
-    size = file.tell()
-    file.seek(0)
-    response = send_file(file, "application/octet-stream", as_attachment=True, download_name=name)
-    response.content_length = size
-    return response
+    return {"ticket": session.sessions.downloads.offer(file, name), "name": name}
 
 
 def _write_model(session: Session, stem: str, step: Any, out: IO[bytes]) -> str:
@@ -57,11 +48,13 @@ def _write_model(session: Session, stem: str, step: Any, out: IO[bytes]) -> str:
     if step is not None and (type(step) is not int or not 0 <= step <= len(result.steps)):
         raise InputError(f"there is no step {step}; the run has steps 0 to {len(result.steps)}")
     stem += ".optimized" if step is None else f".step{step}"
+    session.original.require_open_data()
     with tempfile.TemporaryDirectory(prefix="passlens-") as folder:
         if result.needs_data_file:
             result.save_zip(path := Path(folder) / f"{stem}.zip", f"{stem}.onnx", step)
         else:
             result.save(path := Path(folder) / f"{stem}.onnx", step)
+        session.original.require_open_data()
         with path.open("rb") as stream:
             shutil.copyfileobj(stream, out, 1 << 20)
     return path.name

@@ -28,9 +28,9 @@ def histories(session: Session) -> dict[str, Any]:
 
 
 def _history(session: Session) -> History:
-    if "history" not in session.memory:
-        session.memory["history"] = History(session.result().trace)
-    return session.memory["history"]
+    if session.memory.history is None:
+        session.memory.history = History(session.result().trace)
+    return session.memory.history
 
 
 def _entry(past: NodeHistory) -> dict[str, Any]:

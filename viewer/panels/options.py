@@ -22,7 +22,7 @@ _PLAIN = [field.name for field in fields(Options) if field.name not in _PRIVATE]
 
 def options_json(session: Session) -> dict[str, Any]:
     options = replace(session.options, skip_step=tuple(skips_of(session.trace)))
-    rules = [Path(each).name if isinstance(each, str | os.PathLike) else each.name for each in options.rules]
+    rules = [Path(each if isinstance(each, str | os.PathLike) else each.name).name for each in options.rules]
     return {name: getattr(options, name) for name in _PLAIN} | {"rules": rules}
 
 

@@ -38,7 +38,7 @@ def remaining(session: Session) -> dict[str, Any]:
         }
         for entry in session.result().remaining
     ]
-    trials = [_trial(trial) for trial in session.memory.get("trials", ())]
+    trials = [_trial(trial) for trial in session.memory.trials]
     return {"rows": rows, "regions": [keys for _, keys in regions.values()], "trials": trials}
 
 
@@ -64,9 +64,10 @@ def _trials(session: Session) -> Job[list[Trial]]:
     def work(running: Job[list[Trial]]) -> list[Trial]:
         running.progress = []
         for trial in run_trials(session.result(), session.source, running):
+            session.original.require_unchanged()
             running.progress = [*running.progress, trial]
         if not running.is_set():
-            session.memory["trials"] = running.progress
+            session.memory.trials = running.progress
         return running.progress
 
     return job(session, "trials", work)

@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-import threading
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 from flask import request
 
 from optimizer.errors import InputError
-from optimizer.files.loading import load
 from optimizer.graph import Graph
 from optimizer.pipeline import Run
 from optimizer.rule import Rule
@@ -22,6 +19,7 @@ from optimizer.rules.syntax import RuleError
 from optimizer.rules.textual import TextRule
 from optimizer.skipping import skips_of
 from viewer.endpoints import endpoint
+from viewer.panels.stepping import PATIENCE
 from viewer.rule_sketches import sketches
 from viewer.sessions import Session
 
@@ -30,9 +28,8 @@ Json = dict[str, Any]
 
 @endpoint("rule-files")
 def rule_files(session: Session) -> Json:
-    """The rule files of this run."""
-    sources = [each for each in session.options.rules if not isinstance(each, Rule)]
-    texts = [each if isinstance(each, RuleText) else RuleText.from_file(each) for each in sources]
+    """As this run read them."""
+    texts = [each for each in session.options.rules if isinstance(each, RuleText)]
     return {"files": [{"name": each.name, "text": each.text} for each in texts]}
 
 
@@ -46,7 +43,7 @@ def try_rules(session: Session) -> Json:
         return {"mistake": {"line": error.line, "cause": error.cause}}
     rules = [TextRule(definition).as_rule() for definition in definitions]
     step = len(session.result().steps) if request.get_json().get("optimized") else 0
-    with session.memory.setdefault("rule editor", threading.Lock()):
+    with session.memory.rule_lock:
         found = preview(_own_graph(session, step), rules, session.options)
     return {
         "step": step,
@@ -72,10 +69,10 @@ def apply_rules(session: Session) -> Json:
     typed = _typed()
     added = [typed] if typed.text.strip() else []
     sources = list(session.options.rules)
-    at = next((i for i, each in enumerate(sources) if _name_of(each) == typed.name), len(sources))
+    at = next((i for i, each in enumerate(sources) if _is_file(each, typed.name)), len(sources))
     before = {rule.name for rule in load_rules(sources[at : at + 1])}
     sources[at : at + 1] = added
-    names = {rule.name for rule in load_rules(added)}
+    load_rules(added)  # for its mistakes
     options = session.options
     passes = options.passes if options.passes is None else tuple(dict.fromkeys(("rules", *options.passes)))
     skipped = tuple(name for name in options.skip_rule if name not in before)
@@ -83,9 +80,19 @@ def apply_rules(session: Session) -> Json:
     run = session.rerun(
         replace(options, rules=tuple(sources), passes=passes, skip_rule=skipped, skip_step=steps_skipped)
     )
-    # Waiting keeps the old run on the page, should these rules turn out to undo a built-in one.
-    steps = [step.index for step in run.result().steps if step.pass_name == "rules" and step.rule in names]
-    return {"run": run.id, "count": len(steps), "first": steps[0] if steps else 0}
+    return {"run": run.id}
+
+
+@endpoint("rule-steps", method="POST")
+def rule_steps(session: Session) -> Json:
+    """The steps that the rule file of this name made, once the run is through. Raises what ended it."""
+    session.seen.set()
+    if not session.finished.wait(PATIENCE):
+        return {"answer": None}
+    files = [each for each in session.options.rules if _is_file(each, request.get_json().get("name"))]
+    names = {rule.name for rule in load_rules(files)}
+    steps = [s.index for s in session.result().steps if s.pass_name == "rules" and s.rule in names]
+    return {"answer": {"count": len(steps), "first": steps[0] if steps else 0}}
 
 
 def _typed() -> RuleText:
@@ -95,18 +102,17 @@ def _typed() -> RuleText:
     return RuleText(body["name"], body["text"])
 
 
-def _name_of(source: Rule | RuleText | str | Path) -> str | None:
-    if isinstance(source, Rule):
-        return None
-    return source.name if isinstance(source, RuleText) else str(source)
+def _is_file(source: Rule | RuleText, name: str) -> bool:
+    return isinstance(source, RuleText) and source.name == name
 
 
 def _own_graph(session: Session, step: int) -> Graph:
     """The model after a step, for trials alone. Runs are deterministic, so its keys are the page's."""
-    if (key := ("rule editor", step)) not in session.memory:
+    graphs = session.memory.rule_graphs
+    if step not in graphs:
         options = replace(session.options, stop_after=step)
-        session.memory[key] = Run(load(session.source, options), options).finish().graph
-    return session.memory[key]
+        graphs[step] = Run(session.original.load(options), options).finish().graph
+    return graphs[step]
 
 
 def _places(places: list[Place], rule: str) -> list[Json]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from itertools import accumulate
-from pathlib import Path
 from typing import Any
 
 from flask import request
@@ -26,15 +25,17 @@ FIRST_PATIENCE = 2.0  # so that all but large models arrive in one piece
 @endpoint("feed")
 def feed(session: Session) -> dict[str, Any]:
     """The entries from `start` on. The page asks again until it is told `finished`."""
-    start = max(request.args.get("start", 0, int), 0)
-    if not (session.wait_for_graph(PATIENCE) and _has_placed_skips(session)):
-        return {"id": session.id, "activity": session.activity, "entries": []}
-    if start > 0:
-        session.seen.set()
-        session.finished.wait(PATIENCE)
-    elif not session.is_large:
-        session.finished.wait(FIRST_PATIENCE)
-    return _reply(session, start, STEPS_PER_REPLY)
+    id, start = session.id, max(request.args.get("start", 0, int), 0)
+    if session.wait_for_graph(PATIENCE) and _has_placed_skips(session):
+        if start > 0:
+            session.seen.set()
+            session.finished.wait(PATIENCE)
+        elif not session.is_large:
+            session.finished.wait(FIRST_PATIENCE)
+        reply = _reply(session, start, STEPS_PER_REPLY)
+        if session.id == id:  # or a tab has cancelled it meanwhile, and it is no longer the run asked for
+            return reply
+    return {"id": id, "attempt": session.attempt, "activity": session.activity, "entries": []}
 
 
 def _has_placed_skips(session: Session) -> bool:
@@ -57,6 +58,7 @@ def _reply(session: Session, start: int, most: int) -> dict[str, Any]:
     stop = min(known, start + most)
     reply: dict[str, Any] = {
         "id": session.id,
+        "attempt": session.attempt,
         "activity": "loading the steps" if done else session.activity,
         "entries": session.feed.entries(start, stop),
         "totals": _totals(session)[:stop],
@@ -71,12 +73,6 @@ def _reply(session: Session, start: int, most: int) -> dict[str, Any]:
     return reply
 
 
-@endpoint("cancel", method="POST")
-def cancel(session: Session) -> dict[str, Any]:
-    session.cancel()
-    return {}
-
-
 def _totals(session: Session) -> list[Totals]:
     """A comparison aligns no Constant nodes, so it counts them on neither side."""
     trace = session.trace
@@ -89,11 +85,13 @@ def _totals(session: Session) -> list[Totals]:
 
 
 def _about(session: Session) -> dict[str, Any]:
-    trace, source = session.trace, session.recipe.source
+    trace, original = session.trace, session.recipe.original
     passes = [] if session.comparison else all_passes(session.options)
     return {
         "name": session.name,
-        "lesson": lesson_of(source) if isinstance(source, Path) else "",
+        "lesson": lesson_of(original.given) if original else "",
+        "outdated": bool(original and original.is_outdated),
+        "check": session.recipe.check,
         "comparison": session.comparison,
         "opset": trace.graph.opset,
         "producer": f"{trace.graph.proto.producer_name} {trace.graph.proto.producer_version}".strip(),

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -29,34 +28,60 @@ _IN_ORDER = 48  # and in the plot around the largest difference
 def verify(session: Session) -> Reply:
     from optimizer.debug.verify import is_heavy, verify_result
 
-    settings, options = _settings(session)
-    if "heavy" not in session.memory:
-        session.memory["heavy"] = is_heavy(session.result())
-    if session.memory["heavy"] and not flask.request.get_json().get("asked"):
+    memory = session.memory
+    if flask.request.get_json().get("asked"):
+        memory.check_waits = False
+    elif memory.check_waits is None:
+        memory.check_waits = is_heavy(session.result())
+    if memory.check_waits:
         return {
             "answer": {"status": "waiting", "headline": "The model is large, so the check waits for a click."}
         }
 
     def work(cancel: Job[Reply]) -> Reply:
-        return _verdict(verify_result(session.result(), options, cancel))
+        session.original.require_data()
+        verdict = verify_result(session.result(), session.options, cancel)
+        session.original.require_data()
+        return _verdict(verdict)
 
-    answer = job(session, ("verify", settings), work).poll()
-    if answer is not None:
-        session.memory["verdict"] = answer
-    return {"answer": answer}
+    memory.verdict = memory.verdict or job(session, "verify", work).poll()
+    return {"answer": memory.verdict}
+
+
+@endpoint("recheck", method="POST")
+def recheck(session: Session) -> Reply:
+    """The same steps with another `tolerance`, or other inputs by their `upload`, are another run."""
+    session.result()
+    form, recipe = flask.request.get_json(), session.recipe
+    if "tolerance" in form:
+        tolerance = Options.from_user(tolerance=form["tolerance"]).tolerance
+        recipe = replace(recipe, options=replace(recipe.options, tolerance=tolerance))
+    if form.get("upload") is not None:
+        files = sorted(session.sessions.uploads.folder(str(form["upload"])).iterdir())
+        if len(files) != 1:
+            raise InputError("choose one .npz file, with an array for each input")
+        try:
+            recipe = recipe.with_inputs(files[0])
+        except InputError as error:
+            raise InputError(str(error).replace(str(files[0]), files[0].name)) from None
+    elif "upload" in form:
+        recipe = recipe.with_inputs(None)
+    twin = session.sessions.start(recipe, twin=session)
+    twin.memory.check_waits, twin.memory.trials = False, session.memory.trials
+    return {"run": twin.id, "check": twin.recipe.check}
 
 
 @endpoint("bisect", method="POST")
 def find_step(session: Session) -> Reply:
     from optimizer.debug.bisect import bisect
 
-    settings, options = _settings(session)
-
     def work(running: Job[Reply]) -> Reply:
         def on_probe(step: int) -> None:
             running.progress = step
 
-        found = bisect(session.result(), on_probe, options, running)
+        session.original.require_data()
+        found = bisect(session.result(), on_probe, session.options, running)
+        session.original.require_data()
         if (step := found.culprit) is None:
             return {"text": found.lines()[0]}
         return {
@@ -69,31 +94,19 @@ def find_step(session: Session) -> Reply:
             "plot": _plot(found.divergence) if found.divergence else None,
         }
 
-    running = job(session, ("bisect", settings), work)
+    running = job(session, "bisect", work)
     if (answer := running.poll()) is not None:
-        session.memory["culprit"] = answer
+        session.memory.culprit = answer
     return {"answer": answer, "progress": running.progress}
 
 
 @endpoint("checked", offline=True)
 def checked(session: Session) -> Reply:
-    """What the last check found, for a page that cannot run one."""
-    return {key: session.memory.get(key) for key in ("verdict", "culprit")}
-
-
-def _settings(session: Session) -> tuple[Hashable, Options]:
-    """The run's options with the form's tolerance and inputs, and a key for those."""
-    form = flask.request.get_json()
-    tolerance, upload = form.get("tolerance"), form.get("upload")
-    options = session.options
-    if tolerance is not None:
-        options = replace(options, tolerance=Options.from_user(tolerance=tolerance).tolerance)
-    if upload is not None:
-        files = sorted(session.sessions.uploads.folder(str(upload)).iterdir())
-        if len(files) != 1:
-            raise InputError("choose one .npz file, with an array for each input")
-        options = replace(options, inputs=files[0])
-    return (options.tolerance, str(upload)), options
+    """What the check found, for the shared file: without elements of weights or of the user's inputs."""
+    verdict, culprit = session.memory.verdict, session.memory.culprit
+    if verdict and verdict["runs"] and session.options.inputs is not None:
+        verdict = verdict | {"runs": [f"those of `{session.recipe.check['inputs']}`"]}
+    return {"verdict": verdict, "culprit": culprit and culprit | {"plot": None}}
 
 
 def _verdict(verdict: Verdict) -> Reply:

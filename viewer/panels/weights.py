@@ -16,12 +16,15 @@ LARGEST_READ = 256 << 20  # bytes
 
 @endpoint("weight")
 def weight(session: Session) -> dict[str, Any]:
+    session.feed.entries(0, len(session.trace.steps) + 1)  # a run that was made again has told no one yet
     value = session.feed.values.get(request.args.get("value", 0, int))
     tensor = value and (value.const or session.trace.graph.overridable.get(value))
     if not tensor:
         raise InputError("that tensor is no constant of this model; reload the page")
     if tensor.nbytes > LARGEST_READ:
         raise InputError(f"at {tensor.nbytes >> 20:,} MiB this weight is too large to look at here")
+    if not session.comparison:
+        session.original.require_open_data()
     array = tensor.numpy()
     reply: dict[str, Any] = {
         "bytes": tensor.nbytes,

@@ -1,10 +1,11 @@
 // The rule editor: type or open rules, see where they would apply, then run with them.
 
 import { button, fill, h, toast } from "passlens/dom";
-import { page } from "passlens/page";
+import { leave, page } from "passlens/page";
 import { CodeArea } from "passlens/rules/code";
 import { RuleFiles } from "passlens/rules/files";
 import { counted, Findings } from "passlens/rules/findings";
+import { ask } from "passlens/server";
 import { addMenuItem, addTab } from "passlens/ui/slots";
 
 const TYPING_PAUSE = 250; // ms
@@ -13,6 +14,7 @@ class RuleEditor {
   #turn = 0; // a reply counts only if nothing was typed or asked since
   #timer = 0;
   #isSound = false;
+  #applying = null; // the Apply whose run is awaited
 
   constructor() {
     const [onShow, onHide] = [() => this.#setShown(true), () => this.#setShown(false)];
@@ -33,6 +35,8 @@ class RuleEditor {
       kind: "primary",
       title: "Run again with these rules (Ctrl+Enter)",
     });
+    const cancel = button("Cancel", () => this.#cancel(), { id: "rule-cancel" });
+    this.running = h("div.row.muted", h("span.spinner"), "Running the passes again…", cancel);
     const toolbar = h(
       "div.rule-toolbar",
       this.files.controls,
@@ -59,6 +63,7 @@ class RuleEditor {
   }
 
   async #adoptRun() {
+    this.#stopApplying();
     this.findings.expire();
     this.tab.setHidden(page.comparison);
     if (page.comparison) return;
@@ -98,7 +103,8 @@ class RuleEditor {
     const { isApplied, applied, name } = this.files;
     this.remove.hidden = !applied.has(name);
     this.apply.textContent = isApplied ? "Applied" : "Apply";
-    this.apply.disabled = isApplied || !this.#isSound;
+    this.apply.disabled = isApplied || !this.#isSound || Boolean(this.#applying);
+    this.remove.disabled = Boolean(this.#applying);
   }
 
   #showStatus({ mistake, error, warnings = [], rules }) {
@@ -106,6 +112,7 @@ class RuleEditor {
       mistake && button(`Line ${mistake.line}`, () => this.code.goTo(mistake.line), { kind: "rule-line" });
     fill(
       this.status,
+      this.#applying && this.running,
       mistake && h("div.notice.bad", h("span", link, `: ${mistake.cause}`)),
       error && h("div.notice.bad", error),
       warnings.map((text) => h("div.notice.warn", text)),
@@ -114,19 +121,40 @@ class RuleEditor {
     );
   }
 
+  /** The old run stays on the page until the new one is through: these rules may undo a built-in one. */
   async #apply(text) {
     const { name } = this.files;
-    this.apply.disabled = true;
-    fill(this.status, h("div.row.muted", h("span.spinner"), "Running the passes again…"));
+    const mine = (this.#applying = {});
+    this.#showButtons();
+    fill(this.status, this.running);
     try {
-      const { run, count, first } = await page.post("apply-rules", { name, text });
+      const { run } = await ask(page.run, "apply-rules", { json: { name, text } });
+      let answer = null;
+      while (!answer && this.#applying === mine) ({ answer } = await ask(run, "rule-steps", { json: { name } }));
+      if (this.#applying !== mine) return leave(run);
+      this.#stopApplying();
       this.findings.stage.value = "";
-      await page.openRun(run, { step: first });
-      toast(text ? `${name} made ${counted(count, "step", "steps")}.` : `Ran again without ${name}.`, "good");
+      await page.openRun(run, { step: answer.first });
+      if (page.run !== run) return this.#showButtons();
+      const made = counted(answer.count, "step", "steps");
+      toast(text ? `${name} made ${made}.` : `Ran again without ${name}.`, "good");
     } catch (error) {
+      if (this.#applying && this.#applying !== mine) return;
+      this.#stopApplying();
       this.#showStatus({ error: error.message });
       this.#showButtons();
     }
+  }
+
+  #cancel() {
+    this.#stopApplying();
+    this.#showButtons();
+    this.apply.focus();
+  }
+
+  #stopApplying() {
+    this.#applying = null;
+    this.running.remove();
   }
 }
 

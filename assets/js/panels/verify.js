@@ -17,8 +17,6 @@ const LOOKS = {
 const MOST_OUTPUTS = 40;
 const HEAD_START = 400; // ms that the first paint has the machine to itself
 
-let settings = {}; // tolerance, upload and its file name; they last until another model is opened
-let model = null;
 let check = {}; // verdict, culprit, and the step being tried; replaced as a whole by each new check
 
 // The badge stands for this tab, so its handle shows only while it is open.
@@ -39,8 +37,6 @@ tab.setHidden(true);
 slot("badge").append(badge, find);
 
 page.on("run", () => {
-  if (model !== page.about.name) settings = {};
-  model = page.about.name;
   check = {};
   if (page.comparison) tab.setHidden(true);
   draw();
@@ -48,14 +44,14 @@ page.on("run", () => {
 page.on("finished", () => start(HEAD_START));
 page.on("theme", drawDetails);
 
-async function start(delay = 0) {
+async function start(delay = 0, asked = false) {
   if (page.comparison) return;
   const mine = (check = {});
   draw();
   await new Promise((resolve) => setTimeout(resolve, page.offline ? 0 : delay));
   try {
     if (page.offline) Object.assign(mine, await page.get("checked"));
-    else mine.verdict = await answerOf("verify", settings, { isWanted: () => check === mine });
+    else mine.verdict = await answerOf("verify", { asked }, { isWanted: () => check === mine });
   } catch (error) {
     mine.verdict = {
       status: "unknown",
@@ -77,7 +73,7 @@ async function findStep() {
     };
     onProgress();
     try {
-      mine.culprit = await answerOf("bisect", settings, { onProgress, isWanted: () => check === mine });
+      mine.culprit = await answerOf("bisect", {}, { onProgress, isWanted: () => check === mine });
     } finally {
       mine.trying = undefined;
       drawBadge();
@@ -89,13 +85,17 @@ async function findStep() {
 }
 
 function onBadge() {
-  if (check.verdict?.status === "waiting") change({ asked: true });
+  if (check.verdict?.status === "waiting") start(0, true);
   openDetails();
 }
 
-function change(changes) {
-  settings = { ...settings, ...changes };
-  return start();
+/** A check with another tolerance or other inputs is another run, so the URL and a shared file keep them. */
+async function change(changes) {
+  const reply = await page.post("recheck", changes);
+  page.about.check = reply.check;
+  page.options.tolerance = reply.check.tolerance;
+  page.rename(reply.run);
+  await start();
 }
 
 function openDetails() {
@@ -116,8 +116,17 @@ function drawBadge() {
   badge.hidden = page.comparison || !page.finished || (page.offline && !verdict);
   badge.className = `badge ${look?.tone ?? ""}`;
   badge.dataset.status = verdict?.status ?? "checking";
-  badge.title = verdict?.headline.replaceAll("`", "") ?? "Both models are running in onnxruntime";
-  fill(badge, look ? [icon(look.symbol), look.words] : [h("span.spinner"), "Checking outputs"]);
+  const { tolerance, inputs } = page.about.check;
+  const isWithin = tolerance !== null && verdict?.status === "same";
+  const words = isWithin ? `Same within ${exactly(tolerance)}` : look?.words;
+  badge.title = [
+    verdict?.headline.replaceAll("`", "") ?? "Both models are running in onnxruntime.",
+    tolerance !== null && `Tolerance: ${exactly(tolerance)}.`,
+    inputs && `Inputs: ${inputs}.`,
+  ]
+    .filter(Boolean)
+    .join(" ");
+  fill(badge, look ? [icon(look.symbol), words] : [h("span.spinner"), "Checking outputs"]);
   find.hidden = !verdict?.bisectable || (page.offline && !culprit);
   find.disabled = trying !== undefined;
   fill(
@@ -160,9 +169,8 @@ function drawDetails() {
 function culpritCard({ step, ordinal, rule, summary, runs, text, plot }) {
   if (!step) return h("div.notice.warn", prose(text));
   const { skip_step: steps, skip_rule: rules } = page.options;
-  const skipStep = () =>
-    page.rerun({ skip_step: [...steps.filter((k) => k < ordinal), ordinal] }, { step: step - 1 });
-  const skipRule = () => page.rerun({ skip_rule: [...rules, rule], skip_step: [] });
+  const skipStep = () => page.rerun({ skip_step: [...steps, ordinal] }, { step: step - 1 });
+  const skipRule = () => page.rerun({ skip_rule: [...rules, rule] });
   return [
     h(
       "section#culprit",
@@ -187,6 +195,8 @@ const figure = (number) =>
     : number > 0 && number < 0.01
       ? number.toExponential(1).replace(".0e", "e")
       : `${+number.toPrecision(2)}`;
+
+const exactly = (number) => (number > 0 && number < 0.01 ? number.toExponential() : `${number}`);
 
 function outputTable(outputs) {
   const failedFirst = outputs.toSorted((a, b) => (a.status === "same") - (b.status === "same"));
@@ -216,20 +226,20 @@ function outputTable(outputs) {
 }
 
 function settingsForm() {
-  const placeholder = page.options.tolerance ?? "by type";
+  const settings = page.about.check;
   const tolerance = h("input#tolerance", {
     type: "number",
     min: 0,
     step: "any",
-    placeholder,
+    placeholder: "by type",
     value: settings.tolerance ?? "",
   });
   const picker = filePicker(
-    reporting(async (files) => files.length && change({ upload: await upload(files), file: files[0].name })),
+    reporting(async (files) => files.length && change({ upload: await upload(files) })),
   );
   Object.assign(picker, { id: "inputs-file", accept: ".npz", multiple: false });
-  const inputs = settings.upload
-    ? button([h("span", settings.file), icon("close")], () => change({ upload: undefined }), {
+  const inputs = settings.inputs
+    ? button([h("span", settings.inputs), icon("close")], () => change({ upload: null }), {
         kind: "chip",
         title: "Stop using this file",
       })
@@ -238,7 +248,7 @@ function settingsForm() {
       });
   const onsubmit = reporting((event) => {
     event.preventDefault();
-    return change({ tolerance: tolerance.value === "" ? undefined : tolerance.valueAsNumber });
+    return change({ tolerance: tolerance.value === "" ? null : tolerance.valueAsNumber });
   });
   return h(
     "form.check-settings",

@@ -3,6 +3,7 @@
 import { button, download, h, icon, menuItem, withMenu } from "passlens/dom";
 import { pngOf, svgFile, svgOf } from "passlens/graph/picture";
 import { page } from "passlens/page";
+import { ask } from "passlens/server";
 import { noticeList } from "passlens/ui/remarks";
 import { slot } from "passlens/ui/slots";
 
@@ -39,8 +40,9 @@ export function mountExports(stage) {
     main.disabled = true;
     label.textContent = page.finished ? "Writing…" : "Waiting…";
     try {
-      const { ticket, name } = await page.post("export", wish);
-      download(`/api/runs/${page.run}/download?ticket=${ticket}`, name);
+      // Not `page.post`, which drops its reply once another run is open.
+      const { ticket, name } = await ask(page.run, "export", { json: wish });
+      download(`/api/downloads/${ticket}`, name);
     } finally {
       main.disabled = false;
       label.textContent = "Export";
@@ -53,7 +55,7 @@ export function mountExports(stage) {
     return [
       !main.hidden && [
         item("final", "Final model", "A zip, if it has external data", () => fetchExport({ kind: "model" })),
-        item("step", `Model after step ${step}`, step ? "" : "As it was loaded", () =>
+        item("step", `Model after step ${step}`, stepHint(step), () =>
           fetchExport({ kind: "model", step }),
         ),
         item("report", "Report", "Every step and remark, as JSON", () => fetchExport({ kind: "report" })),
@@ -71,6 +73,11 @@ export function mountExports(stage) {
       ),
     ];
   }
+}
+
+function stepHint(step) {
+  const isLayoutToCome = page.trace.steps.slice(step + 1).some(({ pass }) => pass === "layout");
+  return !step ? "As it was loaded" : isLayoutToCome ? "Not yet in the layout that you asked for" : "";
 }
 
 function save(blob, suffix) {

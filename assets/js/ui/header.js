@@ -1,6 +1,6 @@
 // The top of the page: which model is open, what the run gained, and how far the server is.
 
-import { button, byId, fill, h, icon, iconButton, menuItem, reporting, withMenu } from "passlens/dom";
+import { button, byId, fill, h, icon, iconButton, menuItem, withMenu } from "passlens/dom";
 import { bytes, count } from "passlens/format";
 import { page } from "passlens/page";
 import { toggleTheme } from "passlens/theme";
@@ -43,7 +43,6 @@ export function mountHeader() {
     showActivity();
   });
   page.on("progress", showOpening);
-  page.on("finished", reporting(resume));
 }
 
 const chooseAndOpen = async () => openModel(await chooseModel("Open a model"));
@@ -92,19 +91,8 @@ function showTotals() {
   );
 }
 
-function cancel() {
-  sessionStorage.setItem("passlens-cancelled", page.run);
-  return page.post("cancel");
-}
-
-/** Tabs can share a run, and one tab's Cancel is not another's. */
-async function resume() {
-  const isOwn = page.offline || sessionStorage.getItem("passlens-cancelled") === page.run;
-  if (page.cancelled && !isOwn) await page.rerun({}, { step: page.awaited || page.step });
-}
-
 const activity = h("span");
-const cancelRun = button("Cancel", cancel, { id: "cancel" });
+const cancelRun = button("Cancel", () => page.cancel(), { id: "cancel" });
 const running = h("div.row", h("span.spinner"), activity, cancelRun);
 
 function showActivity() {

@@ -36,7 +36,7 @@ def test_one_click_leads_from_the_red_badge_to_the_step(visit, wrong, new_tab, t
     shared = new_tab().open((tmp_path / "page.html").as_uri())
     badge(shared, "different")
     shared.page.click("#find-step")
-    shared.page.wait_for_selector("#tensor-plot .point")
+    assert "careless" in shared.page.inner_text("#culprit")
 
     viewer.page.bring_to_front()
     viewer.switching(lambda: viewer.page.click("#skip-culprit"))
@@ -59,7 +59,7 @@ def test_a_check_that_cannot_run_says_why_and_takes_an_npz(visit, tmp_path):
     assert "--input-shape" in viewer.page.inner_text("#verdict")
     (tmp_path / "bad.npz").write_text("no archive")
     viewer.page.set_input_files("#inputs-file", tmp_path / "bad.npz")
-    viewer.page.wait_for_selector("#verdict:has-text('numpy.savez')")
+    viewer.page.wait_for_selector("#toast:has-text('bad.npz is no .npz')")
     np.savez(tmp_path / "good.npz", x=np.arange(143.0))
     viewer.page.set_input_files("#inputs-file", tmp_path / "good.npz")
     badge(viewer, "same")
@@ -76,7 +76,7 @@ def test_a_model_with_a_huge_tensor_is_checked_only_on_request(visit):
 
 
 def test_refuses_a_bad_tolerance(client):
-    reply = client().post("/api/runs/home/verify", json={"tolerance": -1})
+    reply = client().post("/api/runs/home/recheck", json={"tolerance": -1})
     assert reply.status_code == 400 and "tolerance" in reply.json["error"]
 
 

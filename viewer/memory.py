@@ -1,0 +1,26 @@
+"""What the panels have worked out about a run. All of it can be worked out again."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from optimizer.debug.history import History
+    from optimizer.debug.trials import Trial
+    from optimizer.graph import Graph
+    from viewer.background import Job
+
+
+@dataclass
+class Memory:
+    jobs: dict[Hashable, Job[Any]] = field(default_factory=dict)
+    check_waits: bool | None = None  # for a click, because the model is large
+    verdict: dict[str, Any] | None = None
+    culprit: dict[str, Any] | None = None
+    trials: list[Trial] = field(default_factory=list)
+    history: History | None = None
+    rule_graphs: dict[int, Graph] = field(default_factory=dict)  # the rule editor's own, by step
+    rule_lock: threading.Lock = field(default_factory=threading.Lock)

@@ -1,0 +1,53 @@
+"""All that makes a run the one that it is, and so all that it takes to make it again."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from optimizer.options import Options
+from optimizer.result import Result
+from optimizer.rules.sources import RuleText, load_rules
+from viewer.originals import Original
+
+
+@dataclass(frozen=True)
+class Recipe:
+    name: str
+    original: Original | None  # a comparison has two, and so none of its own
+    options: Options  # with the text of rule files and the arrays of the check, never their paths
+    build: Callable[[], Result] | None = None  # in place of running the passes
+    cancelled_after: int | None = None  # steps
+    inputs_name: str = ""  # of the file that `options.inputs` came from
+
+    @staticmethod
+    def of(original: Original, options: Options) -> Recipe:
+        """Reads the files that the options name, once and for all."""
+        rules = tuple(RuleText.from_file(r) if isinstance(r, str | os.PathLike) else r for r in options.rules)
+        recipe = Recipe(original.name, original, replace(options, rules=rules))
+        if isinstance(options.inputs, str | os.PathLike):
+            return recipe.with_inputs(Path(options.inputs))
+        return recipe
+
+    @property
+    def check(self) -> dict[str, float | str | None]:
+        """What the user has set for the check, as the page shows it."""
+        inputs = None if self.options.inputs is None else self.inputs_name or "the given arrays"
+        return {"tolerance": self.options.tolerance, "inputs": inputs}
+
+    def with_inputs(self, file: Path | None) -> Recipe:
+        from optimizer.debug.feeds import read_npz
+
+        options = replace(self.options, inputs=file and read_npz(file))
+        return replace(self, options=options, inputs_name=file.name if file else "")
+
+    def with_options(self, options: Options) -> Recipe:
+        """For a whole new run. A rule that goes with its file is no longer skipped."""
+        if options.skip_rule and options.rules != self.options.rules:
+            before, after = ({rule.name for rule in load_rules(o.rules)} for o in (self.options, options))
+            options = replace(
+                options, skip_rule=tuple(n for n in options.skip_rule if n not in before - after)
+            )
+        return replace(self, options=options, cancelled_after=None)
