@@ -6,6 +6,7 @@ from optimizer.fusions import (
     arithmetic,
     broadcasts,
     casts,
+    clips,
     concats,
     layers,
     pads,
@@ -14,16 +15,25 @@ from optimizer.fusions import (
     views,
 )
 from optimizer.fusions.branches import inline_constant_if
+from optimizer.fusions.dilations import fuse_dilated_conv
 from optimizer.fusions.normalization import fuse_layer_norm
 from optimizer.fusions.reshapes import merge_reshapes
 from optimizer.fusions.scales import hoist_scale
+from optimizer.fusions.sequences import unpack_sequence
 from optimizer.phrases import counted
 from optimizer.rewriter import Rewriter
 from optimizer.rule import Pass
 from optimizer.worklist import apply_rules
 
 # These go first, or a Conv would absorb the first Add of a HardSigmoid.
-_PATTERNS = (inline_constant_if, *activations.RULES, fuse_layer_norm)
+_PATTERNS = (
+    inline_constant_if,
+    unpack_sequence,
+    fuse_dilated_conv,
+    *clips.RULES,
+    *activations.RULES,
+    fuse_layer_norm,
+)
 _NEIGHBOURS = (
     merge_reshapes,
     *views.RULES,
