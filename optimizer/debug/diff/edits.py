@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 import onnx
 
+from optimizer.debug.diff.computed import ComputedWeights
 from optimizer.debug.diff.fingerprints import DEFINITION, OUTPUTS
 from optimizer.debug.diff.outline import Item, Outline
 from optimizer.debug.interface import type_name
-from optimizer.graph import Scope, Value
+from optimizer.graph import Scope, Value, present
 from optimizer.tensor import Tensor, numpy_type
 
 _SPELLED_OUT = 8  # elements
@@ -22,15 +23,17 @@ _MEASURED_BYTES = 1 << 25  # larger weights are told apart by their digests alon
 class Edits:
     def __init__(self, a: Outline, b: Outline, partner: dict[Item, Item]) -> None:
         self.a, self.b, self.partner = a, b, partner
+        self._ours, self._theirs = ComputedWeights(a), ComputedWeights(b)
         self._weights: dict[tuple[Tensor, Tensor], str] = {}
 
     def between(self, x: Item, y: Item) -> list[str]:
-        """Leaves out a new source that a removed or added node accounts for."""
+        """Leaves out a new source that a removed or added node accounts for, unless a weight differs."""
         found = list(self._attributes(x, y)) if x.exact != y.exact else []
         for slot, (old, new) in enumerate(itertools.zip_longest(x.operands, y.operands)):
             ours = x.sources[slot] if old else None
             theirs = y.sources[slot] if new else None
             if any(source and source[0] not in self.partner for source in (ours, theirs)):
+                found += self._behind_lone_nodes(_slot(x, slot), old, new)
                 continue
             if ours and theirs and (self.partner[ours[0]], ours[1]) == theirs:
                 continue
@@ -42,6 +45,20 @@ class Edits:
             elif self.a.constant(old) != self.b.constant(new):
                 found.append(f"the constant `{old.name}`{self._constant(old, new)}")
         return found
+
+    def _behind_lone_nodes(self, slot: str, old: Value | None, new: Value | None) -> Iterator[str]:
+        """Where only one model has the node that makes an operand, weights are compared as they arrive."""
+        is_weight = old and self._ours.is_weight(old), new and self._theirs.is_weight(new)
+        if not any(is_weight):
+            return
+        if old is None or new is None:
+            yield f"it {'gains' if new else 'loses'} {slot}, {_operand(present([old, new])[0])}"
+        elif not all(is_weight):
+            yield f"{slot} is {_operand(new)} instead of {_operand(old)}"
+        elif not ((ours := self._ours.tensor(old)) and (theirs := self._theirs.tensor(new))):
+            yield f"{slot} is {_operand(new)} instead of {_operand(old)}, and they could not be compared"
+        elif ours.fingerprint() != theirs.fingerprint():
+            yield f"the computed constant `{old.name}`{tensor_change(ours, theirs)}"
 
     def _attributes(self, x: Item, y: Item) -> Iterator[str]:
         if x.node is None or y.node is None:

@@ -226,3 +226,42 @@ def test_the_replay_ends_at_the_second_model(name):
     end = write_model(trace.at(len(trace.steps)))
     assert diff_files(end, second).status == 0
     assert_same_outputs(second, end, random_feeds(second))
+
+
+W = np.arange(12, dtype=np.float32).reshape(3, 4)
+FOLDS = {
+    "Transpose": ("k = Transpose(w)", W.T),
+    "Identity": ("k = Identity(t)", W.T),
+    "Reshape": ("s = Constant<value_ints=[4,3]>() k = Reshape(w, s)", W.reshape(4, 3)),
+    "two weights": ("u = Transpose(w) k = Add(u, t)", 2 * W.T),
+    "DequantizeLinear": ("s = Constant<value_float=0.5>() k = DequantizeLinear(q, s)", W.T / 2),
+}
+
+
+def product(nodes="", **weights):
+    text = f"g (float[2,4] x) => (float[2,3] y) {{ {nodes} [layer] y = MatMul(x, k) }}"
+    return parse(text, weights=weights)
+
+
+@pytest.mark.parametrize("name", FOLDS)
+def test_compares_a_weight_through_the_nodes_that_were_folded_into_it(name):
+    nodes, folded = FOLDS[name]
+    weights = {"w": W, "t": W.T, "q": W.T.astype(np.int8)}
+    first = product(nodes, **weights)
+    assert not diff_files(first, product(k=folded)).changed
+    for second in (product(k=0 * folded), product("k = Neg(n)", n=folded)):
+        for pair in ((first, second), (second, first)):
+            (change,) = diff_files(*pair).changed
+            assert change.before.label == "layer" and "differs in 11 of 12 elements" in change.edits[0]
+
+
+def test_a_weight_in_place_of_data_is_a_change():
+    first = product("z = Transpose(x) k = MatMul(z, w)", w=W[:2, :3])
+    assert (
+        "is the constant float[4, 3] instead of `k`" in diff_files(first, product(k=W.T)).changed[0].edits[0]
+    )
+
+
+def test_says_so_where_a_weight_is_too_large_to_compute():
+    first = product("s = Constant<value_ints=[100000,100000]>() z = ConstantOfShape(s) k = ReduceSum(z)")
+    assert "could not be compared" in diff_files(first, product(k=W.T)).changed[0].edits[0]

@@ -1,0 +1,59 @@
+"""Weights that a model computes from other weights, which another tool may have folded."""
+
+from __future__ import annotations
+
+from optimizer.cleanup.folding import WORK_LIMIT
+from optimizer.cleanup.kernels import evaluate, is_deferred, static_shape
+from optimizer.cleanup.operands import is_pure
+from optimizer.debug.diff.outline import Outline
+from optimizer.errors import Refusal
+from optimizer.graph import Node, Value, present
+from optimizer.options import Options
+from optimizer.shapes.dims import nominal_bytes
+from optimizer.shapes.inference import infer_graph
+from optimizer.tensor import Tensor
+
+
+class ComputedWeights:
+    def __init__(self, outline: Outline) -> None:
+        self._graph = outline.graph
+        self._has_shapes = False
+        self._order: dict[Node, int] = {}  # the nodes that depend on weights alone, producers first
+        for node in outline.of_node:
+            if is_pure(node) and all(map(self.is_weight, present(node.inputs))):
+                self._order[node] = len(self._order)
+
+    def is_weight(self, value: Value) -> bool:
+        return self._stored(value) is not None or value.producer in self._order
+
+    def tensor(self, value: Value) -> Tensor | None:
+        """A weight's elements, or None where they cannot be computed."""
+        if stored := self._stored(value):
+            return stored
+        if not self._has_shapes:
+            self._has_shapes = True
+            infer_graph(self._graph, Options())
+        known: dict[Value, Tensor | None] = {}
+        for node in self._makers(value):
+            shapes = [(each.dtype, static_shape(each)) for each in node.outputs if each.name]
+            if not is_deferred(node) and any(nominal_bytes(*each) > 4 * WORK_LIMIT for each in shapes):
+                return None
+            inputs = [each and (self._stored(each) or known[each]) for each in node.inputs]
+            try:
+                known.update(zip(node.outputs, evaluate(node, inputs, self._graph.opset), strict=True))
+            except Refusal:
+                return None
+        return known[value]
+
+    def _stored(self, value: Value) -> Tensor | None:
+        return value.const or self._graph.overridable.get(value)
+
+    def _makers(self, value: Value) -> list[Node]:
+        found: set[Node] = set()
+        stack = [value]
+        while stack:
+            node = stack.pop().producer
+            if node and node in self._order and node not in found:
+                found.add(node)
+                stack += present(node.inputs)
+        return sorted(found, key=self._order.__getitem__)
