@@ -7,10 +7,10 @@ import sys
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import cast
 
-from optimizer.graph import Node, Value
-from optimizer.trace import Presence, Rewire, Step, Trace
+from optimizer.debug.handovers import Handover, handovers
+from optimizer.graph import Node
+from optimizer.trace import Rewire, Step, Trace
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class History:
         self._removed: dict[int, Step] = {}
         self._parents: dict[int, list[int]] = {}
         self._children: dict[int, list[int]] = {}
-        self._stand_ins: dict[int, Value] = {}
+        self._handovers: dict[int, Handover] = {}
         self._junctions = itertools.count(-1, -1)  # between generations, so that n → m costs n + m
         for step in list(trace.steps):
             self._enter(step)
@@ -77,74 +77,38 @@ class History:
         for key, verb in verbs.items():
             if key in self._latest:  # not a node that the step made and dropped again
                 self._events.setdefault(key, []).append(Event(step, verb))
-        for old, new in step.replaced:
-            if old.producer is not None and verbs.get(old.producer.key) == "removed":
-                self._stand_ins[old.producer.key] = new
-        for parents, children in _handovers(step):
-            junction = next(self._junctions)
-            self._parents[junction] = [node.key for node in parents]
-            self._children[junction] = [node.key for node in children]
-            for node in children:
-                self._parents.setdefault(node.key, []).append(junction)
-            for node in parents:
-                self._children.setdefault(node.key, []).append(junction)
+        for handover in handovers(step):
+            self._handovers |= {node.key: handover for node in handover.nodes}
+            if handover.takers:
+                junction = next(self._junctions)
+                self._parents[junction] = [node.key for node in handover.nodes]
+                self._children[junction] = [node.key for node in handover.takers]
+                for node in handover.takers:
+                    self._parents.setdefault(node.key, []).append(junction)
+                for node in handover.nodes:
+                    self._children[node.key] = [junction]
 
     def _fate(self, key: int, heirs: list[Node]) -> str:
         if key not in self._removed:
             edits = sum(event.verb == "edited" for event in self._events.get(key, ()))
             how = f"edited {'once' if edits == 1 else f'{edits} times'}" if edits else "unedited"
             return f"It is in the final model, {how}."
-        gone = f"Step {self._removed[key].index} removed it"
-        stand_in = self._stand_ins.get(key)
-        if heirs:
-            more = f" and {len(heirs) - 3} more" if heirs[3:] else ""
-            return f"{gone}; its work went to {', '.join(f'`{node.label}`' for node in heirs[:3])}{more}."
-        if stand_in is None:
-            return f"{gone}; nothing needed its result any more."
-        if stand_in.const:
-            return f"{gone}; its result became a constant."
-        source = stand_in.producer.label if stand_in.producer else stand_in.name
-        return f"{gone}; its users read `{source}` instead."
+        fate = self._removal(key, "it")
+        if heirs or not self._handovers[key].takers:
+            return fate
+        # Those that took over went too, so the story ends with one of them.
+        last = self._handovers[key].takers[0]
+        while last.key in self._removed and (takers := self._handovers[last.key].takers):
+            last = takers[0]
+        return f"{fate} {self._removal(last.key, f'`{last.label}`')}" if last.key in self._removed else fate
 
-
-def _handovers(step: Step) -> Iterator[tuple[list[Node], list[Node]]]:
-    """Groups of (nodes that had some work, nodes that took it over).
-
-    A step says only which value replaced which. So the nodes that it made upstream of a new value
-    descend from those that it removed upstream of the old one. Each is claimed by the first such pair,
-    which keeps the far ends of a large region apart.
-    """
-    inputs = {change.node: change.inputs for change in step.changes if isinstance(change, Presence)}
-    went, came = dict.fromkeys(step.removed), dict.fromkeys(step.added)
-
-    def claim(value: Value | None, pool: dict[Node, None]) -> list[Node]:
-        found: list[Node] = []
-        stack = [value]
-        while stack:
-            node = top.producer if (top := stack.pop()) else None
-            if node is not None and node in pool:
-                del pool[node]
-                found.append(node)
-                stack += inputs[node]
-        return found
-
-    # Where one node is edited, it has taken in what went. In a region, that has cancelled out.
-    absorber = [step.edited[0][1]] if len(step.edited) == 1 else []
-    moves = [(change.old, change.new) for change in step.changes if isinstance(change, Rewire)]
-    moves += [pair for old, new in step.edited for pair in zip(inputs[old], inputs[new], strict=False)]
-    orphans: list[Node] = []
-    for old, new in [*step.replaced, *moves]:
-        parents, children = claim(old, went), claim(new, came)
-        if not parents:
-            orphans += children
-        elif children or absorber:
-            yield parents, children or absorber
-        elif new and new.made_by(parents[0].op) and len(parents) == 1 and new not in inputs[parents[0]]:
-            yield parents, [cast(Node, new.producer)]  # a duplicate gave way to its twin
-    # What is left has moved, like a Transpose to the other end of a region, or is new altogether.
-    for op in dict.fromkeys(node.op for node in (*orphans, *came)):
-        namesakes = [node for node in step.removed if node.op == op]
-        yield namesakes or list(step.matched), [node for node in (*orphans, *came) if node.op == op]
+    def _removal(self, key: int, subject: str) -> str:
+        handover = self._handovers[key]
+        names = ", ".join(f"`{node.label}`" for node in handover.takers[:3])
+        more = f" and {len(handover.takers) - 3} more" if handover.takers[3:] else ""
+        return (
+            f"Step {self._removed[key].index} removed {subject}; {f'{handover.words} {names}'.strip()}{more}."
+        )
 
 
 def _walk(start: int, edges: dict[int, list[int]], limit: int) -> list[int]:

@@ -1,7 +1,11 @@
 import numpy as np
+import pytest
 
+import passlens
+from optimizer.debug.handovers import handovers
 from optimizer.debug.history import History
 from tests.harness import optimized
+from viewer.samples import sample_path
 
 
 def pasts(text, **options):
@@ -45,3 +49,65 @@ def test_says_what_became_of_each_node():
     assert "became a constant" in first["folded"].fate
     assert first["y"].survives and "unedited" in first["y"].fate
     assert len(last["Sin"].origins) == 1
+
+
+AROUND = """g (float[2,3,4] x) => (float[2,3,4] y) {{
+    a = {} r = Relu(a) y = {} }}"""
+
+
+@pytest.mark.parametrize(
+    ("there", "back"),
+    [
+        ("Transpose<perm=[2,0,1]>(x)", "Transpose<perm=[1,2,0]>(r)"),
+        ("Reshape(x, flat)", "Reshape(r, whole)"),
+    ],
+)
+def test_nodes_that_cancel_across_another_do_not_live_on_in_it(there, back):
+    shapes = {"flat": np.array([6, 4]), "whole": np.array([2, 3, 4])}
+    first, last = pasts(AROUND.format(there, back), weights=shapes)
+    assert not last["Relu"].origins
+    for name in "ay":
+        assert not first[name].heirs and "cancelled out" in first[name].fate
+
+
+def test_every_node_that_is_folded_into_a_weight_says_so():
+    first, _ = pasts(
+        "g (float[2,4] x) => (float[2,3] y) { r = Reshape(w, s) t = Transpose(r) y = MatMul(x, t) }",
+        weights={"w": (12,), "s": np.array([3, 4])},
+    )
+    assert "folded into the constant" in first["r"].fate
+    assert "became a constant" in first["t"].fate
+
+
+def test_a_layer_lists_the_factor_that_it_took_in():
+    _, last = pasts(
+        """g (float[2,5,4] x) => (float[2,5,2,3] y) <float half = {0.5}> {
+            m = MatMul(x, w) r = Reshape(m, s) y = Mul(r, half) }""",
+        weights={"w": (4, 6), "s": np.array([2, 5, 2, 3])},
+    )
+    assert outputs(last["MatMul"].origins) == ["y"]
+    assert not last["Reshape"].origins
+
+
+def test_tells_the_end_of_the_node_that_took_over():
+    first, _ = pasts("""g (float[2,3,4] x) => (float[2,3,4] y) {
+        a = Transpose<perm=[1,0,2]>(x) b = Transpose<perm=[0,2,1]>(a)
+        r = Relu(b) y = Transpose<perm=[2,0,1]>(r) }""")
+    assert not first["a"].heirs
+    assert "its work went to" in first["a"].fate and "cancelled out" in first["a"].fate
+
+
+@pytest.mark.parametrize("options", [{}, {"aggressive": True, "layout": "nhwc", "io_layout": "free"}])
+@pytest.mark.parametrize("name", ["tour", "attention", "inside_branches", "tf2onnx_cyclegan_groupnorm"])
+def test_holds_for_every_step_of_a_sample(name, options):
+    for step in passlens.optimize(sample_path(name), **options).steps:
+        found = list(handovers(step))
+        assert sorted(n.id for each in found for n in each.nodes) == sorted(n.id for n in step.removed)
+        for each in found:
+            if "Transpose" in {node.op for node in each.nodes}:
+                assert "nothing needed" not in each.words
+                assert not {"Relu", "Sigmoid", "Tanh"} & {node.op for node in each.takers}
+            if step.rule == "fold_constants":
+                assert "constant" in each.words
+            if step.rule == "merge_common_subexpressions" and each.takers:
+                assert [node.op for node in each.takers] == [node.op for node in each.nodes]
