@@ -7,7 +7,7 @@ import io
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from optimizer.debug.trials import Trial, run_trials
+from optimizer.debug.trials import Trial, is_cut_short, run_trials
 from optimizer.files.loading import Source
 from optimizer.phrases import byte_size
 from optimizer.result import Result
@@ -19,6 +19,7 @@ from optimizer.transposes.permutation import perm_of
 class Explanation:
     remaining: Sequence[Remaining]
     trials: Sequence[Trial]
+    is_cut_short: bool = False
     status = 0
 
     def cures(self, entry: Remaining) -> list[Trial]:
@@ -38,8 +39,12 @@ class Explanation:
             lines.append(f"{'':9}  {entry.reason}")
             if cures := self.cures(entry):
                 lines.append(f"{'':9}  gone with {' or '.join(trial.flag for trial in cures)}")
-        if self.trials:
-            lines += ["", "Trial runs:", *(f"  {trial.flag}: {outcome(trial)}" for trial in self.trials)]
+            elif not self.is_cut_short:
+                lines.append(f"{'':9}  no option that was tried removes it")
+        if self.is_cut_short:
+            lines += ["", "The run was cut short, so no option was tried."]
+        elif self.trials:
+            lines += ["", "Trial runs:", *(f"  {_flags(trial)}: {outcome(trial)}" for trial in self.trials)]
         return lines
 
     def csv(self) -> str:
@@ -56,7 +61,7 @@ class Explanation:
 
 def explain(result: Result, source: Source) -> Explanation:
     """`source` is what the result was made from. The trial runs start from it again."""
-    return Explanation(result.remaining, list(run_trials(result, source)))
+    return Explanation(result.remaining, list(run_trials(result, source)), is_cut_short(result))
 
 
 def outcome(trial: Trial) -> str:
@@ -67,7 +72,18 @@ def outcome(trial: Trial) -> str:
     if not trial.totals.transposes:
         return "leaves none"
     new = f" ({trial.new} of them new)" if trial.new else ""
-    return f"leaves {trial.totals.transposes}{new}, moving {byte_size(trial.totals.transpose_bytes)}"
+    text = f"leaves {trial.totals.transposes}{new}"
+    if trial.baseline is None:
+        return text
+    text += f", moving {byte_size(trial.totals.transpose_bytes)}"
+    if "input_shape" in trial.changes:
+        text += f", against {byte_size(trial.baseline.transpose_bytes)} now at these sizes"
+    return text
+
+
+def _flags(trial: Trial) -> str:
+    """With the option, the same rewrites can have other numbers."""
+    return " ".join([trial.flag, *(f"--skip-step {k}" for k in trial.skips)])
 
 
 def perm_text(entry: Remaining) -> str:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from optimizer.cleanup.kernels import static_shape
 from optimizer.debug.diff.outline import LAYERS
 from optimizer.debug.interface import required_inputs
 from optimizer.debug.runtime import CannotRun, Runtime
@@ -15,8 +16,10 @@ from optimizer.debug.verify import is_heavy, reference_of
 from optimizer.errors import InputError
 from optimizer.files.loading import Source
 from optimizer.graph import Node, present
+from optimizer.options import Options
 from optimizer.result import Result, optimize
 from optimizer.rewriter import Stop
+from optimizer.skipping import skips_of
 from optimizer.trace import Step, Totals
 
 _FARTHEST = 40
@@ -29,15 +32,21 @@ class Trial:
     changes: Mapping[str, Any]  # to the fields of `Options`
     totals: Totals | None = None  # None where the run failed
     failure: str = ""
+    baseline: Totals | None = None  # without the option at the same sizes, where bytes compare
+    skips: tuple[int, ...] = ()  # the numbers that the skipped steps have with the option
     helps: bool = False
     new: int = 0  # Transposes in places that had none
     removes: frozenset[int] = field(default_factory=frozenset)  # keys of Transposes that remained without it
 
 
+def is_cut_short(result: Result) -> bool:
+    """Then any option would get the credit for the missing steps."""
+    return len(result.steps) == result.options.stop_after
+
+
 def run_trials(result: Result, source: Source, cancel: threading.Event | None = None) -> Iterator[Trial]:
     options = result.options
-    # After a run that was cut short, any option would get the credit for the missing steps.
-    if not result.remaining or len(result.steps) == options.stop_after:
+    if not result.remaining or is_cut_short(result):
         return
 
     def tried(flag: str, **changes: Any) -> Trial:
@@ -54,9 +63,8 @@ def run_trials(result: Result, source: Source, cancel: threading.Event | None = 
         return
     if shapes:
         pins = (shlex.quote(f"{name}={','.join(map(str, shape))}") for name, shape in shapes.items())
-        yield tried(
-            " ".join(f"--input-shape {pin}" for pin in pins), input_shape={**options.input_shape, **shapes}
-        )
+        flag = " ".join(f"--input-shape {pin}" for pin in pins)
+        yield tried(flag, input_shape={**result.trace.graph.pinned, **shapes})
 
 
 def _tried(trial: Trial, result: Result, source: Source, cancel: threading.Event | None) -> Trial:
@@ -64,29 +72,43 @@ def _tried(trial: Trial, result: Result, source: Source, cancel: threading.Event
         if cancel is not None and cancel.is_set():
             raise Stop
 
+    skips = tuple(skips_of(result.trace).values())
     try:
-        # Step numbers mean nothing in another run.
-        other = optimize(
-            source, replace(result.options, stop_after=None, skip_step=(), **trial.changes), on_step
-        )
+        other = optimize(source, replace(result.options, skip_step=skips, **trial.changes), on_step)
+        pins = trial.changes.get("input_shape")
+        baseline = _totals_at(result, pins) if pins else result.trace.totals()[-1]
     except InputError as error:
         return replace(trial, failure=str(error))
     if cancel is not None and cancel.is_set():
         return replace(trial, failure="it was cancelled")
     before, after = result.trace.totals()[-1], other.trace.totals()[-1]
-    # With pinned sizes, bytes are no longer the nominal ones, and only the count compares.
-    moves_less = after.transpose_bytes < before.transpose_bytes and "input_shape" not in trial.changes
-    if after.transposes < before.transposes or moves_less:
+    trial = replace(trial, totals=after, baseline=baseline, skips=tuple(skips_of(other.trace)))
+    if after.transposes < before.transposes or (
+        baseline and after.transpose_bytes < baseline.transpose_bytes
+    ):
         gone = _gone(result, other)
         new = after.transposes - (before.transposes - len(gone))
-        return replace(trial, totals=after, helps=True, new=new, removes=gone)
-    return replace(trial, totals=after)
+        return replace(trial, helps=True, new=new, removes=gone)
+    return trial
+
+
+def _totals_at(result: Result, shapes: Mapping[str, tuple[int, ...]]) -> Totals | None:
+    """The figures of the result as it is, at these sizes. None where some would still be nominal."""
+    moved = {
+        name: tuple(shape[axis] for axis in result.io.get(name, range(len(shape))))
+        for name, shape in shapes.items()
+    }
+    model = result.model_at(len(result.steps))
+    trace = optimize(model, Options(input_shape=moved, stop_after=0)).trace
+    sizes = [static_shape(node.output) for node in trace.first_nodes if node.op == "Transpose"]
+    return None if None in sizes else trace.totals()[0]
 
 
 def _accepted_shapes(result: Result, cancel: threading.Event | None) -> dict[str, tuple[int, ...]]:
     """Sizes for the dynamic inputs with which the model really runs."""
     ports = required_inputs(result.trace.graph.proto)
-    dynamic = [name for name in ports if not ports[name].is_static and name not in result.options.input_shape]
+    pinned = result.trace.graph.pinned
+    dynamic = [name for name in ports if not ports[name].is_static and -1 in pinned.get(name, (-1,))]
     if not dynamic:
         return {}
     if is_heavy(result):

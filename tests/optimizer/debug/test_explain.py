@@ -1,8 +1,10 @@
 import csv
 import io
+import math
 
 import passlens
-from optimizer.debug.explain import explain
+from optimizer.debug.explain import explain, outcome
+from optimizer.phrases import byte_size
 from tests.harness import parse
 
 # One Transpose at the input, and one between two layers that no option frees.
@@ -53,3 +55,27 @@ def test_the_csv_holds_no_formula():
         "middle": "",
     }
     assert all(int(row["bytes"]) == 480 for row in rows)
+
+
+def test_says_so_where_no_option_removes_one():
+    model = parse(MODEL, weights={"w": (4, 4, 1, 1)})
+    assert "\n".join(explained(model).lines()).count("no option that was tried removes it") == 1
+    short = "\n".join(explained(model, stop_after=0).lines())
+    assert "cut short" in short and "removes it" not in short
+
+
+def test_an_offer_keeps_the_skipped_step_skipped():
+    model = parse("""g (float[2,3] x) => (float[2,3] y) {
+        s = Softmax<axis=0>(x) [a] a = Transpose(s) [b] b = Transpose(a) y = Softmax(b) }""")
+    explanation = explained(model, skip_step=1, passes="transposes", skip_rule="permute_region")
+    assert cures(explanation) == {"a": [], "b": []}
+    assert "  --aggressive --skip-step 1: no gain" in explanation.lines()
+
+
+def test_pinning_is_compared_at_equal_sizes():
+    model = parse("""g (float[n,m,7] x) => (float[m,n,7] y, float[7,m,n] z) {
+        y = Transpose<perm=[1,0,2]>(x) z = Transpose<perm=[2,1,0]>(x) }""")
+    trial = explained(model).trials[-1]
+    size = 4 * math.prod(trial.changes["input_shape"]["x"])
+    assert (trial.baseline.transpose_bytes, trial.totals.transpose_bytes) == (2 * size, size)
+    assert outcome(trial).endswith(f"against {byte_size(2 * size)} now at these sizes")
