@@ -13,11 +13,12 @@ from optimizer.cleanup.kernels import FLOATS
 from optimizer.errors import Refusal
 from optimizer.fusions.affine import AFFINE_OPS, Affine, affine_of, rounded
 from optimizer.fusions.matching import next_node, other_operand, refuse_if_taken_apart, spans
-from optimizer.fusions.regrouping import check_regrouping, longest_safe
+from optimizer.fusions.regrouping import check_gemm_bias, check_regrouping, longest_safe
 from optimizer.graph import Node, Value, present
 from optimizer.phrases import byte_size, listed
 from optimizer.rewriter import Rewriter
 from optimizer.rule import Outcome, rule
+from optimizer.schemas import DEQUANTIZE
 from optimizer.tensor import Array, Tensor
 
 
@@ -98,6 +99,7 @@ def fuse_gemm(node: Node, rewriter: Rewriter) -> Outcome:
         return Refusal(f"{add.label} may broadcast the product, which a Gemm cannot")
     _refuse_if_quantized(node)
     refuse_if_taken_apart(rewriter, node)
+    check_gemm_bias(rewriter, node, add, product)
     attrs = node.attrs | {"beta": None}
     inputs = [node.input(0), node.input(1), bias]
     result = rewriter.add_node("Gemm", inputs, attrs, succeeds=node if node.op == "Gemm" else None).output
@@ -159,7 +161,7 @@ def _explain_batch_norm(layer: Node) -> None:
 
 
 def _refuse_if_quantized(layer: Node) -> None:
-    if layer.input(1).made_by("DequantizeLinear"):
+    if layer.input(1).made_by(*DEQUANTIZE):
         raise Refusal(
             "its weights are quantized, and the Quantize and Dequantize nodes must keep their places"
         )

@@ -14,7 +14,7 @@ import numpy as np
 from onnx import TensorProto
 
 from optimizer.errors import Refusal
-from optimizer.fusions.affine import Affine, rounded
+from optimizer.fusions.affine import Affine, affine_of, rounded
 from optimizer.fusions.sensitivity import LARGE_FACTOR, divider_of, is_trained, refuse_if_digits_count
 from optimizer.graph import Node, Value
 from optimizer.rewriter import Rewriter
@@ -27,7 +27,7 @@ class _Limits(NamedTuple):
     largest_shift: float  # to add more than this is how a model rounds or masks
 
 
-_LIMITS = {
+_LIMITS: dict[int, _Limits] = {
     TensorProto.FLOAT16: _Limits(2**-7, 64, 16),
     TensorProto.FLOAT: _Limits(2**-15, 1e30, 4096),
     TensorProto.DOUBLE: _Limits(2**-40, 1e290, 4096),
@@ -73,10 +73,19 @@ def check_regrouping(
         if routine:
             return
         _compare(steps, partial, result.dtype, summed, trained)
-    if not exact:
+    starts_at_bias = layer is not None and layer.op == "Gemm" and total.shifts
+    if not exact or (starts_at_bias and not trained):
         refuse_if_digits_count(rewriter, result)
     elif any((step.scale < 0).any() for step in steps) and (divider := divider_of(rewriter, result)):
         raise Refusal(f"a 0 could change its sign, and {divider.label} can tell")
+
+
+def check_gemm_bias(rewriter: Rewriter, layer: Node, add: Node, product: Value) -> None:
+    """A Gemm may start its sum at the bias, where an Add ends with it."""
+    if step := affine_of(add, product, product.rank):
+        _refuse_large_shift([step], _LIMITS[product.dtype].largest_shift)
+    if not is_trained(layer):
+        refuse_if_digits_count(rewriter, add.output)
 
 
 def _refuse_large_shift(forms: Sequence[Affine], limit: float) -> None:

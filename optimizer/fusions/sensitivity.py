@@ -12,7 +12,7 @@ from optimizer.errors import Refusal
 from optimizer.fusions.matching import number
 from optimizer.graph import Node, Value, present
 from optimizer.rewriter import Rewriter
-from optimizer.schemas import RESHAPING_OPS, SIZE_READERS
+from optimizer.schemas import DEQUANTIZE, RESHAPING_OPS, SIZE_READERS
 from optimizer.tensor import numpy_type
 
 _Test = Callable[[Node, int], bool]  # of a reader and the slot at which it reads
@@ -58,15 +58,15 @@ _SAMPLED = 256
 def is_trained(layer: Node) -> bool:
     """Whether its weights are so irregular that a result is a round number only by chance."""
     weight = layer.input(1)
-    while maker := weight.made_by("Cast", "DequantizeLinear", "Transpose"):
+    while maker := weight.made_by("Cast", "Transpose", *DEQUANTIZE):
         weight = maker.input(0)
     if not weight.const or weight.const.size < 4:
         return False
     if weight.dtype not in FLOATS:
         return len(set(weight.const.sample())) > 32
     sample = np.frombuffer(weight.const.sample(), numpy_type(weight.dtype))
-    sample = np.abs(sample[sample != 0][:_SAMPLED])
-    irregular = np.unique(sample[sample * 64 % 1 != 0]).size
+    sample = np.abs(sample[np.isfinite(sample) & (sample != 0)][:_SAMPLED])
+    irregular = np.unique(sample[sample % 2**-6 != 0]).size
     return irregular >= max(4, sample.size / 4)
 
 

@@ -54,6 +54,30 @@ class Builder:
             x = self.add(op, *(operands[::-1] if op != "Div" and self.random.random() < 0.4 else operands))
         return x, shape
 
+    def exact(self, shape):
+        return self.numbers.choice([0, 1, 1, -1], shape).astype(np.float32)
+
+    def grow_mask(self, x, shape):
+        """An additive mask with a bias, from a tensor that holds exact zeros and ones."""
+        keep = self.add("Relu", self.add("Sign", "x"))
+        keep = self.add("ReduceMax", keep, keepdims=0)
+        low = self.constant(np.float32(self.random.choice([-1e4, -1e9, np.finfo(np.float32).min])))
+        mask = self.add("Mul", self.add("Sub", self.constant(np.float32(1)), keep), low)
+        return self.add("Tanh", self.add("Add", x, self.add("Add", mask, self.floats(shape[-1:])))), shape
+
+    def grow_epsilon(self, x, shape):
+        one, twice = self.constant(np.float32(1)), self.constant(np.float32(2))
+        gap = self.add("Sub", one, self.add("Cos", self.add("Sign", self.add("Relu", "x"))))
+        epsilon = self.constant(np.float32(self.random.choice([1e-12, 1e-8, 1e-5])))
+        least = self.add(
+            "ReduceMin", self.add("Log", self.add("Add", self.add("Mul", gap, twice), epsilon)), keepdims=0
+        )
+        return self.add("Add", self.add("Mul", x, self.constant(self.exact(shape[-1:]))), least), shape
+
+    def inputs(self, shape):
+        drawn = self.numbers.uniform(-2, 2, shape).astype(np.float32)
+        return np.where(self.numbers.random(shape) < 0.3, self.exact(shape), drawn)
+
     def grow_batch_norm(self, x, shape):
         if len(shape) < 2:
             return x, shape
@@ -164,7 +188,7 @@ class Builder:
         graph = helper.make_graph(self.nodes, "random", inputs, outputs, self.weights)
         model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", self.opset)], ir_version=10)
         larger = [size + (size != dim) for size, dim in zip(shape, declared, strict=True)]
-        return model, [{"x": self.numbers.uniform(-2, 2, s).astype(np.float32)} for s in (shape, larger)]
+        return model, [{"x": self.inputs(s)} for s in (shape, larger)]
 
 
 def runs(model, feeds):

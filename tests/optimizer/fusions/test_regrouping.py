@@ -152,3 +152,11 @@ def test_random_chains_keep_each_element(seed):
 def test_a_zero_keeps_its_sign_before_a_division():
     result = same_elements(chain("p = MatMul(x, matrix)  n = Neg(p)  y = Reciprocal(n)"), grid([0, 1]))
     assert "sign" in reasons(result, "fuse_into_matmul")
+
+
+@pytest.mark.parametrize("layer", ["MatMul", "Gemm"])
+@pytest.mark.parametrize(("bias", "ending"), [(1e-8, "Log"), (-1e5, "Softmax")])
+def test_a_long_sum_does_not_start_at_an_epsilon_or_a_mask(layer, bias, ending):
+    weights = {"w": np.repeat(np.float32([[1, 1], [-1, -1]]), 300, 0), "b": np.full(2, bias, np.float32)}
+    text = f"g (float[1,600] x) => (float[1,2] y) {{ p = {layer}(x, w)  a = Add(p, b)  y = {ending}(a) }}"
+    assert "Add" in ops(same_elements(parse(text, weights=weights), np.ones((1, 600), np.float32)))

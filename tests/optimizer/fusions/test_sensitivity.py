@@ -94,8 +94,8 @@ def branch(name, body):
 
 
 def loop(start, body):
-    return f"""Loop(twice, , {start}) <body = b (int64 i, bool go, float[256] v) => (bool on, float[256] out) {{
-        on = Identity(go)  {body} }}>"""
+    header = "b (int64 i, bool go, float[256] v) => (bool on, float[256] out)"
+    return f"Loop(twice, , {start}) <body = {header} {{ on = Identity(go)  {body} }}>"
 
 
 SCALED = "p = Div(x, a)  q = Mul(p, b)"
