@@ -8,23 +8,14 @@ from contextlib import suppress
 from optimizer import cleanup, fusions, layout, rank, rules, transposes
 from optimizer.errors import InputError, unknown
 from optimizer.graph import Graph
+from optimizer.notices import give_notices
 from optimizer.options import Options
 from optimizer.rewriter import Rewriter, Stop
 from optimizer.rule import Pass
 from optimizer.shapes import fusion
 from optimizer.shapes.inference import infer_graph
-from optimizer.shapes.inputs import fixed_anyway
 from optimizer.trace import Step, Trace
 from optimizer.worklist import apply_rules
-
-_PASS_OF_OPTION = {
-    "rules": "rules",
-    "shape_op": "shapes",
-    "layout": "layout",
-    "io_layout": "layout",
-    "aggressive": "transposes",
-    "max_rank": "rank",
-}
 
 
 def all_passes(options: Options) -> list[Pass]:
@@ -75,9 +66,12 @@ class Run:
 
         infer_graph(self.graph, self.options)
         rewriter = Rewriter(self.trace, self.options, after)
+        is_whole = False
         if self.options.stop_after != 0:
             with suppress(Stop):
                 self._settle(rewriter)
+                is_whole = True
+        give_notices(rewriter, is_whole)
         self.current_pass = ""
         return self.trace
 
@@ -101,7 +95,6 @@ class Run:
         for each in self.passes:
             if each.conclude:
                 self._guarded(each, each.conclude, rewriter)
-        self._notice_idle_options(rewriter)
 
     def _run_pass(self, each: Pass, rewriter: Rewriter) -> None:
         if self.cancelled:
@@ -125,21 +118,3 @@ class Run:
         except Exception as error:
             rewriter.report_fault(each.name, error)
         rewriter.drop_stray_changes()
-
-    def _notice_idle_options(self, rewriter: Rewriter) -> None:
-        """Options that came to nothing, which would otherwise pass in silence."""
-        rewriter.pass_name = ""
-        defaults = Options()
-        for name, needed in _PASS_OF_OPTION.items():
-            if getattr(self.options, name) != getattr(defaults, name) and needed not in self.trace.passes:
-                reason = f"--{name.replace('_', '-')} needs the pass {needed}, which is switched off"
-                rewriter.remark("", reason, notice=True)
-        if self.options.keep_layout:
-            nodes = [*self.trace.first_nodes, *(node for step in self.trace.steps for node in step.added)]
-            names = {name for node in nodes for name in (node.op_type, node.label, node.name)}
-            for name in self.options.keep_layout:
-                if name not in names:
-                    reason = f"--keep-layout {name} names no operator or node of this model"
-                    rewriter.remark("", reason, notice=True)
-        for reason in (*fixed_anyway(self.graph), *rewriter.unreached_skips()):
-            rewriter.remark("", reason, notice=True)

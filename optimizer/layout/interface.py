@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 from optimizer.errors import Refusal
 from optimizer.graph import Node, present
@@ -25,6 +25,17 @@ from optimizer.transposes.permutation import Perm, identity, inverse, is_identit
 
 
 def set_all(rewriter: Rewriter) -> None:
+    for port, found in _image_ports(rewriter):
+        rewriter.attempt(set_io_layout, None, port, found)
+
+
+def ports_to_change(rewriter: Rewriter) -> list[Port]:
+    """Those that are known not to have the layout that was asked for."""
+    ports = _image_ports(rewriter)
+    return [port for port, found in ports if not all(map(is_identity, _perms(rewriter, port, found)))]
+
+
+def _image_ports(rewriter: Rewriter) -> Iterator[tuple[Port, Mapping[Layout, Node]]]:
     # The model as loaded tells most: by now the operators that gave a layout away may be gone.
     loaded = Layouts(_needed_at_first(rewriter.trace).items(), rewriter.opset)
     current = Layouts.of_graph(rewriter.graph)
@@ -32,7 +43,7 @@ def set_all(rewriter: Rewriter) -> None:
         found = loaded.evidence(port.first) or current.evidence(port.value)
         features = {layout: node for layout, node in found.items() if domain_of(layout) == "feature"}
         if features or (not found and port.value.rank in (4, 5)):
-            rewriter.attempt(set_io_layout, None, port, features)
+            yield port, features
 
 
 def _needed_at_first(trace: Trace) -> dict[Node, Inputs]:
@@ -52,8 +63,7 @@ def set_io_layout(_: None, rewriter: Rewriter, port: Port, found: Mapping[Layout
     """An image-like input or output takes the layout that --io-layout asks for."""
     if not found:
         return Refusal(f"the {port} keeps its layout: no operator that it reaches tells what that is")
-    target_of = channels_first if rewriter.options.io_layout == "nchw" else channels_last
-    perms = [_plainest(port.value.shape, _perm_to(target_of(len(layout)), layout)) for layout in found]
+    perms = _perms(rewriter, port, found)
     if len(set(perms)) > 1:
         views = " and ".join(f"{layout} to {node.label}" for layout, node in found.items())
         reason = f"The {port} keeps its layout, since the operators that it reaches disagree: it is {views}."
@@ -63,9 +73,17 @@ def set_io_layout(_: None, rewriter: Rewriter, port: Port, found: Mapping[Layout
     if is_identity(perm):
         return None
     permute_port(rewriter, port, perm)
-    target = target_of(len(perm))
+    target = _target(rewriter, len(perm))
     conversion = conversion_name(transposed(target, inverse(perm)), target)
     return f"Change the {port}, {conversion}: it is now transposed by {list(perm)}."
+
+
+def _target(rewriter: Rewriter, rank: int) -> Layout:
+    return channels_first(rank) if rewriter.options.io_layout == "nchw" else channels_last(rank)
+
+
+def _perms(rewriter: Rewriter, port: Port, found: Mapping[Layout, Node]) -> list[Perm]:
+    return [_plainest(port.value.shape, _perm_to(_target(rewriter, len(each)), each)) for each in found]
 
 
 def _perm_to(target: Layout, source: Layout) -> Perm:

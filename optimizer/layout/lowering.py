@@ -67,6 +67,10 @@ def awaits_lowering(rewriter: Rewriter) -> bool:
         return False
     if lower_to_channels_last.name in options.skip_rule:
         return False
+    return has_operators_to_lower(rewriter)
+
+
+def has_operators_to_lower(rewriter: Rewriter) -> bool:
     taken = names_taken(rewriter.graph)
     for node in rewriter.graph.nodes():
         with suppress(Refusal):

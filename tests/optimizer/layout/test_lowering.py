@@ -156,7 +156,7 @@ def test_points_users_of_vendor_compilers_to_io_layout():
 
     (notice,) = notices(layout="nhwc")
     assert "vendor" in notice and "--io-layout" in notice
-    assert notices(layout="nhwc", stop_after=1) == [notice]
+    assert notice in notices(layout="nhwc", stop_after=1)
     assert notices(io_layout="nhwc") == notices(layout="nhwc", keep_layout=("Conv", "MaxPool")) == []
 
 
