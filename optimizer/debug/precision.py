@@ -73,7 +73,7 @@ def grid_steps(model: Snapshot) -> dict[str, float]:
         while node and node.op in _KEEP_LEVELS and (source := model.nodes[node][0]):
             node = source.producer
         if node and node.op_type == "DequantizeLinear" and (scale := model.nodes[node][1]) and scale.const:
-            steps[info.name] = float(abs(scale.numpy()).max(initial=0))
+            steps[info.name] = float(abs(scale.const.numpy()).max(initial=0))
         elif value.dtype in (TensorProto.INT8, TensorProto.UINT8):
             steps[info.name] = 1.0
     return steps

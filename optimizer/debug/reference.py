@@ -99,7 +99,7 @@ class Reference:
         except CannotRun as error:
             if any(self._drift(check.name) <= check.tolerance for check in plain.outputs):
                 return Verdict(Status.DIFFERENT, str(error), runs=plain.runs, optimized=True)
-            return noted(f"With onnxruntime's optimizer on, the original fails too, and {error}.")
+            return noted(f"With onnxruntime's optimizer on, the original is wrong or fails too; {error}.")
         checks, excused = [], []
         for check in plain.outputs:
             worst = self._worst(check.name, answers)

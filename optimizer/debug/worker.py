@@ -14,10 +14,7 @@ def open_session(model: bytes, folder: str, optimized: bool) -> Any:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
-    if optimized:
-        # Else 8-bit kernels overflow on some processors, and a verdict would depend on the machine.
-        options.add_session_config_entry("session.x64quantprecision", "1")
-    else:
+    if not optimized:
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.log_severity_level = 4
     options.intra_op_num_threads = max(1, (os.cpu_count() or 1) // 2)  # leaves room for the browser
