@@ -11,8 +11,10 @@ import numpy as np
 import onnx
 
 from optimizer.copying import copy_body
+from optimizer.element_types import check_types
 from optimizer.errors import InputError, Refusal, one_line
 from optimizer.graph import Graph, Node, Scope, Value
+from optimizer.hazard_guard import HazardGuard
 from optimizer.journal import Journal
 from optimizer.options import Options
 from optimizer.rule import Rule
@@ -25,6 +27,7 @@ from optimizer.tensor import Tensor, numpy_type
 from optimizer.trace import Presence, Rebind, Remark, Rewire, Step, Trace
 
 _NO_ATTEMPT = sys.maxsize
+_REQUESTED_PASSES = ("layout", "rank")  # they work only on request, and for other runtimes than onnxruntime
 
 
 class Stop(BaseException):
@@ -51,6 +54,7 @@ class Rewriter:
         self._outside_passes = frozenset({"rules", *(each.name for each in options.extra_passes)})
         self._soundness: Soundness | None = None  # kept up only while rules from outside make the steps
         self.guard = RunawayGuard(trace, self._outside_passes)
+        self._hazards = HazardGuard(self.graph)
         self._remarked: set[tuple[str, str, tuple[int, ...]]] = set()
         self._matched: list[Node] = []
         self._successors: dict[Node, Node] = {}
@@ -310,16 +314,23 @@ class Rewriter:
         if not went and not rewired:
             return None
         self._check(came, went)
+        is_ours = self.pass_name not in self._outside_passes
+        check_types(came, went, self.opset, needs_kernels=is_ours)
+        findings = self._hazards.review(changes) if is_ours else None
+        if findings and self.pass_name not in _REQUESTED_PASSES:
+            self._hazards.check(findings)
         ordinal = len(self.trace.steps) + 1 + len(self._skips.made)
         if self._skips.bans(rule.name, root, changes):
             return None
         if self._skips.skips(ordinal, rule.name, summary, root, changes):
             self.remark(rule.name, f"step {ordinal} was skipped on request", *([root] if root else []))
             return None
-        if self.pass_name not in self._outside_passes:
+        if is_ours:
             self._soundness = None
         elif self._soundness is not None:
             self._soundness.admit(changes)
+        # A step from outside is looked at only now that it is known to be sound.
+        self._hazards.accept(self._hazards.review(changes) if findings is None else findings)
         heirs = self._name(came)
         edited = set(heirs.values())
         matched = dict.fromkeys([*([root] if root else []), *self._matched, *went])

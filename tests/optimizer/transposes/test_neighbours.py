@@ -49,14 +49,14 @@ def test_only_axes_of_size_one_move():
 def test_folds_into_a_weight_behind_a_dequantize():
     weights = {"q": np.arange(12, dtype=np.int8).reshape(3, 4), "s": np.array([1, 2, 3], np.float32)}
     result = optimized(
-        """g (float[2,4] x) => (float[2,3] y) {
+        """g (float[4,3] x) => (float[4,3] y) {
             w = DequantizeLinear<axis=0>(q, s)
             t = Transpose(w)
-            y = MatMul(x, t)
+            y = Mul(x, t)
         }""",
         weights=weights,
     )
-    assert ops(result) == ["DequantizeLinear", "MatMul"]
+    assert ops(result) == ["DequantizeLinear", "Mul"]
     assert attribute(result, "axis") == 1
 
 

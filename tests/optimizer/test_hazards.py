@@ -1,0 +1,123 @@
+"""Each case is right with onnxruntime's optimizer on, and one step away from a form that is not."""
+
+import numpy as np
+import onnxruntime as ort
+import pytest
+
+from tests.harness import ops, optimized, parse, random_feeds, reasons
+
+WEIGHTS = {
+    "s": np.array(0.5, np.float32),
+    "fine": np.array(0.01, np.float32),
+    "u": np.array(128, np.uint8),
+    "i": np.array(0, np.int8),
+    "scales": np.array([0.1, 0.2, 0.05], np.float32),
+    "zeros": np.array([128] * 3, np.uint8),
+    "bytes": np.arange(120, 129, dtype=np.uint8).reshape(3, 3),
+    "half": np.arange(9, dtype=np.float16).reshape(3, 3),
+    "vector": (3,),
+    "matrix": (3, 3),
+    "filter": (3, 3, 1),
+    "flat": np.array([3, 9]),
+}
+PAIR = "q = QuantizeLinear(x, s, u) d = DequantizeLinear(q, s, u)"
+FINE_PAIR = "p = QuantizeLinear(c, fine, u) y = DequantizeLinear(p, fine, u)"
+
+
+def twice_negated(source, target):
+    return f"{target}_ = Neg({source}) {target} = Neg({target}_)"
+
+
+def model_of(body, opset=17, dtype="float", rank=3):
+    return parse(f"g ({dtype}[3,3,3] x) => ({dtype}[{','.join('?' * rank)}] y) {{ {body} }}", opset, WEIGHTS)
+
+
+def run_optimized(model, feeds):
+    options = ort.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = 1, 4
+    return ort.InferenceSession(model.SerializeToString(), options).run(None, feeds)[0]
+
+
+CASES = {
+    "pairs": (model_of(f"{PAIR} {twice_negated('d', 'c')} {FINE_PAIR}"), "merges the two roundings"),
+    "pairs around a Transpose that does nothing": (
+        model_of(f"{PAIR} c = Transpose<perm=[0,1,2]>(d) {FINE_PAIR}"),
+        "merges the two roundings",
+    ),
+    "Conv": (
+        model_of(f"{PAIR} a = Conv(d, filter) {twice_negated('a', 'c')} {FINE_PAIR}"),
+        "quantizes those too",
+    ),
+    "Conv behind a Transpose": (
+        model_of(f"{PAIR} t = Transpose(d) {twice_negated('t', 'a')} c = Conv(a, filter) {FINE_PAIR}"),
+        "quantizes those too",
+    ),
+    "MatMul and Add": (
+        model_of(f"{PAIR} {twice_negated('d', 'a')} m = MatMul(a, matrix) c = Add(m, vector) {FINE_PAIR}"),
+        "quantizes those too",
+    ),
+    "quantized weight": (
+        model_of("w = DequantizeLinear<axis=0>(bytes, scales, zeros) t = Transpose(w) y = MatMul(x, t)"),
+        "rounds the floats",
+    ),
+    "int8": (
+        model_of(
+            "q = QuantizeLinear(x, s, i) d = DequantizeLinear(q, s, i)"
+            f"{twice_negated('d', 'a')} y = Reshape(a, flat)",
+            opset=21,
+            rank=2,
+        ),
+        "fails to load",
+    ),
+    "scales along rows": (
+        model_of(
+            "q = QuantizeLinear(x, scales, zeros) d = DequantizeLinear(q, scales, zeros)"
+            f"{twice_negated('d', 'a')} w = DequantizeLinear(bytes, s, u) y = MatMul(a, w)"
+        ),
+        "another axis than its columns",
+    ),
+    **{
+        f"float16 {perm}": (
+            model_of(
+                f"t = Transpose<perm={perm}>(x) {twice_negated('t', 'a')} y = {product}", dtype="float16"
+            ),
+            "crashes",
+        )
+        for perm, product in (([1, 0, 2], "MatMul(a, half)"), ([1, 2, 0], "MatMul(half, a)"))
+    },
+}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_leaves_no_form_that_the_optimizer_of_onnxruntime_gets_wrong(name):
+    model, reason = CASES[name]
+    result = optimized(model, atol=1e-3)
+    assert reason in reasons(result)
+    feeds = random_feeds(model)
+    np.testing.assert_allclose(run_optimized(result.model, feeds), run_optimized(model, feeds), atol=1e-4)
+
+
+def test_keeps_a_vector_on_the_left_of_a_channels_last_operator():
+    model = model_of("c = Conv(x, filter) y = MatMul(vector, c)", rank=2)
+    result = optimized(model, layout="nhwc")
+    assert "a vector on the right" in reasons(result)
+    feeds = random_feeds(model)
+    np.testing.assert_allclose(run_optimized(result.model, feeds), run_optimized(model, feeds), atol=1e-4)
+
+
+def test_pairs_with_one_scale_may_meet():
+    same = "p = QuantizeLinear(c, s, u) y = DequantizeLinear(p, s, u)"
+    assert "Neg" not in ops(optimized(model_of(f"{PAIR} {twice_negated('d', 'c')} {same}")))
+
+
+def test_a_form_that_the_original_has_stops_no_step():
+    result = optimized(model_of(f"{PAIR} a = Identity(d) b = Conv(a, filter) c = Identity(b) {FINE_PAIR}"))
+    assert "Identity" not in ops(result)
+
+
+def test_a_form_in_one_place_allows_none_in_another():
+    first = f"{PAIR} e = QuantizeLinear(d, fine, u) f = DequantizeLinear(e, fine, u) g = Sin(f)"
+    second = (
+        f"h = QuantizeLinear(g, s, u) k = DequantizeLinear(h, s, u) {twice_negated('k', 'c')} {FINE_PAIR}"
+    )
+    assert "Neg" in ops(optimized(model_of(f"{first} {second}")))
