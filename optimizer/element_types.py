@@ -98,6 +98,8 @@ def _forbidden(op: str, binding: Binding, opset: int) -> Binding:
 
 
 def _is_certain(op: str, binding: Binding) -> bool:
+    if op in ("Constant", "CastLike"):  # they become a weight and a Cast on loading
+        return True
     # A parameter that is a type itself, as that of `axes` is, leaves no choice.
     certain = _CERTAIN.get(op, ())
     return all(
@@ -107,7 +109,7 @@ def _is_certain(op: str, binding: Binding) -> bool:
 
 def _cannot_run(op: str, binding: Binding, opset: int) -> bool:
     schema: Any = schema_of(op, opset)  # the stubs of onnx lack what is asked here
-    if schema is None or schema.has_function or schema.has_context_dependent_function or op == "Constant":
+    if schema is None or schema.has_function or schema.has_context_dependent_function:
         return False
     return not _is_certain(op, binding) and not _has_kernel(op, binding, opset)
 

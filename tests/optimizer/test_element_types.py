@@ -53,3 +53,7 @@ def test_an_ordinary_model_does_not_wait_for_onnxruntime(tmp_path):
     onnx.save(parse(text), path := tmp_path / "m.onnx")
     code = "import sys, passlens; assert passlens.optimize(sys.argv[1]).steps; print(sorted(sys.modules))"
     assert "onnxruntime" not in subprocess.check_output([sys.executable, "-c", code, path], text=True)
+
+
+def test_a_constant_needs_no_kernel():
+    assert ops(optimized("g () => (int16[2] y) <int16[2] c = {1,2}> { y = Neg(c) }")) == ["Constant"]
