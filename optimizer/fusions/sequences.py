@@ -61,7 +61,7 @@ def _part_sizes(node: Node) -> list[int | None]:
         (count,) = split.shape or ()
         if not isinstance(count, int) or not 0 < count <= _MOST_PARTS:
             raise Refusal(f"its number of parts is not fixed, or not between 1 and {_MOST_PARTS:,}")
-        return [*(split.ints() or [None] * count)]
+        return [*fixed] if (fixed := split.ints()) else [None] * count
     if split is not None and not node.attr("keepdims"):
         raise Refusal("with a split and keepdims=0, onnxruntime drops the axis and ONNX keeps it")
     length = shape[axis] if shape and -len(shape) <= axis < len(shape) else None

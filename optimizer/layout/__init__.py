@@ -9,6 +9,7 @@ from optimizer.layout.lowering import HAS_RUN, lower_to_channels_last
 from optimizer.layout.operators import OPERATORS
 from optimizer.rewriter import Rewriter
 from optimizer.rule import Pass
+from optimizer.transposes.group_norms import write_out_group_norm
 
 VENDOR_NOTICE = (
     f"This model has channels-last operators in the domain {DOMAIN}. onnxruntime runs them, but no vendor's "
@@ -33,6 +34,8 @@ def _lower(rewriter: Rewriter) -> None:
     taken = names_taken(rewriter.graph)
     try:
         for node in rewriter.graph.sorted_nodes():
+            if rewriter.options.aggressive and node.op in write_out_group_norm.roots:
+                rewriter.attempt(write_out_group_norm, node, True)
             if node.op in OPERATORS and node.alive:
                 rewriter.attempt(lower_to_channels_last, node, taken)
             elif node.function is not None and node.domain != DOMAIN:

@@ -44,12 +44,9 @@ def _run(rewriter: Rewriter) -> None:
     """The simplest means go first, and each gets its turn only when those before it are spent."""
     from optimizer.layout.lowering import awaits_lowering  # that package builds on this one
 
-    lowering = rewriter.options.aggressive and awaits_lowering(rewriter)
-    aggressive = rewriter.options.aggressive and not lowering
-    if rewriter.options.aggressive:
-        for node in rewriter.graph.sorted_nodes():
-            if node.op in write_out_group_norm.roots and node.alive:
-                rewriter.attempt(write_out_group_norm, node, lowering)
+    aggressive = rewriter.options.aggressive and not awaits_lowering(rewriter)
+    if aggressive:
+        apply_rules(rewriter, [write_out_group_norm])
     plain = Context(rewriter.opset, rewriter.options, may_change_operators=False)
     contexts = [plain, plain._replace(may_change_operators=True)] if aggressive else [plain]
     stages = [

@@ -24,7 +24,7 @@ _MOST_LOOKED_AT = 16
 
 
 @rule("InstanceNormalization", "GroupNormalization")
-def write_out_group_norm(node: Node, rewriter: Rewriter, lowering: bool) -> Outcome:
+def write_out_group_norm(node: Node, rewriter: Rewriter, lowering: bool = False) -> Outcome:
     """With --aggressive, a group norm becomes reductions and arithmetic, which can run channels-last."""
     first = last = node
     if node.op == "InstanceNormalization":

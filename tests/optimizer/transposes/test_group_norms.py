@@ -35,6 +35,14 @@ def test_so_does_the_standard_operator():
     assert "Transpose" not in ops(between_convs(norm=norm, opset=21, **NPU))
 
 
+def test_the_standard_operator_still_tells_the_layout_of_an_input():
+    text = """g (float[2,6,5,4] x) => (float[2,6,5,4] y) {
+        y = GroupNormalization<num_groups=3>(x, gamma, beta) }"""
+    result = optimized(text, opset=21, weights=weights_of(3, 2), **NPU)
+    assert set(result.trace.at(len(result.steps)).io()) == {"x", "y"}
+    assert "Transpose" not in ops(result)
+
+
 def test_cancels_the_transposes_of_a_channels_last_model():
     text = f"""g (float[n,5,4,6] x) => (float[n,5,4,6] y) {{
         a = Transpose<perm=[0,3,1,2]>(x) {TORCH} y = Transpose<perm=[0,2,3,1]>(z) }}"""
