@@ -58,11 +58,7 @@ _SAMPLED = 256
 def is_trained(layer: Node) -> bool:
     """Whether its weights are so irregular that a result is a round number only by chance."""
     weight = layer.input(1)
-<<<<<<< ours
     while maker := weight.made_by("Cast", "Transpose", *DEQUANTIZE):
-=======
-    while maker := weight.made_by("Cast", *DEQUANTIZE, "Transpose"):
->>>>>>> theirs
         weight = maker.input(0)
     if not weight.const or weight.const.size < 4:
         return False
