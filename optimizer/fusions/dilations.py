@@ -20,7 +20,10 @@ from optimizer.schemas import RESHAPING_OPS
 from optimizer.shapes.dims import Dim, Shape, exact_quotient, nominal, product
 
 _MOVES = ("Transpose", *RESHAPING_OPS)
-_ACTIVATIONS = ("Clip", "Elu", "HardSigmoid", "HardSwish", "LeakyRelu", "Relu", "Sigmoid", "Tanh")
+_ACTIVATIONS = (
+    *("Clip", "Elu", "Gelu", "HardSigmoid", "HardSwish", "LeakyRelu"),
+    *("Mish", "Relu", "Selu", "Sigmoid", "Softplus", "Tanh"),
+)
 _LONGEST = 16
 
 
