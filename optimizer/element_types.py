@@ -17,6 +17,7 @@ Binding = frozenset[tuple[str, str]]
 
 _FLOAT, _HALF = "tensor(float)", "tensor(float16)"
 _CONDITION = "B"  # the type parameter that can only be bool
+_NAMES = {_FLOAT: "float32", "tensor(double)": "float64"}  # as elsewhere in messages
 _INDICES = {"tensor(int32)", "tensor(int64)"}
 _MOVERS = {*RESHAPING_OPS, *SIZE_READERS, "Cast", "Concat", "Expand", "Gather", "Identity", "Slice", "Split"}
 # What runs besides floats in every release, so that ordinary models need not wait for onnxruntime's import.
@@ -67,7 +68,9 @@ def _names(binding: Binding) -> str:
     chosen = {kind for name, kind in binding if name not in (kind, _CONDITION)} or {
         kind for _, kind in binding
     }
-    return " and ".join(sorted(kind.removeprefix("tensor(").removesuffix(")") for kind in chosen))
+    return " and ".join(
+        sorted(_NAMES.get(kind) or kind.removeprefix("tensor(").removesuffix(")") for kind in chosen)
+    )
 
 
 def _binding(node: Node, opset: int) -> Binding:

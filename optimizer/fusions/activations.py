@@ -8,10 +8,8 @@ from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
-from onnx import TensorProto
 
 from optimizer.cleanup.kernels import FLOATS
-from optimizer.cleanup.phrases import type_name
 from optimizer.errors import Refusal
 from optimizer.fusions.affine import Affine, affine_of
 from optimizer.fusions.matching import (
@@ -33,12 +31,10 @@ _TANH_CUBE = 0.044715
 _FARTHEST = 3
 
 
-def require(rewriter: Rewriter, op: str, since: int, dtype: int) -> None:
-    """Refuse an operator that the model's opset lacks, or that runtimes lack for this type."""
+def require(rewriter: Rewriter, op: str, since: int) -> None:
+    """Refuse an operator that the model's opset lacks."""
     if not rewriter.has(op):
         raise Refusal(f"this is a {op}, but that needs opset {since} and the model has {rewriter.opset}")
-    if dtype not in (TensorProto.FLOAT, TensorProto.FLOAT16):
-        raise Refusal(f"this is a {op}, but runtimes do not compute that in {type_name(dtype)}")
 
 
 def _endings(gate: Node) -> Iterator[tuple[Node, Polynomial]]:
@@ -68,7 +64,7 @@ def fuse_gelu(node: Node, rewriter: Rewriter) -> Outcome:
     last = _ending(node, {(x,): 0.5, term(x, node.output): 0.5}) if agree(argument, wanted, x.dtype) else None
     if last is None:
         return None
-    require(rewriter, "Gelu", 20, x.dtype)
+    require(rewriter, "Gelu", 20)
     refuse_if_digits_count(rewriter, last.output)
     rewriter.replace(last, rewriter.add("Gelu", x, approximate=None if exact else "tanh"))
     form = "x · (1 + erf(x / √2)) / 2" if exact else "the tanh approximation of Gelu"
@@ -120,7 +116,7 @@ def fuse_hard_swish(node: Node, rewriter: Rewriter) -> Outcome:
         return None
     if not (last := _ending(node, {term(x, node.output): 1 / top})):
         return None
-    require(rewriter, "HardSwish", 14, x.dtype)
+    require(rewriter, "HardSwish", 14)
     refuse_if_digits_count(rewriter, last.output)
     rewriter.replace(last, rewriter.add("HardSwish", x))
     return f"The nodes around {node.label} compute x · clip(x + 3, 0, 6) / 6, which is one HardSwish."
@@ -138,7 +134,7 @@ def fuse_hard_sigmoid(node: Node, rewriter: Rewriter) -> Outcome:
         last = gated = _ending(node, {term(x, node.output): 1 / top})
     if last is None:
         return None
-    require(rewriter, "HardSigmoid", 1, x.dtype)
+    require(rewriter, "HardSigmoid", 1)
     check_regrouping(rewriter, [*steps, Affine(np.array(1 / top), divisor=np.array(top))], last.output)
     result = rewriter.add("HardSigmoid", x, alpha=slope / top, beta=offset / top)
     rewriter.replace(last, rewriter.add("Mul", x, result) if gated else result)

@@ -57,7 +57,7 @@ def fuse_layer_norm(node: Node, rewriter: Rewriter) -> Outcome:
     if tail is None or found.axes != list(range(axis, axis + len(shape))):
         return None
     refuse_if_taken_apart(rewriter, node)
-    require(rewriter, "LayerNormalization", 17, x.dtype)
+    require(rewriter, "LayerNormalization", 17)
     sizes = [size for size in shape if isinstance(size, int) and size > 0]
     if len(sizes) < len(shape):
         return Refusal("this is a LayerNormalization, but over an axis of unknown size")

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Sequence
 
-from onnx import TensorProto
-
 from optimizer.cleanup import growth
+from optimizer.element_types import takes
 from optimizer.errors import Refusal
 from optimizer.graph import Node, Value, present
 from optimizer.layout.conversions import converted_inputs
@@ -21,7 +20,6 @@ from optimizer.transposes.permutation import Perm, inverse, perm_of, permuted
 _QUANTIZERS = (*DEQUANTIZE, *QUANTIZE)
 _ON_THE_WAY = (*_QUANTIZERS, "Cast", "Identity")
 _LONGEST_PATH = 8
-_TRANSPOSABLE = range(TensorProto.FLOAT, TensorProto.COMPLEX64)  # in every opset and runtime
 
 
 def store_all(rewriter: Rewriter, lowered: Iterable[tuple[Node, Kernel]]) -> None:
@@ -54,7 +52,7 @@ def store_filter(
     between = dict.fromkeys(node for path in paths for node in path)
     other = _other_reader(stored, between, encodes)
     converts_back = other is not None and not growth.spend(rewriter, growth.stored_bytes(stored.const))
-    if converts_back and (_is_lowered_filter(stored) or stored.dtype not in _TRANSPOSABLE):
+    if converts_back and (_is_lowered_filter(stored) or not takes("Transpose", stored.dtype, rewriter.opset)):
         return Refusal(f"{other} needs {stored.name} as it is, and a second copy would grow the file")
 
     converted = {stored: rewriter.constant(stored.const.transposed(perm), name=stored.name)}

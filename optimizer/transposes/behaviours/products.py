@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from onnx import TensorProto
-
+from optimizer.element_types import takes
 from optimizer.errors import Refusal
 from optimizer.graph import Node, Value
 from optimizer.rewriter import Rewriter
@@ -26,8 +25,6 @@ from optimizer.transposes.weights import is_weight
 
 _FLIP: Perm = (1, 0)
 _FLAGS = ("transA", "transB")
-_GEMM_TYPES = (TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.DOUBLE)
-_CONV_TYPES = (TensorProto.FLOAT, TensorProto.FLOAT16)
 
 
 def _as(op: str, node: Node, order: tuple[int, int] = (0, 1), **attrs: object) -> Build:
@@ -72,7 +69,9 @@ class MatMul(Behaviour):
         ranks = rank_at(node, 0), rank_at(node, 1)
         if min(ranks) < 2:
             return self._by_vector(node, port, perm)
-        has_gemm = context.opset >= 11 and context.allows("Gemm") and node.output.dtype in _GEMM_TYPES
+        has_gemm = (
+            context.opset >= 11 and context.allows("Gemm") and takes("Gemm", node.output.dtype, context.opset)
+        )
         if ranks == (2, 2) and port >= 0 and has_gemm:
             build = _as("Gemm", node, (0, 1), **{_FLAGS[port]: 1})
             return Plan({port: _FLIP}, f"becomes a Gemm with {_FLAGS[port]}", build=build)
@@ -118,7 +117,12 @@ class MatMul(Behaviour):
     def _may_convolve(self, node: Node, rank: int, context: Context) -> bool:
         # A channels-last back end would have to convert for the new Conv again.
         wanted = context.may_change_operators and context.allows("Conv") and not context.options.layout
-        return wanted and rank <= 5 and node.output.dtype in _CONV_TYPES and is_weight(node.input(1))
+        return (
+            wanted
+            and rank <= 5
+            and is_weight(node.input(1))
+            and takes("Conv", node.output.dtype, context.opset)
+        )
 
 
 class QuantizedMatMul(Behaviour):
