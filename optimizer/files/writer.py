@@ -46,6 +46,11 @@ def store_header(tensor: Tensor, target: TensorProto) -> None:
             target.doc_string = _text(original.doc_string)
 
 
+def store_arguments(tensor: Tensor, target: TensorProto) -> None:
+    """As much of a tensor as ONNX's inference needs."""
+    (store_inline if tensor.size <= _MOST_ARGUMENTS else store_header)(tensor, target)
+
+
 def node_proto(node: Node, opset: int) -> onnx.NodeProto:
     """A node without bodies on its own, with each value named by its id."""
     inputs = [str(value.id) if value else "" for value in node.inputs]

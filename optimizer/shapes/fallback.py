@@ -67,11 +67,19 @@ def pass_type_back(value: Value, opset: int) -> None:
         source.dtype, value = value.dtype, source
 
 
+def may_drop_axis(node: Node) -> bool:
+    """Given one length for all parts, onnxruntime heeds `keepdims`, and the standard ignores it."""
+    lengths = node.optional(1)
+    return node.op == "SplitToSequence" and not node.attr("keepdims") and bool(lengths and not lengths.rank)
+
+
 def ask_onnx(node: Node, opset: int) -> list[Found]:
     """One entry per output, or none."""
     dynamic = [dim for value in present(node.inputs) for dim in value.shape or () if not isinstance(dim, int)]
     names: dict[Dim, int | str] = {dim: f"d{index}" for index, dim in enumerate(dynamic)}
     found = _ask(node, opset, names)
+    if may_drop_axis(node):
+        return [Found(0, None, each.type and without_sizes(each.type)) for each in found]
     if not dynamic:
         return found
     # Some of ONNX's rules compute with 0 for a dynamic size. A fixed size must not depend on that.

@@ -26,6 +26,7 @@ from optimizer.shapes.planning import Planner
 from optimizer.shapes.presenting import present_chain
 from optimizer.shapes.recipes import Operand, build, chain_cost, cost, recipes_in
 from optimizer.shapes.reshaping import common_stock
+from optimizer.shapes.settling import settle_disputed_size, settle_last_disputes, settle_new_disputes
 from optimizer.shapes.shape_op import write_shape_op, write_shape_ops
 from optimizer.shapes.stock import Stock
 from optimizer.worklist import apply_rules
@@ -153,6 +154,7 @@ def read_size_before_transpose(node: Node, rewriter: Rewriter) -> Outcome:
 
 
 def _run(rewriter: Rewriter) -> None:
+    settle_new_disputes(rewriter)
     drop_failing_branches(rewriter)
     if not any(node.op in SIZE_READERS for node in rewriter.graph.nodes()):
         return
@@ -173,10 +175,15 @@ def _run(rewriter: Rewriter) -> None:
     )
 
 
+def _conclude(rewriter: Rewriter) -> None:
+    write_shape_ops(rewriter)
+    settle_last_disputes(rewriter)
+
+
 PASS = Pass(
     "shapes",
     "Collapse the arithmetic on sizes.",
-    (drop_failing_branch, fuse_shape_chain, read_size_before_transpose, write_shape_op),
+    (drop_failing_branch, fuse_shape_chain, read_size_before_transpose, settle_disputed_size, write_shape_op),
     _run,
-    conclude=write_shape_ops,
+    conclude=_conclude,
 )

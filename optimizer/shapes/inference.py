@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, TypeGuard
 from weakref import WeakKeyDictionary, proxy
@@ -25,7 +26,8 @@ from optimizer.shapes.bodies import checkpoint, infer_owner
 from optimizer.shapes.bounds import require
 from optimizer.shapes.calls import Calls
 from optimizer.shapes.contents import CONTENT_OPS, HEAVIEST, evaluate_contents
-from optimizer.shapes.dims import Dim, Expr, Symbol, as_dim, nominal, weight
+from optimizer.shapes.dims import Dim, Expr, Shape, Symbol, as_dim, nominal, weight
+from optimizer.shapes.disputes import CROSS_CHECKED, agreed
 from optimizer.shapes.failures import failure_in
 from optimizer.shapes.fallback import ask_onnx, output_type, pass_type_back, without_sizes
 from optimizer.shapes.inputs import checked_pins, input_shapes, pin_error
@@ -33,7 +35,7 @@ from optimizer.shapes.knowledge import merged_content, share_knowledge, simpler
 from optimizer.shapes.operators import SIZE_RULES
 from optimizer.tensor import Array
 
-__all__ = ["Inference", "infer_graph", "failure_if", "infer_node", "share_knowledge"]
+__all__ = ["Inference", "infer_graph", "failure_if", "failure_with", "infer_node", "share_knowledge"]
 
 # What a malformed node makes a rule raise. Such nodes do occur, in branches that are never taken.
 _MALFORMED = (Unknown, ArithmeticError, AssertionError, AttributeError, LookupError, TypeError, ValueError)
@@ -111,7 +113,8 @@ class Inference:
             value.dtype = value.dtype or output_type(node, slot, self.graph.opset)
         with suppress(Unknown):
             for value, shape in zip(node.outputs, SIZE_RULES[node.op](node), strict=False):
-                self.learn(value, 0, shape)
+                is_sure = node.op not in CROSS_CHECKED
+                self.learn(value, 0, shape if is_sure else agreed(node, shape, self.graph.opset))
         if not node.output.dtype:
             for value, found in zip(node.outputs, ask_onnx(node, self.graph.opset), strict=False):
                 value.dtype = value.dtype or found.dtype
@@ -218,13 +221,26 @@ def infer_node(graph: Graph, node: Node) -> None:
 
 def failure_if(graph: Graph, node: Node, truth: bool) -> str | None:
     """Why the scope around an If would fail if its condition were `truth`. Needs an inferred graph."""
-    inference, condition = _inference_of(graph), node.input(0)
+    condition = node.input(0)
     forget = checkpoint(node.scope, condition)
+    condition.content = objects([int(truth)], (1,) * (condition.rank or 0))
+    return _try_out(graph, node.scope, forget)
+
+
+def failure_with(graph: Graph, value: Value, shape: Shape | None) -> str | None:
+    """Why the scope that makes a value would fail if it had that shape."""
+    assert value.producer is not None
+    forget = checkpoint(value.producer.scope)
+    value.shape = shape
+    return _try_out(graph, value.producer.scope, forget)
+
+
+def _try_out(graph: Graph, scope: Scope, forget: Callable[[], None]) -> str | None:
+    inference = _inference_of(graph)
     inference.learns_bounds = False
     try:
-        condition.content = objects([int(truth)], (1,) * (condition.rank or 0))
-        inference.infer_scope(node.scope)
-        return failure_in(node.scope)
+        inference.infer_scope(scope)
+        return failure_in(scope)
     finally:
         inference.learns_bounds = True
         forget()

@@ -44,15 +44,18 @@ def _position(index: Dim | None, size: Dim) -> Dim | None:
     return None
 
 
+def runs_back_without_end(cut: Cut) -> bool:
+    """onnxruntime reads such an end as "to the front", and the standard does not."""
+    return isinstance(cut.step, int) and cut.step < 0 and cut.end in (ENDLESS, 2**63 - 1)
+
+
 def slice_length(cut: Cut, size: Dim) -> Dim | None:
-    if not isinstance(cut.step, int) or cut.step == 0:
+    if not isinstance(cut.step, int) or cut.step == 0 or runs_back_without_end(cut):
         return None
     if cut.step > 0:
         first, last = _position(cut.start, size), _position(cut.end, size)
     else:
         first, last = _position_after(cut.end, size), _position_after(cut.start, size)
-        if cut.end in (ENDLESS, 2**63 - 1):
-            return None  # onnxruntime reads these as "to the front", and the standard does not
         last = None if last is None else maximum(last, minimum(size, 1))
     if first is None or last is None:
         return None

@@ -69,9 +69,38 @@ def pool(node: Node) -> list[Sizes]:
     window = _Window(node, node.attr("kernel_shape"))
     ceil = bool(node.attr("ceil_mode"))
     spatial = window.positions(ceil, must_fit=False)
-    if window.keeps_size and (ceil or max(window.dilations) > 1):
+    if window.keeps_size and max(window.dilations) > 1:
         spatial = [None] * len(spatial)  # onnxruntime departs from the standard here
     return [[*window.source[:2], *spatial]] * 2
+
+
+def may_drop_window(node: Node) -> list[bool]:
+    """For each spatial axis of a pool, whether to round up can give a window that starts in the padding."""
+    window = _Window(node, node.attr("kernel_shape"))
+    axes = zip(window.after, window.strides, window.spans, strict=True)
+    return [bool(node.attr("ceil_mode")) and after + stride > span for after, stride, span in axes]
+
+
+def pads_without_ceil(node: Node) -> list[int] | None:
+    """Pads with which a pool that rounds down has the same windows as this one in onnxruntime."""
+    kernel = node.attr("kernel_shape")
+    window = _Window(node, kernel)
+    before, after = list(window.before), list(window.after)
+    for i, (size, count) in enumerate(zip(window.source[2:], pool(node)[0][2:], strict=True)):
+        if not isinstance(size, int) or not isinstance(count, int):
+            return None
+        needed = (count - 1) * window.strides[i] + window.spans[i] - size
+        if window.keeps_size:
+            before[i] = (needed + (node.attr("auto_pad") == "SAME_LOWER")) // 2
+        elif needed - before[i] > after[i] and node.attr("count_include_pad"):
+            return None  # what hangs over the padding is not counted
+        after[i] = max(after[i], needed - before[i])
+        if needed < -1 and window.keeps_size:
+            return None  # onnxruntime then starts inside the input
+        before[i] = max(before[i], 0)
+        if max(before[i], after[i]) >= kernel[i]:
+            return None
+    return before + after
 
 
 @sizes("ConvTranspose")
@@ -86,6 +115,8 @@ def transposed_convolution(node: Node) -> list[Sizes]:
         whole = (size - 1) * window.strides[i] + window.spans[i] + extra[i]
         if window.keeps_size:
             plain = size * window.strides[i]
+            if isinstance(size, int):
+                return minimum(plain, whole)
             return plain if not extra[i] and minimum(plain, whole) == plain else None
         return whole - window.before[i] - window.after[i]
 
@@ -113,6 +144,14 @@ def resize(node: Node) -> list[Sizes]:
     except Unknown:
         resized = dict.fromkeys(axes)
     return [[resized.get(axis, dim) for axis, dim in enumerate(shape)]]
+
+
+def scales_of(node: Node) -> list[tuple[Dim, float]]:
+    """Each size that a Resize scales by a constant, with that scale."""
+    shape, given = shape_of(node), node.optional(1 if len(node.inputs) == 2 else 2)
+    scales = node.attrs.get("scales") or (given.const.numpy().tolist() if given and given.const else [])
+    axes = node.attr("axes") or range(len(shape))
+    return [(shape[axis], scale) for axis, scale in zip(axes, scales, strict=False)]
 
 
 def _resized(node: Node, source: Sequence[Dim]) -> Sizes:
