@@ -31,12 +31,20 @@ class SizeWriter:
                     self._names[dim] = symbol.name
         self._named = {symbol for dim in self._names for symbol in symbols_of(dim)}
         self._types: dict[tuple[int, tuple[Dim, ...]], onnx.TypeProto] = {}
+        # onnxruntime loads a Resize only if the length of `sizes` is stated or can be inferred.
+        self._lengths: dict[Value | None, tuple[Dim, ...]] = {
+            inputs[3]: (length,)
+            for node, inputs in snapshot.nodes.items()
+            if node.op == "Resize" and len(inputs) == 4
+            if (length := len(node.attr("axes", ())) or node.output.rank)
+        }
 
     def write(self, target: onnx.GraphProto, values: Mapping[str, Value]) -> None:
         self.written.append((target, len(target.value_info)))
         for name, value in values.items():
-            if value.dtype and value.shape is not None and value not in self._graph.unstated:
-                target.value_info.add(name=name, type=self._type(value, value.shape))
+            shape = self._lengths.get(value, value.shape)
+            if value.dtype and shape is not None and value not in self._graph.unstated:
+                target.value_info.add(name=name, type=self._type(value, shape))
 
     def _type(self, value: Value, shape: tuple[Dim, ...]) -> onnx.TypeProto:
         # ONNX gives an axis that such a Slice cuts the name of the whole, unless it has another.

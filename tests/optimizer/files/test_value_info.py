@@ -56,3 +56,16 @@ def test_a_size_of_minus_one_is_dynamic(source, result):
         c = Concat<axis=0>(x, x)  s = Shape(c)  a = Abs(s)  y = Reshape(c, a)
     }}""")
     optimized(model, feeds={"x": np.ones((2, 3), np.float32)})
+
+
+def test_states_how_many_sizes_a_resize_gets():
+    optimized(
+        """g (float[1,4,H,2] x, int64[1] start) => (float[?,?,?,?] y)
+        <int64[1] one = {1}, int64[3] rest = {4,3,3}, int64[4] sizes> {
+            shape = Shape(x)
+            batch = Slice(shape, start, one)
+            sizes = Concat<axis=0>(batch, rest)
+            y = Resize(x, "", "", sizes)
+        }""",
+        feeds={"x": np.ones((1, 4, 5, 2), np.float32), "start": np.array([0])},
+    )
