@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import secrets
 import shutil
 import tempfile
@@ -11,8 +12,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from optimizer.errors import InputError
-from optimizer.files.bundle import unpack
-from optimizer.files.loading import TEXT_SUFFIXES
+from optimizer.files.bundle import models_among, unpack
 from viewer.samples import sample_path
 
 UPLOAD_LIMIT = 16 * 10**9  # bytes per batch, and again once unpacked
@@ -56,19 +56,18 @@ class Uploads:
         """The one model among the files, or in the zip."""
         folder = self.folder(id)
         files = sorted(path for path in folder.iterdir() if path.is_file())
-        if len(files) == 1 and files[0].suffix.lower() == ".zip":
-            model = unpack(files[0], tempfile.mkdtemp(dir=folder), UPLOAD_LIMIT)
-            files[0].unlink()
-            return model
-        models = (
-            files if len(files) == 1 else [f for f in files if f.suffix.lower() in (".onnx", *TEXT_SUFFIXES)]
-        )
+        archives = [path for path in files if path.suffix.lower() == ".zip"]
+        models = models_among(files) or archives or (files if len(files) == 1 else [])
         if len(models) != 1:
             found = f"{len(models)} models" if models else "no .onnx file"
             raise InputError(
                 f"the upload holds {found}; send one model, with its external data if it has any"
             )
-        return models[0]
+        if models != archives:
+            return models[0]
+        model = unpack(archives[0], tempfile.mkdtemp(prefix="passlens-", dir=folder), UPLOAD_LIMIT)
+        archives[0].unlink()
+        return model
 
     def close(self) -> None:
         with self._lock:
@@ -88,4 +87,6 @@ def chosen_model(uploads: Uploads, choice: Mapping[str, Any]) -> Path:
         return sample_path(str(choice["sample"]))
     if not (text := str(choice.get("path", "")).strip().strip("\"'")):
         raise InputError("no model was named; type the path of an .onnx file")
-    return Path(text).expanduser()
+    if "\0" in text:
+        raise InputError(f"{text!r} is no path; type the path of an .onnx file")
+    return Path(os.path.expanduser(text))  # Path's own raises where there is no such user

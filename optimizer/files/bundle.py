@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import re
 import zipfile
 import zlib
-from pathlib import Path, PurePath
+from pathlib import Path
 
 from optimizer.errors import InputError, one_line
 from optimizer.files.atomic import StrPath, replacing
@@ -45,20 +46,26 @@ def unpack(archive_path: StrPath, folder: StrPath, most_bytes: int = MOST_UNPACK
                 raise InputError(
                     "the archive unpacks to too much; unpack it yourself, and open the model by path"
                 )
-            model = _only_model(members)
-            paths = {member: archive.extract(member, folder) for member in members}
+            paths = list(dict.fromkeys(Path(archive.extract(member, folder)) for member in members))
     except (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, UnicodeError) as error:
         raise InputError(
             f"cannot unpack the archive ({one_line(error)}); pack it again as a plain zip"
         ) from None
-    return Path(paths[model])
+    models = models_among([path for path in paths if path.is_file()])
+    if len(models) != 1:
+        found = f"{len(models)} models" if models else "no .onnx file"
+        raise InputError(f"the archive holds {found}; pack one, with its external data")
+    return models[0]
 
 
-def _only_model(members: list[zipfile.ZipInfo]) -> zipfile.ZipInfo:
-    for suffixes in ((".onnx",), TEXT_SUFFIXES):
-        models = [member for member in members if PurePath(member.filename).suffix.lower() in suffixes]
-        if len(models) > 1:
-            raise InputError(f"the archive holds {len(models)} models; pack one, with its external data")
-        if models:
-            return models[0]
-    raise InputError("the archive holds no .onnx file; pack one, with its external data")
+def models_among(files: list[Path]) -> list[Path]:
+    """The .onnx files, or else those in ONNX text. A README.txt is neither."""
+    files = [file for file in files if not file.name.startswith("._")]  # macOS adds one to each file
+    return [file for file in files if file.suffix.lower() == ".onnx"] or list(filter(_is_onnx_text, files))
+
+
+def _is_onnx_text(path: Path) -> bool:
+    if path.suffix.lower() != ".txt":
+        return path.suffix.lower() in TEXT_SUFFIXES
+    with path.open("rb") as file:
+        return re.search(rb"opset_import\s*:\s*\[", file.read(1 << 16)) is not None
