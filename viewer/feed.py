@@ -15,7 +15,7 @@ from optimizer.rule import Rule
 from optimizer.schemas import schema_of
 from optimizer.trace import Rebind, Step, Trace
 from viewer.captions import attribute_text, constant_text, note_of, shape_text, type_text
-from viewer.groups import Grouping
+from viewer.groups import Grouping, module_path
 
 Entry = dict[str, Any]
 
@@ -34,6 +34,7 @@ class NodeRow(NamedTuple):
     note: str = ""
     attrs: Sequence[tuple[str, str]] = ()
     owner: int = 0  # for the output of a body, the node that it is handed to
+    module: str = ""  # such as `layers.2.mlp`, where only the exporter's metadata tells it
 
 
 def is_drawn(node: Node) -> bool:
@@ -163,6 +164,7 @@ class Feed:
             self._write_values(entry, [value if value.name else None for value in node.outputs]),
             note_of(node),
             [(name, attribute_text(value)) for name, value in node.attrs.items()],
+            module="" if "/" in node.name else ".".join(module_path(node)),
         )
         entry["nodes"].append(row)
 

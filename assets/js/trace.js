@@ -89,7 +89,7 @@ export class Trace {
     return chain;
   }
 
-  #begin([id, key, kind, op, label, group, , outputIds, note, attrs], born) {
+  #begin([id, key, kind, op, label, group, , outputIds, note, attrs, , module = ""], born) {
     const outputs = outputIds.map((each) => this.values.get(each) ?? null);
     const node = {
       id,
@@ -101,6 +101,7 @@ export class Trace {
       outputs,
       note,
       attrs,
+      module,
       born,
       died: Infinity,
       wirings: [],

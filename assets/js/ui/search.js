@@ -1,4 +1,4 @@
-// Finds nodes by name, operator or tensor name. Matches are lit, also inside folded groups.
+// Finds nodes by name, module, operator, tensor or weight. Matches are lit, also inside folded groups.
 
 import { button, fill, h, icon } from "passlens/dom";
 import { count, tail } from "passlens/format";
@@ -11,7 +11,8 @@ const LISTED = 8;
 export function mountSearch() {
   const input = h("input#search", {
     type: "search",
-    placeholder: "Find a node",
+    placeholder: "Find a node or weight",
+    "aria-label": "Find a node or weight",
     spellcheck: false,
     autocomplete: "off",
   });
@@ -25,28 +26,30 @@ export function mountSearch() {
     found = matches(input.value.trim().toLowerCase());
     current = -1;
     list.hidden = false;
-    const keys = found.map((node) => node.key);
+    const keys = found.map(({ node }) => node.key);
     page.light(
       "search",
       keys.length ? [{ keys, name: "found", tone: "accent", label: "found", tag: false }] : [],
     );
     draw();
   };
+  const clear = () => {
+    input.value = "";
+    input.oninput();
+  };
   input.onkeydown = (event) => {
+    if (event.key === "Escape") clear();
     const move = { Enter: event.shiftKey ? -1 : 1, ArrowDown: 1, ArrowUp: -1 }[event.key];
     if (!move || !found.length) return;
     event.preventDefault();
     list.hidden = event.key === "Enter"; // it would cover the node
     visit((Math.max(current, -move) + move + found.length) % found.length);
   };
-  page.on("run", () => {
-    input.value = "";
-    input.oninput();
-  });
+  page.on("run escape", clear);
 
   function visit(index) {
     current = index;
-    page.visit(found[index].key);
+    page.visit(found[index].node.key);
     draw();
   }
 
@@ -56,41 +59,69 @@ export function mountSearch() {
     const first = Math.max(current - LISTED + 2, 0);
     fill(
       list,
-      found.slice(first, first + LISTED).map((node, offset) => row(node, first + offset)),
+      found.slice(first, first + LISTED).map((match, offset) => row(match, first + offset)),
     );
   }
 
-  function row(node, index) {
+  function row({ node, name }, index) {
     const when = lives(node, ...page.span)
       ? ""
       : node.born > page.step
         ? `from step ${node.born}`
         : `until step ${node.died}`;
-    const parts = [h("b", node.op), h("span", tail(node.label, 40)), h("small", when)];
+    const parts = [h("b", node.op), h("span", tail(name, 40)), h("small", when)];
     const choose = () => {
       visit(index);
       input.blur();
     };
     return button(parts, choose, {
       kind: "list-row",
+      tabIndex: -1, // the arrow keys go through them
       ariaCurrent: index === current,
       title: node.label,
     });
   }
 }
 
-/** Those in view come first, and among them exact matches. */
+/** An exporter's `/net/blocks/blocks.2/attn` as PyTorch writes it: `net.blocks.2.attn`. */
+const dotted = (path) =>
+  path
+    .split("/")
+    .filter((part, index, parts) => part && !parts[index + 1]?.startsWith(`${part}.`))
+    .join(".");
+
+/** What a node can be found by, each with the name to show for it. A weight has no box but its reader's. */
+function namesOf(node) {
+  const own = [node.op, node.label, dotted(node.label), ...node.outputs.map((value) => value?.name ?? "")];
+  const weights = node.wirings.flatMap(({ inputs }) => inputs.filter((value) => value?.constant));
+  return [
+    ...own.map((name) => [name, node.label]),
+    ...weights.map(({ name }) => [name, name]),
+    [node.module, `${node.module} ${node.label}`],
+  ];
+}
+
+/** `layers.2` fits `layers.2.mlp` better than `layers.20`. */
+function misfit(name, text) {
+  const start = name.indexOf(text);
+  if (start < 0) return Infinity;
+  return name === text ? 0 : /^\d/.test(name.slice(start + text.length)) ? 2 : 1;
+}
+
+/** Those in view come first, and among them the best fits. */
 function matches(text) {
   if (!text) return [];
   const ranked = [];
   const { span } = page;
   for (const key of page.trace.versions.keys()) {
     const node = page.trace.nodeAt(key, span[1]);
-    const names = [node.op, node.label, ...node.outputs.map((value) => value?.name ?? "")].map((name) =>
-      name.toLowerCase(),
-    );
-    if (!names.some((name) => name.includes(text))) continue;
-    ranked.push({ node, rank: (lives(node, ...span) ? 0 : 2) + (names.includes(text) ? 0 : 1) });
+    const [rank, name] = namesOf(node)
+      .map(([known, shown]) => [misfit(known.toLowerCase(), text), shown])
+      .reduce((best, each) => (each[0] < best[0] ? each : best));
+    if (rank < Infinity) ranked.push({ node, name, rank: rank + (lives(node, ...span) ? 0 : 3) });
   }
-  return ranked.sort((a, b) => a.rank - b.rank).map(({ node }) => node);
+  // Exporters rename the weights that they transpose, so look for the module that held it.
+  const module = text.replace(/\.(weight|bias)$/, "");
+  if (!ranked.length && module !== text) return matches(module);
+  return ranked.sort((a, b) => a.rank - b.rank);
 }

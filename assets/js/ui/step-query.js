@@ -7,15 +7,18 @@ const touched = (step) =>
     .map((key) => page.trace.nodeAt(key, step.index))
     .filter(Boolean);
 
+// The list shows `fuse_into_conv` as "fuse into conv".
+const spelled = (name) => name.toLowerCase().replace(/\s+/g, "_");
+
 /** A test of steps for a rule, pass, operator or node. A whole name means just that; other text, any part of one. */
 export function stepTest(text) {
-  const word = text.trim().toLowerCase();
-  const isWord = (name) => name.toLowerCase() === word;
+  const word = spelled(text.trim());
+  const isWord = (name) => spelled(name) === word;
   const { rules, nodes } = page.trace;
   const isName =
     [...rules.keys()].some(isWord) ||
     [...nodes.values()].some((node) => isWord(node.op) || isWord(node.label));
-  const fits = isName ? isWord : (name) => name.toLowerCase().includes(word);
+  const fits = isName ? isWord : (name) => spelled(name).includes(word);
   return (step) =>
     fits(step.rule) || isWord(step.pass) || touched(step).some((node) => fits(node.op) || fits(node.label));
 }

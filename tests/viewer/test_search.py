@@ -1,0 +1,40 @@
+"""Finding nodes by the names that their author knows."""
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.harness import parse
+
+MODEL = """g (float[1,2] x) => (float[1,2] y) <float[2,2] head_weight = {1, 2, 3, 4}> {
+    [first] a = Exp(x)  [second] b = Sin(a)  [third] y = MatMul(b, head_weight) }"""
+
+
+def test_finds_a_weight_at_its_reader_and_escape_clears_it(visit):
+    viewer = visit(MODEL)
+    for leave_the_field in (False, True):
+        viewer.type("#search", "head_w")
+        expect(viewer.page.locator(".results")).to_contain_text("head_weight")
+        assert viewer.classed("found") == ["third"]
+        if leave_the_field:
+            viewer.page.click("#fit")
+        viewer.press("Escape")
+        assert (viewer.classed("found"), viewer.page.input_value("#search")) == ([], "")
+
+
+@pytest.mark.parametrize("exporter", ["torchscript", "dynamo"])
+def test_finds_a_module_as_pytorch_names_it(visit, exporter):
+    model = parse(MODEL)
+    for node, layer in zip(model.graph.node, [20, 2, 3], strict=True):
+        if exporter == "torchscript":
+            node.name = f"/net/layers/layers.{layer}/self_attn/{node.op_type}"
+        else:
+            scopes = ["", "net", f"net.layers.{layer}", f"net.layers.{layer}.self_attn", "op"]
+            node.metadata_props.add(key="pkg.torch.onnx.name_scopes", value=str(scopes))
+    names = [node.name for node in model.graph.node]
+    viewer = visit(model)
+    for typed in ["layers.20.self_attn", "net.layers.20.self_attn.weight"]:
+        viewer.type("#search", typed)
+        assert viewer.classed("found") == names[:1]
+    viewer.type("#search", "layers.2")
+    viewer.press("Enter")
+    assert viewer.classed("selected") == names[1:2]
