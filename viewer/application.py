@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import json
+import mimetypes
+import os
+import tempfile
 from importlib.resources import files
 from pathlib import Path
 
@@ -44,6 +47,9 @@ def plotly_script() -> Path:
 
 
 def create_app(sessions: Sessions) -> Dash:
+    # Windows' registry can map these to text/plain, which browsers refuse to run or apply.
+    for suffix, kind in {".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}.items():
+        mimetypes.add_type(kind, suffix)
     server = Flask(__name__, static_folder=None)
     server.json = _Json(server)
     guard(server)
@@ -70,7 +76,12 @@ def create_app(sessions: Sessions) -> Dash:
 
 def _scripts() -> str:
     urls = {name: f"/assets/{path.relative_to(ASSETS).as_posix()}" for name, path in modules().items()}
-    settings = {"panels": panels(), "samples": catalogue(), "uploadLimit": UPLOAD_LIMIT}
+    settings = {
+        "panels": panels(),
+        "samples": catalogue(),
+        "uploadLimit": UPLOAD_LIMIT,
+        "temporary": os.path.join(os.path.realpath(tempfile.gettempdir()), ""),
+    }
     return "\n".join(
         [
             f'<script type="importmap">{json.dumps({"imports": urls})}</script>',

@@ -1,7 +1,9 @@
 // Building blocks for the panels. Strings become text nodes, so a model's names can never be markup.
 
+import { namingControls } from "passlens/control-names";
 import { count } from "passlens/format";
 import { ICONS } from "passlens/icons";
+import { settings } from "passlens/settings";
 
 export const byId = (id) => document.getElementById(id);
 
@@ -76,11 +78,25 @@ const withPaths = (text) =>
 const withLists = (text) =>
   marked(text, /(\[[^\]]{0,24}\]|\b\d[\d.]{0,5} [kMG]?B\b)/, (part) => h("span.unbroken", part), withPaths);
 
+// The user knows a file by its name, not by where the server keeps its copy.
+const withoutCopies = (text) =>
+  settings.temporary
+    ? text.split(settings.temporary).reduce((head, rest) => {
+        const copy = rest.match(/^(passlens-\w+[\\/])+/)?.[0];
+        return head + (copy ? rest.slice(copy.length) : settings.temporary + rest);
+      })
+    : text;
+
 /** A sentence in which `this` is set as code, and a size or a short list such as a perm stays on one line. */
 export const prose = (text) =>
   h(
     "span.prose",
-    marked(text, /`([^`]+)`/, (name) => h("code", withPaths(name)), withLists),
+    marked(
+      withoutCopies(text),
+      /`([^`]+)`/,
+      (name) => h("code", withPaths(name)),
+      (words) => withLists(namingControls(words)),
+    ),
   );
 
 /** An error stays until it is closed or another takes its place; other news go by themselves. */
@@ -110,18 +126,39 @@ export function dialog(title, ...children) {
   return element;
 }
 
+/** The arrow keys, Home and End move the focus round `items`. */
+function moveFocus(event, items) {
+  const place = items.indexOf(event.target);
+  const next = { ArrowDown: place + 1, ArrowUp: Math.max(place, 0) - 1, Home: 0, End: -1 }[event.key];
+  if (next === undefined || !items.length) return;
+  event.preventDefault();
+  items.at(next % items.length).focus();
+}
+
 /** Lets a button open a menu. `items()` makes its content each time. */
 export function withMenu(opener, items) {
-  const menu = h("div.menu", { popover: "auto", role: "menu" });
-  menu.addEventListener("click", (event) => event.target.closest("button") && menu.hidePopover());
+  const menu = h("div.menu", { popover: "auto", role: "menu", tabIndex: -1 });
+  // Before the item acts, so that a dialog gives the focus back to the opener.
+  menu.addEventListener("click", (event) => event.target.closest("button") && menu.hidePopover(), true);
+  menu.addEventListener("keydown", (event) => {
+    if (event.key === "Tab") menu.hidePopover();
+    else moveFocus(event, [...menu.querySelectorAll("[role=menuitem]")]);
+  });
+  opener.addEventListener("keydown", (event) => {
+    if (event.key !== "ArrowDown") return;
+    event.preventDefault();
+    if (!menu.matches(":popover-open")) opener.click();
+  });
   menu.onbeforetoggle = (event) => {
     if (event.newState !== "open") return;
     const { left, right, bottom } = opener.getBoundingClientRect();
     const side = left < innerWidth / 2 ? `auto auto ${left}px` : `${innerWidth - right}px auto auto`;
     menu.style.inset = `${bottom + 6}px ${side}`;
     fill(menu, items());
+    menu.querySelector("[role=menuitem]")?.toggleAttribute("autofocus");
   };
   opener.popoverTargetElement = menu;
+  opener.ariaHasPopup = "menu";
   document.body.append(menu);
   return opener;
 }
@@ -150,11 +187,12 @@ export function table(columns, rows, { onPick } = {}) {
       for (const [other, element] of lines) element.classList.toggle("picked", other === row);
       onPick(row);
     };
-    return h(
-      "tr.pickable",
-      { tabIndex: 0, onclick: pick, onkeydown: (e) => e.key === "Enter" && pick() },
-      cells,
-    );
+    const onkeydown = (event) => {
+      if (event.target !== event.currentTarget) return;
+      if (event.key === "Enter") pick();
+      else if (event.key.startsWith("Arrow")) moveFocus(event, [...body.children]);
+    };
+    return h("tr.pickable", { tabIndex: 0, onclick: pick, onkeydown }, cells);
   }
 
   function sortBy(column) {
@@ -174,8 +212,12 @@ export function table(columns, rows, { onPick } = {}) {
 export function growing(list, items, show, atFirst) {
   const showFirst = (number) => {
     const rest = items.length - number;
-    const more =
-      rest > 1 && button(`${count(rest)} more…`, () => showFirst(number + 100), { kind: "chip quiet" });
+    const showMore = () => {
+      showFirst(number + 100);
+      const firstNew = list.children[number];
+      (firstNew.querySelector("button") ?? firstNew).focus();
+    };
+    const more = rest > 1 && button(`${count(rest)} more…`, showMore, { kind: "chip quiet" });
     fill(
       list,
       (more ? items.slice(0, number) : items).map((item) => show(item)),

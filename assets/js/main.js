@@ -1,7 +1,7 @@
 // Starts the page: waits for the frame, mounts each part, and opens the run that the URL names.
 
 import { openFromAddress } from "passlens/address";
-import { byId } from "passlens/dom";
+import { byId, toast } from "passlens/dom";
 import { Stage } from "passlens/graph/stage";
 import { page } from "passlens/page";
 import { offline, settings } from "passlens/settings";
@@ -18,11 +18,16 @@ import { mountStepList } from "passlens/ui/step-list";
 import { mountTimeline } from "passlens/ui/timeline";
 import { mountTransport } from "passlens/ui/transport";
 
+const PATIENCE = 20_000; // ms
+
 if (offline) {
   const component = React.createElement(dash_cytoscape.Cytoscape, { ...settings.graph, setProps() {} });
   ReactDOM.createRoot(byId("canvas")).render(component);
 }
-while (!byId("graph")?._cyreg?.cy) await new Promise((resolve) => setTimeout(resolve, 10));
+const complaint = setTimeout(toast, PATIENCE, "the graph component did not load; reload the page");
+while (!byId("graph")?._cyreg?.cy)
+  await new Promise((resolve) => setTimeout(resolve, byId("toast") ? 500 : 10));
+clearTimeout(complaint);
 
 const stage = new Stage(byId("graph")._cyreg.cy);
 mountHeader();

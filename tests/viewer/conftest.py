@@ -16,6 +16,8 @@ from viewer.sessions import Sessions
 
 PATIENCE = 30_000  # ms
 
+expect.set_options(timeout=PATIENCE)
+
 
 def model_of(source):
     """A path or a model as it is; else a graph in ONNX text, or the name of a sample."""

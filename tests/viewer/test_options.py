@@ -1,22 +1,35 @@
 """Running again with other options, and tabs that keep to themselves."""
 
+import dataclasses
+import re
 import threading
 
+import pytest
+from playwright.sync_api import expect
+
 import passlens
+from optimizer.options import Options
 from viewer.samples import sample_path
 
 
-def apply_options(viewer, **fields):
-    viewer.page.click("#options")
-    for name, value in fields.items():
-        field = viewer.page.locator(f"#options-form [name={name}]")
+def submit_options(viewer, fields):
+    """By their labels. True ticks a box, and a list names the entry of a dropdown."""
+    viewer.page.get_by_role("button", name=re.compile("^Options")).click()
+    form = viewer.page.get_by_role("dialog")
+    for label, value in fields.items():
+        field = form.get_by_label(re.compile(f"^{label}"))
         if value is True:
-            field.check()
-        elif "layout" in name and name != "keep_layout":
-            viewer.choose(field, field.locator(f"option[value={value}]").text_content())
+            field.click()
+        elif isinstance(value, list):
+            viewer.choose(field, *value)
         else:
             viewer.type(field, value)
-    viewer.switching(lambda: viewer.page.click("#apply-options"))
+    form.get_by_role("button", name="Run again").click()
+    return form
+
+
+def apply_options(viewer, fields):
+    viewer.switching(lambda: submit_options(viewer, fields))
 
 
 def transposes_left(viewer):
@@ -47,18 +60,29 @@ def test_back_and_forward_go_between_runs_and_keep_their_steps(visit):
 
 def test_every_field_reaches_the_run(visit):
     viewer = visit("residual_block")
-    switches = dict.fromkeys(["aggressive", "freeze_initializers", "distrust_dim_names", "shape_op"], True)
-    texts = {"avoid_ops": "Relu, Gelu", "keep_layout": "skip", "skip_rule": "drop_identity", "skip_step": "2"}
-    given = switches | texts | {"layout": "nhwc", "io_layout": "free", "max_rank": "5", "stop_after": "3"}
-    apply_options(viewer, **given)
+    fields = [
+        ("Aggressive", True, "aggressive", True),
+        ("Freeze initializers", True, "freeze_initializers", True),
+        ("Distrust dimension names", True, "distrust_dim_names", True),
+        ("Shape operator", True, "shape_op", True),
+        ("Operators to avoid", "Relu, Gelu", "avoid_ops", ["Relu", "Gelu"]),
+        ("Keep the layout of", "skip", "keep_layout", ["skip"]),
+        ("Skip rules", "drop_identity", "skip_rule", ["drop_identity"]),
+        ("Skip steps", "2", "skip_step", [2]),
+        ("Back end", ["channels-last"], "layout", "nhwc"),
+        ("Inputs and outputs", ["whichever is cheapest"], "io_layout", "free"),
+        ("Highest rank", "5", "max_rank", 5),
+        ("Stop after step", "3", "stop_after", 3),
+    ]
+    apply_options(viewer, {label: typed for label, typed, _, _ in fields})
     session = viewer.server.sessions.get(viewer.page.get_attribute("#frame", "data-run"))
-    assert session.options == session.options.from_user(**given)
+    assert session.options == Options.from_user(**{name: value for _, _, name, value in fields})
     assert viewer.classed("avoided") == ["relu_1", "relu_2"]
 
 
 def test_says_what_callers_must_change(visit):
     viewer = visit("residual_block")
-    apply_options(viewer, io_layout="nchw")
+    apply_options(viewer, {"Inputs and outputs": ["NCHW"]})
     viewer.page.click("#notices")
     assert "image is now transpose(old, [0, 3, 1, 2])" in viewer.page.inner_text(".notices")
     shapes = viewer.page.locator(".notices dd").all_inner_texts()
@@ -67,23 +91,42 @@ def test_says_what_callers_must_change(visit):
     assert viewer.cy("cy.nodes('.input').outgoers('edge').data('label')") == "[1, 16, 56, 56]"
 
 
-def test_pins_sizes_and_goes_back(visit):
-    viewer = visit("shape_arithmetic")
-    for sizes, shape in [(["2", "7"], "[2, 7, 96]"), (["", ""], "[batch, tokens, 96]")]:
-        viewer.page.click("#options")
-        for box, size in zip(viewer.page.locator(".pin input:enabled").all(), sizes, strict=True):
-            viewer.type(box, size)
-        viewer.switching(lambda: viewer.page.click("#apply-options"))
+def test_pins_some_sizes_then_all_and_goes_back(visit):
+    viewer = visit("g (float[batch,tokens,96] x) => (float[batch,tokens,96] y) { y = Relu(x) }")
+    for fields, shape in [
+        ({"x, axis 1": "7"}, "[batch, 7, 96]"),
+        ({"x, axis 0": "2"}, "[2, 7, 96]"),
+        ({"x, axis 0": "", "x, axis 1": ""}, "[batch, tokens, 96]"),
+    ]:
+        apply_options(viewer, fields)
         assert viewer.cy("cy.nodes('.input').outgoers('edge').data('label')") == shape
 
 
-def test_a_bad_option_is_told_in_the_form_and_the_run_stays(visit):
+@pytest.mark.parametrize(
+    ("fields", "message"),
+    [({"Skip rules": "no_such_rule"}, "no_such_rule"), ({"Highest rank": "high"}, "“Highest rank” takes a")],
+)
+def test_a_bad_option_is_told_in_the_form_and_the_run_stays(visit, fields, message):
     viewer = visit("residual_block", "?step=1")
-    viewer.page.click("#options")
-    viewer.type("[name=skip_rule]", "no_such_rule")
-    viewer.page.click("#apply-options")
-    viewer.page.wait_for_selector("#options-form .notice:has-text('no_such_rule')")
+    expect(submit_options(viewer, fields).get_by_role("alert")).to_contain_text(message)
     assert viewer.position[0] == 1
+
+
+def test_messages_name_controls_that_exist_and_no_flags(visit):
+    page = visit("shape_arithmetic").page
+    reworded = "async text => (await import('passlens/dom')).prose(text).textContent"
+    page.click("#options")
+    shown = page.get_by_role("dialog").text_content() + " ".join(page.get_by_role("tab").all_text_contents())
+    for name in {field.name for field in dataclasses.fields(Options)} - {
+        "extra_passes",
+        "inputs",
+        "tolerance",
+    }:
+        label = page.evaluate(reworded, f"--{name.replace('_', '-')}")
+        assert label.strip("“”") in shown
+    assert page.evaluate(reworded, "`--aggressive` differs; give --tolerance 0.1 or real --inputs") == (
+        "--aggressive differs; set “Tolerance” to 0.1 or real inputs with “Use an .npz”"
+    )
 
 
 def test_skips_a_step_and_a_rule(visit):

@@ -30,11 +30,12 @@ page.on("details", ({ key, section }) => {
   if (change) section("In the second model").append(...change.edits.map((edit) => h("p", prose(edit))));
 });
 
-async function compare() {
+function compare() {
   if (page.comparison)
     throw new Error("this is a comparison already; open the first of the two models again");
-  const choice = await chooseModel(`Compare ${page.about.name} with`);
-  if (choice) await page.openRun((await page.post("compare", choice)).run);
+  chooseModel(`Compare ${page.about.name} with`, async (choice) =>
+    page.openRun((await page.post("compare", choice)).run),
+  );
 }
 
 async function load() {

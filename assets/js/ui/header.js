@@ -45,7 +45,7 @@ export function mountHeader() {
   page.on("progress", showOpening);
 }
 
-const chooseAndOpen = async () => openModel(await chooseModel("Open a model"));
+const chooseAndOpen = () => chooseModel("Open a model", openModel);
 
 const modelMenu = () => [
   menuItem("Open a model…", "", chooseAndOpen),
@@ -118,5 +118,7 @@ function showOpening(progress) {
   opening.cancel.onclick = progress.cancel;
   if (progress.share === undefined) opening.bar.removeAttribute("value");
   else opening.bar.value = progress.share;
-  if (!banner.isConnected) byId("stage").append(banner);
+  // Behind a dialog, Cancel could not be pressed.
+  const place = document.querySelector("dialog[open]") ?? byId("stage");
+  if (banner.parentElement !== place) place.append(banner);
 }

@@ -1,6 +1,7 @@
 // The keyboard.
 
 import { byId, dialog, h } from "passlens/dom";
+import { keepFocus } from "passlens/keep-focus";
 import { page } from "passlens/page";
 import { togglePlay } from "passlens/ui/playing";
 import { moves } from "passlens/ui/transport";
@@ -19,8 +20,8 @@ const HELP = [
   [["↑", "↓"], "scroll; so do the wheel, and dragging"],
   [["T"], "close the gaps that removed nodes left"],
   [["L"], "colour by layout"],
-  [["/"], "find a node"],
-  [["Esc"], "clear the selection"],
+  [["/"], "find a node or a weight"],
+  [["Esc"], "clear the selection and the search"],
 ];
 
 export const showKeys = () =>
@@ -62,17 +63,22 @@ export function mountKeys(stage) {
     "-": () => stage.camera.zoomBy(0.8),
     "/": () => byId("search").select(),
     "?": showKeys,
-    escape: () => page.select(null),
+    escape: () => {
+      byId("toast")?.remove();
+      page.select(null);
+      page.emit("escape");
+    },
   };
+  keepFocus();
   // Space presses a control that was reached by Tab, and plays after one that was only clicked.
   let tabbed = false;
   addEventListener("pointerdown", () => (tabbed = false));
   addEventListener("keydown", (event) => {
     const { key = "", target } = event;
     tabbed ||= key === "Tab";
-    if (!page.about || event.ctrlKey || event.metaKey || event.altKey) return;
+    if (!page.about || event.defaultPrevented || event.ctrlKey || event.metaKey || event.altKey) return;
     if (
-      document.querySelector("dialog[open]") ||
+      document.querySelector("dialog[open], .menu:popover-open [role=menuitem]") ||
       (key === "Escape" && document.querySelector(".menu:popover-open"))
     )
       return;

@@ -1,6 +1,6 @@
 // Choosing a model: a sample, a path on this machine, or files that are picked or dropped.
 
-import { button, dialog, h, icon, menuItem, reporting } from "passlens/dom";
+import { button, dialog, fill, h, icon, menuItem, prose, reporting } from "passlens/dom";
 import { bytes } from "passlens/format";
 import { page } from "passlens/page";
 import { request, sendFile } from "passlens/server";
@@ -35,7 +35,7 @@ export async function upload(files) {
 }
 
 export async function openModel(choice) {
-  if (choice) await page.openRun((await request("runs", { json: choice })).run);
+  await page.openRun((await request("runs", { json: choice })).run);
 }
 
 export const openFiles = reporting(
@@ -56,49 +56,55 @@ export const sampleItems = (onChoice) =>
     menuItem(title, "", () => onChoice({ sample: name }), { title: lesson }),
   );
 
-/** Resolves to `{ upload }`, `{ path }` or `{ sample }`, or to null if the dialog is closed. */
-export function chooseModel(title) {
-  return new Promise((resolve, reject) => {
-    let choice = null;
-    const choose = (made) => {
-      choice = made;
+/** Calls `open` with `{ upload }`, `{ path }` or `{ sample }`. The dialog stays until that has worked. */
+export function chooseModel(title, open) {
+  const problem = h("div.notice.bad", { hidden: true, role: "alert" });
+  const choose = reporting(async (choice) => {
+    problem.hidden = true;
+    try {
+      await open(await choice);
       box.close();
-    };
-    const send = (files) => files.length && choose(upload(files).then((id) => ({ upload: id })));
-    const picker = filePicker(send);
-    const hint = "With external data, choose the model and its data files together, or a zip of them.";
-    const zone = button(
-      [icon("folder"), h("b", "Choose files, or drop them here"), h("small", hint)],
-      () => picker.click(),
-      {
-        kind: "drop-zone",
-      },
-    );
-    const path = h("input#model-path", {
-      placeholder: "/path/to/model.onnx",
-      spellcheck: false,
-      required: true,
-      autofocus: true,
-    });
-    const onsubmit = (event) => {
-      event.preventDefault();
-      choose({ path: path.value });
-    };
-    const box = dialog(
-      title,
-      [zone, picker],
-      h("h3", "By path on this machine"),
-      h("form.row", { onsubmit }, path, h("button.primary", "Open")),
-      h("p.muted", "Nothing is copied, so this is the quick way for a large model."),
-      h("h3", "Samples"),
-      h("div.samples", sampleItems(choose)),
-    );
-    box.ondrop = (event) => {
-      event.preventDefault();
-      send([...event.dataTransfer.files]);
-    };
-    box.addEventListener("close", () => Promise.resolve(choice).then(resolve, reject));
+    } catch (error) {
+      if (!box.open || error.name === "AbortError") throw error;
+      problem.hidden = false;
+      fill(problem, prose(error.message));
+    }
   });
+  const send = (files) => files.length && choose(upload(files).then((id) => ({ upload: id })));
+  const picker = filePicker(send);
+  const hint = "With external data, choose the model and its data files together, or a zip of them.";
+  const zone = button(
+    [icon("folder"), h("b", "Choose files, or drop them here"), h("small", hint)],
+    () => picker.click(),
+    {
+      kind: "drop-zone",
+    },
+  );
+  const path = h("input#model-path", {
+    placeholder: "/path/to/model.onnx",
+    "aria-label": "Path of a model",
+    spellcheck: false,
+    required: true,
+    autofocus: true,
+  });
+  const onsubmit = (event) => {
+    event.preventDefault();
+    choose({ path: path.value });
+  };
+  const box = dialog(
+    title,
+    [zone, picker],
+    h("h3", "By path on this machine"),
+    h("form.row", { onsubmit }, path, h("button.primary", "Open")),
+    problem,
+    h("p.muted", "Nothing is uploaded, so this is the quick way for a large model."),
+    h("h3", "Samples"),
+    h("div.samples", sampleItems(choose)),
+  );
+  box.ondrop = (event) => {
+    event.preventDefault();
+    send([...event.dataTransfer.files]);
+  };
 }
 
 /** A model can be dropped anywhere, unless a part of the page has taken the drop for itself. */

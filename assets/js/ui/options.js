@@ -1,5 +1,6 @@
 // The form for all options of a run. Applying it runs the original model again.
 
+import { labelOf, namingControls } from "passlens/control-names";
 import { button, dialog, fill, h, prose } from "passlens/dom";
 import { page } from "passlens/page";
 
@@ -25,7 +26,7 @@ const flagOf = (name) => `--${name.replaceAll("_", "-")}`;
 export function changedOptions() {
   const differs = (name) => JSON.stringify(page.options[name]) !== JSON.stringify(DEFAULTS[name]);
   return [...Object.keys(DEFAULTS).filter(differs), ...(page.options.rules.length ? ["rules"] : [])].map(
-    flagOf,
+    (name) => labelOf(flagOf(name)),
   );
 }
 
@@ -185,7 +186,9 @@ class Fields {
     };
     return h(
       "div.pass-choices",
-      page.about.passes.map(({ name, description }, index) => checkRow(inputs[index], name, "", description)),
+      page.about.passes.map(({ name, description }, index) =>
+        checkRow(inputs[index], name, "", namingControls(description)),
+      ),
     );
   }
 
@@ -197,17 +200,14 @@ class Fields {
 
   /** One box for each size that the file leaves open. Sizes of one name are typed once. */
   pins() {
-    const open = page.about.inputs.filter(
-      (input) => input.dynamic || Object.hasOwn(this.options.input_shape, input.name),
-    );
+    const open = page.about.inputs.filter((input) => input.dynamic || input.pinned);
     const all = [];
-    const rows = open.map(({ name, dims }) => {
-      const pinned = new Map(Object.entries(this.options.input_shape)).get(name);
+    const rows = open.map(({ name, dims, pinned }) => {
       const cells = (dims ?? ["1, 3, 224, 224"]).map((dim, axis) => {
         const fixed = typeof dim === "number";
         const value = fixed ? dim : ((dims ? pinned?.[axis] : pinned?.join(", ")) ?? "");
         const cell = h("input", {
-          value,
+          value: value === -1 ? "" : value,
           placeholder: dim,
           title: dim,
           disabled: fixed,
@@ -227,7 +227,7 @@ class Fields {
         "div.pins",
         rows.map(({ name, cells }) => h("div.pin", h("code", name), h("div.row", cells))),
       ),
-      h("small", "All that follows from pinned sizes is folded. Empty the boxes to go back."),
+      h("small", "All that follows from pinned sizes is folded. An empty box stays dynamic."),
     ];
   }
 
@@ -248,11 +248,4 @@ const checkRow = (input, label, hint, title) =>
 
 const isPinned = ({ cells }) => cells.some((cell) => !cell.disabled && cell.value.trim());
 
-function sizesOf({ name, cells }) {
-  const empty = cells.find((cell) => !cell.value.trim());
-  if (empty)
-    throw new Error(
-      `\`${name}\` still lacks its size \`${empty.placeholder}\`; fill all of its boxes, or none`,
-    );
-  return [name, cells.map((cell) => cell.value.trim()).join(",")];
-}
+const sizesOf = ({ name, cells }) => [name, cells.map((cell) => cell.value.trim() || -1).join(",")];

@@ -1,5 +1,6 @@
 // The passes in the order they ran, each with its steps. Repeats of one rule fold into one row.
 
+import { namingControls } from "passlens/control-names";
 import { button, byId, fill, h, icon, iconButton, reporting } from "passlens/dom";
 import { count, plural, signed } from "passlens/format";
 import { page } from "passlens/page";
@@ -13,6 +14,8 @@ const WINDOW = 12; // rows of one fold that are drawn at a time
 const filter = h("input#filter", {
   type: "search",
   placeholder: "Rule, operator or node",
+  "aria-label": "Filter the steps",
+  spellcheck: false,
   list: "step-words",
   autocomplete: "off",
 });
@@ -144,7 +147,8 @@ function sectionRows(section) {
   const { pass, round, steps, folds } = section;
   const title = h("span.text", pass, round > 1 && h("small", ` round ${round}`));
   const head = opener(section, "fold", title, transposeChange(steps), h("span.count", count(steps.length)));
-  head.title = `${page.about.passes.find(({ name }) => name === pass)?.description ?? pass} (${plural(steps.length, "step")})`;
+  const description = page.about.passes.find(({ name }) => name === pass)?.description ?? pass;
+  head.title = `${namingControls(description)} (${plural(steps.length, "step")})`;
   return h("div.pass", h("div.pass-head", head, passSwitch(pass)), isOpen(section) && folds.map(foldRows));
 }
 
@@ -152,7 +156,7 @@ function idleRow({ name, description, on }) {
   const state = !on ? "off" : page.finished ? "0" : "";
   const head = h(
     "div.fold",
-    { title: description },
+    { title: namingControls(description) },
     h("span.icon"),
     h("span.text", name),
     h("span.count", state),
@@ -185,7 +189,7 @@ function foldRows(fold) {
     h("span.text", ruleName(steps[0])),
     h("span.count", `× ${count(steps.length)}`),
   );
-  head.title = page.trace.rules.get(steps[0].rule)?.description ?? "";
+  head.title = namingControls(page.trace.rules.get(steps[0].rule)?.description ?? "");
   if (!isOpen(fold)) return head;
   const place = Math.max(steps.indexOf(page.trace.steps[page.step]), 0);
   const first = windows.get(id) ?? place - (place % WINDOW);

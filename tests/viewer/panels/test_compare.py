@@ -29,5 +29,5 @@ def test_lights_what_was_removed_added_and_changed(visit, tmp_path):
 def test_a_bad_second_model_leaves_the_first_open(visit, tmp_path):
     viewer = visit(FIRST)
     choose(viewer, tmp_path / "missing.onnx")
-    assert "missing.onnx" in viewer.page.inner_text("#toast")
+    assert "missing.onnx" in viewer.page.inner_text("dialog [role=alert]:visible")
     assert viewer.page.is_visible("#export")
