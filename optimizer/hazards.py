@@ -186,6 +186,20 @@ def _scales_across_product(node: Node, view: View) -> Risk:
     return Risk.CERTAIN if left_direct and right_direct and not spared else Risk.POSSIBLE
 
 
+def _scales_across_convolution(node: Node, view: View) -> Risk:
+    data = view.above(node.input(0), _PROPAGATING)[0].made_by(*DEQUANTIZE)
+    if data is None:
+        return Risk.NONE
+    weight, axis, _ = _dequantized(node.input(1), view)
+    reader, crossed = view.below(node.output, {*_PROPAGATING, "Relu", "Clip"})
+    if weight is None or reader is None or reader.op not in QUANTIZE:
+        return Risk.NONE
+    if not axis and _has_one_scale(data) and _has_one_scale(reader):
+        return Risk.NONE
+    direct = view.source(node.input(0)).producer is data and not crossed
+    return Risk.CERTAIN if direct else Risk.POSSIBLE
+
+
 def _float_layer_between_quantizers(node: Node, view: View) -> Risk:
     dequantize = view.above(node.input(0), _PROPAGATING)[0].made_by(*DEQUANTIZE)
     if dequantize is None or not _has_one_scale(dequantize):
@@ -278,6 +292,12 @@ HAZARDS = (
         ("MatMul", "Gemm"),
         _scales_across_product,
         "{} behind two Dequantizes, with scales along another axis than its columns",
+        "fails or computes wrong values",
+    ),
+    Hazard(
+        ("Conv",),
+        _scales_across_convolution,
+        "{} between Dequantizes and a Quantize, with scales along another axis than its filters",
         "fails or computes wrong values",
     ),
     Hazard(

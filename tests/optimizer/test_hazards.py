@@ -14,6 +14,7 @@ WEIGHTS = {
     "scales": np.array([0.1, 0.2, 0.05], np.float32),
     "zeros": np.array([128] * 3, np.uint8),
     "bytes": np.arange(120, 129, dtype=np.uint8).reshape(3, 3),
+    "byte_filter": np.arange(124, 133, dtype=np.uint8).reshape(3, 3, 1),
     "half": np.arange(9, dtype=np.float16).reshape(3, 3),
     "vector": (3,),
     "matrix": (3, 3),
@@ -59,6 +60,13 @@ CASES = {
     "quantized weight": (
         model_of("w = DequantizeLinear<axis=0>(bytes, scales, zeros) t = Transpose(w) y = MatMul(x, t)"),
         "rounds the floats",
+    ),
+    "scales along the channels that a Conv sums": (
+        model_of(
+            f"{PAIR} {twice_negated('d', 'a')} w = DequantizeLinear<axis=1>(byte_filter, scales, zeros)"
+            f"c = Conv(a, w) {FINE_PAIR}"
+        ),
+        "another axis than its filters",
     ),
     "int8": (
         model_of(
