@@ -115,6 +115,9 @@ def _probes(steps: Sequence[Affine], partial: Sequence[Affine], dtype: int) -> I
     axes = (-1, *[1] * len(partial[-1].shape))
     yield np.array([0, 1, -1, reach, -reach, 1 / reach, -1 / reach], kind).reshape(axes), 0
     for i, (step, so_far) in enumerate(zip(steps, partial, strict=True)):
+        if _peak(so_far.scale) * reach > (most := float(np.finfo(kind).max)):
+            overflowing = np.minimum(most / np.abs(so_far.scale) * 1.01, reach)
+            yield np.broadcast_to(overflowing, partial[-1].shape).astype(kind)[None], 0
         if step.shifts:
             root = np.broadcast_to(-so_far.shift / so_far.scale, partial[-1].shape).astype(kind)
             root = np.where(np.isfinite(root), root, kind.type(0))

@@ -74,7 +74,9 @@ def test_an_epsilon_survives_where_nothing_is_seen_to_need_it():
     assert "would make 0 of 1, and not 1e-08" in reasons(result, "merge_constant_arithmetic")
 
 
-@pytest.mark.parametrize("factors", [(1e30, 1e30, 1e-30), (1e-30, 1e-30, 1e30), (1e-30, 1e-30, 3)])
+@pytest.mark.parametrize(
+    "factors", [(1e30, 1e30, 1e-30), (3e38, 0.5, 0.5), (1e-30, 1e-30, 1e30), (1e-30, 1e-30, 3)]
+)
 def test_overflow_and_underflow_stay_as_they_are(factors):
     model = chain("p = Mul(x, a)  q = Mul(p, b)  y = Mul(q, c)", **dict(zip("abc", factors, strict=True)))
     x = grid([0, 1, 2])

@@ -156,3 +156,29 @@ def test_before_a_step_only_trained_weights_take_a_batch_norm(weights, fuses):
         weights={"w": weights, "k": (4,), "v": np.full(4, 9, np.float32)},
     )
     assert ("BatchNormalization" not in ops(result)) == fuses
+
+
+@pytest.mark.parametrize(
+    ("rule", "body"),
+    [
+        ("fuse_gelu", "p = Div(x, root)  e = Erf(p)  a = Add(e, one)  m = Mul(a, x)  q = Div(m, two)"),
+        ("fuse_hard_swish", "p = Add(x, three)  c = Clip(p, zero, six)  m = Mul(c, x)  q = Div(m, six)"),
+        ("fuse_hard_sigmoid", "p = Add(x, three)  c = Clip(p, zero, six)  q = Div(c, six)"),
+        ("fuse_mean", "p = ReduceSum(x, axes)  q = Div(p, six)"),
+        (
+            "fuse_layer_norm",
+            "m = ReduceMean(x, axes)  d = Sub(x, m)  s = Mul(d, d)  v = ReduceMean(s, axes)"
+            "  e = Add(v, one)  r = Sqrt(e)  q = Div(d, r)",
+        ),
+    ],
+)
+def test_a_formula_stays_written_out_before_a_step(rule, body):
+    numbers = {"zero": 0, "one": 1, "root": 2**0.5, "two": 2, "three": 3, "six": 6}
+    result = optimized(
+        f"g (float[6] x) => (float[?] y) {{ {body}  t = Mul(q, k)  y = Ceil(t) }}",
+        opset=20,
+        weights={name: np.array(n, np.float32) for name, n in numbers.items()}
+        | {"axes": np.int64([0]), "k": np.full(6, 6, np.float32)},
+        feeds={"x": COUNTS[:6] - 4},
+    )
+    assert "last digit" in reasons(result, rule)
