@@ -118,7 +118,8 @@ function drawBadge() {
   badge.dataset.status = verdict?.status ?? "checking";
   const { tolerance, inputs } = page.about.check;
   const isWithin = tolerance !== null && verdict?.status === "same";
-  const words = isWithin ? `Same within ${exactly(tolerance)}` : look?.words;
+  const isUnproven = verdict?.status === "unknown" && verdict.outputs.length > 0; // it ran, and proves nothing
+  const words = isWithin ? `Same within ${exactly(tolerance)}` : isUnproven ? "Not proven" : look?.words;
   badge.title = [
     verdict?.headline.replaceAll("`", "") ?? "Both models are running in onnxruntime.",
     tolerance !== null && `Tolerance: ${exactly(tolerance)}.`,

@@ -1,6 +1,8 @@
 import numpy as np
+import onnx
 import pytest
 
+from tests.harness import parse
 from viewer import background
 
 WRONG_RULE = """
@@ -88,3 +90,85 @@ def test_work_that_nobody_asks_for_ends_and_can_start_again(client, monkeypatch)
     monkeypatch.undo()
     again = background.job(session, "key", lambda job: "whole")
     assert again is not abandoned and again.poll() == "whole"
+
+
+# The wrong rule shows only on large inputs, which the drawn ones are not.
+CLIPPED = """g (float[4] x, int64 pin) => (float[4] y) <float[4] w = {7654.25, 7655.25, 7656.25, 7657.25}> {
+    a = Sub(x, w)  b = Relu(a)  s = Sigmoid(b)  t = Mul(s, b)  p = Cast<to=1>(pin)  y = Min(t, p) }"""
+
+
+def use_inputs(viewer, path, **arrays):
+    np.savez(path, **arrays)
+    with viewer.page.expect_file_chooser() as chooser:
+        viewer.page.click("text=Use an .npz")
+    chooser.value.set_files(path)
+
+
+def loosen(viewer, tolerance):
+    viewer.type("#tolerance", tolerance)
+    viewer.switching(lambda: viewer.press("Enter"))
+
+
+def shared_page(viewer, new_tab, path):
+    viewer.page.bring_to_front()
+    viewer.download("#export-more", "#export-page").save_as(path)
+    return new_tab().open(path.as_uri())
+
+
+def test_a_red_verdict_on_my_inputs_lasts_and_is_shared_without_them(visit, wrong, new_tab, tmp_path):
+    viewer = visit(CLIPPED, rules=wrong)
+    badge(viewer, "same").click()
+    use_inputs(viewer, tmp_path / "mine.npz", x=np.full(4, 7657.75), pin=np.array(987654321))
+    badge(viewer, "different")
+    viewer.open(viewer.page.url)
+    assert "mine.npz" in badge(viewer, "different").get_attribute("title")
+    viewer.page.click("#find-step")
+    viewer.page.wait_for_selector("#tensor-scatter .point")
+
+    badge(shared_page(viewer, new_tab, tmp_path / "page.html"), "different")
+    settings = (tmp_path / "page.html").read_text(encoding="utf-8").split('id="settings">')[1].split("</")[0]
+    assert "987654321" not in settings and '"spread"' not in settings
+
+    viewer.page.bring_to_front()
+    viewer.switching(lambda: viewer.page.click(".check-settings .chip"))
+    badge(viewer, "same")
+
+
+def test_a_tolerance_shows_and_belongs_to_one_run(visit, wrong, new_tab, tmp_path):
+    paths = [tmp_path / folder / "m.onnx" for folder in "ab"]
+    for path in paths:
+        path.parent.mkdir()
+        onnx.save(parse(GATED), path)
+    viewer = visit(paths[0], rules=wrong)
+    badge(viewer, "different")
+    other = new_tab().open(viewer.page.url)
+    badge(other, "different").click()
+    loosen(other, "100")
+    assert badge(other, "same").inner_text() == "Same within 100"
+    badge(shared_page(viewer, new_tab, tmp_path / "strict.html"), "different")
+    assert (
+        badge(shared_page(other, new_tab, tmp_path / "loose.html"), "same").inner_text() == "Same within 100"
+    )
+
+    other.page.bring_to_front()
+    other.page.click("#open")
+    other.type("#model-path", str(paths[1]))
+    other.switching(lambda: other.press("Enter"))
+    badge(other, "different")
+
+
+def test_a_check_that_a_new_server_does_not_know_is_said_to_be_gone(visit, serve, wrong):
+    viewer = visit(GATED, rules=wrong, tolerance=100)
+    badge(viewer, "same").click()
+    loosen(viewer, "0.001")
+    badge(viewer, "different")
+    viewer.open(viewer.page.url.replace(viewer.server.url, serve(GATED, rules=wrong, tolerance=100).url))
+    assert "no longer has" in viewer.page.inner_text("#toast")
+
+
+def test_an_output_that_is_all_nan_is_not_green(visit, tmp_path):
+    viewer = visit("g (float[4] x) => (float[4] y, float[4] z) { i = Identity(x)  y = Sqrt(i)  z = Neg(i) }")
+    badge(viewer, "same").click()
+    use_inputs(viewer, tmp_path / "negative.npz", x=-np.ones(4))
+    assert badge(viewer, "unknown").inner_text() == "Not proven"
+    assert "not compared" in viewer.page.inner_text("#verdict")
