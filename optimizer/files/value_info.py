@@ -42,9 +42,15 @@ class SizeWriter:
     def write(self, target: onnx.GraphProto, values: Mapping[str, Value]) -> None:
         self.written.append((target, len(target.value_info)))
         for name, value in values.items():
-            shape = self._lengths.get(value, value.shape)
-            if value.dtype and shape is not None and value not in self._graph.unstated:
+            if (shape := self.shape_of(value)) is not None:
                 target.value_info.add(name=name, type=self._type(value, shape))
+
+    def shape_of(self, value: Value) -> tuple[Dim, ...] | None:
+        """The shape to state, if any."""
+        is_sealed = value.producer is not None and value.producer.scope.is_sealed
+        if is_sealed or not value.dtype or value in self._graph.unstated:
+            return None
+        return self._lengths.get(value, value.shape)
 
     def _type(self, value: Value, shape: tuple[Dim, ...]) -> onnx.TypeProto:
         # ONNX gives an axis that such a Slice cuts the name of the whole, unless it has another.

@@ -217,7 +217,7 @@ class _Writer:
         node_names: set[str] = set()
         for node in self.members.get(scope, ()):
             self.node(node, target, node_names)
-        inner = [v for node in self.members.get(scope, ()) if node.is_standard for v in node.outputs]
+        inner = [v for node in self.members.get(scope, ()) for v in node.outputs]
         self.sizes.write(target, {self.name(v): v for v in inner if v.name and v not in self.exits})
         for value, info in zip(self.snapshot.outputs(scope), scope.proto.output, strict=True):
             if value.const and value.producer is None and self.homes[value] is not scope:
@@ -289,7 +289,11 @@ class _Writer:
         if not node.is_standard:
             # A runtime may have no other way to learn the types of a foreign operator.
             for value in node.outputs:
-                if value in self.graph.declared and value not in self.exits:
+                if (
+                    value in self.graph.declared
+                    and value not in self.exits
+                    and self.sizes.shape_of(value) is None
+                ):
                     parent.value_info.append(self.graph.declared[value])
                     parent.value_info[-1].name = self.name(value)
 

@@ -105,11 +105,16 @@ def _was_inferred(node: Node, rewriter: Rewriter) -> bool:
             for graph in graphs_in(bare.graph):
                 graph.ClearField("value_info")
             for graph in graphs_in(onnx.shape_inference.infer_shapes(bare).graph):
-                seen.update((info.name, info.type) for info in (*graph.value_info, *graph.output))
+                seen.update(
+                    (info.name, info.type) for info in (*graph.input, *graph.value_info, *graph.output)
+                )
     found = rewriter.memory[_SEEN].get(node.output.name, onnx.TypeProto())
     tensor = found.sequence_type.elem_type.tensor_type if node.output.type else found.tensor_type
     if node.output.shape is None or not tensor.HasField("shape"):
-        return bool(tensor.HasField("shape"))
+        # The rank is in dispute, and with each size that is newly fixed onnxruntime folds more by it.
+        source = rewriter.memory[_SEEN].get(node.input(0).name, onnx.TypeProto()).tensor_type.shape.dim
+        fixed = sum(isinstance(dim, int) for dim in node.input(0).shape or ())
+        return tensor.HasField("shape") and sum(dim.HasField("dim_value") for dim in source) >= fixed
     shapes = zip(node.output.shape, tensor.shape.dim, strict=False)
     return any(theirs.HasField("dim_value") and not isinstance(ours, int) for ours, theirs in shapes)
 

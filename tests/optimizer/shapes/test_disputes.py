@@ -26,15 +26,13 @@ WEIGHTS = {
 DISPUTED = [
     f"y = {CEIL_POOL}",
     "y = AveragePool<kernel_shape=[2,3], strides=[2,2], pads=[1,0,1,0], ceil_mode=1, count_include_pad=1>(x)",
-    'y = MaxPool<kernel_shape=[2,1], strides=[2,2], auto_pad="SAME_LOWER", ceil_mode=1>(x)',
+    'y = MaxPool<kernel_shape=[2,2], strides=[2,2], auto_pad="SAME_LOWER", ceil_mode=1>(x)',
     'y = MaxPool<kernel_shape=[2,2], dilations=[2,2], auto_pad="SAME_UPPER">(x)',
     'y = ConvTranspose<strides=[3,3], auto_pad="SAME_LOWER", output_padding=[0,1]>(x, filters)',
     "y = Slice(x, two, end, two, back)",
     "y = Resize(x, , even)",
     "y = Resize(x, , uneven)",
     "y = PRelu(x, slopes)",
-]
-OTHER_RANK = [
     "y = Squeeze(x, none)",
     "s = SplitToSequence<axis=2, keepdims=0>(x, one)  y = SequenceAt(s, one)",
 ]
@@ -45,8 +43,9 @@ def model_with(text, source, first):
     probe = parse(f"g (float[1,2,5,10] input) => (y) {{ x = Neg(input)  {text} }}", 17, WEIGHTS)
     real = run(probe, FEEDS)[0]
     return parse(
-        f"""g (float[{source}] input) => (float[{",".join("?" * real.ndim)}] z, int64[?] sizes) {{
-            {first}  {text}  t = Abs(true)  r = Reshape(flat, t)  z = Add(y, r)  sizes = Shape(y)
+        f"""g (float[{source}] input) => (float[?] z, int64[?] sizes) {{
+            {first}  {text}  t = Abs(true)  r = Reshape(flat, t)  u = Add(y, r)
+            z = Reshape(u, back)  sizes = Shape(y)
         }}""",
         17,
         WEIGHTS | {"true": np.array(real.shape), "flat": (real.size,)},
@@ -62,7 +61,7 @@ def test_pinning_keeps_the_size_of_the_runtime(text):
         np.testing.assert_allclose(got, want, atol=1e-5)
 
 
-@pytest.mark.parametrize("text", DISPUTED + OTHER_RANK)
+@pytest.mark.parametrize("text", DISPUTED)
 def test_folding_before_the_operator_leaves_a_model_that_loads(text):
     first = "a = Shape(input)  b = Abs(a)  x = Reshape(input, b)"
     optimized(model_with(text, "1,2,5,10", first), feeds=FEEDS)
