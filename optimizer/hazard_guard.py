@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from optimizer.errors import Refusal
 from optimizer.graph import Graph, Node, present
-from optimizer.hazards import HAZARDS, Hazard, Risk, View
+from optimizer.hazards import HAZARDS, Hazard, Risk, View, inlined_op
 from optimizer.trace import Change, Presence, Rebind
 
 _BY_ROOT = {op: [each for each in HAZARDS if op in each.roots] for hazard in HAZARDS for op in hazard.roots}
@@ -26,12 +26,12 @@ class HazardGuard:
         self._opset = graph.opset
         self._risks: dict[Node, dict[Hazard, Risk]] = {}
         self._watchers: defaultdict[Node, set[Node]] = defaultdict(set)
-        self.accept({node: self._examine(node) for node in graph.nodes() if node.op in _BY_ROOT})
+        self.accept({node: self._examine(node) for node in graph.nodes() if inlined_op(node) in _BY_ROOT})
 
     def review(self, changes: Sequence[Change]) -> dict[Node, Finding]:
         """The findings that these changes, which the graph shows already, may have altered."""
         touched = set(_touched(changes))
-        roots = {node for node in touched if node.op in _BY_ROOT}
+        roots = {node for node in touched if inlined_op(node) in _BY_ROOT}
         roots.update(root for node in touched for root in self._watchers.get(node, ()))
         return {node: self._examine(node) for node in sorted(roots, key=lambda node: node.id)}
 
@@ -45,7 +45,7 @@ class HazardGuard:
             now.sort(key=lambda pair: (-pair[0], -before[pair[1]]))
             for (risk, node), allowed in zip(now, sorted(before.values(), reverse=True), strict=False):
                 if risk > allowed:
-                    form = hazard.form.format(f"a {node.op}" if node not in self._risks else node.label)
+                    form = hazard.form.format(f"a {node.op_type}" if node not in self._risks else node.label)
                     raise Refusal(f"it would leave {form}, where onnxruntime's optimizer {hazard.fault}")
 
     def accept(self, findings: dict[Node, Finding]) -> None:
@@ -56,7 +56,7 @@ class HazardGuard:
 
     def _examine(self, node: Node) -> Finding:
         view = View(self._opset)
-        risks = ((hazard, hazard.risk(node, view)) for hazard in _BY_ROOT[node.op] if node.alive)
+        risks = ((hazard, hazard.risk(node, view)) for hazard in _BY_ROOT[inlined_op(node)] if node.alive)
         return Finding({hazard: risk for hazard, risk in risks if risk}, view.seen)
 
 

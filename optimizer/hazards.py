@@ -89,6 +89,15 @@ class View:
         return foldable and all(self.is_stored(each, depth - 1) for each in present(node.inputs))
 
 
+def inlined_op(node: Node) -> str:
+    """A function of a convolution between Transposes, as our channels-last ones are, counts as one."""
+    if node.function is None or len(node.inputs) < 2:
+        return node.op
+    inner = [each for each in node.function.node if each.op_type != "Transpose"]
+    is_layer = len(inner) == 1 and not inner[0].domain and inner[0].op_type in ("Conv", "ConvTranspose")
+    return inner[0].op_type if is_layer else node.op
+
+
 def _scalar(value: Value | None) -> Array | None:
     node = value and value.made_by("Constant")
     tensor = node.attr("value") if node else value and value.const
@@ -250,6 +259,15 @@ def _requantized(node: Node, view: View) -> Risk:
     return Risk.POSSIBLE if between else Risk.LIKELY if moves else Risk.CERTAIN
 
 
+def _requantized_along_other_axis(node: Node, view: View) -> Risk:
+    first, axis, direct = _dequantized(node.input(0), view)
+    if first is None or axis is None or _has_one_scale(node) or first.input(0).dtype != node.output.dtype:
+        return Risk.NONE
+    if axis == node.attr("axis", 1) % (node.input(0).rank or 1):
+        return Risk.NONE
+    return Risk.CERTAIN if direct else Risk.POSSIBLE
+
+
 def _signed_dequantize_propagated(node: Node, view: View) -> Risk:
     dtype = node.input(0).dtype
     # The Quantize that it adds has the wrong type: without a zero point before opset 21, and in int8 since.
@@ -258,9 +276,16 @@ def _signed_dequantize_propagated(node: Node, view: View) -> Risk:
     )
     if not fails or not _has_one_scale(node):
         return Risk.NONE
+    readers = view.readers(node.output)
+    for product in readers:
+        # It makes a Gemm of MatMul and Add, with a Reshape in front unless that has a matrix already.
+        if product and product.op == "MatMul" and product.input(0).rank != 2 and product.input(1).rank == 2:
+            adds = (reader := view.below(product.output)[0]) is not None and reader.op == "Add"
+            if adds and view.source(product.input(0)) is node.output:
+                return Risk.CERTAIN
     ops = {
         mover.op
-        for mover in view.readers(node.output)
+        for mover in readers
         if mover and mover.op in _PROPAGATING
         if any(reader is None or reader.op not in QUANTIZE for reader in view.readers(mover.output))
     }
@@ -319,9 +344,15 @@ HAZARDS = (
         "merges the two roundings into one",
     ),
     Hazard(
+        QUANTIZE,
+        _requantized_along_other_axis,
+        "{} right behind a Dequantize with scales along another axis",
+        "can drop both",
+    ),
+    Hazard(
         DEQUANTIZE,
         _signed_dequantize_propagated,
-        "{}, of a signed type, before an operator that only moves elements",
+        "{}, of a signed type, before an operator that moves or regroups its elements",
         "fails to load the model or clips the values",
     ),
 )

@@ -68,6 +68,22 @@ CASES = {
         ),
         "another axis than its filters",
     ),
+    "pairs along two axes": (
+        model_of(
+            "q = QuantizeLinear(x, scales, zeros) d = DequantizeLinear(q, scales, zeros)"
+            f"{twice_negated('d', 'c')} p = QuantizeLinear<axis=0>(c, scales, zeros)"
+            "y = DequantizeLinear<axis=0>(p, scales, zeros)"
+        ),
+        "can drop both",
+    ),
+    "int8 into MatMul and Add": (
+        model_of(
+            "q = QuantizeLinear(x, s, i) d = DequantizeLinear(q, s, i) m = MatMul(d, matrix)"
+            f"{twice_negated('m', 'a')} y = Add(a, vector)",
+            opset=21,
+        ),
+        "fails to load",
+    ),
     "int8": (
         model_of(
             "q = QuantizeLinear(x, s, i) d = DequantizeLinear(q, s, i)"
@@ -111,6 +127,10 @@ def test_keeps_a_vector_on_the_left_of_a_channels_last_operator():
     assert "a vector on the right" in reasons(result)
     feeds = random_feeds(model)
     np.testing.assert_allclose(run_optimized(result.model, feeds), run_optimized(model, feeds), atol=1e-4)
+
+
+def test_a_channels_last_conv_counts_as_a_conv():
+    assert "Neg" in ops(optimized(CASES["Conv"][0], layout="nhwc"))
 
 
 def test_pairs_with_one_scale_may_meet():
