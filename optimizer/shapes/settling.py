@@ -98,7 +98,7 @@ def _dispute(node: Node) -> str:
 def _was_inferred(node: Node, rewriter: Rewriter) -> bool:
     """Whether ONNX gets as far in the original: then other runtimes may go by it, and nothing is new."""
     if _SEEN not in rewriter.memory:
-        rewriter.memory[_SEEN] = seen = {}
+        seen: dict[str, onnx.TypeProto] = rewriter.memory.setdefault(_SEEN, {})
         with suppress(onnx.shape_inference.InferenceError):
             bare = onnx.ModelProto()
             bare.CopyFrom(rewriter.graph.proto)

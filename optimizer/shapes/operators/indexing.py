@@ -86,7 +86,11 @@ def sliced(node: Node) -> list[Sizes]:
 def concat(node: Node) -> list[Sizes]:
     shapes = [value.shape for value in present(node.inputs) if value.shape is not None]
     axis = axis_in(node.attr("axis"), len(shapes[0]))
-    result = [reduce(simpler, column) for column in zip(*shapes, strict=True)]
+    # onnxruntime overlooks the other sizes of an empty operand.
+    telling = [shape for shape in shapes if shape[axis] != 0]
+    if not telling and len(shapes) < len(node.inputs):
+        return [[None] * len(shapes[0])]
+    result = [reduce(simpler, column) for column in zip(*(telling or shapes), strict=True)]
     result[axis] = (
         shortened(sum(shape[axis] for shape in shapes)) if len(shapes) == len(node.inputs) else None
     )

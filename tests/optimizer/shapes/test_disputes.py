@@ -122,3 +122,10 @@ def test_an_empty_tensor_keeps_its_shape_under_max_rank(opset):
         max_rank=4,
     )
     assert opset >= 14 or ops(result) == ["Slice", "Transpose"]
+
+
+def test_an_empty_operand_says_nothing_of_the_sizes_of_a_concat():
+    optimized(
+        "g (float[n,3] x) => (int64[2] y) { c = Concat<axis=1>(past, x)  y = Shape(c) }",
+        weights={"past": (1, 0)},
+    )
