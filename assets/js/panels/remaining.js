@@ -10,7 +10,7 @@ const ROWS_AT_FIRST = 300;
 const MOST_HOLDERS = 6;
 
 let known = null; // rows, regions and trials of the finished run
-let tried = "not yet"; // or "running" or "done"; trial runs start only when someone looks
+let tried = "not yet"; // or "running", "failed" or "done"; trial runs start only when someone looks
 let marks = []; // for each row in the table, the element that names the options that remove it
 
 const trialsBox = h("section#trials");
@@ -132,8 +132,9 @@ async function tryOptions() {
   drawTrials();
   try {
     known.trials = await answerOf("trials", {}, { onProgress: show });
-  } finally {
     tried = "done";
+  } finally {
+    if (tried === "running") tried = "failed";
     drawTrials();
   }
 }
@@ -141,15 +142,21 @@ async function tryOptions() {
 const optionName = (trial) => (trial.flag.startsWith("--input-shape") ? "--input-shape" : trial.flag);
 
 function drawTrials() {
+  const isCutShort = page.cancelled || page.options.stop_after === page.last;
   const helpful = known.trials.filter((trial) => trial.helps);
   const others = known.trials.filter((trial) => !trial.helps);
   const offer = (trial) => {
     const apply =
       !page.offline &&
       button("Apply", () => page.rerun(trial.options, { step: Infinity }), {
-        title: `Run again with ${trial.flag}`,
+        title: "Run again with this option",
       });
-    return h("div.trial.notice.good", h("div", h("span.mono", trial.flag), h("div", trial.outcome)), apply);
+    const lines = [
+      h("b", prose(optionName(trial))),
+      h("div", prose(trial.outcome)),
+      h("small.mono", trial.flag),
+    ];
+    return h("div.trial.notice.good", h("div", lines), apply);
   };
   fill(
     trialsBox,
@@ -157,18 +164,20 @@ function drawTrials() {
     others.length > 0 &&
       h(
         "small",
-        others.map((trial) =>
-          h("div", { title: trial.flag }, h("span.mono", optionName(trial)), ": ", prose(trial.outcome)),
-        ),
+        others.map((trial) => h("div", prose(optionName(trial)), ": ", prose(trial.outcome))),
       ),
+    isCutShort && h("small", "The run was cut short, so no option was tried."),
     tried === "running" && h("small.row", h("span.spinner"), "Trying other options…"),
   );
   trialsBox.hidden = !trialsBox.childElementCount;
   const removals = helpful.map((trial) => [trial, new Set(trial.removes)]);
+  const isSettled = !isCutShort && (page.offline ? known.trials.length > 0 : tried === "done");
   for (const [key, element] of marks) {
+    const cures = removals.filter(([, keys]) => keys.has(key));
     fill(
       element,
-      removals.map(([trial, keys]) => keys.has(key) && h("span.chip.good", `gone with ${optionName(trial)}`)),
+      cures.map(([trial]) => h("span.chip.good", prose(`gone with ${optionName(trial)}`))),
+      isSettled && !cures.length && h("small", "No option that was tried removes it."),
     );
   }
 }

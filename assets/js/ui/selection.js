@@ -83,7 +83,7 @@ function describe(node, body, section) {
     const steps = button("Its steps", () => filterSteps(node.label), {
       title: "List only the steps that touch this node",
     });
-    const stop = button("Break here", () => addBreakpoint(node.label), {
+    const stop = button("Break here", () => addBreakpoint(node.label, { isNode: true }), {
       title: "Stop playing at steps that touch this node",
     });
     body.append(h("div.row.actions", steps, stop));

@@ -5,7 +5,7 @@ import { button, byId, fill, h, icon, iconButton, reporting } from "passlens/dom
 import { count, plural, signed } from "passlens/format";
 import { page } from "passlens/page";
 import { addBreakpoint } from "passlens/ui/playing";
-import { passStretches, stepTest, stepWords } from "passlens/ui/step-query";
+import { passStretches, stepQuery, stepWords } from "passlens/ui/step-query";
 
 const SHOWN_IN_ORDER = 14; // a pass with more steps lists them by rule
 const FOLDED_FROM = 3;
@@ -59,7 +59,7 @@ function breakOnFilter() {
 }
 
 function rebuild() {
-  const wanted = filter.value.trim() ? stepTest(filter.value) : () => true;
+  const wanted = filter.value.trim() ? stepQuery(filter.value).test : () => true;
   sections = passStretches().map((stretch) => {
     const steps = page.trace.steps.slice(stretch.first, stretch.last + 1).filter(wanted);
     return { ...stretch, id: `pass ${stretch.first}`, steps, folds: foldsOf(steps) };

@@ -3,15 +3,18 @@
 import { page } from "passlens/page";
 
 const touched = (step) =>
-  [...step.matched, ...step.added, ...step.edited]
+  [...step.matched, ...step.added, ...step.edited, ...step.readers]
     .map((key) => page.trace.nodeAt(key, step.index))
     .filter(Boolean);
 
 // The list shows `fuse_into_conv` as "fuse into conv".
 const spelled = (name) => name.toLowerCase().replace(/\s+/g, "_");
 
-/** A test of steps for a rule, pass, operator or node. A whole name means just that; other text, any part of one. */
-export function stepTest(text) {
+/**
+ * A `test` of steps for a rule, pass, operator or node, and the `nodes` of a step that it means.
+ * A whole name means just that; other text, any part of one.
+ */
+export function stepQuery(text, { isNode = false } = {}) {
   const word = spelled(text.trim());
   const isWord = (name) => spelled(name) === word;
   const { rules, nodes } = page.trace;
@@ -19,8 +22,11 @@ export function stepTest(text) {
     [...rules.keys()].some(isWord) ||
     [...nodes.values()].some((node) => isWord(node.op) || isWord(node.label));
   const fits = isName ? isWord : (name) => spelled(name).includes(word);
-  return (step) =>
-    fits(step.rule) || isWord(step.pass) || touched(step).some((node) => fits(node.op) || fits(node.label));
+  const isMeant = (node) => (isNode ? node.label === text : fits(node.op) || fits(node.label));
+  return {
+    test: (step) => (!isNode && (fits(step.rule) || isWord(step.pass))) || touched(step).some(isMeant),
+    nodes: (step) => touched(step).filter(isMeant),
+  };
 }
 
 /** The rules and operators of this run, to suggest while typing. */

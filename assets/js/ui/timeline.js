@@ -42,9 +42,8 @@ export function mountTimeline() {
   page.on("run step steps", () => {
     Object.assign(slider, { max: page.last, value: page.step });
     cursor.style.left = `${(100 * page.step) / Math.max(page.last, 1)}%`;
-    SERIES.forEach(
-      ({ column, format }, index) => (figures[index].textContent = format(page.totals[page.step][column])),
-    );
+    const totals = page.totals[page.span[1]];
+    SERIES.forEach(({ column, format }, index) => (figures[index].textContent = format(totals[column])));
   });
 
   // Plotly is large, and the graph must not wait for it.

@@ -38,7 +38,7 @@ class ComputedWeights:
             shapes = [(each.dtype, static_shape(each)) for each in node.outputs if each.name]
             if not is_deferred(node) and any(nominal_bytes(*each) > 4 * WORK_LIMIT for each in shapes):
                 return None
-            inputs = [each and (self._stored(each) or known[each]) for each in node.inputs]
+            inputs = [(self._stored(each) or known[each]) if each else None for each in node.inputs]
             try:
                 known.update(zip(node.outputs, evaluate(node, inputs, self._graph.opset), strict=True))
             except Refusal:

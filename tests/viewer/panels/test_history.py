@@ -19,3 +19,11 @@ def test_the_html_file_knows_the_history_too(visit, new_tab, tmp_path):
     shared.click_node("second")
     shared.page.click("#history .events button")
     assert shared.position[0] == 1
+
+
+def test_a_cancelled_transpose_has_no_heir(visit):
+    viewer = visit("""g (float[2,3] x) => (float[2,3] y) {
+        [first] t = Transpose(x) r = Relu(t) [second] y = Transpose(r) }""")
+    viewer.click_node("first")
+    viewer.page.wait_for_selector("#history :text('cancelled out')")
+    assert "lives on" not in viewer.page.inner_text("#history")

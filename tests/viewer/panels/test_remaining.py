@@ -20,7 +20,7 @@ def test_choosing_one_lights_what_holds_it_and_an_option_removes_it(visit):
     assert viewer.classed("region") == ["soften"]
     assert viewer.classed("blocker") == ["conv", "x"]
 
-    viewer.page.wait_for_selector(".why :text('gone with --io-layout free')")
+    viewer.page.wait_for_selector(".why .chip:has-text('gone with'):has-text('whichever is cheapest')")
     viewer.switching(lambda: viewer.page.click(".trial:has-text('--io-layout') button"))
     viewer.page.wait_for_selector("#remaining-panel :text('No Transpose remains')")
     viewer.page.wait_for_selector("#verify-badge[data-status='same']")
@@ -44,3 +44,19 @@ def test_a_long_path_leaves_room_for_the_reason(visit):
     viewer.page.click("#remaining-tab")
     shown = viewer.page.locator("#remaining-panel .reason code", has_text=name)
     assert shown.bounding_box()["width"] < 150
+
+
+def test_offers_after_a_skip_only_what_apply_delivers(visit):
+    text = """g (float[1,4,6,5] x) => (float[1,6,5,4] y) {
+        c = Conv(x, w) [a] a = Transpose<perm=[0,2,3,1]>(c) [b] b = Transpose<perm=[0,3,1,2]>(a)
+        d = Conv(b, w) [out] y = Transpose<perm=[0,2,3,1]>(d) }"""
+    viewer = visit(parse(text, weights={"w": (4, 4, 1, 1)}), "?step=1")
+    viewer.switching(lambda: viewer.page.click("#skip-step"))
+    viewer.page.click("#remaining-tab")
+    stuck = viewer.page.locator(".why:has-text('No option that was tried removes it') .name")
+    stuck.first.wait_for()
+    assert sorted(stuck.all_inner_texts()) == ["a", "b"]
+    assert "leaves 2," in viewer.page.inner_text(".trial")
+    viewer.switching(lambda: viewer.page.click(".trial button"))
+    viewer.page.wait_for_selector("#remaining-panel .lead:has-text('2 Transposes')")
+    assert sorted(viewer.page.locator(".why .name").all_inner_texts()) == ["a", "b"]
