@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from optimizer.errors import InputError
-from optimizer.files.bundle import models_among, unpack
+from optimizer.files.bundle import models_among, not_one_model, unpack
 from viewer.samples import sample_path
 
 UPLOAD_LIMIT = 16 * 10**9  # bytes per batch, and again once unpacked
@@ -59,10 +59,7 @@ class Uploads:
         archives = [path for path in files if path.suffix.lower() == ".zip"]
         models = models_among(files) or archives or (files if len(files) == 1 else [])
         if len(models) != 1:
-            found = f"{len(models)} models" if models else "no .onnx file"
-            raise InputError(
-                f"the upload holds {found}; send one model, with its external data if it has any"
-            )
+            raise not_one_model("the upload", models, files)
         if models != archives:
             return models[0]
         model = unpack(archives[0], tempfile.mkdtemp(prefix="passlens-", dir=folder), UPLOAD_LIMIT)

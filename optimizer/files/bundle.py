@@ -9,6 +9,7 @@ from pathlib import Path
 
 from optimizer.errors import InputError, one_line
 from optimizer.files.atomic import StrPath, replacing
+from optimizer.files.formats import foreign_format
 from optimizer.files.loading import TEXT_SUFFIXES
 from optimizer.files.saving import DataWriter, serialized
 from optimizer.files.writer import write_model
@@ -51,11 +52,21 @@ def unpack(archive_path: StrPath, folder: StrPath, most_bytes: int = MOST_UNPACK
         raise InputError(
             f"cannot unpack the archive ({one_line(error)}); pack it again as a plain zip"
         ) from None
-    models = models_among([path for path in paths if path.is_file()])
-    if len(models) != 1:
-        found = f"{len(models)} models" if models else "no .onnx file"
-        raise InputError(f"the archive holds {found}; pack one, with its external data")
+    files = [path for path in paths if path.is_file()]
+    if len(models := models_among(files)) != 1:
+        raise not_one_model("the archive", models, [Path(archive_path), *files])
     return models[0]
+
+
+def not_one_model(holder: str, models: list[Path], files: list[Path]) -> InputError:
+    """Where one of `files` is a model of another format, that is the cause."""
+    foreign = (
+        None if models else next(filter(None, (foreign_format(f, takes_zips=True) for f in files)), None)
+    )
+    found = f"{len(models)} models" if models else "no .onnx file"
+    return InputError(
+        foreign or f"{holder} holds {found}; give one model, with its external data if it has any"
+    )
 
 
 def models_among(files: list[Path]) -> list[Path]:

@@ -12,6 +12,7 @@ _LENGTH = rb"[\x80-\xff]{0,4}[\x00-\x7f]"  # of a protobuf field
 _FLATBUFFER = rb"..\0\0"  # the offset of its root, which its identifier follows
 
 _SAVED_MODEL = "a TensorFlow SavedModel", "convert it with `python -m tf2onnx.convert --saved-model FOLDER`"
+_ZIP = "a zip archive", "unpack it, and give the .onnx file in it"
 _KERAS = "load it in Keras, and export it with `model.export(path, format='onnx')`"
 _TORCH = "load it in PyTorch, and export it with `torch.onnx.export`"
 
@@ -50,7 +51,7 @@ _BY_MEMBER = {
 }
 
 
-def foreign_format(path: Path) -> str | None:
+def foreign_format(path: Path, takes_zips: bool = False) -> str | None:
     """A sentence about a file or folder that did not load, or None where it is of no format that we know."""
     found = None
     with suppress(OSError):
@@ -61,6 +62,8 @@ def foreign_format(path: Path) -> str | None:
                 head = file.read(_HEAD_BYTES)
             starts = (kind for start, kind in _BY_START.items() if re.match(start, head, re.DOTALL))
             found = _zipped(path) if head.startswith(b"PK\x03\x04") else next(starts, None)
+    if takes_zips and found == _ZIP:
+        return None
     return found and f"{path.name or path} is {found[0]}, not an ONNX model; {found[1]}"
 
 
@@ -69,4 +72,4 @@ def _zipped(path: Path) -> tuple[str, str]:
     with suppress(zipfile.BadZipFile, ValueError, NotImplementedError), zipfile.ZipFile(path) as archive:
         names = {PurePosixPath(name).name for name in archive.namelist()}
     kinds = (kind for member, kind in _BY_MEMBER.items() if member in names)
-    return next(kinds, ("a zip archive", "unpack it, and give the .onnx file in it"))
+    return next(kinds, _ZIP)

@@ -39,8 +39,17 @@ def test_a_stray_text_file_is_no_model(client, model, pack):
     assert web.sessions.get(send(web, files | stray)["run"]).name == next(iter(model))
 
 
-def test_weights_and_a_text_file_are_told_to_lack_their_model(client):
-    assert "no .onnx file" in send(client(), {"m.data": b"\0" * 8, "README.txt": b"Weights."})["error"]
+@pytest.mark.parametrize(
+    ("files", "cause"),
+    [
+        ({"m.data": b"\0" * 8, "README.txt": b"Weights."}, "the upload holds no .onnx file"),
+        ({"m.zip": zipped({"README.txt": b"Nothing."})}, "the archive holds no .onnx file"),
+        ({"m.zip": zipped({"m/data.pkl": b""})}, "m.zip is a PyTorch checkpoint"),
+        ({"m.tflite": b"\x1c\0\0\0TFL3", "labels.txt": b"cat"}, "m.tflite is a TFLite model"),
+    ],
+)
+def test_an_upload_without_a_model_is_told_what_it_holds(client, files, cause):
+    assert cause in send(client(), files)["error"]
 
 
 def test_a_mistyped_path_stays_in_its_dialog(visit):
