@@ -5,6 +5,8 @@ import re
 import pytest
 from playwright.sync_api import expect
 
+import passlens
+
 TEXT_FIELDS = (
     "input:is(:not([type]), [type=text], [type=search], [type=number]):enabled:visible, textarea:visible"
 )
@@ -145,3 +147,25 @@ def test_the_filter_takes_a_rule_as_the_list_shows_it(visit, typed):
     viewer = visit("everyday_fusions")
     viewer.type("#filter", typed)
     expect(viewer.page.locator("#step-list")).to_contain_text("fuse into conv")
+
+
+def test_the_header_holds_together_in_a_small_window(visit):
+    @passlens.rule("Relu")
+    def wrongly(node, rewriter):
+        """Turns the badge red, which brings another button."""
+        rewriter.replace(node, rewriter.add("Neg", *node.inputs))
+
+    viewer = visit("residual_block", io_layout="nchw", extra_passes=[passlens.Pass("mine", "", [wrongly])])
+    page = viewer.page
+    page.set_viewport_size({"width": 1024, "height": 700})
+    page.wait_for_selector("#find-step")
+    page.wait_for_selector("#notices")
+    parts = page.locator("#header :is(.brand, button, #totals):visible").all()
+    edges = [
+        round(x)
+        for box in (part.bounding_box() for part in parts)
+        for x in (box["x"], box["x"] + box["width"])
+    ]
+    assert edges == sorted(edges) and edges[-1] <= 1024
+    assert page.locator("#model .name").bounding_box()["width"] > 70
+    expect(page.locator(".total").first).to_be_in_viewport(ratio=0.9)

@@ -38,3 +38,11 @@ def test_finds_a_module_as_pytorch_names_it(visit, exporter):
     viewer.type("#search", "layers.2")
     viewer.press("Enter")
     assert viewer.classed("selected") == names[1:2]
+
+
+def test_enter_takes_the_result_that_the_arrows_chose_and_then_the_next(visit):
+    viewer = visit(MODEL)
+    viewer.type("#search", "ir")
+    for keys, name in [(["ArrowDown", "Enter"], "first"), (["Enter"], "third")]:
+        viewer.press(*keys)
+        assert viewer.classed("selected") == [name]

@@ -42,8 +42,9 @@ export function mountSearch() {
     const move = { Enter: event.shiftKey ? -1 : 1, ArrowDown: 1, ArrowUp: -1 }[event.key];
     if (!move || !found.length) return;
     event.preventDefault();
+    const isChosen = event.key === "Enter" && current >= 0 && !list.hidden;
     list.hidden = event.key === "Enter"; // it would cover the node
-    visit((Math.max(current, -move) + move + found.length) % found.length);
+    if (!isChosen) visit((Math.max(current, -move) + move + found.length) % found.length);
   };
   page.on("run escape", clear);
 
