@@ -102,6 +102,14 @@ def test_pins_some_sizes_then_all_and_goes_back(visit):
         assert viewer.cy("cy.nodes('.input').outgoers('edge').data('label')") == shape
 
 
+def test_reset_empties_the_pinned_sizes(visit):
+    page = visit("g (float[n] x) => (float[n] y) { y = Relu(x) }", input_shape={"x": [5]}).page
+    page.click("#options")
+    expect(page.get_by_label("x, axis 0")).to_have_value("5")
+    page.get_by_role("button", name="Reset to defaults").click()
+    expect(page.get_by_label("x, axis 0")).to_have_value("")
+
+
 @pytest.mark.parametrize(
     ("fields", "message"),
     [({"Skip rules": "no_such_rule"}, "no_such_rule"), ({"Highest rank": "high"}, "“Highest rank” takes a")],

@@ -203,6 +203,7 @@ class Fields {
     const open = page.about.inputs.filter((input) => input.dynamic || input.pinned);
     const all = [];
     const rows = open.map(({ name, dims, pinned }) => {
+      if (!Object.keys(this.options.input_shape).length) pinned = null; // after a reset
       const cells = (dims ?? ["1, 3, 224, 224"]).map((dim, axis) => {
         const fixed = typeof dim === "number";
         const value = fixed ? dim : ((dims ? pinned?.[axis] : pinned?.join(", ")) ?? "");
