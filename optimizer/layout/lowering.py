@@ -12,6 +12,7 @@ from optimizer.layout.names import SPATIAL, Layout, conversion_name, domain_of, 
 from optimizer.layout.operators import OPERATORS, feature_rank
 from optimizer.rewriter import Rewriter
 from optimizer.rule import Outcome, rule
+from optimizer.shapes.disputes import is_disputed
 from optimizer.transposes.permutation import permuted
 
 HAS_RUN = "operators were lowered"  # a key of the rewriter's memory
@@ -23,6 +24,8 @@ def lower_to_channels_last(node: Node, rewriter: Rewriter, taken: Set[str]) -> O
     kernel = _kernel_for(node, rewriter, taken)
     if kernel is None:
         return None
+    if is_disputed(node, rewriter.opset):
+        return Refusal("onnxruntime and ONNX's inference disagree on its size")
     operator = OPERATORS[node.op]
     standard, wanted = (operator.inputs(kernel.rank, lowered) for lowered in (False, True))
     slots = [slot for slot in wanted if node.optional(slot) is not None]

@@ -129,3 +129,10 @@ def test_an_empty_operand_says_nothing_of_the_sizes_of_a_concat():
         "g (float[n,3] x) => (int64[2] y) { c = Concat<axis=1>(past, x)  y = Shape(c) }",
         weights={"past": (1, 0)},
     )
+
+
+def test_a_disputed_operator_keeps_its_layout():
+    model = model_with(
+        next(text for text in DISPUTED if "ConvTranspose" in text), "n,2,h,w", "x = Neg(input)"
+    )
+    assert "ConvTranspose" in ops(optimized(model, feeds=FEEDS, input_shape={"input": SHAPE}, layout="nhwc"))
