@@ -1,5 +1,6 @@
 // The badge that says whether the outputs stayed the same, its details, and the search for the step at fault.
 
+import { namingControls } from "passlens/control-names";
 import { button, fill, h, icon, prose, reporting } from "passlens/dom";
 import { plural } from "passlens/format";
 import { page } from "passlens/page";
@@ -121,7 +122,7 @@ function drawBadge() {
   const isUnproven = verdict?.status === "unknown" && verdict.outputs.length > 0; // it ran, and proves nothing
   const words = isWithin ? `Same within ${exactly(tolerance)}` : isUnproven ? "Not proven" : look?.words;
   badge.title = [
-    verdict?.headline.replaceAll("`", "") ?? "Both models are running in onnxruntime.",
+    namingControls(verdict?.headline.replaceAll("`", "") ?? "Both models are running in onnxruntime."),
     tolerance !== null && `Tolerance: ${exactly(tolerance)}.`,
     inputs && `Inputs: ${inputs}.`,
   ]
