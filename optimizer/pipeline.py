@@ -67,7 +67,9 @@ class Run:
         infer_graph(self.graph, self.options)
         rewriter = Rewriter(self.trace, self.options, after)
         is_whole = False
-        if self.options.stop_after != 0:
+        if not self.graph.main.outputs:  # every node would go, and onnxruntime loads no empty graph
+            rewriter.remark("", "the model has no outputs, so it is left as it is", notice=True)
+        elif self.options.stop_after != 0:
             with suppress(Stop):
                 self._settle(rewriter)
                 is_whole = True

@@ -171,4 +171,4 @@ def test_a_model_may_have_no_outputs():
     model = parse("g (float[2] x) => () { y = Relu(x) }")
     after = passlens.optimize(model).model
     onnx.checker.check_model(after, full_check=True)
-    assert after.graph.input == model.graph.input
+    assert [node.op_type for node in after.graph.node] == ["Relu"]
