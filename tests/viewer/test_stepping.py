@@ -3,6 +3,7 @@
 import pytest
 
 import passlens
+from optimizer.trace import Rewire
 from viewer.samples import catalogue, sample_path
 
 POSITIONS = "Object.fromEntries(cy.nodes().map(n => [n.id(), [n.position('x'), n.position('y')]]))"
@@ -124,7 +125,8 @@ def test_a_step_that_does_not_exist_opens_the_nearest(visit, query, is_last):
 def test_plays_until_a_breakpoint(visit):
     viewer = visit("tour")
     steps = passlens.optimize(sample_path("tour")).steps
-    goal = next(step.index for step in steps if "norm" in labels(step.matched))
+    rewired = [[change.node for change in step.changes if isinstance(change, Rewire)] for step in steps]
+    goal = next(step.index for step in steps if "norm" in labels([*step.matched, *rewired[step.index - 1]]))
     viewer.type("#filter", "norm")
     viewer.press("Enter")
     viewer.page.click("#play")
