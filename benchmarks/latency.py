@@ -14,8 +14,8 @@ import onnxruntime as ort
 
 import passlens
 from benchmarks import measuring
-from optimizer.debug.runtime import CannotRun, Feeds, Runtime
-from optimizer.debug.verify import reference_of
+from optimizer.debug.verify.comparison import reference_of
+from optimizer.debug.verify.runtime import CannotRun, Feeds, Runtime
 
 LEVELS = {
     "as written": ort.GraphOptimizationLevel.ORT_DISABLE_ALL,

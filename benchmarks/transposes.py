@@ -20,8 +20,8 @@ import onnxruntime as ort
 import passlens
 from benchmarks import measuring
 from benchmarks.peers import PEERS
-from optimizer.debug.runtime import Feeds, Runtime
-from optimizer.debug.verify import reference_of
+from optimizer.debug.verify.comparison import reference_of
+from optimizer.debug.verify.runtime import Feeds, Runtime
 
 CHAINS = [["onnxruntime"], ["onnxslim"], ["onnxsim"], ["onnxsim", "onnxruntime"]]
 TOOLS = ["original", "passlens", "--aggressive", *(", then ".join(chain) for chain in CHAINS)]

@@ -6,6 +6,7 @@ FUNCTION_NESTING = 100
 RANK = 64  # of a stored tensor; numpy holds no more
 OLDEST_OPSET = 7
 PROTOBUF_BYTES = (1 << 31) - 1  # of one .onnx file; external data has no limit
+RULE_FILE_CHARACTERS = 1 << 20
 
 # Past these, rewriting counts as endless. A unit of work is a step, or a node that a step makes.
 WORK_PER_NODE = 30

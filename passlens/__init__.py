@@ -6,13 +6,13 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from optimizer.engine.rewriter import Rewriter
+    from optimizer.engine.rule import Pass, rule
     from optimizer.errors import InputError, Refusal
     from optimizer.files.loading import Source
-    from optimizer.graph import Node, Value
-    from optimizer.result import Result
-    from optimizer.rewriter import Rewriter
-    from optimizer.rule import Pass, rule
-    from optimizer.rules import Match, text_rule
+    from optimizer.ir.graph import Node, Value
+    from optimizer.passes.rules import Match, text_rule
+    from optimizer.run.result import Result
 
 __version__ = "0.1.0"
 __all__ = [
@@ -51,8 +51,8 @@ def optimize(model_or_path: Source, **options: Any) -> Result:
     The options are those of the command line, as in `skip_rule=["a"]` or `input_shape={"x": [1, 3]}`.
     Bad input raises `InputError`.
     """
-    from optimizer import result
-    from optimizer.options import Options
+    from optimizer.engine.options import Options
+    from optimizer.run import result
 
     return result.optimize(model_or_path, Options.from_user(**options))
 
@@ -61,8 +61,8 @@ def view(
     model_or_path: Source | None = None, *, port: int | None = None, browser: bool = True, **options: Any
 ) -> None:
     """Serve the page for a model, or for a sample, until interrupted. The options are those of `optimize`."""
-    from optimizer.options import Options
-    from optimizer.pipeline import chosen_passes
+    from optimizer.engine.options import Options
+    from optimizer.run.pipeline import chosen_passes
 
     checked = Options.from_user(**options)
     chosen_passes(checked)  # a mistake in the options should not cost a server and a browser tab

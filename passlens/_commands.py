@@ -12,13 +12,13 @@ from contextlib import AbstractContextManager, redirect_stdout
 from typing import Any
 
 import passlens
+from optimizer.engine.options import Options
 from optimizer.errors import InputError
 from optimizer.files.atomic import check_writable, is_stream, write_text
 from optimizer.files.loading import load
 from optimizer.files.saving import check_model_path, check_spares_data
-from optimizer.options import Options
-from optimizer.pipeline import Run, all_passes
-from optimizer.result import Result
+from optimizer.run.pipeline import Run, all_passes
+from optimizer.run.result import Result
 from passlens._arguments import OPTION_NAMES
 from passlens._summary import before_and_after, caveat, notices
 from passlens._terminal import progress, say, warn
@@ -43,7 +43,7 @@ def _export(result: Result, arguments: Namespace) -> int:
     say(*before_and_after(result))
     checks = {}
     if arguments.verify:
-        from optimizer.debug.verify import verify_result
+        from optimizer.debug.verify.comparison import verify_result
 
         with progress(lambda: "comparing the outputs"):
             verdict = verify_result(result)
@@ -74,7 +74,7 @@ def _export(result: Result, arguments: Namespace) -> int:
 
 
 def explain(arguments: Namespace) -> int:
-    from optimizer.debug.explain import explain
+    from optimizer.debug.explain.table import explain
 
     outputs = {"--csv": arguments.csv}
     result = _optimized(arguments, outputs)
@@ -87,7 +87,7 @@ def explain(arguments: Namespace) -> int:
 
 
 def bisect(arguments: Namespace) -> int:
-    from optimizer.debug.bisect import bisect
+    from optimizer.debug.verify.bisect import bisect
 
     result = _optimized(arguments, {})
     probes = [0]
@@ -97,7 +97,7 @@ def bisect(arguments: Namespace) -> int:
 
 
 def verify(arguments: Namespace) -> int:
-    from optimizer.debug.verify import read_io, verify_files
+    from optimizer.debug.verify.comparison import read_io, verify_files
 
     options = Options.from_user(**_given(arguments))
     io = read_io(arguments.io_from) if arguments.io_from else None

@@ -6,8 +6,8 @@ from collections import Counter
 from collections.abc import Iterator
 
 from optimizer.phrases import byte_size, counted, listed
-from optimizer.result import Result
-from optimizer.shapes.equalities import relied_on
+from optimizer.run.equalities import relied_on
+from optimizer.run.result import Result
 
 _MOST_NOTICES = 8
 _MOST_NAMES = 3

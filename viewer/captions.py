@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from onnx import AttributeProto, TensorProto
 
-from optimizer.graph import Node, Scope, Value
-from optimizer.shapes.dims import format_shape
-from optimizer.tensor import Tensor
+from optimizer.ir.dims import format_shape
+from optimizer.ir.graph import Node, Scope, Value
+from optimizer.ir.tensor import Tensor
 
 LONGEST_LIST = 8
 LONGEST_TEXT = 400

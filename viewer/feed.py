@@ -10,10 +10,10 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from optimizer.graph import Node, Scope, Value, present
-from optimizer.rule import Rule
-from optimizer.schemas import schema_of
-from optimizer.trace import Rebind, Step, Trace
+from optimizer.engine.rule import Rule
+from optimizer.engine.trace import Rebind, Step, Trace
+from optimizer.ir.graph import Node, Scope, Value, present
+from optimizer.ir.schemas import schema_of
 from viewer.captions import attribute_text, constant_text, note_of, shape_text, type_text
 from viewer.groups import Grouping, module_path
 

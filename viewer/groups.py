@@ -13,7 +13,7 @@ from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from optimizer.graph import Node, Scope, Value, present
+from optimizer.ir.graph import Node, Scope, Value, present
 
 UNGROUPED = 60  # a graph or module of at most this many nodes is legible as it is
 SMALLEST_MODULE = 8

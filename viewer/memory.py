@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from optimizer.debug.history import History
-    from optimizer.debug.trials import Trial
-    from optimizer.graph import Graph
+    from optimizer.debug.explain.trials import Trial
+    from optimizer.debug.history.lineage import History
+    from optimizer.ir.graph import Graph
     from viewer.background import Job
 
 

@@ -11,10 +11,10 @@ from typing import NamedTuple
 
 import onnx
 
+from optimizer.engine.options import Options
 from optimizer.errors import InputError
 from optimizer.files.loading import load
-from optimizer.graph import Graph
-from optimizer.options import Options
+from optimizer.ir.graph import Graph
 
 LARGEST_COPIED = 100 * 10**6  # bytes
 

@@ -7,9 +7,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from optimizer.options import Options
-from optimizer.result import Result
-from optimizer.rules.sources import RuleText, load_rules
+from optimizer.engine.options import Options
+from optimizer.engine.rule import RuleText
+from optimizer.passes.rules.sources import load_rules
+from optimizer.run.result import Result
 from viewer.originals import Original
 
 
@@ -38,7 +39,7 @@ class Recipe:
         return {"tolerance": self.options.tolerance, "inputs": inputs}
 
     def with_inputs(self, file: Path | None) -> Recipe:
-        from optimizer.debug.feeds import read_npz
+        from optimizer.debug.verify.feeds import read_npz
 
         options = replace(self.options, inputs=file and read_npz(file))
         return replace(self, options=options, inputs_name=file.name if file else "")

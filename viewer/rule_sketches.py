@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Hashable
 from typing import Any
 
-from optimizer.rules.calls import shown
-from optimizer.rules.pattern import Definition, Pattern, PatternNode, Ref
+from optimizer.passes.rules.calls import shown
+from optimizer.passes.rules.pattern import Definition, Pattern, PatternNode, Ref
 
 Sketch = list[dict[str, Any]]
 

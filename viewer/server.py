@@ -18,8 +18,8 @@ import onnx
 from waitress import wasyncore
 from waitress.server import BaseWSGIServer, create_server
 
+from optimizer.engine.options import Options
 from optimizer.errors import InputError
-from optimizer.options import Options
 from viewer.application import create_app
 from viewer.samples import catalogue, sample_path
 from viewer.sessions import Sessions

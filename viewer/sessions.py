@@ -15,11 +15,11 @@ from pathlib import Path
 
 import onnx
 
+from optimizer.engine.options import Options
+from optimizer.engine.trace import Step, Trace
 from optimizer.errors import InputError, one_line
-from optimizer.options import Options
-from optimizer.pipeline import Run
-from optimizer.result import Result
-from optimizer.trace import Step, Trace
+from optimizer.run.pipeline import Run
+from optimizer.run.result import Result
 from viewer.downloads import Downloads
 from viewer.feed import Feed
 from viewer.memory import Memory

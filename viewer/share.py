@@ -12,7 +12,7 @@ from typing import Any
 from jinja2.utils import htmlsafe_json_dumps
 
 from optimizer.files.atomic import write_text
-from optimizer.result import Result
+from optimizer.run.result import Result
 from viewer.application import plotly_script
 from viewer.endpoints import all_endpoints
 from viewer.frame import GRAPH_PROPERTIES, frame

@@ -7,13 +7,13 @@ import zipfile
 import zlib
 from pathlib import Path
 
+from optimizer.engine.export.writer import write_model
+from optimizer.engine.trace import Snapshot
 from optimizer.errors import InputError, one_line
 from optimizer.files.atomic import StrPath, replacing
 from optimizer.files.formats import foreign_format
 from optimizer.files.loading import TEXT_SUFFIXES
 from optimizer.files.saving import DataWriter, serialized
-from optimizer.files.writer import write_model
-from optimizer.trace import Snapshot
 
 MOST_UNPACKED_BYTES = 64 << 30
 _MOST_MEMBERS = 100_000

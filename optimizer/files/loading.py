@@ -11,13 +11,13 @@ import onnx
 from google.protobuf.message import DecodeError
 
 from optimizer import limits
+from optimizer.engine.options import Options
 from optimizer.errors import InputError, one_line
-from optimizer.files.external import TensorSource, blob_store
 from optimizer.files.formats import foreign_format
-from optimizer.files.reader import read_model
-from optimizer.files.validation import nested_too_deep
-from optimizer.graph import Graph
-from optimizer.options import Options
+from optimizer.ir.external import TensorSource, blob_store
+from optimizer.ir.from_proto import read_model
+from optimizer.ir.graph import Graph
+from optimizer.ir.validation import nested_too_deep
 
 Source = str | os.PathLike[str] | onnx.ModelProto
 
@@ -37,7 +37,7 @@ def load(source: Source, options: Options, allow_external: bool = True) -> Graph
     if isinstance(source, onnx.ModelProto):
         own = onnx.ModelProto()
         own.CopyFrom(source)  # the caller may go on to change theirs
-        return read_model(own, options)
+        return read_model(own, options.freeze_initializers)
     if not isinstance(source, str | os.PathLike):
         raise InputError(f"a model is a path or an onnx.ModelProto, not {type(source).__name__}")
     path = Path(source)
@@ -53,7 +53,7 @@ def _load_file(path: Path, options: Options, allow_external: bool) -> Graph:
     folder = Path(os.path.realpath(path.parent)) if allow_external else None
     tensors = TensorSource(folder, "open the model together with its data", blob_store(path))
     try:
-        return read_model(proto, options, tensors)
+        return read_model(proto, options.freeze_initializers, tensors)
     except InputError as error:
         raise InputError(f"{path.name}: {error}") from None
 

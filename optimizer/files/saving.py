@@ -13,14 +13,15 @@ from google.protobuf.message import EncodeError
 from onnx import TensorProto
 
 from optimizer import limits
+from optimizer.engine.export.writer import write_model
+from optimizer.engine.trace import Snapshot
 from optimizer.errors import InputError
 from optimizer.files import data_files
 from optimizer.files.atomic import StrPath, check_writable, drafting, is_stream, replacing
 from optimizer.files.loading import TEXT_SUFFIXES
-from optimizer.files.writer import store_header, store_inline, write_model
-from optimizer.graph import Graph
-from optimizer.tensor import Tensor
-from optimizer.trace import Snapshot
+from optimizer.ir.graph import Graph
+from optimizer.ir.tensor import Tensor
+from optimizer.ir.to_proto import store_header, store_inline
 
 # Smaller tensors stay in the model: shape inference reads axes and pads, but never external data.
 _LEAST_EXTERNAL_BYTES = 1024

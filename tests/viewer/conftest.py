@@ -7,7 +7,7 @@ import threading
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from optimizer.options import Options
+from optimizer.engine.options import Options
 from tests.harness import parse
 from viewer.application import create_app
 from viewer.samples import sample_path

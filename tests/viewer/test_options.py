@@ -8,7 +8,7 @@ import pytest
 from playwright.sync_api import expect
 
 import passlens
-from optimizer.options import Options
+from optimizer.engine.options import Options
 from viewer.samples import sample_path
 
 

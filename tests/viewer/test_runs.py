@@ -8,9 +8,9 @@ import pytest
 from playwright.sync_api import expect
 
 import passlens
-from optimizer.options import Options
+from optimizer.engine.options import Options
 from tests.harness import parse
-from tests.optimizer.rules.writing import SUBTRACT_NEGATED
+from tests.optimizer.passes.rules.writing import SUBTRACT_NEGATED
 from viewer import originals, sessions
 from viewer.samples import sample_path
 

@@ -12,8 +12,8 @@ from pathlib import Path
 import onnx
 import pytest
 
+from optimizer.engine.options import Options
 from optimizer.errors import InputError
-from optimizer.options import Options
 from viewer import server, sessions, uploads
 from viewer.samples import sample_path
 

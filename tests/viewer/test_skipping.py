@@ -1,6 +1,6 @@
 from playwright.sync_api import expect
 
-from tests.optimizer.test_skipping import PAIRS
+from tests.optimizer.engine.guards.test_skipping import PAIRS
 
 
 def run_of(viewer):

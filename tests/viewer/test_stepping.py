@@ -3,7 +3,7 @@
 import pytest
 
 import passlens
-from optimizer.trace import Rewire
+from optimizer.engine.trace import Rewire
 from viewer.samples import catalogue, sample_path
 
 POSITIONS = "Object.fromEntries(cy.nodes().map(n => [n.id(), [n.position('x'), n.position('y')]]))"

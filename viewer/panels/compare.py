@@ -6,9 +6,9 @@ from typing import Any
 
 import flask
 
-from optimizer.options import Options
-from optimizer.result import Result
-from optimizer.trace import Trace
+from optimizer.engine.options import Options
+from optimizer.engine.trace import Trace
+from optimizer.run.result import Result
 from viewer.endpoints import endpoint
 from viewer.originals import Original
 from viewer.recipes import Recipe

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from optimizer.trace import Presence, Remark
+from optimizer.engine.trace import Presence, Remark
 from viewer.endpoints import endpoint
 from viewer.feed import is_drawn
 from viewer.sessions import Session

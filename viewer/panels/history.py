@@ -6,7 +6,7 @@ from typing import Any
 
 import flask
 
-from optimizer.debug.history import History, NodeHistory
+from optimizer.debug.history.lineage import History, NodeHistory
 from viewer.endpoints import endpoint
 from viewer.sessions import Session
 

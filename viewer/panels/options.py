@@ -9,9 +9,9 @@ from typing import Any
 
 from flask import request
 
+from optimizer.engine.guards.skipping import skips_of
+from optimizer.engine.options import Options
 from optimizer.errors import unknown
-from optimizer.options import Options
-from optimizer.skipping import skips_of
 from viewer.endpoints import endpoint
 from viewer.sessions import Session
 

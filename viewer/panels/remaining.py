@@ -5,18 +5,18 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
-from optimizer.graph import Node
+from optimizer.ir.graph import Node
 from viewer.background import Job, job
 from viewer.endpoints import endpoint
 from viewer.sessions import Session
 
 if TYPE_CHECKING:
-    from optimizer.debug.trials import Trial
+    from optimizer.debug.explain.trials import Trial
 
 
 @endpoint("remaining", offline=True)
 def remaining(session: Session) -> dict[str, Any]:
-    from optimizer.debug.explain import perm_text
+    from optimizer.debug.explain.table import perm_text
 
     regions: dict[int, tuple[int, list[int]]] = {}  # many Transposes border on one large region
 
@@ -52,14 +52,14 @@ def trials(session: Session) -> dict[str, Any]:
 
 @endpoint("remaining-csv", method="POST")
 def remaining_csv(session: Session) -> dict[str, Any]:
-    from optimizer.debug.explain import Explanation
+    from optimizer.debug.explain.table import Explanation
 
     found = _trials(session).poll()
     return {"answer": None if found is None else Explanation(session.result().remaining, found).csv()}
 
 
 def _trials(session: Session) -> Job[list[Trial]]:
-    from optimizer.debug.trials import run_trials
+    from optimizer.debug.explain.trials import run_trials
 
     def work(running: Job[list[Trial]]) -> list[Trial]:
         running.progress = []
@@ -74,7 +74,7 @@ def _trials(session: Session) -> Job[list[Trial]]:
 
 
 def _trial(trial: Trial) -> dict[str, Any]:
-    from optimizer.debug.explain import outcome
+    from optimizer.debug.explain.table import outcome
 
     return {
         "flag": trial.flag,

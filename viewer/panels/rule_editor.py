@@ -7,17 +7,16 @@ from typing import Any
 
 from flask import request
 
+from optimizer.engine.guards.skipping import skips_of
+from optimizer.engine.rule import Rule, RuleText
 from optimizer.errors import InputError
-from optimizer.graph import Graph
-from optimizer.pipeline import Run
-from optimizer.rule import Rule
-from optimizer.rules import RuleText
-from optimizer.rules.preview import Place, preview
-from optimizer.rules.reading import read_definitions
-from optimizer.rules.sources import load_rules
-from optimizer.rules.syntax import RuleError
-from optimizer.rules.textual import TextRule
-from optimizer.skipping import skips_of
+from optimizer.ir.graph import Graph
+from optimizer.passes.rules.definitions import read_definitions
+from optimizer.passes.rules.preview import Place, preview
+from optimizer.passes.rules.sources import load_rules
+from optimizer.passes.rules.syntax import RuleError
+from optimizer.passes.rules.textual import TextRule
+from optimizer.run.pipeline import Run
 from viewer.endpoints import endpoint
 from viewer.panels.stepping import PATIENCE
 from viewer.rule_sketches import sketches

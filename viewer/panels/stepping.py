@@ -7,10 +7,10 @@ from typing import Any
 
 from flask import request
 
-from optimizer.layout.regions import Layouts
-from optimizer.pipeline import all_passes
-from optimizer.shapes.inputs import describe_inputs
-from optimizer.trace import Totals
+from optimizer.engine.trace import Totals
+from optimizer.passes.layout.regions import Layouts
+from optimizer.run.pipeline import all_passes
+from optimizer.sizes.inputs import describe_inputs
 from viewer.endpoints import endpoint
 from viewer.feed import is_drawn
 from viewer.panels.options import options_json

@@ -9,15 +9,15 @@ from typing import TYPE_CHECKING, Any
 import flask
 import numpy as np
 
+from optimizer.engine.options import Options
 from optimizer.errors import InputError
-from optimizer.options import Options
 from viewer.background import Job, job
 from viewer.endpoints import endpoint
 from viewer.sessions import Session
 
 if TYPE_CHECKING:
-    from optimizer.debug.divergence import Divergence
-    from optimizer.debug.verdict import Verdict
+    from optimizer.debug.verify.divergence import Divergence
+    from optimizer.debug.verify.verdict import Verdict
 
 Reply = dict[str, Any]
 _SCATTERED = 1500  # elements in the plot of after against before
@@ -26,7 +26,7 @@ _IN_ORDER = 48  # and in the plot around the largest difference
 
 @endpoint("verify", method="POST")
 def verify(session: Session) -> Reply:
-    from optimizer.debug.verify import is_heavy, verify_result
+    from optimizer.debug.verify.comparison import is_heavy, verify_result
 
     memory = session.memory
     if flask.request.get_json().get("asked"):
@@ -73,7 +73,7 @@ def recheck(session: Session) -> Reply:
 
 @endpoint("bisect", method="POST")
 def find_step(session: Session) -> Reply:
-    from optimizer.debug.bisect import bisect
+    from optimizer.debug.verify.bisect import bisect
 
     def work(running: Job[Reply]) -> Reply:
         def on_probe(step: int) -> None:

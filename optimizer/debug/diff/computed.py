@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-from optimizer.cleanup.folding import WORK_LIMIT
-from optimizer.cleanup.kernels import evaluate, is_deferred, static_shape
-from optimizer.cleanup.operands import is_pure
 from optimizer.debug.diff.outline import Outline
+from optimizer.engine.kernels import evaluate, is_deferred, static_shape
+from optimizer.engine.operands import is_pure
 from optimizer.errors import Refusal
-from optimizer.graph import Node, Value, present
-from optimizer.options import Options
-from optimizer.shapes.dims import nominal_bytes
-from optimizer.shapes.inference import infer_graph
-from optimizer.tensor import Tensor
+from optimizer.ir.dims import nominal_bytes
+from optimizer.ir.graph import Node, Value, present
+from optimizer.ir.tensor import Tensor
+from optimizer.passes.cleanup.folding import WORK_LIMIT
+from optimizer.sizes.inference import infer_graph
 
 
 class ComputedWeights:
@@ -32,7 +31,7 @@ class ComputedWeights:
             return stored
         if not self._has_shapes:
             self._has_shapes = True
-            infer_graph(self._graph, Options())
+            infer_graph(self._graph)
         known: dict[Value, Tensor | None] = {}
         for node in self._makers(value):
             shapes = [(each.dtype, static_shape(each)) for each in node.outputs if each.name]

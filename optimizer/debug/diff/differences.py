@@ -10,11 +10,11 @@ from optimizer.debug.diff.alignment import align
 from optimizer.debug.diff.edits import Edits, described
 from optimizer.debug.diff.fingerprints import Fingerprints
 from optimizer.debug.diff.outline import Item, Outline, fed_inputs
-from optimizer.debug.interface import Port
+from optimizer.debug.verify.interface import Port
+from optimizer.engine.options import Options
 from optimizer.files.loading import Source, load
-from optimizer.graph import Graph, Node
-from optimizer.options import Options
-from optimizer.tensor import Tensor
+from optimizer.ir.graph import Graph, Node
+from optimizer.ir.tensor import Tensor
 
 
 @dataclass(frozen=True)

@@ -12,9 +12,9 @@ import onnx
 from optimizer.debug.diff.computed import ComputedWeights
 from optimizer.debug.diff.fingerprints import DEFINITION, OUTPUTS
 from optimizer.debug.diff.outline import Item, Outline
-from optimizer.debug.interface import type_name
-from optimizer.graph import Scope, Value, present
-from optimizer.tensor import Tensor, numpy_type
+from optimizer.debug.verify.interface import type_name
+from optimizer.ir.graph import Scope, Value, present
+from optimizer.ir.tensor import Tensor, numpy_type
 
 _SPELLED_OUT = 8  # elements
 _MEASURED_BYTES = 1 << 25  # larger weights are told apart by their digests alone

@@ -9,8 +9,8 @@ from typing import Any
 
 import onnx
 
-from optimizer.graph import Graph, Node, Scope, Value
-from optimizer.tensor import Tensor
+from optimizer.ir.graph import Graph, Node, Scope, Value
+from optimizer.ir.tensor import Tensor
 
 DEFINITION = "(definition)"  # stands among a node's attributes for the body of its local function
 OUTPUTS = "(outputs)"  # and for which of its outputs it writes

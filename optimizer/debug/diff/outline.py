@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from optimizer.debug.diff.fingerprints import Fingerprints
-from optimizer.graph import Graph, Node, Scope, Value
-from optimizer.schemas import SIZE_READERS
+from optimizer.ir.graph import Graph, Node, Scope, Value
+from optimizer.ir.schemas import SIZE_READERS
 
 # What optimizers leave in place, however much they change around it.
 LAYERS = frozenset({"Conv", "ConvTranspose", "Gemm", "MatMul", "QLinearConv", "GRU", "LSTM", "RNN"})

@@ -13,14 +13,13 @@ import numpy as np
 
 from optimizer.debug.diff.differences import Diff, tally, titled
 from optimizer.debug.diff.outline import Item, bodies_of
-from optimizer.graph import Node, Scope, Value, present
-from optimizer.journal import Journal
-from optimizer.options import Options
-from optimizer.rule import Rule
-from optimizer.shapes.dims import format_shape
-from optimizer.shapes.inference import infer_graph
-from optimizer.tensor import Tensor
-from optimizer.trace import Presence, Step, Trace
+from optimizer.engine.journal import Journal
+from optimizer.engine.rule import Rule
+from optimizer.engine.trace import Presence, Step, Trace
+from optimizer.ir.dims import format_shape
+from optimizer.ir.graph import Node, Scope, Value, present
+from optimizer.ir.tensor import Tensor
+from optimizer.sizes.inference import infer_graph
 
 PASS_NAME = "differences"
 _KINDS = {
@@ -54,7 +53,7 @@ class _Replay:
         self.diff = diff
         self.graph = diff.a.graph
         for graph in (self.graph, diff.b.graph):
-            infer_graph(graph, Options())
+            infer_graph(graph)
         self.values: dict[Value, Value] = {}  # the second model's, and what stands for them
         self.nodes: dict[Node, Node] = {}
         self.scopes = {diff.b.graph.main: self.graph.main}

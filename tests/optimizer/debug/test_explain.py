@@ -3,7 +3,7 @@ import io
 import math
 
 import passlens
-from optimizer.debug.explain import explain, outcome
+from optimizer.debug.explain.table import explain, outcome
 from optimizer.phrases import byte_size
 from tests.harness import parse
 

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 import passlens
-from optimizer.debug.handovers import handovers
-from optimizer.debug.history import History
+from optimizer.debug.history.handovers import handovers
+from optimizer.debug.history.lineage import History
 from tests.harness import optimized
 from viewer.samples import sample_path
 

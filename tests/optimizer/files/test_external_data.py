@@ -14,11 +14,11 @@ from onnx import TensorProto, helper
 
 import passlens
 from optimizer import limits
-from optimizer.debug.verify import verify_result
+from optimizer.debug.verify.comparison import verify_result
+from optimizer.engine.options import Options
 from optimizer.files import atomic, saving
 from optimizer.files.bundle import unpack
 from optimizer.files.loading import load
-from optimizer.options import Options
 from passlens import InputError
 from tests.harness import assert_same_outputs, ops, parse, random_feeds
 

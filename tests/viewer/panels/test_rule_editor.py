@@ -7,7 +7,7 @@ from playwright.sync_api import expect
 
 import passlens
 from tests.harness import assert_same_outputs, parse, random_feeds
-from tests.optimizer.rules.writing import SHARE_EXP, SUBTRACT_NEGATED, rule_text
+from tests.optimizer.passes.rules.writing import SHARE_EXP, SUBTRACT_NEGATED, rule_text
 
 expect.set_options(timeout=60_000)
 

@@ -1,0 +1,1 @@
+"""Why each remaining Transpose stays, and which option would remove it."""

@@ -1,0 +1,97 @@
+"""The remaining Transposes as a table: why each stays, and which option would remove it."""
+
+from __future__ import annotations
+
+import csv
+import io
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from optimizer.debug.explain.trials import Trial, is_cut_short, run_trials
+from optimizer.files.loading import Source
+from optimizer.ir.permutation import perm_of
+from optimizer.passes.transposes.blockers import Remaining
+from optimizer.phrases import byte_size
+from optimizer.run.result import Result
+
+
+@dataclass(frozen=True)
+class Explanation:
+    remaining: Sequence[Remaining]
+    trials: Sequence[Trial]
+    is_cut_short: bool = False
+    status = 0
+
+    def cures(self, entry: Remaining) -> list[Trial]:
+        return [trial for trial in self.trials if entry.node.key in trial.removes]
+
+    def lines(self) -> list[str]:
+        if not self.remaining:
+            return ["No Transpose remains."]
+        moved = byte_size(sum(entry.bytes for entry in self.remaining))
+        count = len(self.remaining)
+        lines = [
+            f"{count} {'Transpose remains' if count == 1 else 'Transposes remain'}, moving {moved} a run.",
+            "",
+        ]
+        for entry in self.remaining:
+            lines.append(f"{byte_size(entry.bytes):>9}  {entry.node.label}  {perm_text(entry)}")
+            lines.append(f"{'':9}  {entry.reason}")
+            if cures := self.cures(entry):
+                lines.append(f"{'':9}  gone with {' or '.join(trial.flag for trial in cures)}")
+            elif not self.is_cut_short:
+                lines.append(f"{'':9}  no option that was tried removes it")
+        if self.is_cut_short:
+            lines += ["", "The run was cut short, so no option was tried."]
+        elif self.trials:
+            lines += ["", "Trial runs:", *(f"  {_flags(trial)}: {outcome(trial)}" for trial in self.trials)]
+        return lines
+
+    def csv(self) -> str:
+        text = io.StringIO()
+        writer = csv.writer(text)
+        writer.writerow(["node", "perm", "bytes", "reason", "removed_by"])
+        for entry in self.remaining:
+            flags = "; ".join(trial.flag.removeprefix("--") for trial in self.cures(entry))
+            writer.writerow(
+                [_inert(entry.node.label), perm_text(entry), entry.bytes, _inert(entry.reason), flags]
+            )
+        return text.getvalue()
+
+
+def explain(result: Result, source: Source) -> Explanation:
+    """`source` is what the result was made from. The trial runs start from it again."""
+    return Explanation(result.remaining, list(run_trials(result, source)), is_cut_short(result))
+
+
+def outcome(trial: Trial) -> str:
+    if trial.totals is None:
+        return f"could not be tried ({trial.failure})"
+    if not trial.helps:
+        return "no gain"
+    if not trial.totals.transposes:
+        return "leaves none"
+    new = f" ({trial.new} of them new)" if trial.new else ""
+    text = f"leaves {trial.totals.transposes}{new}"
+    if trial.baseline is None:
+        return text
+    text += f", moving {byte_size(trial.totals.transpose_bytes)}"
+    if "input_shape" in trial.changes:
+        text += f", against {byte_size(trial.baseline.transpose_bytes)} now at these sizes"
+    return text
+
+
+def _flags(trial: Trial) -> str:
+    """With the option, the same rewrites can have other numbers."""
+    return " ".join([trial.flag, *(f"--skip-step {k}" for k in trial.skips)])
+
+
+def perm_text(entry: Remaining) -> str:
+    perm = perm_of(entry.node)
+    return "reversed" if perm is None else f"[{','.join(map(str, perm))}]"
+
+
+def _inert(text: str) -> str:
+    """A spreadsheet would run a cell that starts like a formula."""
+    text = "".join(character if character.isprintable() else " " for character in text)
+    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text

@@ -1,0 +1,1 @@
+"""Where a node came from, and what became of it."""

@@ -1,0 +1,1 @@
+"""Are the outputs the same, and if not, which step broke them?"""

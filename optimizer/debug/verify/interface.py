@@ -1,0 +1,90 @@
+"""The inputs and outputs that a model declares."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import onnx
+
+from optimizer.ir.tensor import is_known_type, numpy_type
+
+Io = Mapping[str, Sequence[int]]  # inputs and outputs with new = transpose(old, perm)
+_PLACEHOLDERS = ("", "?", "None", "-1")
+
+
+@dataclass(frozen=True)
+class Port:
+    name: str
+    dtype: int  # 0 for a sequence, a map or an optional
+    dims: tuple[int | str, ...] | None  # a name for a dynamic size, "" where it has none
+
+    @staticmethod
+    def of(info: onnx.ValueInfoProto) -> Port:
+        tensor = info.type.tensor_type
+        dims = tuple(map(_size, tensor.shape.dim)) if tensor.HasField("shape") else None
+        return Port(info.name, tensor.elem_type, dims)
+
+    @property
+    def is_static(self) -> bool:
+        return self.dims is not None and all(isinstance(size, int) for size in self.dims)
+
+    @property
+    def is_exotic(self) -> bool:
+        """Of a type that NumPy lacks, such as bfloat16, which onnxruntime cannot take or return."""
+        return is_known_type(self.dtype) and numpy_type(self.dtype).isbuiltin != 1
+
+    def accepts(self, shape: Sequence[int | str]) -> bool:
+        """False only where the ranks, or two fixed sizes, clash."""
+        return self.dims is None or (
+            len(shape) == len(self.dims)
+            and all(a == b or str in (type(a), type(b)) for a, b in zip(self.dims, shape, strict=True))
+        )
+
+    def __str__(self) -> str:
+        kind = type_name(self.dtype) if self.dtype else "a sequence, map or optional"
+        sizes = ("?" if size == "" else str(size) for size in self.dims or ())
+        return kind if self.dims is None else f"{kind}[{', '.join(sizes)}]"
+
+
+def type_name(dtype: int) -> str:
+    known = dtype in onnx.TensorProto.DataType.values()
+    return onnx.TensorProto.DataType.Name(dtype).lower() if known else f"type {dtype}"
+
+
+def _size(dim: onnx.TensorShapeProto.Dimension) -> int | str:
+    if dim.HasField("dim_value") and dim.dim_value >= 0:
+        return dim.dim_value
+    return "" if dim.dim_param in _PLACEHOLDERS else dim.dim_param
+
+
+def required_inputs(model: onnx.ModelProto) -> dict[str, Port]:
+    weights = {tensor.name for tensor in model.graph.initializer}
+    weights |= {tensor.values.name for tensor in model.graph.sparse_initializer}
+    return {info.name: Port.of(info) for info in model.graph.input if info.name not in weights}
+
+
+def outputs(model: onnx.ModelProto) -> dict[str, Port]:
+    return {info.name: Port.of(info) for info in model.graph.output}
+
+
+def clash(first: onnx.ModelProto, second: onnx.ModelProto, io: Io) -> str | None:
+    """Why a caller of the first model could not call the second, if there is a reason."""
+    ours, theirs = required_inputs(first), required_inputs(second)
+    for kind, a, b in (("inputs", ours, theirs), ("outputs", outputs(first), outputs(second))):
+        if a.keys() != b.keys():
+            return f"one has the {kind} {_listed(a)}, the other {_listed(b)}"
+    for name, port in ours.items():
+        other, dims = theirs[name], port.dims
+        if dims is not None and name in io:
+            dims = tuple(dims[axis] for axis in io[name])
+        if port.dtype != other.dtype:
+            return f"the input `{name}` is {port} in one and {other} in the other"
+        if dims is not None and not other.accepts(dims):
+            hint = "; if its layout was changed, give --io-from" if len(dims) == len(other.dims or ()) else ""
+            return f"the input `{name}` is {port} in one and {other} in the other{'' if io else hint}"
+    return None
+
+
+def _listed(ports: Mapping[str, Port]) -> str:
+    return ", ".join(f"`{name}`" for name in ports) or "(none)"

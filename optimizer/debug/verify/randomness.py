@@ -1,0 +1,42 @@
+"""Gives the random operators of two models the same seeds, so that their outputs can be compared."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import onnx
+from onnx import helper
+
+from optimizer.debug.verify.runtime import Program
+from optimizer.ir.schemas import RANDOM_OPS
+
+
+def is_random(node: onnx.NodeProto) -> bool:
+    may_train = node.op_type == "Dropout" and len(node.input) > 2 and node.input[2] != ""
+    return node.domain in ("", "ai.onnx") and (node.op_type in RANDOM_OPS or may_train)
+
+
+def seeded(program: Program, like: onnx.ModelProto) -> Program:
+    """A copy with seeds. A node gets that of its namesake in `like`, or else of the one at its place."""
+    if not any(_unseeded(program.proto)):
+        return program
+    names = [node.name for node in _unseeded(like)]
+    places = {name: place for place, name in enumerate(names)} if len(set(names)) == len(names) else {}
+    proto = onnx.ModelProto()
+    proto.CopyFrom(program.proto)
+    for place, node in enumerate(list(_unseeded(proto))):
+        seed = 1 + places.get(node.name, place)
+        node.attribute.append(
+            helper.make_attribute("seed", seed if node.op_type == "Dropout" else float(seed))
+        )
+    return replace(program, proto=proto)
+
+
+def _unseeded(model: onnx.ModelProto) -> Iterator[onnx.NodeProto]:
+    pending = [model.graph.node, *(function.node for function in model.functions)]
+    while pending:
+        for node in pending.pop():
+            if is_random(node) and all(attribute.name != "seed" for attribute in node.attribute):
+                yield node
+            pending += [attribute.g.node for attribute in node.attribute if attribute.HasField("g")]

@@ -1,0 +1,246 @@
+"""What the original model answers, against which any number of other models are judged."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from optimizer.debug.verify import interface
+from optimizer.debug.verify.closeness import Distance, distance
+from optimizer.debug.verify.feeds import nudged
+from optimizer.debug.verify.interface import Io
+from optimizer.debug.verify.precision import FLOAT32, grid_steps, output_precisions
+from optimizer.debug.verify.randomness import seeded
+from optimizer.debug.verify.runtime import Cancelled, CannotRun, Outputs, Program, Rejected, Runtime
+from optimizer.debug.verify.samples import Sample, Sampler
+from optimizer.debug.verify.verdict import OutputCheck, Status, Verdict, figure
+from optimizer.engine.options import Options
+from optimizer.engine.trace import Snapshot
+
+_NOISE_MARGIN = 4  # an error within so many times the original's own noise may be rounding
+_WIDEST = 50  # how many times its usual width a tolerance may grow unasked
+
+
+class Reference:
+    """Raises `CannotRun` where the original cannot be run."""
+
+    def __init__(
+        self,
+        runtime: Runtime,
+        original: Program,
+        model: Snapshot,
+        options: Options,
+        overridable: Sequence[str],
+    ) -> None:
+        self.runtime = runtime
+        self.options = options
+        self.original = original
+        self.program = seeded(original, original.proto)
+        self.precisions = output_precisions(model)
+        self._grid_steps = grid_steps(model)
+        sampler = Sampler(runtime, self.program, model, options.input_shape)
+        self.samples = sampler.drawn(overridable) if options.inputs is None else sampler.given(options.inputs)
+        self.notes = sampler.notes
+        if self.program is not original:
+            self.notes.append("Random operators got the same seeds in both models.")
+        # Seeded generators moved on with every size that was tried.
+        if any(precision.is_random for precision in self.precisions.values()):
+            runtime.load(self.program)
+            self.samples = [Sample(s.feeds, runtime.run(self.program, s.feeds)) for s in self.samples]
+
+    def run(self, program: Program, io: Io) -> list[Outputs]:
+        """The outputs for each sample, in the original's layout. Raises `Rejected`."""
+        program = seeded(program, self.original.proto)
+        undo = {name: np.argsort(perm).tolist() for name, perm in io.items()}
+        answers = []
+        for number, sample in enumerate(self.samples, 1):
+            try:
+                answers.append(_transposed(self.runtime.run(program, _transposed(sample.feeds, io)), undo))
+            except Rejected as error:
+                raise Rejected(f"{program.title} fails in run {number}: {error}") from error
+        return answers
+
+    def judge(self, program: Program, io: Io, also_optimized: bool = True) -> Verdict:
+        """Raises `CannotRun` where the runtime, with its optimizer off, cannot load it, crashes or hangs."""
+        runs = tuple(sample.describe() for sample in self.samples)
+        try:
+            answers = self.run(program, io)
+        except Rejected as error:
+            return Verdict(Status.DIFFERENT, str(error), runs=runs)
+        if not self.precisions:
+            return Verdict(Status.UNKNOWN, "the model has no outputs to compare", runs=runs)
+        checks = tuple(self._check(name, answers) for name in self.precisions)
+        verdict = self._concluded(Verdict(Status.SAME, "", checks, runs, tuple(self.notes)))
+        if verdict.status is Status.DIFFERENT or not also_optimized:
+            return verdict
+        return self._judge_optimized(replace(program, optimized=True), io, verdict)
+
+    def _concluded(self, verdict: Verdict) -> Verdict:
+        for status in (Status.DIFFERENT, Status.UNKNOWN):
+            if failed := [check for check in verdict.outputs if check.status is status]:
+                return replace(verdict, status=status, reason=self._reason(failed))
+        return verdict
+
+    def _judge_optimized(self, program: Program, io: Io, plain: Verdict) -> Verdict:
+        """As users run it. onnxruntime's optimizer has faults of its own, so the original must pass too."""
+
+        def noted(note: str) -> Verdict:
+            return replace(plain, notes=(*plain.notes, note))
+
+        try:
+            answers = self.run(program, io)
+        except Cancelled:
+            raise
+        except CannotRun as error:
+            if any(self._drift(check.name) <= check.tolerance for check in plain.outputs):
+                return Verdict(Status.DIFFERENT, str(error), runs=plain.runs, optimized=True)
+            return noted(f"With onnxruntime's optimizer on, the original is wrong or fails too; {error}.")
+        checks, excused = [], []
+        for check in plain.outputs:
+            worst = self._worst(check.name, answers)
+            if worst.error > check.tolerance and self._is_to_blame(check, worst, answers):
+                share = f"{worst.error:.2%} of its elements differ" if worst.is_count else ""
+                check = replace(
+                    check, status=Status.DIFFERENT, error=worst.error, note=worst.mismatch or share
+                )
+            elif worst.error > check.tolerance:
+                excused.append(f"`{check.name}`")
+            checks.append(check)
+        if any(check.status is Status.DIFFERENT for check in checks):
+            return self._concluded(replace(plain, outputs=tuple(checks), optimized=True))
+        if excused:
+            names = excused[0] + (f" (and {len(excused) - 1} more)" if excused[1:] else "")
+            return noted(
+                f"With onnxruntime's optimizer on, {names} could not be judged: "
+                "there the original moves too, or rounding may explain the difference."
+            )
+        return noted("Run with onnxruntime's optimizer off and on.")
+
+    def _is_to_blame(self, check: OutputCheck, worst: Distance, answers: list[Outputs]) -> bool:
+        """Whether an error with the optimizer on is more than the original's own, and than rounding."""
+        name, precision = check.name, self.precisions[check.name]
+        if precision.is_random or self._drift(name) > check.tolerance:
+            return False
+        if worst.mismatch:
+            return True
+        if precision.is_quantized:
+            # Integer kernels round ties another way, which moves a level by one and so may flip an index.
+            pairs = zip(self.samples, answers, strict=True)
+            gaps = (np.subtract(sample.outputs[name], answer[name], dtype=float) for sample, answer in pairs)
+            step = self._grid_steps.get(name)
+            if worst.is_count or (step and not any((abs(gap) > 1.5 * step).any() for gap in gaps)):
+                return False
+        return worst.error > _NOISE_MARGIN * max(self._drift(name), self._noise(name))
+
+    @cached_property
+    def _optimized_answers(self) -> list[Outputs] | None:
+        try:
+            return self.run(replace(self.original, optimized=True), {})
+        except Cancelled:
+            raise
+        except CannotRun:
+            return None
+
+    def _drift(self, name: str) -> float:
+        """How far onnxruntime's optimizer moves an output of the original."""
+        answers = self._optimized_answers
+        return math.inf if answers is None else self._worst(name, answers).error
+
+    def _worst(self, name: str, answers: list[Outputs]) -> Distance:
+        return max(self._distances(name, answers), key=lambda each: each.error)
+
+    def _distances(self, name: str, answers: list[Outputs]) -> list[Distance]:
+        is_quantized = self.precisions[name].is_quantized
+        pairs = zip(self.samples, answers, strict=True)
+        return [distance(sample.outputs[name], answer[name], is_quantized) for sample, answer in pairs]
+
+    def _check(self, name: str, answers: list[Outputs]) -> OutputCheck:
+        precision = self.precisions[name]
+        distances = self._distances(name, answers)
+        worst = max(distances, key=lambda each: each.error)
+        usual = 0.0 if worst.is_count else precision.tolerance or FLOAT32
+        tolerance = usual if self.options.tolerance is None else self.options.tolerance
+
+        def check(status: Status, note: str = "", allowed: float = tolerance) -> OutputCheck:
+            return OutputCheck(name, status, worst.error, allowed, note)
+
+        if worst.mismatch:
+            return check(Status.DIFFERENT, worst.mismatch)
+        if not any(each.evidence for each in distances):
+            outputs = [sample.outputs[name] for sample in self.samples]
+            is_empty = all(each.size == 0 if isinstance(each, np.ndarray) else not each for each in outputs)
+            if is_empty and 0 in (self._declared[name].dims or ()):
+                return check(Status.SAME, "it is declared empty, so its shape and type are all there is")
+            state = "is empty" if is_empty else "holds no finite number"
+            advice = "--inputs" if self.options.inputs is None else "other --inputs"
+            note = f"it {state}, so its values were not compared; give {advice}"
+            return OutputCheck(name, Status.UNKNOWN, math.nan, tolerance, note)
+        if worst.error <= tolerance:
+            is_dull = self._ignores_inputs(name, tolerance)
+            return check(
+                Status.SAME, "it hardly depends on the inputs, which weakens this" if is_dull else ""
+            )
+        if precision.is_random:
+            return check(
+                Status.UNKNOWN, "it depends on random numbers, which the two may draw in another order"
+            )
+        if self.options.tolerance is None and worst.error <= (allowed := _NOISE_MARGIN * self._noise(name)):
+            note = f"the original itself moves by {figure(self._noise(name))} when its inputs are rounded"
+            if worst.error <= _WIDEST * FLOAT32 and not worst.is_count:
+                return check(Status.SAME, note, min(allowed, _WIDEST * FLOAT32))
+            return check(Status.UNKNOWN, f"{note}; give --tolerance {_above(worst.error)} or real --inputs")
+        return check(Status.DIFFERENT, f"{worst.error:.2%} of its elements differ" if worst.is_count else "")
+
+    def _ignores_inputs(self, name: str, tolerance: float) -> bool:
+        """Whether the answers to different inputs would pass for each other, as with untrained weights."""
+        outputs = [sample.outputs[name] for sample in self.samples[:2]]
+        if len(outputs) < 2 or not all(isinstance(each, np.ndarray) and each.ndim > 1 for each in outputs):
+            return False
+        apart = distance(outputs[0][:1], outputs[1][:1], self.precisions[name].is_quantized)
+        return apart.error <= tolerance and not apart.is_count
+
+    @cached_property
+    def _declared(self) -> dict[str, interface.Port]:
+        return interface.outputs(self.original.proto)
+
+    @cached_property
+    def _nudged_answers(self) -> list[Outputs]:
+        self.runtime.load(self.program)
+        try:
+            return [self.runtime.run(self.program, nudged(sample.feeds)) for sample in self.samples]
+        except Rejected:
+            return [sample.outputs for sample in self.samples]
+
+    def _noise(self, name: str) -> float:
+        """How far the original's output moves when its inputs change in their last bit."""
+        errors = [each.error for each in self._distances(name, self._nudged_answers)]
+        return max(filter(math.isfinite, errors), default=0.0)
+
+    def _reason(self, failed: list[OutputCheck]) -> str:
+        worst = max(failed, key=lambda check: check.error)
+        subject = f"`{worst.name}`" + (f" (and {len(failed) - 1} more)" if len(failed) > 1 else "")
+        if worst.note:
+            return f"for {subject}, {worst.note}"
+        reason = f"{subject} is off by {figure(worst.error)} of its range, above {figure(worst.tolerance)}"
+        if worst.error <= 10 * worst.tolerance:
+            reason += f"; if that much rounding is acceptable, give --tolerance {_above(worst.error)}"
+        return reason
+
+
+def _above(error: float) -> str:
+    return figure(float(f"{2 * error:.0e}"))
+
+
+def _transposed(arrays: Mapping[str, Any], perms: Io) -> dict[str, Any]:
+    """A tensor of another rank stays as it is, and so shows as a difference."""
+    return {
+        name: array.transpose(perms[name]).copy()
+        if name in perms and np.ndim(array) == len(perms[name])
+        else array
+        for name, array in arrays.items()
+    }

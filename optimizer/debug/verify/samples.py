@@ -1,0 +1,182 @@
+"""Finds inputs that a model accepts, and keeps what it answers to them."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import shlex
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from optimizer.debug.verify.closeness import distance
+from optimizer.debug.verify.feeds import Style, can_draw, draw, read_feeds
+from optimizer.debug.verify.interface import Port, outputs, required_inputs
+from optimizer.debug.verify.roles import Roles
+from optimizer.debug.verify.runtime import CannotRun, Feeds, Outputs, Program, Rejected, Runtime
+from optimizer.debug.verify.sizes import Shapes, Sizes
+from optimizer.engine.trace import Snapshot
+from optimizer.errors import InputError
+from optimizer.ir.tensor import KEPT_BYTES, Array
+from optimizer.sizes.spellings import DYNAMIC
+
+_SEARCH_SECONDS = 60
+_MOST_ELEMENTS = 1 << 28
+
+
+@dataclass(frozen=True)
+class Sample:
+    feeds: Feeds
+    outputs: Outputs
+
+    @property
+    def shapes(self) -> Shapes:
+        return {name: array.shape for name, array in self.feeds.items()}
+
+    @property
+    def blank_outputs(self) -> int:
+        """How many outputs have no finite element."""
+        return sum(not distance(output, output).evidence for output in self.outputs.values())
+
+    def describe(self) -> str:
+        parts = [f"`{name}` {_brief(array)}" for name, array in self.feeds.items()]
+        more = f" and {len(parts) - 4} more" if len(parts) > 4 else ""
+        return (", ".join(parts[:4]) or "no inputs") + more
+
+
+class Sampler:
+    def __init__(
+        self, runtime: Runtime, program: Program, model: Snapshot, pinned: Mapping[str, Sequence[int]]
+    ) -> None:
+        self.runtime = runtime
+        self.program = program
+        self.model = model
+        self.ports = _pinned(required_inputs(program.proto), pinned)
+        self.notes: list[str] = []
+        self._complaint = ""
+        for port in (*self.ports.values(), *outputs(program.proto).values()):
+            if port.is_exotic:
+                raise CannotRun(
+                    f"`{port.name}` is {port}, a type that onnxruntime cannot exchange with NumPy"
+                )
+
+    def given(self, inputs: object) -> list[Sample]:
+        """The one run on the user's own inputs."""
+        optional = {v.name: Port.of(self.model.graph.declared[v]) for v in self.model.graph.overridable}
+        feeds = read_feeds(inputs, self.ports, optional)
+        try:
+            return [Sample(feeds, self.runtime.run(self.program, feeds))]
+        except Rejected as error:
+            raise CannotRun(f"{self.program.title} fails on these --inputs: {error}") from error
+
+    def drawn(self, overridable: Sequence[str]) -> list[Sample]:
+        """Two runs, at two sizes where the model is dynamic, and one more with other defaults."""
+        self._require_drawable()
+        roles = Roles(self.model)
+        values = {value.name: value for value in self.model.inputs if value.name in self.ports}
+        self._roles = {name: roles.of(value) for name, value in values.items()}
+        sizes = Sizes(list(self.ports.values()), {name: roles.fixed_sizes(v) for name, v in values.items()})
+        self._deadline = time.monotonic() + _SEARCH_SECONDS
+        first = self._best(0, sizes.first_choices())
+        if first is None:
+            raise CannotRun(f"{self._advice(sizes)} ({self._complaint})")
+        second = self._best(1, sizes.second_choices(first.shapes)) if sizes.is_dynamic else None
+        if second is None:
+            second = self._best(1, [first.shapes])
+            if sizes.is_dynamic:
+                self.notes.append("Only one size was found that the model accepts.")
+        return [first, *filter(None, [second, self._overridden(first, overridable)])]
+
+    def _require_drawable(self) -> None:
+        for name, port in self.ports.items():
+            if not port.dtype:
+                raise CannotRun(f"the input `{name}` is no tensor, and only tensors can be fed")
+            if not can_draw(port):
+                raise CannotRun(f"values cannot be made up for the input `{name}`, {port}; give --inputs")
+            if port.dims is None:
+                raise CannotRun(f"the input `{name}` has no declared rank; give --input-shape or --inputs")
+            if math.prod(size for size in port.dims if isinstance(size, int)) > _MOST_ELEMENTS:
+                raise CannotRun(f"the input `{name}`, {port}, is too large to make up; give --inputs")
+
+    def _best(self, turn: int, candidates: list[Shapes]) -> Sample | None:
+        """The first accepted sample that gives every output something finite, or else the nearest."""
+        best = None
+        for style in Style:
+            for sample in itertools.islice(self._accepted(turn, style, candidates), 3):
+                if not sample.blank_outputs:
+                    return sample
+                if best is None or sample.blank_outputs < best.blank_outputs:
+                    best = sample
+        return best
+
+    def _accepted(self, turn: int, style: Style, candidates: list[Shapes]) -> Iterator[Sample]:
+        for tried, shapes in enumerate(candidates):
+            if tried and time.monotonic() > self._deadline:
+                return
+            rng = np.random.default_rng(turn)
+            feeds = {
+                name: draw(port, self._roles[name], shapes[name], style, turn, rng)
+                for name, port in self.ports.items()
+            }
+            if sample := self._try(feeds):
+                yield sample
+
+    def _try(self, feeds: Feeds) -> Sample | None:
+        try:
+            return Sample(feeds, self.runtime.run(self.program, feeds))
+        except Rejected as error:
+            self._complaint = self._complaint or str(error)
+            return None
+
+    def _overridden(self, sample: Sample, names: Sequence[str]) -> Sample | None:
+        """Shows a model that took the default of an input for a constant."""
+        rng = np.random.default_rng(2)
+        changed = {}
+        for value, default in self.model.graph.overridable.items():
+            if value.name in names and default.nbytes <= KEPT_BYTES and default.numpy().dtype.kind == "f":
+                array = default.numpy()
+                changed[value.name] = np.asarray(array + rng.uniform(0.01, 0.1, array.shape), array.dtype)
+        return self._try(sample.feeds | changed) if changed else None
+
+    def _advice(self, sizes: Sizes) -> str:
+        if not sizes.is_dynamic:
+            return f"{self.program.title} fails on made-up values; give --inputs FILE.npz"
+        name, dims = next((name, port.dims or ()) for name, port in self.ports.items() if not port.is_static)
+        example = shlex.quote(
+            f"{name}={','.join(str(size) if isinstance(size, int) else 'N' for size in dims)}"
+        )
+        return (
+            f"{self.program.title} accepts none of the sizes tried; "
+            f"give --input-shape {example}, or --inputs FILE.npz if it needs certain values"
+        )
+
+
+def _pinned(ports: dict[str, Port], pinned: Mapping[str, Sequence[int]]) -> dict[str, Port]:
+    """A pinned size also settles the dimensions of that name in other inputs."""
+    named: dict[int | str, int] = {}
+    for name, shape in pinned.items():
+        if name not in ports or not ports[name].accepts(["" if size == DYNAMIC else size for size in shape]):
+            takes = ", ".join(f"`{port.name}` {port}" for port in ports.values())
+            raise InputError(
+                f"--input-shape {name}={','.join(map(str, shape))} fits none of the inputs: {takes}"
+            )
+        pairs = zip(ports[name].dims or (), shape, strict=False)
+        named |= {dim: size for dim, size in pairs if dim != "" and size != DYNAMIC}
+
+    def settled(port: Port) -> Port:
+        if port.name not in pinned:
+            return replace(port, dims=port.dims and tuple(named.get(dim, dim) for dim in port.dims))
+        shape = pinned[port.name]
+        pairs = zip(port.dims or [""] * len(shape), shape, strict=True)
+        # A name that one input repeats is a placeholder, so its other axes stay free.
+        own = {dim for dim, size in zip(port.dims or (), shape, strict=False) if size != DYNAMIC}
+        free = {dim: size for dim, size in named.items() if dim not in own}
+        return replace(port, dims=tuple(free.get(d, d) if size == DYNAMIC else size for d, size in pairs))
+
+    return {name: settled(port) for name, port in ports.items()}
+
+
+def _brief(array: Array) -> str:
+    return f"= {array.item()}" if array.ndim == 0 and array.dtype.kind in "iub" else str(list(array.shape))

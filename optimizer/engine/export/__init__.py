@@ -1,0 +1,1 @@
+"""The graph after any step as a whole ONNX model."""

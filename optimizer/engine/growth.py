@@ -1,0 +1,68 @@
+"""How many bytes of new constants the file can still take."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable
+
+from optimizer.engine.rewriter import Rewriter
+from optimizer.errors import Refusal
+from optimizer.ir.graph import Graph, Node, Value
+from optimizer.ir.tensor import Tensor
+from optimizer.phrases import byte_size
+
+# Half of the 5% and 64 kB by which a whole run may grow a file. The rest is for new nodes and names.
+_SHARE = 0.025
+_FLAT = 32_000
+
+
+def constants_of(graph: Graph) -> dict[Value, Tensor]:
+    """Every constant that a node reads."""
+    return {v: v.const for node in graph.nodes() for v in node.inputs if v is not None and v.const}
+
+
+def stored_bytes(tensor: Tensor) -> int:
+    """What a constant takes in the file, where small integers may be packed."""
+    proto = tensor.proto
+    packed = proto is not None and (proto.int64_data or proto.int32_data or proto.uint64_data)
+    return min(proto.ByteSize(), tensor.raw_bytes) if proto is not None and packed else tensor.raw_bytes
+
+
+def freed_bytes(value: Value, leaving: Collection[Node | None]) -> int:
+    """What the file loses of a constant when these nodes go. A shared one stays."""
+    if not value.const or value.is_output or any(node not in leaving for node, _ in value.uses):
+        return 0
+    return stored_bytes(value.const)
+
+
+def room(rewriter: Rewriter) -> int:
+    """The bytes by which constants may still grow."""
+    if rewriter.memory.get("room") is None:
+        first = {
+            v: v.const for inputs in rewriter.trace.first_nodes.values() for v in inputs if v and v.const
+        }
+        before = sum(map(stored_bytes, first.values()))
+        now = sum(map(stored_bytes, constants_of(rewriter.graph).values()))
+        rewriter.memory["room"] = int(before * (1 + _SHARE)) + _FLAT - now
+    return max(0, rewriter.memory["room"])
+
+
+def spend(rewriter: Rewriter, growth: int) -> bool:
+    """Take `growth` bytes from the room that is left, if they fit."""
+    if growth <= 0:
+        return True
+    if growth > room(rewriter):
+        return False
+    rewriter.memory["room"] -= growth
+    return True
+
+
+def pay(rewriter: Rewriter, added: int, old: Iterable[Value], leaving: Collection[Node]) -> None:
+    """Spend what new constants take beyond the `old` ones that go with these nodes, or refuse."""
+    growth = added - sum(freed_bytes(value, leaving) for value in dict.fromkeys(old))
+    if not spend(rewriter, growth):
+        raise Refusal(f"its new constants would add {byte_size(growth)} to the file")
+
+
+def recount(rewriter: Rewriter) -> None:
+    """Other passes have run: measure the room anew when it is next asked for."""
+    rewriter.memory["room"] = None

@@ -1,0 +1,1 @@
+"""What the rewriter checks before it lets a step stand."""

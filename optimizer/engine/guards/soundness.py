@@ -1,0 +1,98 @@
+"""Checks that a step by someone else's rule leaves a well-formed graph, in time near the step's size."""
+
+from __future__ import annotations
+
+from collections import ChainMap
+from collections.abc import Iterator, MutableMapping, Sequence
+
+from optimizer.engine.trace import Change, Presence, Rebind
+from optimizer.ir.graph import Graph, Node, Value, present
+from optimizer.ir.to_proto import node_proto
+from optimizer.ir.validation import node_fault
+
+_GAP = 1 << 20  # room for new nodes between two levels, so that a step seldom moves any other node
+
+Levels = MutableMapping[Node, int]
+
+
+class Unsound(Exception):
+    """What a step would do to the graph, to follow "it would" in a sentence."""
+
+
+class Soundness:
+    """Keeps each node on a higher level than all that it needs, which a cycle makes impossible."""
+
+    def __init__(self, graph: Graph) -> None:
+        self._graph = graph
+        self._levels: dict[Node, int] = {}
+        for node in graph.sorted_nodes():
+            above = self._levels.setdefault(node, 0) + _GAP
+            for other in _dependents(node):
+                self._levels[other] = max(self._levels.get(other, 0), above)
+
+    def admit(self, changes: Sequence[Change]) -> None:
+        """Take the changes, which the graph shows already, as a step. Raises `Unsound` instead."""
+        changed = list(dict.fromkeys(c.node for c in changes if not isinstance(c, Rebind) and c.node.alive))
+        for node in changed:
+            for value in present(node.inputs):
+                self._check_visible(value, node)
+            self._check_signature(node)
+        for change in changes:
+            if isinstance(change, Presence) and change.added and change.node.alive:
+                owner = change.node.scope.owner
+                if owner is not None and not owner.alive:
+                    raise Unsound(f"put {change.node.label} into a body that is gone")
+        raised: dict[Node, int] = {}
+        levels = ChainMap(raised, self._levels)
+        for node in changed:
+            levels.setdefault(node, 0)
+        for node in changed:
+            for value in present(node.inputs):
+                if value.producer is not None:
+                    _lift(node, value.producer, levels)
+            if node.scope.owner is not None:
+                _lift(node.scope.owner, node, levels)
+        self._levels.update(raised)
+
+    def _check_visible(self, value: Value, reader: Node) -> None:
+        if (producer := value.producer) is not None:
+            visible = producer.alive and bool(value.name) and producer.scope.encloses(reader.scope)
+        else:
+            scope = reader.scope
+            visible = value.const is not None or value in self._graph.held or value in scope.inputs
+            while not visible and scope.owner is not None:
+                scope = scope.owner.scope
+                visible = value in scope.inputs
+        if not visible:
+            raise Unsound(f"let {reader.label} read '{value.name}', which does not exist at that place")
+
+    def _check_signature(self, node: Node) -> None:
+        if node.bodies:
+            return
+        proto = node_proto(node, self._graph.opset)  # raises on an attribute that cannot be written
+        if node.is_standard and (fault := node_fault(proto, self._graph.opset)):
+            raise Unsound(f"make a {node.op} that {fault}")
+
+
+def _dependents(node: Node) -> Iterator[Node]:
+    for value in node.outputs:
+        for reader, _ in value.uses:
+            yield reader
+    if node.scope.owner is not None:
+        yield node.scope.owner
+
+
+def _lift(node: Node, needed: Node, levels: Levels) -> None:
+    """Raise `node` above `needed`, and then whatever that leaves too low."""
+    path = {needed}
+    stack = [(needed, iter([node]))]
+    while stack:
+        below, above = stack[-1]
+        if (other := next(above, None)) is None:
+            path.remove(stack.pop()[0])
+        elif other in path:
+            raise Unsound(f"make a cycle through {other.label}")
+        elif levels[other] <= levels[below]:
+            levels[other] = levels[below] + 1
+            path.add(other)
+            stack.append((other, _dependents(other)))

@@ -1,0 +1,188 @@
+"""Computes one node on constants: in numpy where that is exact and simple, else in onnxruntime."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, cast
+
+import numpy as np
+import onnx
+from onnx import TensorProto, helper, numpy_helper
+
+from optimizer.engine.phrases import type_name
+from optimizer.errors import Refusal
+from optimizer.ir.graph import Node, Value
+from optimizer.ir.schemas import RESHAPING_OPS
+from optimizer.ir.tensor import Array, Tensor, numpy_type
+from optimizer.ir.to_proto import node_proto
+
+FLOATS = frozenset({TensorProto.FLOAT16, TensorProto.FLOAT, TensorProto.DOUBLE})
+INTEGERS = frozenset(
+    getattr(TensorProto, f"{sign}INT{bits}") for sign in ("", "U") for bits in (8, 16, 32, 64)
+)
+NUMPY_TYPES = FLOATS | INTEGERS | {TensorProto.BOOL}
+
+
+def static_shape(value: Value) -> tuple[int, ...] | None:
+    if value.shape is None or not all(isinstance(dim, int) and dim >= 0 for dim in value.shape):
+        return None
+    return cast(tuple[int, ...], value.shape)
+
+
+def is_deferred(node: Node) -> bool:
+    """Whether the node can be computed at export, so that a weight of any size need not be read now."""
+    if node.op == "Cast":
+        return node.input(0).dtype in NUMPY_TYPES and node.attr("to") in FLOATS
+    return node.op in RESHAPING_OPS or node.op == "Transpose"
+
+
+def evaluate(node: Node, inputs: Sequence[Tensor | None], opset: int) -> list[Tensor | None]:
+    """The node's outputs, with None for an omitted one. Raises `Refusal` if they cannot be had."""
+    shape = static_shape(node.output)
+    if is_deferred(node) and shape is not None and inputs[0]:
+        return [_defer(node, inputs[0], shape)]
+    arrays = [tensor.numpy() if tensor else None for tensor in inputs]
+    kernel = _KERNELS.get(node.op)
+    if kernel is None or any(tensor and tensor.dtype not in NUMPY_TYPES for tensor in inputs):
+        return _run(node, arrays, opset)
+    try:
+        with np.errstate(all="ignore"):
+            result = kernel(node, *arrays)
+    except (ValueError, IndexError) as error:
+        raise Refusal(f"{node.label} fails on its constant inputs: {error}") from error
+    if result is None:
+        return _run(node, arrays, opset)
+    return [Tensor.of(np.array(result, numpy_type(node.output.dtype), order="C"))]
+
+
+def _defer(node: Node, tensor: Tensor, shape: tuple[int, ...]) -> Tensor:
+    if node.op == "Transpose":
+        return tensor.transposed(node.attr("perm") or range(len(shape))[::-1])
+    if node.op == "Cast":
+        target = numpy_type(node.attr("to"))
+        return tensor.mapped(np.errstate(all="ignore")(lambda a: a.astype(target)), dtype=node.attr("to"))
+    if np.prod(shape) != tensor.size:
+        raise Refusal(f"{node.label} asks for another number of elements than its input has")
+    return tensor.reshaped(shape)
+
+
+def _run(node: Node, arrays: Sequence[Array | None], opset: int) -> list[Tensor | None]:
+    import onnxruntime  # slow to import, and most models never get here
+
+    proto = node_proto(node, opset)
+    given = {name: array for name, array in zip(proto.input, arrays, strict=True) if array is not None}
+    types = {name: helper.np_dtype_to_tensor_dtype(array.dtype) for name, array in given.items()}
+    # An input is read in place, while an initializer is copied several times but may have any type.
+    feeds = {name: array for name, array in given.items() if types[name] in NUMPY_TYPES}
+    inputs = [helper.make_tensor_value_info(name, types[name], array.shape) for name, array in feeds.items()]
+    weights = [numpy_helper.from_array(array, name) for name, array in given.items() if name not in feeds]
+    outputs = [onnx.ValueInfoProto(name=name) for name in proto.output if name]
+    graph = helper.make_graph([proto], "fold", inputs, outputs, weights)
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)], ir_version=10)
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.intra_op_num_threads, options.log_severity_level = 1, 4
+    try:
+        session = onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
+        results = iter(session.run(None, feeds))
+    except Exception as error:  # onnxruntime's errors share no narrower base
+        kinds = ", ".join(dict.fromkeys(map(type_name, types.values())))
+        raise Refusal(f"onnxruntime cannot compute {node.label} on its constant inputs ({kinds})") from error
+    return [Tensor.of(next(results)) if name else None for name in proto.output]
+
+
+def _divide(node: Node, a: Array, b: Array) -> Array:
+    if a.dtype.kind == "f":
+        return a / b
+    if not b.all():
+        raise ValueError("it divides an integer by zero")
+    return (a - np.fmod(a, b)) // b  # ONNX truncates where numpy floors
+
+
+def _modulo(node: Node, a: Array, b: Array) -> Array:
+    if a.dtype.kind != "f" and not b.all():
+        raise ValueError("it divides an integer by zero")
+    return np.fmod(a, b) if node.attr("fmod") else np.mod(a, b)
+
+
+def _cast(node: Node, a: Array) -> Array:
+    target = numpy_type(node.attr("to"))
+    if a.dtype.kind == "f" and target.kind in "iu" and not (a.astype(target) == np.trunc(a)).all():
+        raise ValueError(f"a value does not fit {target.name}, so the result depends on the machine")
+    return a.astype(target)
+
+
+def _slice(node: Node, a: Array, *bounds: Array | None) -> Array | None:
+    given = [None if b is None else b.tolist() for b in bounds] or map(node.attr, ("starts", "ends", "axes"))
+    starts, ends, axes, steps = [*given, None, None][:4]
+    assert starts is not None and ends is not None
+    index = [slice(None)] * a.ndim
+    for i, axis in enumerate(axes or range(len(starts))):
+        step = steps[i] if steps else 1
+        if step < 0 and (starts[i] < -a.shape[axis] or ends[i] >= a.shape[axis]):
+            return None  # backwards, Python clamps in its own way
+        index[axis] = slice(starts[i], ends[i], step)
+    return a[tuple(index)]
+
+
+def _fill(node: Node, shape: Array) -> Array:
+    value = node.attr("value")
+    return np.broadcast_to(value.numpy().reshape(()) if value else np.float32(0), shape.tolist())
+
+
+def _range(node: Node, start: Array, limit: Array, delta: Array) -> Array | None:
+    if not delta.all():
+        raise ValueError("its step is zero")
+    return None if start.dtype.kind == "f" else np.arange(start.item(), limit.item(), delta.item())
+
+
+def _elementwise(function: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda node, *arrays: function(*arrays)
+
+
+def _variadic(function: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda node, *arrays: functools.reduce(function, arrays)
+
+
+# A kernel returns None to leave a case to onnxruntime.
+_KERNELS: dict[str, Callable[..., Any]] = {
+    "Abs": _elementwise(np.abs),
+    "Add": _elementwise(np.add),
+    "And": _elementwise(np.logical_and),
+    "Cast": _cast,
+    "Ceil": _elementwise(np.ceil),
+    "Concat": lambda node, *arrays: np.concatenate(arrays, node.attr("axis")),
+    "ConstantOfShape": _fill,
+    "Cos": _elementwise(np.cos),
+    "Div": _divide,
+    "Equal": _elementwise(np.equal),
+    "Exp": _elementwise(np.exp),
+    "Expand": lambda node, a, shape: np.broadcast_to(a, np.broadcast_shapes(a.shape, shape.tolist())),
+    "Floor": _elementwise(np.floor),
+    "Gather": lambda node, a, indices: np.take(a, indices, node.attr("axis")),
+    "Greater": _elementwise(np.greater),
+    "GreaterOrEqual": _elementwise(np.greater_equal),
+    "Less": _elementwise(np.less),
+    "LessOrEqual": _elementwise(np.less_equal),
+    "Max": _variadic(np.maximum),
+    "Min": _variadic(np.minimum),
+    "Mod": _modulo,
+    "Mul": _elementwise(np.multiply),
+    "Neg": _elementwise(np.negative),
+    "Not": _elementwise(np.logical_not),
+    "Or": _elementwise(np.logical_or),
+    "Pow": lambda node, a, b: np.power(a, b) if a.dtype.kind == "f" else None,
+    "Range": _range,
+    "Reciprocal": _elementwise(np.reciprocal),
+    "Shape": lambda node, a: np.array(a.shape[node.attr("start", 0) : node.attr("end")], np.int64),
+    "Sin": _elementwise(np.sin),
+    "Size": _elementwise(np.size),
+    "Slice": _slice,
+    "Sqrt": _elementwise(np.sqrt),
+    "Sub": _elementwise(np.subtract),
+    "Sum": _variadic(np.add),
+    "Tile": _elementwise(np.tile),
+    "Where": _elementwise(np.where),
+    "Xor": _elementwise(np.logical_xor),
+}

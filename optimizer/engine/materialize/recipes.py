@@ -1,0 +1,84 @@
+"""Shape arithmetic that is planned but not yet in the graph, so that plans can be compared by cost."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from optimizer.engine.materialize.available import Stock
+from optimizer.engine.rewriter import Rewriter
+from optimizer.ir.dims import Dim
+from optimizer.ir.graph import Node, Value
+from optimizer.ir.schemas import RESHAPING_OPS, SIZE_READERS
+from optimizer.ir.tensor import Array
+from optimizer.sizes.arguments import objects
+
+# In nodes. To read the size of a tensor inside the model stands in the way of other rewrites: a little in
+# general, and much where the tensor is a rearrangement that could merge with its neighbours.
+_READING_COST = 2
+_HINDERING_COST = 8
+_REARRANGING = RESHAPING_OPS | {"Transpose"}
+
+
+@dataclass(eq=False)
+class Recipe:
+    """One node to add, and the elements that it will give."""
+
+    op: str
+    operands: tuple[Operand, ...]
+    sizes: tuple[Dim, ...]
+    shape: tuple[int, ...]
+    attrs: dict[str, Any] = field(default_factory=dict)
+
+
+Operand = Recipe | Value | Array  # an array is a constant
+
+
+def _reading_cost(tensor: Operand) -> int:
+    if not isinstance(tensor, Value) or tensor.producer is None:
+        return 0
+    if tensor.producer.op in _REARRANGING:
+        return _HINDERING_COST
+    is_only_measured = len(tensor.uses) == 1 and not tensor.exits
+    return _READING_COST + is_only_measured
+
+
+def chain_cost(chain: Iterable[Node]) -> int:
+    return sum(1 + (_reading_cost(node.input(0)) if node.op in SIZE_READERS else 0) for node in chain)
+
+
+def recipes_in(plan: Operand) -> list[Recipe]:
+    """Each once, operands first. The depth of a plan is bounded by the length of an expression."""
+    found: dict[Recipe, None] = {}
+
+    def visit(operand: Operand) -> None:
+        if isinstance(operand, Recipe) and operand not in found:
+            for each in operand.operands:
+                visit(each)
+            found[operand] = None
+
+    visit(plan)
+    return list(found)
+
+
+def cost(plan: Operand) -> int:
+    return sum(1 + (_reading_cost(r.operands[0]) if r.op in SIZE_READERS else 0) for r in recipes_in(plan))
+
+
+def build(rewriter: Rewriter, plan: Operand, stock: Stock) -> Value:
+    """Add the nodes of a plan to the graph, and their results to the stock."""
+    built: dict[Recipe, Value] = {}
+
+    def value_of(operand: Operand) -> Value:
+        if isinstance(operand, np.ndarray):
+            return rewriter.constant(operand)
+        return built[operand] if isinstance(operand, Recipe) else operand
+
+    for recipe in recipes_in(plan):
+        built[recipe] = value = rewriter.add(recipe.op, *map(value_of, recipe.operands), **recipe.attrs)
+        value.shape, value.content = recipe.shape, objects(recipe.sizes, recipe.shape)
+        stock.add(value)
+    return value_of(plan)

@@ -1,0 +1,77 @@
+"""Operands that are attributes in one opset and inputs in another, read and written alike in both."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from optimizer.engine.rewriter import Rewriter
+from optimizer.ir.graph import Node, Value
+from optimizer.ir.schemas import RANDOM_OPS, attribute_types
+
+# What exporters write for "to the end" is the largest int32 or int64.
+TO_THE_END = 2**31 - 1
+
+
+class Cut(NamedTuple):
+    """What a Slice does to one axis."""
+
+    start: int
+    end: int
+    step: int
+
+
+def integers(node: Node, name: str, slot: int) -> list[int] | None:
+    """Empty where the operand is omitted, None where it is only known at run time."""
+    if name in node.attrs:
+        return list(node.attrs[name])
+    value = node.optional(slot)
+    return [] if value is None else value.ints()
+
+
+def add_with_axes(
+    rewriter: Rewriter, op: str, value: Value, axes: Sequence[int], succeeds: Node | None = None
+) -> Value:
+    """A new Squeeze, Unsqueeze or reduction, with its axes where the model's opset takes them."""
+    if "axes" in attribute_types(op, rewriter.opset):
+        return rewriter.add_node(op, [value], {"axes": list(axes)}, succeeds=succeeds).output
+    return rewriter.add_node(op, [value, rewriter.constant(list(axes))], succeeds=succeeds).output
+
+
+def add_split(rewriter: Rewriter, value: Value, axis: int, sizes: Sequence[int]) -> list[Value]:
+    """The parts of a new Split, with their sizes where the model's opset takes them."""
+    if rewriter.opset < 13:
+        return rewriter.add_node("Split", [value], {"axis": axis, "split": sizes}, outputs=len(sizes)).outputs
+    return rewriter.add_node(
+        "Split", [value, rewriter.constant(sizes)], {"axis": axis}, outputs=len(sizes)
+    ).outputs
+
+
+def cuts_of(node: Node) -> dict[int, Cut] | None:
+    """A Slice by axis, counted from 0. None unless all of its bounds are constant."""
+    starts, ends = integers(node, "starts", 1), integers(node, "ends", 2)
+    axes, steps = integers(node, "axes", 3), integers(node, "steps", 4)
+    if starts is None or ends is None or axes is None or steps is None:
+        return None
+    rank = node.input(0).rank
+    if rank is None and any(axis < 0 for axis in axes):
+        return None
+    axes = [axis + (rank or 0) if axis < 0 else axis for axis in axes or range(len(starts))]
+    steps = steps or [1] * len(starts)
+    if rank is not None and not all(0 <= axis < rank for axis in axes):
+        return None
+    if not len(set(axes)) == len(starts) == len(ends) == len(steps):
+        return None
+    return dict(zip(axes, map(Cut, starts, ends, steps), strict=True))
+
+
+def is_random(node: Node) -> bool:
+    """Whether two runs on the same inputs may differ."""
+    if node.op == "Dropout" and (training := node.optional(2)) is not None:
+        return training.ints() != [0]
+    return node.op in RANDOM_OPS
+
+
+def is_pure(node: Node) -> bool:
+    """Whether the outputs are known to follow from the inputs alone."""
+    return node.is_standard and bool(node.outputs) and not is_random(node) and not node.bodies

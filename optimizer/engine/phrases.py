@@ -1,0 +1,25 @@
+"""Types and groups of nodes as they read in a step's sentence."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable
+
+from onnx import TensorProto
+
+from optimizer.ir.graph import Node
+from optimizer.ir.tensor import numpy_type
+from optimizer.phrases import counted, listed
+
+
+def type_name(dtype: int) -> str:
+    return "string" if dtype == TensorProto.STRING else numpy_type(dtype).name
+
+
+def operators(nodes: Iterable[Node]) -> str:
+    """Such as "3 Gather, 2 Shape and Concat", with the rarest left out of a long list."""
+    kinds = Counter(node.op_type for node in nodes).most_common()
+    words = [op if number == 1 else f"{number:,} {op}" for op, number in kinds]
+    if len(kinds) > 5:
+        words[4:] = [counted(sum(number for _, number in kinds[4:]), "other")]
+    return listed(words)

@@ -1,0 +1,79 @@
+"""Rules and passes: what a rewrite is, apart from how it is driven and recorded."""
+
+from __future__ import annotations
+
+import inspect
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from optimizer import limits
+from optimizer.errors import InputError, Refusal
+
+if TYPE_CHECKING:
+    from optimizer.engine.rewriter import Rewriter
+
+# A sentence on what was done, why it was not, or None where there was nothing to say.
+Outcome = str | Refusal | None
+ANY_OP = "*"
+
+
+@dataclass(frozen=True)
+class Rule:
+    """One kind of rewrite. `function(node, rewriter)` is tried on each node whose `op` is in `roots`."""
+
+    name: str
+    description: str
+    roots: tuple[str, ...]  # empty where a pass calls `Rewriter.attempt` itself
+    function: Callable[..., Outcome]
+    file: str = ""
+    line: int = 0
+    text: str = ""  # the source, for a rule that is no Python function
+
+    def source(self) -> str:
+        try:
+            return self.text or inspect.getsource(self.function)
+        except (OSError, TypeError):
+            return ""
+
+
+def rule(*roots: str) -> Callable[[Callable[..., Outcome]], Rule]:
+    """Make a rule of a function. Its name and docstring are what people see."""
+
+    def build(function: Callable[..., Outcome]) -> Rule:
+        code = function.__code__
+        description = " ".join((function.__doc__ or "").split())
+        return Rule(function.__name__, description, roots, function, code.co_filename, code.co_firstlineno)
+
+    return build
+
+
+@dataclass(frozen=True)
+class Pass:
+    """A named stage. Without `run`, its rules are applied until none has work."""
+
+    name: str
+    description: str
+    rules: Sequence[Rule] = ()
+    run: Callable[[Rewriter], None] | None = None
+    late: bool = False  # waits until the passes that are not late have settled
+    conclude: Callable[[Rewriter], None] | None = None  # called once, when no pass has work left
+
+
+@dataclass(frozen=True)
+class RuleText:
+    """The contents of a rule file. `name` stands in for its path in messages."""
+
+    name: str
+    text: str
+
+    @staticmethod
+    def from_file(path: str | os.PathLike[str]) -> RuleText:
+        try:
+            # A byte that is no UTF-8 does no harm in a comment, and is reported with its line elsewhere.
+            with open(path, encoding="utf-8-sig", errors="replace") as file:
+                return RuleText(os.fspath(path), file.read(limits.RULE_FILE_CHARACTERS + 1))
+        except (OSError, ValueError) as error:
+            cause = getattr(error, "strerror", None) or error
+            raise InputError(f"cannot read the rule file {os.fspath(path)[:300]!r}: {cause}") from None

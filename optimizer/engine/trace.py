@@ -1,0 +1,186 @@
+"""The record of a run: steps as deltas, remarks, and the graph after any step."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from optimizer.engine.rule import Rule
+from optimizer.ir.dims import nominal_bytes
+from optimizer.ir.graph import Graph, Node, Scope, Value, sort_nodes
+
+if TYPE_CHECKING:
+    from optimizer.engine.guards.skipping import Skips
+
+Inputs = tuple[Value | None, ...]
+
+
+class Presence(NamedTuple):
+    """A node came or went, with the inputs that it had at that moment."""
+
+    node: Node
+    inputs: Inputs
+    added: bool
+
+
+class Rewire(NamedTuple):
+    node: Node
+    slot: int
+    old: Value | None
+    new: Value | None
+
+
+class Rebind(NamedTuple):
+    """An input or output of a graph or body became another value."""
+
+    scope: Scope
+    is_input: bool
+    slot: int
+    old: Value
+    new: Value
+
+
+Change = Presence | Rewire | Rebind
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Step:
+    """One application of a rule."""
+
+    index: int  # from 1
+    ordinal: int  # as `index`, but skipped steps count too; what `--skip-step` takes
+    pass_name: str
+    rule: str
+    summary: str
+    matched: tuple[Node, ...]  # as they were before the step
+    removed: tuple[Node, ...]
+    added: tuple[Node, ...]
+    edited: tuple[tuple[Node, Node], ...]  # (before, after); in neither `removed` nor `added`
+    replaced: tuple[tuple[Value, Value], ...]  # (old, new) with equal elements
+    changes: tuple[Change, ...]
+    details: dict[str, Any]  # see `Rewriter.describe`
+    io: dict[str, tuple[int, ...]]  # inputs and outputs with new = transpose(old, perm)
+
+
+@dataclass(frozen=True, slots=True)
+class Remark:
+    """Why a rule did not apply."""
+
+    pass_name: str
+    rule: str
+    reason: str
+    nodes: tuple[Node, ...]
+    after_step: int
+    notice: bool = False  # worth telling the user unasked
+
+
+class Totals(NamedTuple):
+    nodes: int
+    transposes: int
+    transpose_bytes: int
+
+
+def bytes_moved(transpose: Node) -> int:
+    """What a Transpose writes in one run, with nominal values for unknown sizes."""
+    return nominal_bytes(transpose.output.dtype, transpose.output.shape)
+
+
+def _shifted(totals: Totals, nodes: Iterable[tuple[Node, bool]]) -> Totals:
+    count, transposes, moved = totals
+    for node, added in nodes:
+        sign = 1 if added else -1
+        count += sign
+        if node.op == "Transpose":
+            transposes += sign
+            moved += sign * bytes_moved(node)
+    return Totals(count, transposes, moved)
+
+
+@dataclass(eq=False)
+class Trace:
+    """Only ever appended to, so another thread may read it while the passes run."""
+
+    graph: Graph
+    steps: list[Step] = field(default_factory=list)
+    remarks: list[Remark] = field(default_factory=list)
+    rules: dict[str, Rule] = field(default_factory=dict)  # every rule that made a step, by name
+    passes: list[str] = field(default_factory=list)  # the passes of this run, in order
+    skips: Skips | None = None  # once the passes have begun
+
+    def __post_init__(self) -> None:
+        self.first_nodes: dict[Node, Inputs] = {node: tuple(node.inputs) for node in self.graph.nodes()}
+        scopes = [self.graph.main, *(body for node in self.first_nodes for body in node.bodies)]
+        self.first_inputs = tuple(self.graph.main.inputs)
+        self.first_outputs = {scope: tuple(scope.outputs) for scope in scopes}
+
+    def at(self, position: int) -> Snapshot:
+        snapshot = Snapshot(self)
+        snapshot.seek(position)
+        return snapshot
+
+    def io(self, position: int) -> dict[str, tuple[int, ...]]:
+        """The inputs and outputs whose layout has changed, with new = transpose(old, perm)."""
+        perms: dict[str, tuple[int, ...]] = {}
+        for step in self.steps[:position]:
+            for name, perm in step.io.items():
+                perms[name] = tuple(perms[name][axis] for axis in perm) if name in perms else perm
+        return {name: perm for name, perm in perms.items() if list(perm) != sorted(perm)}
+
+    def totals(self) -> list[Totals]:
+        """The figures after 0, 1, 2 … steps."""
+        rows = [_shifted(Totals(0, 0, 0), ((node, True) for node in self.first_nodes))]
+        for step in list(self.steps):
+            rows.append(_shifted(rows[-1], ((c.node, c.added) for c in step.changes if type(c) is Presence)))
+        return rows
+
+
+class Snapshot:
+    """The graph after some number of steps. `seek` costs only the steps in between.
+
+    Read the wiring here, not from `Node.inputs` or `Value.uses`, which show the latest step.
+    """
+
+    def __init__(self, trace: Trace) -> None:
+        self.trace = trace
+        self.graph = trace.graph
+        self.position = 0
+        self.nodes: dict[Node, list[Value | None]] = {n: list(v) for n, v in trace.first_nodes.items()}
+        self.inputs = list(trace.first_inputs)
+        self._outputs: dict[Scope, list[Value]] = {}  # filled on demand, since steps can add bodies
+
+    def outputs(self, scope: Scope) -> list[Value]:
+        if scope not in self._outputs:
+            self._outputs[scope] = list(self.trace.first_outputs[scope])
+        return self._outputs[scope]
+
+    def sorted_nodes(self) -> list[Node]:
+        return sort_nodes(self.nodes)
+
+    def io(self) -> dict[str, tuple[int, ...]]:
+        return self.trace.io(self.position)
+
+    def seek(self, position: int) -> None:
+        steps = self.trace.steps
+        if not 0 <= position <= len(steps):
+            raise IndexError(f"there is no step {position}; the run has steps 0 to {len(steps)}")
+        while self.position < position:
+            for change in steps[self.position].changes:
+                self._apply(change, forward=True)
+            self.position += 1
+        while self.position > position:
+            self.position -= 1
+            for change in reversed(steps[self.position].changes):
+                self._apply(change, forward=False)
+
+    def _apply(self, change: Change, forward: bool) -> None:
+        if isinstance(change, Presence):
+            if change.added == forward:
+                self.nodes[change.node] = list(change.inputs)
+            else:
+                del self.nodes[change.node]
+        elif isinstance(change, Rewire):
+            self.nodes[change.node][change.slot] = change.new if forward else change.old
+        else:
+            values = self.inputs if change.is_input else self.outputs(change.scope)
+            values[change.slot] = change.new if forward else change.old

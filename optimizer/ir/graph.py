@@ -1,0 +1,263 @@
+"""The model as the passes see it. Read it freely; change it only through the rewriter."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from operator import attrgetter
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import onnx
+
+from optimizer.errors import InputError
+from optimizer.ir.schemas import attribute_defaults, schema_of
+from optimizer.ir.tensor import Array, Tensor
+
+if TYPE_CHECKING:
+    from optimizer.ir.dims import Shape
+
+
+class Value:
+    """A tensor on an edge. Its producer never changes, and what is known of it only grows."""
+
+    __slots__ = ("const", "content", "dtype", "exits", "id", "name", "producer", "shape", "type", "uses")
+
+    def __init__(self, id: int, name: str, producer: Node | None = None, const: Tensor | None = None) -> None:
+        self.id = id
+        self.name = name  # a wish: export makes names unique and gives outputs theirs
+        self.producer = producer  # None for inputs and initializers
+        self.const = const  # None for an initializer that the caller can override
+        self.dtype = const.dtype if const else 0  # a TensorProto.DataType; 0 is unknown
+        self.shape: Shape | None = const.shape if const else None  # None is an unknown rank
+        self.content: Any = None  # the elements as expressions, where they follow from sizes
+        self.type: onnx.TypeProto | None = None  # only for sequences, maps and optionals
+        self.uses: dict[tuple[Node, int], None] = {}  # (node, input slot), bodies included
+        self.exits: list[tuple[Scope, int]] = []  # (graph or body, output slot)
+
+    @property
+    def rank(self) -> int | None:
+        return None if self.shape is None else len(self.shape)
+
+    @property
+    def is_output(self) -> bool:
+        return bool(self.exits)
+
+    @property
+    def is_used(self) -> bool:
+        return bool(self.uses or self.exits)
+
+    @property
+    def consumers(self) -> list[Node]:
+        return list(dict.fromkeys(node for node, _ in self.uses))
+
+    @property
+    def only_consumer(self) -> Node | None:
+        """The one node that reads this value, if nothing else does and it is no output."""
+        if self.exits or not self.uses:
+            return None
+        first = next(iter(self.uses))[0]
+        return first if all(node is first for node, _ in self.uses) else None
+
+    def made_by(self, *ops: str) -> Node | None:
+        return self.producer if self.producer is not None and self.producer.op in ops else None
+
+    def numpy(self) -> Array | None:
+        return self.const.numpy() if self.const else None
+
+    def ints(self) -> list[int] | None:
+        """The elements of a constant such as `axes` or `pads`, flattened."""
+        return [int(v) for v in self.const.numpy().flat] if self.const else None
+
+    def __repr__(self) -> str:
+        return f"<Value {self.name}>"
+
+
+class Node:
+    """One operator. Only its inputs change; any other edit makes a successor with the same `key`."""
+
+    __slots__ = (
+        "alive", "attrs", "defaults", "domain", "function", "id", "inputs", "key", "label", "name", "op",
+        "op_type", "outputs", "pass_name", "position", "proto", "scope",
+    )  # fmt: skip
+
+    def __init__(
+        self,
+        graph: Graph,
+        scope: Scope,
+        op_type: str,
+        domain: str,
+        attrs: dict[str, Any],
+        function: onnx.FunctionProto | None = None,
+    ) -> None:
+        self.id = self.key = self.position = graph.next_id()
+        self.scope = scope
+        self.op_type = op_type
+        self.domain = domain
+        self.function = function  # the model-local function that defines it, if any
+        # Rules compare `op`, so a foreign operator can never pass for the standard one of its name.
+        # Vendors also put operators of their own into the standard domain.
+        foreign = domain or function is not None or schema_of(op_type, graph.opset) is None
+        self.op = f"{domain}::{op_type}" if foreign else op_type
+        if scope.is_sealed:
+            self.op = f"sealed::{self.op}"  # which no rule asks for
+        # int, float, str, tuples of those, Tensor, Scope; anything else stays an AttributeProto.
+        self.attrs = attrs
+        self.defaults: Mapping[str, Any] = attribute_defaults(self.op, graph.opset)
+        self.inputs: list[Value | None] = []  # None is an omitted optional input
+        self.outputs: list[Value] = []  # an omitted optional output has the name ""
+        self.name = ""  # as exported; may be empty
+        self.label = ""  # as shown to people; unique and never empty
+        self.proto: onnx.NodeProto | None = None  # where doc string and metadata come from
+        self.pass_name = ""  # the pass that made it; empty for the file's own nodes
+        self.alive = False
+
+    @property
+    def is_standard(self) -> bool:
+        return self.op == self.op_type
+
+    @property
+    def output(self) -> Value:
+        return self.outputs[0]
+
+    def input(self, slot: int) -> Value:
+        """A required input."""
+        value = self.inputs[slot]
+        assert value is not None, f"{self.label} lacks input {slot}"
+        return value
+
+    def optional(self, slot: int) -> Value | None:
+        return self.inputs[slot] if slot < len(self.inputs) else None
+
+    def attr(self, name: str, fallback: Any = None) -> Any:
+        """The attribute, else its default in the model's opset, else `fallback`."""
+        return self.attrs[name] if name in self.attrs else self.defaults.get(name, fallback)
+
+    @property
+    def bodies(self) -> list[Scope]:
+        values = self.attrs.values()
+        return [value for value in values if type(value) is Scope] if Scope in map(type, values) else []
+
+    def __repr__(self) -> str:
+        return f"<{self.op} {self.label}>"
+
+
+class Scope:
+    """The main graph, or the body of a node. Constants belong to no scope."""
+
+    __slots__ = ("inputs", "is_sealed", "nodes", "outputs", "owner", "proto")
+
+    def __init__(self, proto: onnx.GraphProto, owner: Node | None) -> None:
+        self.proto = proto  # as loaded: the source of names, declared types and metadata
+        self.owner = owner
+        # An operator that we do not know may rely on anything in its body, so that stays as it is.
+        self.is_sealed: bool = owner is not None and not owner.is_standard
+        self.inputs: list[Value] = []
+        self.outputs: list[Value] = []
+        self.nodes: dict[Node, None] = {}  # live nodes, in no useful order
+
+    def encloses(self, other: Scope) -> bool:
+        """Whether values of this scope can be read in `other`."""
+        while other is not self and other.owner is not None:
+            other = other.owner.scope
+        return other is self
+
+
+class Graph:
+    """A whole model."""
+
+    def __init__(self, proto: onnx.ModelProto) -> None:
+        self.proto = proto  # as loaded; never changed
+        self.opsets = {"" if o.domain == "ai.onnx" else o.domain: o.version for o in proto.opset_import}
+        self.opset = self.opsets.get("", 0)
+        self.main = Scope(proto.graph, None)
+        self.overridable: dict[Value, Tensor] = {}  # inputs with an initializer as their default
+        # Initializers that are sparse, trained or read in a sealed body. No pass may take them for constants.
+        self.held: dict[Value, Tensor | onnx.SparseTensorProto] = {}
+        self.held_in: dict[Value, onnx.GraphProto] = {}  # the sealed body that holds one, if any
+        self.folder: Path | None = None  # what the names of external data are relative to
+        self.data_files: list[Path] = []  # the external data that it was read with
+        self.declared: dict[Value, onnx.ValueInfoProto] = {}  # what the file says; it may lie
+        self.unstated: set[Value] = set()  # their shapes would lead ONNX to a size that is not the runtime's
+        self.pinned: dict[str, tuple[int, ...]] = {}  # input sizes that the user fixed
+        self.next_id: Callable[[], int] = itertools.count(1).__next__
+        self.order: list[Node] | None = None  # of `sorted_nodes`, until the graph changes
+        self._labels: set[str] = set()
+
+    def unique_label(self, wish: str) -> str:
+        label = wish
+        while label in self._labels:
+            label = f"{wish}_{self.next_id()}"
+        self._labels.add(label)
+        return label
+
+    def nodes(self) -> Iterator[Node]:
+        """All live nodes, bodies included, in no useful order."""
+        scopes = [self.main]
+        while scopes:
+            for node in scopes.pop().nodes:
+                yield node
+                if node.attrs:
+                    scopes += node.bodies
+
+    def sorted_nodes(self) -> list[Node]:
+        """All live nodes, producers first. The nodes of a body come just before its owner."""
+        if self.order is None:
+            self.order = sort_nodes({node: node.inputs for node in self.nodes()})
+        return list(self.order)
+
+
+def sort_nodes(inputs: Mapping[Node, Sequence[Value | None]]) -> list[Node]:
+    """Producers first, and otherwise as near to the file's order as can be."""
+    by_position = sorted(inputs, key=attrgetter("position", "id"))
+    members: dict[Node | None, list[Node]] = {}
+    for node in by_position:
+        members.setdefault(node.scope.owner, []).append(node)
+
+    def needs(node: Node) -> Iterator[Node]:
+        found = [v.producer for v in inputs[node] if v is not None and v.producer is not None]
+        return iter(found + members[node] if node in members else found)
+
+    done: dict[Node, None] = {}
+    for start in members.get(None, ()):
+        if start in done:
+            continue
+        if start not in members:
+            # Most files are sorted already, and need no search.
+            for value in inputs[start]:
+                if value is not None and value.producer is not None and value.producer not in done:
+                    break
+            else:
+                done[start] = None
+                continue
+        path = {start}
+        stack = [(start, needs(start))]
+        while stack:
+            for other in stack[-1][1]:
+                if other not in done:
+                    if other in path:
+                        raise InputError(
+                            f"the graph has a cycle through '{other.label}'; export the model again"
+                        )
+                    path.add(other)
+                    stack.append((other, needs(other)))
+                    break
+            else:
+                node = stack.pop()[0]
+                path.remove(node)
+                done[node] = None
+    return list(done)
+
+
+def present(values: Iterable[Value | None]) -> list[Value]:
+    """Without the omitted optional inputs."""
+    return [value for value in values if value is not None]
+
+
+def link(node: Node) -> None:
+    """Enter a node in its scope and in the use lists of its inputs."""
+    node.alive = True
+    node.scope.nodes[node] = None
+    for slot, value in enumerate(node.inputs):
+        if value is not None:
+            value.uses[node, slot] = None

@@ -1,0 +1,198 @@
+"""Constant tensors whose elements are read, or computed, only when someone asks."""
+
+from __future__ import annotations
+
+import hashlib
+import math
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache
+from typing import Any
+
+import numpy as np
+from onnx import TensorProto, helper, numpy_helper
+
+from optimizer.ir import streams
+from optimizer.ir.streams import Array as Array
+from optimizer.ir.streams import Stream
+
+# Up to this size elements are kept once read. Larger weights would add up to the whole model.
+KEPT_BYTES = 1 << 16
+_LONGEST_RECIPE = 16
+_SAMPLE_BYTES = 4096
+
+_NUMPY_TYPES = {dtype: helper.tensor_dtype_to_np_dtype(dtype) for dtype in helper.get_all_tensor_dtypes()}
+
+
+def is_known_type(dtype: int) -> bool:
+    return dtype in _NUMPY_TYPES
+
+
+def numpy_type(dtype: int) -> np.dtype[Any]:
+    return _NUMPY_TYPES[dtype]
+
+
+def item_size(dtype: int) -> int:
+    """Bytes per element in memory; 4 where the type is unknown."""
+    return _NUMPY_TYPES[dtype].itemsize if dtype in _NUMPY_TYPES else 4
+
+
+@cache
+def stored_bits(dtype: int) -> int:
+    """Bits per element in a file, where types such as int4 are packed. Strings count as in memory."""
+    if dtype == TensorProto.STRING:
+        return 8 * item_size(dtype)
+    return len(numpy_helper.from_array(np.zeros(8, numpy_type(dtype))).raw_data)
+
+
+def is_packed(dtype: int) -> bool:
+    return stored_bits(dtype) < 8
+
+
+class Tensor:
+    """An immutable constant, shared by reference between all steps that hold it."""
+
+    __slots__ = ("_array", "_depth", "_digest", "_read", "_stream", "dtype", "header", "proto", "shape")
+
+    def __init__(
+        self,
+        dtype: int,
+        shape: Sequence[int],
+        read: Callable[[], Array],
+        proto: TensorProto | None = None,
+        stream: Stream | None = None,
+    ) -> None:
+        self.dtype = dtype
+        self.shape = tuple(shape)
+        self.proto = proto  # set where the tensor, data and all, is still as the file had it
+        self.header: TensorProto | None = None  # likewise, for one whose data is external
+        self._read = read
+        self._stream = stream
+        self._array: Array | None = None
+        self._depth = 0
+        self._digest = b""
+
+    @staticmethod
+    def of(array: Array) -> Tensor:
+        tensor = Tensor(helper.np_dtype_to_tensor_dtype(array.dtype), array.shape, lambda: array)
+        tensor._array = array
+        return tensor
+
+    @staticmethod
+    def from_proto(proto: TensorProto) -> Tensor:
+        return Tensor(proto.data_type, proto.dims, lambda: numpy_helper.to_array(proto), proto)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * item_size(self.dtype)
+
+    @property
+    def raw_bytes(self) -> int:
+        """The length of its `raw_data`."""
+        return -(-self.size * stored_bits(self.dtype) // 8)
+
+    @property
+    def is_derived(self) -> bool:
+        """Whether its elements are a recipe, which costs a computation at each reading."""
+        return self._depth > 0
+
+    def numpy(self) -> Array:
+        """The elements. Do not write to them, and do not hold on to large ones."""
+        if self._array is not None:
+            return self._array
+        array = self._read()
+        if array.nbytes <= KEPT_BYTES:
+            self._array = array
+        return array
+
+    def chunks(self, size: int = streams.CHUNK_BYTES) -> Iterator[bytes]:
+        """Its `raw_data` in pieces, without a second copy of the whole. Strings come with their lengths."""
+        if self._stream is not None:
+            yield from self._stream(size)
+        elif self.dtype == TensorProto.STRING:
+            texts = (self.proto or numpy_helper.from_array(self.numpy())).string_data
+            yield from (b"%d:%b" % (len(text), text) for text in texts)
+        else:
+            array = self.numpy()
+            if is_packed(self.dtype):
+                array = np.frombuffer(numpy_helper.from_array(array).raw_data, np.uint8)
+            yield from streams.pieces(array, size)
+
+    def sample(self) -> bytes:
+        """Its first few kB. Of external data no more is read."""
+        first = b""
+        for chunk in self.chunks(_SAMPLE_BYTES):
+            first += chunk
+            if len(first) >= _SAMPLE_BYTES:
+                break
+        return first[:_SAMPLE_BYTES]
+
+    def digest(self) -> bytes:
+        """A hash of its bytes alone, without type or shape."""
+        if not self._digest:
+            hashed = hashlib.sha256()
+            for chunk in self.chunks():
+                hashed.update(chunk)
+            self._digest = hashed.digest()
+        return self._digest
+
+    def fingerprint(self) -> tuple[int, tuple[int, ...], bytes]:
+        """Equal for tensors with the same type, shape and bits."""
+        return self.dtype, self.shape, self.digest()
+
+    def derive(self, shape: Sequence[int], compute: Callable[[Array], Array], dtype: int = 0) -> Tensor:
+        """`compute(elements)`, put off until export where the result is large."""
+        dtype = dtype or self.dtype
+
+        def read() -> Array:
+            return np.asarray(compute(self.numpy()), numpy_type(dtype)).reshape(shape)
+
+        derived = Tensor(dtype, shape, read)
+        if derived.nbytes <= KEPT_BYTES:
+            return Tensor.of(read().copy())  # a view would keep a large source alive
+        if self._depth >= _LONGEST_RECIPE:
+            return Tensor.of(read())
+        derived._depth = self._depth + 1
+        return derived
+
+    def blocks(self, *operands: Array) -> Iterator[tuple[Array, ...]]:
+        """Its elements in runs along the first axis, each with its part of `operands`, which broadcast."""
+        if self._stream is None or self.nbytes <= streams.CHUNK_BYTES or is_packed(self.dtype):
+            yield self.numpy(), *operands
+            return
+        spread = [np.broadcast_to(operand, self.shape) for operand in operands]
+        for first, rows in streams.rows_of(self._stream, numpy_type(self.dtype), self.shape):
+            yield rows, *(operand[first : first + len(rows)] for operand in spread)
+
+    def mapped(self, compute: Callable[..., Array], *operands: Array, dtype: int = 0) -> Tensor:
+        """As `derive`, for a `compute(elements, *operands)` that works element by element. It streams."""
+        derived = self.derive(self.shape, lambda array: compute(array, *operands), dtype)
+
+        def stream(size: int) -> Iterator[bytes]:
+            for block in self.blocks(*operands):
+                yield from streams.pieces(np.asarray(compute(*block), numpy_type(derived.dtype)), size)
+
+        if self._stream and derived.is_derived and not is_packed(derived.dtype):
+            derived._stream = stream
+        return derived
+
+    def reshaped(self, shape: Sequence[int]) -> Tensor:
+        derived = self.derive(shape, lambda array: array)
+        if derived.is_derived:
+            derived._stream = self._stream  # the bytes stay as they are
+        return derived
+
+    def transposed(self, perm: Sequence[int]) -> Tensor:
+        derived = self.derive([self.shape[axis] for axis in perm], lambda array: array.transpose(perm))
+        # One streamed Transpose on top of another would multiply the readings.
+        if (
+            self._stream
+            and self._depth <= 1
+            and self.nbytes > streams.BLOCK_BYTES
+            and not is_packed(self.dtype)
+        ):
+            derived._stream = streams.transposing(self._stream, numpy_type(self.dtype), self.shape, perm)
+        return derived

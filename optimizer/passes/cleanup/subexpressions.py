@@ -1,0 +1,94 @@
+"""Nodes that compute what an earlier node has computed already."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterator
+from typing import Any
+
+from onnx import AttributeProto, TensorProto
+
+from optimizer.engine.operands import is_pure
+from optimizer.engine.phrases import operators
+from optimizer.engine.rewriter import Rewriter
+from optimizer.engine.rule import Outcome, rule
+from optimizer.ir.graph import Node, Scope, Value, present
+from optimizer.ir.tensor import KEPT_BYTES, Tensor
+from optimizer.passes.cleanup.clusters import clusters
+
+_COMMUTATIVE = frozenset({"Add", "Mul", "And", "Or", "Xor", "Equal", "BitwiseAnd", "BitwiseOr", "BitwiseXor"})
+
+
+def merge_all(rewriter: Rewriter) -> None:
+    """One step for each repeated stretch of the graph, and one for all repeated arithmetic on sizes."""
+    originals = _find_repeats(rewriter)
+
+    def ties(node: Node) -> Iterator[Hashable]:
+        yield from (node, originals[node])
+        yield from (value.producer for value in present(node.inputs) if value.producer in originals)
+        if _computes_sizes(node):
+            yield "sizes"
+
+    for repeats in clusters(list(originals), ties):
+        pairs = [(node, originals[node]) for node in repeats if node.alive and originals[node].alive]
+        if pairs:
+            rewriter.attempt(merge_common_subexpressions, pairs[0][0], pairs)
+
+
+@rule()
+def merge_common_subexpressions(node: Node, rewriter: Rewriter, pairs: list[tuple[Node, Node]]) -> Outcome:
+    """The same operator on the same inputs is computed once. Random and foreign operators never are."""
+    for repeat, original in pairs:
+        rewriter.match(original)
+        rewriter.anchor = repeat
+        rewriter.replace(repeat, *original.outputs)
+    if len(pairs) == 1:
+        return f"{node.label} repeats {pairs[0][1].label}, so its users read that result instead."
+    kinds = operators(repeat for repeat, _ in pairs)
+    return f"{len(pairs):,} nodes ({kinds}) repeat earlier ones, so each result is now computed once."
+
+
+def _computes_sizes(node: Node) -> bool:
+    return node.output.dtype == TensorProto.INT64 and node.output.rank in (0, 1)
+
+
+def _find_repeats(rewriter: Rewriter) -> dict[Node, Node]:
+    """The earlier equal of each node that has one within its reach, producers first."""
+    originals: dict[Node, Node] = {}
+    equals: dict[Value, Value] = {}
+    seen: dict[Hashable, dict[Scope, Node]] = {}
+
+    def identity(value: Value | None) -> Hashable:
+        if value is not None and value.const and value.const.nbytes <= KEPT_BYTES:
+            return value.const.fingerprint()
+        return value and equals.get(value, value)
+
+    for node in rewriter.graph.sorted_nodes():
+        if not is_pure(node) or node.op in ("Constant", "Identity"):
+            continue
+        if any(value.is_output and not value.dtype for value in node.outputs):
+            continue  # it would need an Identity, which older opsets lack for sequences and optionals
+        inputs = [identity(value) for value in node.inputs]
+        key = (
+            node.op,
+            frozenset(inputs) if node.op in _COMMUTATIVE else tuple(inputs),
+            frozenset((k, _plain(v)) for k, v in node.attrs.items() if v != node.defaults.get(k)),
+            tuple(bool(value.name) for value in node.outputs),
+        )
+        by_scope = seen.setdefault(key, {})
+        scope = node.scope
+        while scope not in by_scope and scope.owner is not None:
+            scope = scope.owner.scope
+        if scope in by_scope:
+            originals[node] = by_scope[scope]
+            equals.update(zip(node.outputs, by_scope[scope].outputs, strict=True))
+        else:
+            by_scope[node.scope] = node
+    return originals
+
+
+def _plain(attribute: Any) -> Hashable:
+    if isinstance(attribute, Tensor):
+        return attribute.fingerprint()
+    if isinstance(attribute, AttributeProto):
+        return attribute.SerializeToString()
+    return repr(attribute)  # tells 0.0 from -0.0

@@ -1,0 +1,75 @@
+"""Join neighbouring operators into one."""
+
+from optimizer.engine import growth
+from optimizer.engine.rewriter import Rewriter
+from optimizer.engine.rule import Pass
+from optimizer.engine.worklist import apply_rules
+from optimizer.passes.fusions import (
+    activations,
+    arithmetic,
+    broadcasts,
+    casts,
+    clips,
+    concats,
+    layers,
+    pads,
+    sensitivity,
+    slices,
+    views,
+)
+from optimizer.passes.fusions.branches import inline_constant_if
+from optimizer.passes.fusions.dilations import fuse_dilated_conv
+from optimizer.passes.fusions.normalization import fuse_layer_norm
+from optimizer.passes.fusions.reshapes import merge_reshapes
+from optimizer.passes.fusions.scales import hoist_scale
+from optimizer.passes.fusions.sequences import unpack_sequence
+from optimizer.phrases import counted
+
+# These go first, or a Conv would absorb the first Add of a HardSigmoid.
+_PATTERNS = (
+    inline_constant_if,
+    unpack_sequence,
+    fuse_dilated_conv,
+    *clips.RULES,
+    *activations.RULES,
+    fuse_layer_norm,
+)
+_NEIGHBOURS = (
+    merge_reshapes,
+    *views.RULES,
+    *layers.RULES,
+    hoist_scale,
+    *pads.RULES,
+    *arithmetic.RULES,
+    *broadcasts.RULES,
+    *casts.RULES,
+    *concats.RULES,
+    slices.merge_slices,
+)
+
+
+def _run(rewriter: Rewriter) -> None:
+    _mention_overridable_weights(rewriter)
+    growth.recount(rewriter)
+    sensitivity.forget(rewriter)
+    apply_rules(rewriter, _PATTERNS)
+    apply_rules(rewriter, _NEIGHBOURS)
+    slices.split_all(rewriter)
+
+
+def _mention_overridable_weights(rewriter: Rewriter) -> None:
+    if count := len(rewriter.graph.overridable):
+        rewriter.remark(
+            "overridable_weights",
+            f"the model lists {counted(count, 'weight')} among its inputs, and what a caller may override "
+            "cannot be folded or fused; --freeze-initializers makes such weights constants",
+            notice=True,
+        )
+
+
+PASS = Pass(
+    "fusions",
+    "Join neighbouring operators into one.",
+    (*_PATTERNS, *_NEIGHBOURS, slices.join_slices_into_split),
+    _run,
+)

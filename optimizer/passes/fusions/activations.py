@@ -1,0 +1,177 @@
+"""Activations that exporters write out as arithmetic."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from functools import reduce
+from typing import NamedTuple
+
+import numpy as np
+
+from optimizer.engine.kernels import FLOATS
+from optimizer.engine.rewriter import Rewriter
+from optimizer.engine.rule import Outcome, rule
+from optimizer.errors import Refusal
+from optimizer.ir.graph import Node, Value
+from optimizer.passes.fusions.affine import Affine, affine_of
+from optimizer.passes.fusions.matching import clip_bounds, either_order, next_node, previous_node, scalar
+from optimizer.passes.fusions.polynomials import ARITHMETIC_OPS, Polynomial, agree, is_close, polynomial, term
+from optimizer.passes.fusions.regrouping import check_regrouping
+from optimizer.passes.fusions.sensitivity import refuse_if_digits_count
+
+_TANH_SLOPE = math.sqrt(2 / math.pi)
+_TANH_CUBE = 0.044715
+_FARTHEST = 3
+
+
+def require(rewriter: Rewriter, op: str, since: int) -> None:
+    """Refuse an operator that the model's opset lacks."""
+    if not rewriter.has(op):
+        raise Refusal(f"this is a {op}, but that needs opset {since} and the model has {rewriter.opset}")
+
+
+def _endings(gate: Node) -> Iterator[tuple[Node, Polynomial]]:
+    """The arithmetic nodes that follow a gate in a row, each with what it computes."""
+    node: Node | None = gate
+    for depth in range(1, _FARTHEST + 1):
+        if node := node and next_node(node.output, *ARITHMETIC_OPS):
+            yield node, polynomial(node, depth + 1)
+
+
+def _ending(gate: Node, wanted: Polynomial) -> Node | None:
+    return next((node for node, found in _endings(gate) if agree(found, wanted, gate.output.dtype)), None)
+
+
+@rule("Erf", "Tanh")
+def fuse_gelu(node: Node, rewriter: Rewriter) -> Outcome:
+    """x · (1 + erf(x / √2)) / 2, or its approximation with tanh, is one Gelu."""
+    maker = previous_node(node.input(0), *ARITHMETIC_OPS)
+    argument = polynomial(maker) if maker else {}
+    x = next((factors[0] for factors in argument if len(factors) == 1), None)
+    if x is None or x.dtype not in FLOATS:
+        return None
+    exact = node.op == "Erf"
+    wanted: Polynomial = (
+        {(x,): 0.5**0.5} if exact else {(x,): _TANH_SLOPE, (x, x, x): _TANH_SLOPE * _TANH_CUBE}
+    )
+    last = _ending(node, {(x,): 0.5, term(x, node.output): 0.5}) if agree(argument, wanted, x.dtype) else None
+    if last is None:
+        return None
+    require(rewriter, "Gelu", 20)
+    refuse_if_digits_count(rewriter, last.output)
+    rewriter.replace(last, rewriter.add("Gelu", x, approximate=None if exact else "tanh"))
+    form = "x · (1 + erf(x / √2)) / 2" if exact else "the tanh approximation of Gelu"
+    return f"The nodes around {node.label} compute {form}, which is one Gelu."
+
+
+class _Ramp(NamedTuple):
+    """clip(slope · x + offset, 0, top)"""
+
+    x: Value
+    slope: float
+    offset: float
+    top: float
+    steps: list[Affine]  # from x to the Clip, as the model has them
+
+
+def _ramp(gate: Node) -> _Ramp | None:
+    x = gate.input(0)
+    if x.dtype not in FLOATS:
+        return None
+    if gate.op == "HardSigmoid":
+        return _Ramp(x, gate.attr("alpha"), gate.attr("beta"), 1.0, [])
+    bounds = clip_bounds(gate)
+    if bounds is None or bounds[0] != 0 or not 0 < bounds[1] < math.inf:
+        return None
+    steps: list[Affine] = []
+    for _ in range(2):
+        if not (node := previous_node(x, "Add", "Mul", "Div")):
+            break
+        source, constant = next(((a, c) for a, b in either_order(node) if (c := scalar(b, a))), (x, 0.0))
+        if not constant or (node.op == "Div" and source is not node.input(0)):
+            break
+        if not (step := affine_of(node, source, source.rank)):
+            break
+        steps.insert(0, step.flattened())
+        x = source
+    total = reduce(Affine.then, steps, Affine())
+    slope, offset = total.scale.item(), total.shift.item()
+    return _Ramp(x, slope, offset, bounds[1], steps) if offset and math.isfinite(slope + offset) else None
+
+
+@rule("Clip", "HardSigmoid")
+def fuse_hard_swish(node: Node, rewriter: Rewriter) -> Outcome:
+    """x · clip(x + 3, 0, 6) / 6 is one HardSwish."""
+    if not (ramp := _ramp(node)):
+        return None
+    x, slope, offset, top, _ = ramp
+    if not is_close(slope / top, 1 / 6, x.dtype) or not is_close(offset / top, 0.5, x.dtype):
+        return None
+    if not (last := _ending(node, {term(x, node.output): 1 / top})):
+        return None
+    require(rewriter, "HardSwish", 14)
+    refuse_if_digits_count(rewriter, last.output)
+    rewriter.replace(last, rewriter.add("HardSwish", x))
+    return f"The nodes around {node.label} compute x · clip(x + 3, 0, 6) / 6, which is one HardSwish."
+
+
+@rule("Clip")
+def fuse_hard_sigmoid(node: Node, rewriter: Rewriter) -> Outcome:
+    """clip(x + 3, 0, 6) / 6, or any other ramp from 0 to 1, is one HardSigmoid."""
+    if not (ramp := _ramp(node)):
+        return None
+    x, slope, offset, top, steps = ramp
+    gated = None
+    last = node if top == 1 else _ending(node, {(node.output,): 1 / top})
+    if last is None:
+        last = gated = _ending(node, {term(x, node.output): 1 / top})
+    if last is None:
+        return None
+    require(rewriter, "HardSigmoid", 1)
+    check_regrouping(rewriter, [*steps, Affine(np.array(1 / top), divisor=np.array(top))], last.output)
+    result = rewriter.add("HardSigmoid", x, alpha=slope / top, beta=offset / top)
+    rewriter.replace(last, rewriter.add("Mul", x, result) if gated else result)
+    formula = f"{'x · ' if gated else ''}clip({slope / top:.4g} · x + {offset / top:.4g}, 0, 1)"
+    return f"The nodes around {node.label} compute {formula}: one HardSigmoid{' and a Mul' if gated else ''}."
+
+
+def _lacks_bound(node: Node, name: str, slot: int) -> bool:
+    return node.op == "Clip" and name not in node.attrs and node.optional(slot) is None
+
+
+@rule("Clip", "Relu")
+def merge_clips(node: Node, rewriter: Rewriter) -> Outcome:
+    """Two Clips or Relus in a row are one, to the range that they have in common."""
+    first = previous_node(node.input(0), "Clip", "Relu")
+    if first is None or node.output.dtype not in FLOATS:
+        return None
+    inner, outer = clip_bounds(first), clip_bounds(node)
+    if inner is None or outer is None:
+        return None
+    low, high = max(inner[0], outer[0]), min(inner[1], outer[1])
+    if low > high:
+        return None
+    x = first.input(0)
+    # A bound that is left out is the largest finite number, which infinity is not.
+    bounds = {
+        name: bound
+        for slot, (name, bound) in enumerate((("min", low), ("max", high)), 1)
+        if math.isfinite(bound) or not any(_lacks_bound(each, name, slot) for each in (first, node))
+    }
+    if first.op == node.op == "Relu":
+        result = first.output
+    elif rewriter.opset < 11:
+        result = rewriter.add("Clip", x, **bounds)
+    else:
+        limits = (
+            rewriter.constant(bounds[name], node.output.dtype) if name in bounds else None
+            for name in ("min", "max")
+        )
+        result = rewriter.add("Clip", x, *limits)
+    rewriter.match(first)
+    rewriter.replace(node, result)
+    return f"{first.label} and {node.label} are one node that keeps values from {low:g} to {high:g}."
+
+
+RULES = (fuse_gelu, fuse_hard_swish, fuse_hard_sigmoid, merge_clips)

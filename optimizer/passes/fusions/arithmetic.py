@@ -1,0 +1,170 @@
+"""Arithmetic that does nothing, or that fewer operators can do."""
+
+from __future__ import annotations
+
+import math
+from itertools import accumulate
+
+import numpy as np
+from onnx import TensorProto
+
+from optimizer.engine import growth
+from optimizer.engine.kernels import FLOATS
+from optimizer.engine.operands import integers
+from optimizer.engine.phrases import operators
+from optimizer.engine.rewriter import Rewriter
+from optimizer.engine.rule import Outcome, rule
+from optimizer.errors import Refusal
+from optimizer.ir.graph import Node, Value, present
+from optimizer.ir.tensor import Array
+from optimizer.passes.fusions.affine import AFFINE_OPS, Affine, affine_of, rounded
+from optimizer.passes.fusions.broadcasts import filling
+from optimizer.passes.fusions.matching import (
+    either_order,
+    holds_sizes,
+    next_node,
+    previous_node,
+    scalar,
+    spans,
+)
+from optimizer.passes.fusions.regrouping import check_regrouping, longest_safe
+from optimizer.passes.fusions.sensitivity import divider_of, refuse_before_step, refuse_if_digits_count
+from optimizer.phrases import listed
+
+_NEUTRAL = {"Add": 0, "Sub": 0, "Mul": 1, "Div": 1, "Pow": 1, "And": 1, "Or": 0, "Xor": 0}
+_ORDERED = ("Sub", "Div", "Pow")
+_LONGEST_RUN = 16
+
+
+@rule(*_NEUTRAL)
+def drop_neutral_operand(node: Node, rewriter: Rewriter) -> Outcome:
+    """To add 0, or to multiply by, divide by or raise to 1, does nothing unless it broadcasts."""
+    for x, operand in either_order(node):
+        if (node.op in _ORDERED and x is not node.input(0)) or (fill := filling(operand)) is None:
+            continue
+        if node.op == "Mul" and fill == 0 and x.dtype in FLOATS:
+            return Refusal("0 times NaN or infinity is NaN, so the product need not be 0")
+        if fill != _NEUTRAL[node.op]:
+            continue
+        if scalar(operand, x) is None and not spans([x.shape], node.output.shape):
+            return Refusal(f"its operand of {fill.item():g} may broadcast the other to a larger shape")
+        turns_zero = x.dtype in FLOATS and node.op == ("Sub" if np.signbit(fill) else "Add") and fill == 0
+        if turns_zero and (divider := divider_of(rewriter, node.output)):
+            return Refusal(f"it turns -0 into 0, and {divider.label} can tell them apart")
+        rewriter.replace(node, x)
+        shown = str(fill.item()).lower() if fill.dtype == bool else f"{fill.item():g}"
+        return f"Drop {node.label}: {node.op} with {shown} changes nothing."
+    return None
+
+
+@rule("Mul", "Div", "Add", "Sub")
+def merge_constant_arithmetic(node: Node, rewriter: Rewriter) -> Outcome:
+    """A run of Mul, Div, Add and Sub by constants is at most one Mul and one Add."""
+    x = node.input(1) if node.input(0).const else node.input(0)
+    # In float16 the order of the operators is often what keeps a value in range.
+    if x.dtype not in (TensorProto.FLOAT, TensorProto.DOUBLE) or x.const or holds_sizes(node):
+        return None
+    if not next_node(node.output, *AFFINE_OPS):
+        return None
+    run, steps = _affine_run(node, x)
+    totals = dict(enumerate(accumulate(steps, Affine.then), 1))
+    lengths = [n for n, total in totals.items() if _saves_nodes(total, x, run[:n])]
+    if not lengths:
+        return None
+    length = longest_safe(lengths, lambda n: check_regrouping(rewriter, steps[:n], run[n - 1].output))
+    run, needed = run[:length], _needed(totals[length])
+    constants = {op: rounded(constant, x.dtype) for op, constant in needed}
+    operands = (value for each in run for value in present(each.inputs))
+    growth.pay(rewriter, sum(constant.nbytes for constant in constants.values()), operands, run)
+    result = x
+    for op, constant in constants.items():
+        result = rewriter.add(op, result, rewriter.constant(constant))
+    rewriter.replace(run[-1].output, result)
+    outcome = f"are {listed(f'one {op}' for op, _ in needed)}" if needed else "cancel out"
+    return f"{operators(run)} in a row, all by constants, {outcome}."
+
+
+def _needed(total: Affine) -> list[tuple[str, Array]]:
+    return [("Mul", total.scale)] * total.scales + [("Add", total.shift)] * total.shifts
+
+
+def _saves_nodes(total: Affine, x: Value, run: list[Node]) -> bool:
+    needed = _needed(total)
+    shape = np.broadcast_shapes(*(constant.shape for _, constant in needed))
+    return len(needed) < len(run) and (shape == total.shape or spans([x.shape, shape], run[-1].output.shape))
+
+
+def _affine_run(first: Node, x: Value) -> tuple[list[Node], list[Affine]]:
+    run: list[Node] = []
+    steps: list[Affine] = []
+    shape: tuple[int, ...] = ()
+    largest = 1
+    node: Node | None = first
+    while node and len(run) < _LONGEST_RUN and (step := affine_of(node, x, x.rank)):
+        largest = max(largest, step.scale.size, step.shift.size)
+        shape = np.broadcast_shapes(shape, step.shape)
+        if math.prod(shape) > largest:
+            break
+        if node.op in ("Add", "Sub") and not step.shifts:
+            break  # it may be there to turn -0 into 0
+        run.append(node)
+        steps.append(step)
+        x = node.output
+        node = next_node(x, *AFFINE_OPS)
+    return run, steps
+
+
+@rule("Mul")
+def fuse_reciprocal(node: Node, rewriter: Rewriter) -> Outcome:
+    """To multiply by a reciprocal is to divide."""
+    for x, factor in either_order(node):
+        inverse = previous_node(factor, "Reciprocal", "Div")
+        if inverse is None or x is factor or x.dtype not in FLOATS:
+            continue
+        if inverse.op == "Reciprocal" or scalar(inverse.input(0), inverse.input(1)) == 1:
+            refuse_if_digits_count(rewriter, node.output)
+            rewriter.replace(node, rewriter.add("Div", x, inverse.inputs[-1]))
+            return f"{node.label} multiplies by the reciprocal from {inverse.label}, which is one Div."
+    return None
+
+
+@rule("Div", "Mul")
+def fuse_mean(node: Node, rewriter: Rewriter) -> Outcome:
+    """A sum divided by the number of its terms is a mean."""
+    total, divisor = previous_node(node.input(0), "ReduceSum"), scalar(node.input(1), node.input(0))
+    if total is None or not divisor or node.output.dtype not in (TensorProto.FLOAT, TensorProto.DOUBLE):
+        return None
+    x, axes = total.input(0), integers(total, "axes", 1)
+    if x.shape is None or not axes:
+        return None
+    terms = [size for axis in axes if isinstance(size := x.shape[axis], int)]
+    count = math.prod(terms)
+    if len(terms) < len(axes) or not count:
+        return None
+    if divisor != (count if node.op == "Div" else float(rounded(np.array(1 / count), x.dtype))):
+        return None
+    refuse_before_step(rewriter, node.output)
+    keepdims = total.attr("keepdims")
+    if rewriter.opset < 18:
+        mean = rewriter.add("ReduceMean", x, axes=axes, keepdims=keepdims)
+    else:
+        mean = rewriter.add("ReduceMean", x, total.input(1), keepdims=keepdims)
+    rewriter.replace(node, mean)
+    return f"{total.label} sums {count:,} terms and {node.label} divides by as many, which is one ReduceMean."
+
+
+@rule("Neg", "Not", "Where")
+def cancel_negation(node: Node, rewriter: Rewriter) -> Outcome:
+    """Two negations cancel, and a Where can swap its sides instead of negating its condition."""
+    negation = node.input(0).made_by("Neg" if node.op == "Neg" else "Not")
+    if negation is None:
+        return None
+    rewriter.match(negation)
+    if node.op == "Where":
+        rewriter.edit(node, [negation.input(0), node.input(2), node.input(1)])
+        return f"{node.label} swaps its two sides, and so needs no Not on its condition."
+    rewriter.replace(node, negation.input(0))
+    return f"{node.label} undoes {negation.label}, so the original is read instead."
+
+
+RULES = (drop_neutral_operand, fuse_mean, merge_constant_arithmetic, fuse_reciprocal, cancel_negation)

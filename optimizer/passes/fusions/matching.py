@@ -1,0 +1,80 @@
+"""Small questions that many fusions ask about a node and its operands."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+
+from optimizer.engine.kernels import NUMPY_TYPES
+from optimizer.engine.rewriter import Rewriter
+from optimizer.errors import Refusal
+from optimizer.ir.dims import Shape
+from optimizer.ir.graph import Node, Value
+
+
+def next_node(value: Value, *ops: str) -> Node | None:
+    """The value's only reader, if it is one of `ops` and no If or Loop stands between the two."""
+    node = value.only_consumer
+    if node is None or node.op not in ops or value.producer is None:
+        return None
+    return node if node.scope is value.producer.scope else None
+
+
+def previous_node(value: Value, *ops: str) -> Node | None:
+    """The value's producer, if it is one of `ops` and goes when the value's one reader does."""
+    node, reader = value.made_by(*ops), value.only_consumer
+    return node if node is not None and reader is not None and reader.scope is node.scope else None
+
+
+def either_order(node: Node) -> Iterator[tuple[Value, Value]]:
+    yield node.input(0), node.input(1)
+    yield node.input(1), node.input(0)
+
+
+def other_operand(node: Node, value: Value) -> Value:
+    return node.input(1) if node.input(0) is value else node.input(0)
+
+
+def number(value: Value | None) -> float | None:
+    """The element of a constant that has only one."""
+    if value is None or not value.const or value.const.size != 1 or value.dtype not in NUMPY_TYPES:
+        return None
+    return float(value.const.numpy().item())
+
+
+def scalar(value: Value, beside: Value) -> float | None:
+    """As `number`, where broadcasting it against `beside` adds no axis."""
+    return number(value) if (value.rank or 0) <= (beside.rank or 0) else None
+
+
+def spans(operands: Sequence[Shape | None], shape: Shape | None) -> bool:
+    """Whether these operands, broadcast against each other, are known to have all of `shape`."""
+    known = [operand for operand in operands if operand is not None]
+    if shape is None or max(map(len, known), default=-1) != len(shape):
+        return False
+    return all(
+        dim == 1 or any(len(operand) >= back and operand[-back] == dim for operand in known)
+        for back, dim in enumerate(reversed(shape), 1)
+    )
+
+
+def clip_bounds(node: Node) -> tuple[float, float] | None:
+    """The range of a Relu, or of a Clip with constant bounds."""
+    if node.op == "Relu":
+        return 0.0, math.inf
+    low = number(node.optional(1)) if node.optional(1) else node.attrs.get("min", -math.inf)
+    high = number(node.optional(2)) if node.optional(2) else node.attrs.get("max", math.inf)
+    return None if low is None or high is None or not low <= high else (low, high)
+
+
+def holds_sizes(node: Node) -> bool:
+    """Whether the node is arithmetic on sizes, which the `shapes` pass writes in its own way."""
+    return node.output.content is not None and node.pass_name == "shapes"
+
+
+def refuse_if_taken_apart(rewriter: Rewriter, node: Node) -> None:
+    """No fusion may put together what another pass has taken apart."""
+    if node.pass_name in ("layout", "rank"):
+        raise Refusal(f"the {node.pass_name} pass wrote it this way")
+    if node.pass_name == "transposes" and rewriter.options.aggressive:
+        raise Refusal("--aggressive wrote it this way to save Transposes")

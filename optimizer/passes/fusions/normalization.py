@@ -1,0 +1,178 @@
+"""A layer normalization that was written out as means, a difference and a quotient."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from optimizer.engine import growth
+from optimizer.engine.kernels import FLOATS
+from optimizer.engine.operands import integers
+from optimizer.engine.rewriter import Rewriter
+from optimizer.engine.rule import Outcome, rule
+from optimizer.errors import Refusal
+from optimizer.ir.dims import Shape
+from optimizer.ir.graph import Node, Value
+from optimizer.ir.tensor import item_size, numpy_type
+from optimizer.passes.fusions.activations import require
+from optimizer.passes.fusions.matching import (
+    either_order,
+    next_node,
+    other_operand,
+    previous_node,
+    refuse_if_taken_apart,
+    scalar,
+)
+from optimizer.passes.fusions.sensitivity import refuse_before_step
+from optimizer.passes.transposes.forecast import will_run_permuted
+
+_MOST_VALUES = 12  # between the mean and the result, in the longest spelling
+
+
+class _Statistics(NamedTuple):
+    x: Value
+    mean: Value
+    axes: list[int]
+    epsilon: float
+
+
+class _Tail(NamedTuple):
+    """How the statistics are applied."""
+
+    last: Node
+    gain: Value | None = None
+    bias: Value | None = None
+
+
+@rule("Sqrt")
+def fuse_layer_norm(node: Node, rewriter: Rewriter) -> Outcome:
+    """(x - mean) / √(variance + ε) over the last axes, with its gain and bias, is one LayerNormalization."""
+    found = _statistics(node)
+    if found is None or found.x.shape is None:
+        return None
+    x, axis = found.x, found.axes[0]
+    shape = found.x.shape[axis:]
+    tail = _centred_tail(node.output, found, shape) or _folded_tail(node.output, found, shape)
+    if tail is None or found.axes != list(range(axis, axis + len(shape))):
+        return None
+    refuse_if_taken_apart(rewriter, node)
+    require(rewriter, "LayerNormalization", 17)
+    sizes = [size for size in shape if isinstance(size, int) and size > 0]
+    if len(sizes) < len(shape):
+        return Refusal("this is a LayerNormalization, but over an axis of unknown size")
+    if _is_still_needed(found, tail):
+        return Refusal("this is a LayerNormalization, but a value inside it is also read elsewhere")
+    if will_run_permuted(rewriter, node, x):
+        return Refusal("as one LayerNormalization it would keep the Transposes on both sides from cancelling")
+    refuse_before_step(rewriter, tail.last.output)
+    gain = _widened(rewriter, tail.gain or rewriter.constant(1, x.dtype), sizes)
+    bias = tail.bias and _widened(rewriter, tail.bias, sizes)
+    fused = rewriter.add("LayerNormalization", x, gain, bias, axis=-len(sizes), epsilon=found.epsilon)
+    rewriter.replace(tail.last, fused)
+    over = "the last axis" if len(sizes) == 1 else f"the last {len(sizes)} axes"
+    return f"The nodes around {node.label} normalize {over}, which is one LayerNormalization."
+
+
+def _is_still_needed(found: _Statistics, tail: _Tail) -> bool:
+    """Whether anything but the replaced node depends on the mean."""
+    values = [found.mean]
+    for value in values:  # grows on the way
+        if value.is_output or len(values) > _MOST_VALUES:
+            return True
+        for node in value.consumers:
+            if node is not tail.last:
+                values += (output for output in node.outputs if output not in values)
+    return False
+
+
+def _mean_axes(node: Node | None) -> list[int] | None:
+    if node is None or not node.attr("keepdims") or not (rank := node.input(0).rank):
+        return None
+    axes = integers(node, "axes", 1)
+    return sorted(axis % rank for axis in axes) if axes else None
+
+
+def _statistics(root: Node) -> _Statistics | None:
+    """What lies behind √(mean((x - mean(x))²) + ε)."""
+    add = previous_node(root.input(0), "Add")
+    if add is None or root.output.dtype not in FLOATS:
+        return None
+    for variance, operand in either_order(add):
+        spread, epsilon = previous_node(variance, "ReduceMean"), scalar(operand, variance)
+        square = spread and previous_node(spread.input(0), "Pow", "Mul")
+        if square is None or epsilon is None:
+            continue
+        base, second = square.input(0), square.input(1)
+        centre = base.made_by("Sub")
+        if centre is None or not (second is base if square.op == "Mul" else scalar(second, base) == 2):
+            continue
+        x, mean = centre.input(0), centre.input(1).made_by("ReduceMean")
+        if mean and mean.input(0) is x and (axes := _mean_axes(mean)) and axes == _mean_axes(spread):
+            return _Statistics(x, mean.output, axes, epsilon)
+    return None
+
+
+def _division(deviation: Value) -> tuple[Node, Value] | None:
+    """The node that divides by the deviation, and what it divides."""
+    node = next_node(deviation, "Div", "Reciprocal")
+    if node is None or node.inputs[-1] is not deviation:
+        return None
+    if node.op == "Div" and scalar(node.input(0), deviation) != 1:
+        return node, node.input(0)
+    product = next_node(node.output, "Mul")
+    return (product, other_operand(product, node.output)) if product else None
+
+
+def _centred_tail(deviation: Value, found: _Statistics, shape: Shape) -> _Tail | None:
+    """(x - mean) / deviation · gain + bias, as PyTorch and Paddle write it."""
+    if not (division := _division(deviation)):
+        return None
+    last, centred = division
+    if not (centre := centred.made_by("Sub")) or centre.inputs != [found.x, found.mean]:
+        return None
+    operands: list[Value | None] = []
+    for op in ("Mul", "Add"):
+        node = next_node(last.output, op)
+        if node and _is_parameter(operand := other_operand(node, last.output), found.x, shape):
+            operands.append(operand)
+            last = node
+        else:
+            operands.append(None)
+    return _Tail(last, *operands)
+
+
+def _folded_tail(deviation: Value, found: _Statistics, shape: Shape) -> _Tail | None:
+    """x · k + (bias - mean · k) with k = gain / deviation, as Keras writes it."""
+    if not (division := _division(deviation)) or not _is_parameter(division[1], found.x, shape):
+        return None
+    k = division[0].output
+    products = {other_operand(node, k): node for node in k.consumers if node.op == "Mul"}
+    if products.keys() != {found.x, found.mean}:
+        return None
+    offset, last = next_node(products[found.mean].output, "Sub"), next_node(products[found.x].output, "Add")
+    if offset is None or last is None or next_node(offset.output, "Add") is not last:
+        return None
+    return (
+        _Tail(last, division[1], offset.input(0)) if _is_parameter(offset.input(0), found.x, shape) else None
+    )
+
+
+def _is_parameter(value: Value, x: Value, shape: Shape) -> bool:
+    """Whether the value can be a gain or a bias: the same for every row that is normalized."""
+    if not value.const:
+        return value.shape == shape and value.producer is None
+    wanted = (1,) * ((x.rank or 0) - len(shape)) + shape
+    own = value.const.shape
+    return len(own) <= len(wanted) and all(a in (1, b) for a, b in zip(own[::-1], wanted[::-1], strict=False))
+
+
+def _widened(rewriter: Rewriter, value: Value, sizes: list[int]) -> Value:
+    """The operand with exactly the normalized shape, which is all that every runtime takes."""
+    if not value.const or list(value.const.shape) == sizes:
+        return value
+    if not growth.spend(rewriter, int(np.prod(sizes)) * item_size(value.dtype) - value.const.nbytes):
+        raise Refusal("this is a LayerNormalization, but a gain of its full size would bloat the file")
+    array = value.const.numpy()
+    full = np.broadcast_to(array.reshape(array.shape[-len(sizes) :]), sizes)
+    return rewriter.constant(np.array(full, numpy_type(value.dtype), order="C"))

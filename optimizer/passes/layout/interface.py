@@ -1,0 +1,104 @@
+"""Puts the image-like inputs and outputs of the model in the layout that was asked for."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+
+from optimizer.engine.rewriter import Rewriter
+from optimizer.engine.rule import Outcome, rule
+from optimizer.engine.trace import Inputs, Trace
+from optimizer.errors import Refusal
+from optimizer.ir.dims import Shape
+from optimizer.ir.graph import Node, present
+from optimizer.ir.permutation import Perm, identity, inverse, is_identity, moves_data, permuted
+from optimizer.passes.layout.names import (
+    Layout,
+    channels_first,
+    channels_last,
+    conversion_name,
+    domain_of,
+    perm_between,
+    transposed,
+)
+from optimizer.passes.layout.ports import Port, open_ports, permute_port
+from optimizer.passes.layout.regions import Layouts
+
+
+def set_all(rewriter: Rewriter) -> None:
+    for port, found in _image_ports(rewriter):
+        rewriter.attempt(set_io_layout, None, port, found)
+
+
+def ports_to_change(rewriter: Rewriter) -> list[Port]:
+    """Those that are known not to have the layout that was asked for."""
+    ports = _image_ports(rewriter)
+    return [port for port, found in ports if not all(map(is_identity, _perms(rewriter, port, found)))]
+
+
+def _image_ports(rewriter: Rewriter) -> Iterator[tuple[Port, Mapping[Layout, Node]]]:
+    # The model as loaded tells most: by now the operators that gave a layout away may be gone.
+    loaded = Layouts(_needed_at_first(rewriter.trace).items(), rewriter.opset)
+    current = Layouts.of_graph(rewriter.graph)
+    for port in open_ports(rewriter):
+        found = loaded.evidence(port.first) or current.evidence(port.value)
+        features = {layout: node for layout, node in found.items() if domain_of(layout) == "feature"}
+        if features or (not found and port.value.rank in (4, 5)):
+            yield port, features
+
+
+def _needed_at_first(trace: Trace) -> dict[Node, Inputs]:
+    """The nodes of the model as loaded, without the dead ones."""
+    needed: set[Node] = set()
+    pending = list(trace.first_outputs[trace.graph.main])
+    while pending:
+        if (node := pending.pop().producer) is not None and node not in needed:
+            needed.add(node)
+            pending += present(trace.first_nodes[node])
+            pending += (value for body in node.bodies for value in trace.first_outputs[body])
+    return {node: inputs for node, inputs in trace.first_nodes.items() if node in needed}
+
+
+@rule()
+def set_io_layout(_: None, rewriter: Rewriter, port: Port, found: Mapping[Layout, Node]) -> Outcome:
+    """An image-like input or output takes the layout that --io-layout asks for."""
+    if not found:
+        return Refusal(f"the {port} keeps its layout: no operator that it reaches tells what that is")
+    perms = _perms(rewriter, port, found)
+    if len(set(perms)) > 1:
+        views = " and ".join(f"{layout} to {node.label}" for layout, node in found.items())
+        reason = f"The {port} keeps its layout, since the operators that it reaches disagree: it is {views}."
+        rewriter.remark(set_io_layout.name, reason, notice=True)
+        return None
+    perm = perms[0]
+    if is_identity(perm):
+        return None
+    permute_port(rewriter, port, perm)
+    target = _target(rewriter, len(perm))
+    conversion = conversion_name(transposed(target, inverse(perm)), target)
+    return f"Change the {port}, {conversion}: it is now transposed by {list(perm)}."
+
+
+def _target(rewriter: Rewriter, rank: int) -> Layout:
+    return channels_first(rank) if rewriter.options.io_layout == "nchw" else channels_last(rank)
+
+
+def _perms(rewriter: Rewriter, port: Port, found: Mapping[Layout, Node]) -> list[Perm]:
+    return [_plainest(port.value.shape, _perm_to(_target(rewriter, len(each)), each)) for each in found]
+
+
+def _perm_to(target: Layout, source: Layout) -> Perm:
+    """Only batch and channels move. Which spatial axis is the height is the caller's affair."""
+    spatial = (axis for axis in source if axis not in "NC")
+    return perm_between(source, "".join(axis if axis in "NC" else next(spatial) for axis in target))
+
+
+def _plainest(shape: Shape | None, perm: Perm) -> Perm:
+    """Axes of size 1 cannot be told apart, so several perms may do the same."""
+    if shape is None or len(shape) != len(perm):
+        return perm
+    first, last = channels_first(len(perm)), channels_last(len(perm))
+    for plain in (identity(len(perm)), perm_between(first, last), perm_between(last, first)):
+        result = permuted(shape, plain)
+        if result == permuted(shape, perm) and not moves_data(result, permuted(inverse(plain), perm)):
+            return plain
+    return perm

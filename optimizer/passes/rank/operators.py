@@ -1,0 +1,125 @@
+"""Lowers an operator that is of high rank only between two Reshapes."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+
+from optimizer.engine.materialize.reshaping import reshape
+from optimizer.engine.rewriter import Rewriter
+from optimizer.engine.rule import Outcome, rule
+from optimizer.errors import Refusal
+from optimizer.ir.dims import Shape
+from optimizer.ir.graph import Node, Value
+from optimizer.ir.schemas import RESHAPING_OPS
+from optimizer.passes.rank.planning import Axes
+from optimizer.passes.rank.views import before_reshapes, bypass_reshapes, is_above, view
+
+_BROADCASTING = ("Add", "Sub", "Mul", "Div", "Max", "Min", "Where")
+_ALONG_AN_AXIS = ("Gather", "Split", "Slice")
+
+
+@rule(*_BROADCASTING, *_ALONG_AN_AXIS)
+def lower_rank_between_reshapes(node: Node, rewriter: Rewriter) -> Outcome:
+    """An operator between Reshapes, such as one that picks a head or adds a mask, runs on merged axes."""
+    limit = rewriter.rank_limit
+    operands = [node.input(slot) for slot in range(len(node.inputs) if node.op in _BROADCASTING else 1)]
+    if not _lies_between_reshapes(node, operands, limit):
+        return None
+    build = _broadcast if node.op in _BROADCASTING else _along_an_axis
+    lowered = build(node, rewriter, operands)
+    for old, new in zip(node.outputs, lowered.outputs, strict=True):
+        if is_above(old, limit):
+            bypass_reshapes(rewriter, old, new, limit)
+        else:
+            rewriter.replace(old, reshape(rewriter, new, _shape(old)))
+    if any(is_above(value, limit) for value in lowered.outputs) or _is_still_needed(node):
+        return Refusal(f"its result cannot be had at rank {limit}")
+    return f"Run {node.label} at rank {limit} or less, with the axes merged that it treats alike."
+
+
+def _lies_between_reshapes(node: Node, operands: Sequence[Value], limit: int) -> bool:
+    """Whether every tensor of high rank at this node would go."""
+    high = [value for value in operands if is_above(value, limit)]
+    return (
+        bool(high)
+        and all(value.const or not is_above(before_reshapes(value, limit), limit) for value in high)
+        and all(
+            not value.is_output and all(user.op in RESHAPING_OPS for user, _ in value.uses)
+            for value in node.outputs
+            if is_above(value, limit)
+        )
+    )
+
+
+def _is_still_needed(node: Node) -> bool:
+    """Whether anything but Reshapes that go unused reads its outputs."""
+    pending = list(node.outputs)
+    while pending:
+        value = pending.pop()
+        if value.is_output or any(user.op not in RESHAPING_OPS for user, _ in value.uses):
+            return True
+        pending += (user.output for user in value.consumers)
+    return False
+
+
+def _broadcast(node: Node, rewriter: Rewriter, operands: Sequence[Value]) -> Node:
+    result = _shape(node.output)
+    shapes = [(1,) * (len(result) - len(shape)) + shape for shape in map(_shape, operands)]
+    if any(size not in (1, full) for shape in shapes for size, full in zip(shape, result, strict=True)):
+        raise Refusal("it is not known along which axes it broadcasts")
+    roles = [
+        None if set(sizes) == {1} else tuple(s == 1 for s in sizes) for sizes in zip(*shapes, strict=True)
+    ]
+    groups = _groups(roles, rewriter.rank_limit)
+    inputs = []
+    for value in operands:
+        missing = len(result) - len(_shape(value))
+        own = [tuple(axis - missing for axis in axes if axis >= missing) for axes in groups]
+        inputs.append(_merged(rewriter, value, [axes for axes in own if axes]))
+    return rewriter.clone(node, inputs)
+
+
+def _along_an_axis(node: Node, rewriter: Rewriter, operands: Sequence[Value]) -> Node:
+    (data,) = operands
+    rank = len(_shape(data))
+    axis = _axis_of(node) % rank
+    groups = _groups([index == axis for index in range(rank)], rewriter.rank_limit)
+    inputs = [_merged(rewriter, data, groups), *node.inputs[1:]]
+    moved = groups.index((axis,))
+    if node.op != "Slice":
+        return rewriter.clone(node, inputs, axis=moved)
+    if "axes" in node.attrs:
+        return rewriter.clone(node, inputs, axes=[moved])
+    inputs[3] = rewriter.constant([moved], node.input(3).dtype)
+    return rewriter.clone(node, inputs)
+
+
+def _axis_of(node: Node) -> int:
+    if node.op != "Slice":
+        return node.attr("axis", 0)
+    axes = given.ints() if (given := node.optional(3)) else node.attr("axes")
+    if axes is None or len(axes) != 1:
+        raise Refusal("it does not slice along one known axis")
+    return axes[0]
+
+
+def _groups(roles: Sequence[Hashable], limit: int) -> list[Axes]:
+    """Merge neighbours of one role, last first, until the limit is met. None goes with any role."""
+    groups: list[Axes] = [(axis,) for axis in range(len(roles))]
+    for index in reversed(range(len(groups) - 1)):
+        joined = groups[index] + groups[index + 1]
+        if len(groups) > limit and len({roles[axis] for axis in joined} - {None}) <= 1:
+            groups[index : index + 2] = [joined]
+    if len(groups) > limit:
+        raise Refusal(f"it treats more than {limit} runs of axes differently")
+    return groups
+
+
+def _merged(rewriter: Rewriter, value: Value, groups: Sequence[Axes]) -> Value:
+    return view(rewriter, before_reshapes(value, rewriter.rank_limit), groups, value) if groups else value
+
+
+def _shape(value: Value) -> Shape:
+    if value.shape is None:
+        raise Refusal(f"the shape of {value.name} is unknown")
+    return value.shape

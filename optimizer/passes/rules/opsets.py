@@ -1,0 +1,267 @@
+"""Says the same call in another opset, or refuses where the operator means something else there.
+
+Most versions of an operator add element types, or attributes and inputs whose defaults keep the old
+meaning. `_MOVED` and `_CHANGED` list all the others, up to the opset `REVIEWED`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from onnx import TensorProto
+
+from optimizer.errors import Refusal
+from optimizer.ir.schemas import attribute_types, schema_of
+from optimizer.ir.tensor import Tensor, numpy_type
+from optimizer.passes.rules.calls import AXIS_ATTRIBUTES, Call, loose_constant, shown
+
+REVIEWED = 29
+_LIKE_DATA = 0  # the element type of the first input
+
+
+class _Input(NamedTuple):
+    """Where an attribute went."""
+
+    slot: int
+    dtype: int = TensorProto.INT64
+    scalar: bool = False  # the attribute is one number
+    rank: int = 1
+
+
+def _scalar(slot: int, dtype: int = _LIKE_DATA) -> _Input:
+    return _Input(slot, dtype, scalar=True, rank=0)
+
+
+_REDUCTIONS = ("L1", "L2", "LogSum", "LogSumExp", "Max", "Mean", "Min", "Prod", "SumSquare")
+
+# The opset from which these attributes are inputs.
+_MOVED: dict[str, tuple[int, dict[str, _Input]]] = {
+    "Clip": (11, {"min": _scalar(1), "max": _scalar(2)}),
+    "DFT": (20, {"axis": _scalar(2, TensorProto.INT64)}),
+    "Dropout": (12, {"ratio": _scalar(1, TensorProto.FLOAT)}),
+    "Pad": (11, {"pads": _Input(1), "value": _scalar(2)}),
+    "ReduceSum": (13, {"axes": _Input(1)}),
+    "Slice": (10, {"starts": _Input(1), "ends": _Input(2), "axes": _Input(3)}),
+    "Split": (13, {"split": _Input(1)}),
+    "Squeeze": (13, {"axes": _Input(1)}),
+    "TopK": (10, {"k": _Input(1, scalar=True)}),
+    "Unsqueeze": (13, {"axes": _Input(1)}),
+    "Upsample": (9, {"scales": _Input(1, TensorProto.FLOAT)}),
+    **{f"Reduce{kind}": (18, {"axes": _Input(1)}) for kind in _REDUCTIONS},
+}
+
+
+def translate(call: Call, opset: int) -> Call:
+    old, new = schema_of(call.op, call.opset), schema_of(call.op, opset)
+    if new is None or new.deprecated:
+        raise Refusal(f"opset {opset} has no {call.op}")
+    if old is None or old.deprecated:
+        raise Refusal(f"opset {call.opset} has no {call.op}")
+    if old.since_version == new.since_version:
+        return call
+    low, high = sorted((old.since_version, new.since_version))
+    upwards = opset > call.opset
+    call = replace(call, inputs=list(call.inputs), attrs=dict(call.attrs))
+    try:
+        if high > REVIEWED:
+            raise Refusal(f"its version {high} is newer than those that passlens knows")
+        for version, adapt in _CHANGED.get(call.op, {}).items():
+            if low < version <= high:
+                adapt(call, upwards)
+        version, moved = _MOVED.get(call.op, (0, {}))
+        if low < version <= high:
+            for name, place in moved.items():
+                (_to_input if upwards else _to_attribute)(call, name, place)
+        _drop_newer_arguments(call, opset, new.max_input)
+        if opset < 11 <= call.opset:
+            _count_axes_from_front(call)
+    except Refusal as why:
+        raise Refusal(f"{call.op} differs between opsets {call.opset} and {opset}: {why}") from None
+    return replace(call, opset=opset)
+
+
+def _to_input(call: Call, name: str, place: _Input) -> None:
+    if (data := call.attrs.pop(name, None)) is None:
+        return
+    first = call.optional(0)
+    if not (dtype := place.dtype or (first.dtype if first else 0)):
+        raise Refusal(f"its {name} needs the element type of its input, which is unknown")
+    with np.errstate(over="ignore"):
+        array = np.array(data, numpy_type(dtype), ndmin=place.rank)
+    call.set_input(place.slot, loose_constant(Tensor.of(array)))
+
+
+def _to_attribute(call: Call, name: str, place: _Input) -> None:
+    if (value := call.optional(place.slot)) is None:
+        return
+    if value.const is None or (place.scalar and value.const.size != 1):
+        raise Refusal(f"its {name} is no constant that an attribute could hold")
+    array = value.const.numpy().ravel()
+    if place.dtype != TensorProto.INT64:
+        if not np.array_equal(array.astype(np.float32), array):
+            raise Refusal(f"its {name} does not fit a float attribute")
+        array = array.astype(np.float32)
+    if array.size:
+        call.attrs[name] = array.item() if place.scalar else tuple(array.tolist())
+    elif not call.op.startswith("Reduce"):  # only these say that an empty list is the same as none
+        raise Refusal(f"its {name} is empty")
+    call.set_input(place.slot, None)
+
+
+def _drop_newer_arguments(call: Call, opset: int, most_inputs: int) -> None:
+    for name in [name for name in call.attrs if name not in attribute_types(call.op, opset)]:
+        idle = name == "noop_with_empty_axes" and "axes" in call.attrs
+        if not idle and not call.agrees(name, None):
+            raise Refusal(f"opset {opset} cannot say {name} = {shown(call.attrs[name])}")
+        del call.attrs[name]
+    if len(call.inputs) > most_inputs:
+        raise Refusal(f"opset {opset} lacks its input {len(call.inputs)}")
+
+
+def _count_axes_from_front(call: Call) -> None:
+    for name in AXIS_ATTRIBUTES:
+        if name in call.attrs:
+            call.attrs[name] = call.from_front(call.attrs[name])
+            if np.any(np.array(call.attrs[name]) < 0):
+                raise Refusal("its axis counts from the back, and the rank of its input is unknown")
+
+
+def _softmax(call: Call, upwards: bool) -> None:
+    """Before 13 it runs over the axis and all after it, as one."""
+    axis = call.attrs["axis"] = call.attr("axis")
+    data = call.optional(0)
+    if axis != -1 and (not data or not data.shape or any(size != 1 for size in data.shape[axis:][1:])):
+        raise Refusal(f"before opset 13 it spans axis {axis} and all that follow")
+
+
+def _split(call: Call, upwards: bool) -> None:
+    """From 18 equal parts are asked for with num_outputs, which also lets the last one be smaller."""
+    if upwards and len(call.inputs) == 1 and "split" not in call.attrs:
+        call.attrs["num_outputs"] = call.outputs
+    elif not upwards and call.attrs.pop("num_outputs", None):
+        data = call.optional(0)
+        size = data.shape[call.attr("axis")] if data and data.shape else None
+        if not isinstance(size, int) or size % call.outputs:
+            raise Refusal("before opset 18 its parts must be of one size")
+
+
+def _slice(call: Call, upwards: bool) -> None:
+    if not upwards and (steps := call.optional(4)) and set(steps.ints() or ()) == {1}:
+        call.set_input(4, None)
+
+
+def _resize(call: Call, upwards: bool) -> None:
+    """Before 13 an empty tensor stands for a roi or scales that is left out."""
+    _without("coordinate_transformation_mode", "tf_half_pixel_for_nn")(call, upwards)
+    for slot in (1, 2):
+        value = call.optional(slot)
+        if upwards and value and value.const and not value.const.size:
+            call.set_input(slot, None)
+        elif not upwards and value is None:
+            call.set_input(slot, loose_constant(Tensor.of(np.zeros(0, np.float32))))
+
+
+def _grid_sample(call: Call, upwards: bool) -> None:
+    mode = call.attr("mode")
+    if not upwards and call.rank != 4:
+        raise Refusal("before opset 20 its input must have rank 4")
+    if mode != "nearest":
+        call.attrs["mode"] = mode.removeprefix("bi") if upwards else f"bi{mode}"
+
+
+def _roi_align(call: Call, upwards: bool) -> None:
+    name, before = "coordinate_transformation_mode", "output_half_pixel"
+    if upwards:
+        call.attrs[name] = before
+    elif call.attrs.pop(name, None) != before:
+        raise Refusal(f"before opset 16 its {name} is always {before}")
+
+
+def _dft(call: Call, upwards: bool) -> None:
+    """The default axis changes, so it is spelled out."""
+    if upwards:
+        call.attrs["axis"] = call.attr("axis")
+    elif call.optional(2) is None:
+        call.attrs["axis"] = -2
+
+
+def _same_if(holds: Callable[[Call], Any], difference: str) -> Callable[[Call, bool], None]:
+    def adapt(call: Call, upwards: bool) -> None:
+        if not holds(call):
+            raise Refusal(difference)
+
+    return adapt
+
+
+def _has_one_shape(call: Call) -> bool:
+    shapes = {value.shape for value in call.inputs if value}
+    return len(shapes) == 1 and None not in shapes
+
+
+def _has_plain_indices(call: Call) -> bool:
+    indices = call.optional(0)
+    return bool(indices and indices.const and (indices.const.numpy() >= 0).all())
+
+
+def _has_one_scale(call: Call) -> bool:
+    scale = call.optional(1)
+    return scale is not None and scale.shape in ((), (1,))
+
+
+def _is_old_mod(call: Call) -> bool:
+    first = call.optional(0)
+    return bool(call.attr("fmod") or (first and first.dtype and numpy_type(first.dtype).kind in "iu"))
+
+
+def _without(name: str, *words: str) -> Callable[[Call, bool], None]:
+    """For values of an attribute that only one side of a version has."""
+    return _same_if(lambda call: call.attr(name) not in words, f"only one has {name} = {' or '.join(words)}")
+
+
+_ONE_SCALE = {13: _same_if(_has_one_scale, "before opset 13 it has one scale for the whole tensor")}
+_SCATTER = {18: _without("reduction", "max", "min"), 29: _without("reduction", "mean")}
+_NO_BROADCAST = {8: _same_if(_has_one_shape, "before opset 8 it does not broadcast")}
+_LAST_WINDOW = {22: _same_if(lambda call: not call.attr("ceil_mode"), "ceil_mode changed in opset 22")}
+_INFERENCE = _same_if(lambda call: call.outputs == 1, "its training outputs changed in opset 14")
+_EXPLICIT_PADS = _same_if(
+    lambda call: call.attr("auto_pad") in ("NOTSET", "VALID") and "output_shape" not in call.attrs,
+    "its automatic padding changed in opset 11",
+)
+
+# For each version that changed what an operator means: how to carry a call across it.
+_CHANGED: dict[str, dict[int, Callable[[Call, bool], None]]] = {
+    "AveragePool": _LAST_WINDOW,
+    "BatchNormalization": {14: _INFERENCE},
+    "ConvTranspose": {11: _EXPLICIT_PADS},
+    "DFT": {20: _dft},
+    "DequantizeLinear": _ONE_SCALE,
+    "Gemm": {29: _same_if(lambda call: call.rank == 2, "before opset 29 its input must have rank 2")},
+    "GridSample": {20: _grid_sample},
+    "GroupNormalization": {21: _same_if(lambda call: False, "its scale is per channel from opset 21")},
+    "HammingWindow": {29: _same_if(lambda call: False, "its coefficients changed in opset 29")},
+    "Hardmax": {13: _softmax},
+    "LogSoftmax": {13: _softmax},
+    "Max": _NO_BROADCAST,
+    "MaxPool": _LAST_WINDOW,
+    "Mean": _NO_BROADCAST,
+    "Min": _NO_BROADCAST,
+    "Mod": {28: _same_if(_is_old_mod, "before opset 28 floats need fmod = 1")},
+    "OneHot": {11: _same_if(_has_plain_indices, "negative indices count from the back from opset 11")},
+    "Pad": {19: _without("mode", "wrap")},
+    "QuantizeLinear": _ONE_SCALE,
+    "Resize": {
+        11: _same_if(lambda call: False, "it samples at other points from opset 11"),
+        13: _resize,
+        19: _without("coordinate_transformation_mode", "half_pixel_symmetric"),
+    },
+    "RoiAlign": {16: _roi_align},
+    "ScatterElements": _SCATTER,
+    "ScatterND": _SCATTER,
+    "Slice": {10: _slice},
+    "Softmax": {13: _softmax},
+    "Split": {18: _split},
+    "Sum": _NO_BROADCAST,
+}

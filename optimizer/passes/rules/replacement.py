@@ -1,0 +1,173 @@
+"""Builds a rule's replacement beside a match, and checks that it can take the match's place."""
+
+from __future__ import annotations
+
+import graphlib
+import re
+
+import onnx
+from onnx import helper, numpy_helper
+
+from optimizer.engine.rewriter import Rewriter
+from optimizer.errors import Refusal
+from optimizer.ir.dims import Dim, format_shape, symbols_of
+from optimizer.ir.graph import Node, Value, present
+from optimizer.ir.schemas import schema_of
+from optimizer.ir.to_proto import node_proto
+from optimizer.passes.rules.binding import Match, type_name
+from optimizer.passes.rules.calls import Call, constant_tensor, loose_constant
+from optimizer.passes.rules.opsets import translate
+from optimizer.passes.rules.pattern import Definition, PatternNode, Ref
+from optimizer.passes.rules.reach import Reach
+
+_LARGEST_ARGUMENT = 64  # elements of a constant that can decide a shape
+
+
+class Replacement:
+    """Nothing reads the new nodes until `install`. A refusal leaves the graph as it was."""
+
+    def __init__(self, definition: Definition, match: Match, rewriter: Rewriter, reach: Reach) -> None:
+        self.old, self.new = definition.match, definition.replacement
+        self.match = match
+        self.rewriter = rewriter
+        self.added: list[Node] = []
+        self.values = {new: match[old] for old, new in zip(self.old.inputs, self.new.inputs, strict=True)}
+        try:
+            self._build()
+            self._check_outputs()
+            self._check_order(reach)
+        except Refusal:
+            self.discard()
+            raise
+
+    def install(self) -> None:
+        self.rewriter.match(*self.match.nodes)
+        changed = {old: new for old, new in self._pairs() if old is not new}
+        for old, new in changed.items():
+            while new in changed:  # an input of the match that is also one of its outputs
+                new = changed[new]
+            self.rewriter.replace(old, new)
+
+    def discard(self) -> None:
+        while self.added:
+            self.rewriter.remove(self.added.pop())
+
+    def _pairs(self) -> list[tuple[Value, Value]]:
+        names = zip(self.old.outputs, self.new.outputs, strict=True)
+        return [(self.match[old], self.values[new]) for old, new in names]
+
+    def _build(self) -> None:
+        for name, constant in self.new.constants.items():
+            attrs = self._attributes(constant)
+            if not attrs:
+                raise Refusal(f"the constant {name} is made from an attribute that the model leaves out")
+            self.values[name] = loose_constant(constant_tensor(attrs))
+        for wanted in self.new.nodes:
+            inputs = [self.values[name] if name else None for name in wanted.inputs]
+            opset = self.new.opsets[wanted.domain]
+            call = Call(wanted.op, opset, inputs, self._attributes(wanted), len(wanted.outputs))
+            if not wanted.domain:
+                call = translate(call, self.rewriter.opset)
+            elif self.rewriter.graph.opsets.get(wanted.domain) != opset:
+                raise Refusal(
+                    f"the model does not import {wanted.domain} {opset}, which has {wanted.op_type}"
+                )
+            node = self._unchanged(wanted, call) or self._add(wanted, call)
+            self.values.update(zip(wanted.outputs, node.outputs, strict=True))
+        self.values.update({name: self._housed(self.values[name]) for name in self.new.outputs})
+
+    def _attributes(self, wanted: PatternNode) -> dict[str, object]:
+        bound = {k: self.match.attrs[v.name] if isinstance(v, Ref) else v for k, v in wanted.attrs.items()}
+        return {name: data for name, data in bound.items() if data is not None}
+
+    def _unchanged(self, wanted: PatternNode, call: Call) -> Node | None:
+        """The matched node that the replacement merely repeats. It stays, with its name."""
+        becomes = dict(zip(self.old.outputs, self.new.outputs, strict=True))
+        for matched, node in self.match.placed.items():
+            if node.op == call.op and call.equals(Call.of(node, self.rewriter.opset)):
+                names = zip(matched.outputs, wanted.outputs, strict=False)
+                if all(becomes.get(old, new) == new for old, new in names):
+                    return node
+        return None
+
+    def _add(self, wanted: PatternNode, call: Call) -> Node:
+        functions = self.rewriter.graph.proto.functions if wanted.domain else ()
+        node = self.rewriter.add_node(
+            wanted.op_type,
+            [value and self._housed(value) for value in call.inputs],
+            call.attrs,
+            outputs=call.outputs,
+            domain=wanted.domain,
+            function=next((f for f in functions if f"{f.domain}::{f.name}" == wanted.op), None),
+        )
+        self.added.append(node)
+        for name, value in zip(wanted.outputs, node.outputs, strict=True):
+            value.name = value.name if name else ""
+        if node.is_standard:
+            _check_node(node, self.rewriter.opset)
+        return node
+
+    def _housed(self, value: Value) -> Value:
+        return value if value.id else self.rewriter.constant(value.const)
+
+    def _check_outputs(self) -> None:
+        given = {s for name in self.old.inputs for d in self.match[name].shape or () for s in symbols_of(d)}
+
+        def is_known(size: Dim) -> bool:
+            """A size that inference could not trace to the inputs may still be the right one."""
+            return all(symbol in given or not symbol.opaque for symbol in symbols_of(size))
+
+        for old, new in self._pairs():
+            if old.dtype and new.dtype and old.dtype != new.dtype:
+                raise Refusal(f"{old.name} would become {type_name(new.dtype)}, not {type_name(old.dtype)}")
+            if old.shape is None or new.shape is None:
+                continue
+            if old.rank != new.rank or any(
+                a != b and is_known(a) and is_known(b) for a, b in zip(old.shape, new.shape, strict=True)
+            ):
+                shapes = f"{format_shape(new.shape)}, not {format_shape(old.shape)}"
+                raise Refusal(f"{old.name} would get the shape {shapes}")
+
+    def _check_order(self, reach: Reach) -> None:
+        """A new output may need an input that the old one did not, and that depends on an output."""
+        pairs = self._pairs()
+        changed = [slot for slot, (old, new) in enumerate(pairs) if old is not new]
+        needs: dict[int, dict[int, Value]] = {slot: {} for slot in changed}
+        for old_name, new_name in zip(self.old.inputs, self.new.inputs, strict=True):
+            readers = [slot for slot in changed if new_name in self.new.sources[slot]]
+            value = self.match[old_name]
+            for source in changed if readers else ():
+                if old_name not in self.old.sources[source] and reach.depends(value, on=pairs[source][0]):
+                    for slot in readers:
+                        needs[slot][source] = value
+        try:
+            graphlib.TopologicalSorter(needs).prepare()
+        except graphlib.CycleError as error:
+            source, slot = error.args[1][:2]
+            through, output = needs[slot][source].name, pairs[source][0].name
+            raise Refusal(
+                f"replacing it would make a cycle: its input {through} needs its output {output}"
+            ) from None
+
+
+def _check_node(node: Node, opset: int) -> None:
+    """Our own inference shrugs at a node that ONNX rejects, and a user's rule may well make one."""
+    schema = schema_of(node.op, opset)
+    assert schema is not None
+    types, data = {}, {}
+    for value in present(node.inputs):
+        if value.type is not None:
+            types[str(value.id)] = value.type
+        elif not value.dtype:
+            return
+        else:
+            sizes = None if value.shape is None else [d if isinstance(d, int) else None for d in value.shape]
+            types[str(value.id)] = helper.make_tensor_type_proto(value.dtype, sizes)
+        if value.const and value.const.size <= _LARGEST_ARGUMENT:
+            data[str(value.id)] = numpy_helper.from_array(value.const.numpy())
+    try:
+        onnx.shape_inference.infer_node_outputs(schema, node_proto(node, opset), types, data)
+    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError) as error:
+        given = ", ".join(f"{type_name(v.dtype)}{format_shape(v.shape)}" for v in present(node.inputs))
+        cause = re.sub(r"\[\w+Error\]", "", str(error)).strip().partition("\n")[0]
+        raise Refusal(f"the new {node.op_type}({given}) would be invalid in opset {opset}: {cause}") from None

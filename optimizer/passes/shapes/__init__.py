@@ -1,0 +1,1 @@
+"""Collapses the arithmetic on sizes."""

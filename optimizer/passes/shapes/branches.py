@@ -1,0 +1,64 @@
+"""Removes a branch that cannot run. Once its sizes are spelled out, no runtime would load the model."""
+
+from __future__ import annotations
+
+from optimizer.engine.rewriter import Rewriter
+from optimizer.engine.rule import Outcome, rule
+from optimizer.ir.graph import Node
+from optimizer.sizes.failures import failure_in, taken_branch
+from optimizer.sizes.inference import failure_if, infer_graph
+
+_MOST_TRIALS = 32  # each infers a whole scope twice
+_TRIED = "Ifs whose branches were tried out"
+
+
+def _failures(node: Node, rewriter: Rewriter) -> dict[str, str | None]:
+    """For each branch, why to take it is sure to fail."""
+    bodies = {name: node.attrs[f"{name}_branch"] for name in ("then", "else")}
+    failures = {name: failure_in(body) for name, body in bodies.items()}
+    # PyTorch exports squeeze(axis) as an If between two ranks, of which mostly one fits what follows.
+    ranks = zip(*([value.rank for value in body.outputs] for body in bodies.values()), strict=True)
+    is_open = taken_branch(node) is None and not any(failures.values())
+    if is_open and any(a != b and None not in (a, b) for a, b in ranks):
+        tried = rewriter.memory.setdefault(_TRIED, set())
+        if node not in tried and len(tried) < _MOST_TRIALS:
+            tried.add(node)
+            infer_graph(rewriter.graph)
+            failures = {name: failure_if(rewriter.graph, node, name == "then") for name in bodies}
+    return failures
+
+
+@rule("If")
+def drop_failing_branch(node: Node, rewriter: Rewriter) -> Outcome:
+    """Where one branch of an If fails at the known sizes, the other is the only one that gives outputs."""
+    failures = _failures(node, rewriter)
+    if sum(failure is None for failure in failures.values()) != 1:
+        return None
+    kept, dropped = ("else", "then") if failures["then"] else ("then", "else")
+    body, taken = node.attrs[f"{kept}_branch"], taken_branch(node)
+    if taken not in (None, body):
+        return None
+    reason = f"with its {dropped} branch {failures[dropped]}"
+    rewriter.replace(node, *rewriter.inline(body))
+    if taken is None:
+        notice = f"{node.label} now takes its {kept} branch whatever its condition: {reason}"
+        rewriter.remark(drop_failing_branch.name, notice, node, notice=True)
+    return f"{node.label} becomes its {kept} branch: {reason}."
+
+
+def drop_failing_branches(rewriter: Rewriter) -> None:
+    """From the outside in, since the branches of a branch that goes do not matter."""
+    scopes = [rewriter.graph.main]
+    while scopes:
+        owners = [node for node in scopes.pop().nodes if node.attrs and node.bodies]
+        owners.sort(key=lambda node: -node.position)
+        while owners:
+            node = owners.pop()
+            if not node.alive:
+                continue
+            if node.op == "If" and (step := rewriter.attempt(drop_failing_branch, node)):
+                infer_graph(rewriter.graph)  # the copies decide their own branches
+                moved = (*step.added, *(after for _, after in step.edited))
+                owners += [each for each in moved if each.scope is node.scope and each.bodies]
+            else:
+                scopes += node.bodies

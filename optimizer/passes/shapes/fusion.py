@@ -1,0 +1,183 @@
+"""Collapse the arithmetic on sizes: each chain becomes its cheapest equal."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import suppress
+
+from optimizer.engine.materialize.available import Stock
+from optimizer.engine.materialize.chains import chain_ends, chain_of, is_link, sizes_in, tensors_read
+from optimizer.engine.materialize.planning import Planner
+from optimizer.engine.materialize.recipes import Operand, build, chain_cost, cost, recipes_in
+from optimizer.engine.materialize.reshaping import common_stock
+from optimizer.engine.rewriter import Rewriter
+from optimizer.engine.rule import Outcome, Pass, rule
+from optimizer.engine.worklist import apply_rules
+from optimizer.errors import Refusal
+from optimizer.ir.dims import Shape, format_shape
+from optimizer.ir.graph import Node, Value
+from optimizer.ir.schemas import SIZE_READERS
+from optimizer.passes.shapes.branches import drop_failing_branch, drop_failing_branches
+from optimizer.passes.shapes.consumers import Wording, shorter_wording, whole_scales
+from optimizer.passes.shapes.presenting import present_chain
+from optimizer.passes.shapes.settling import settle_disputed_size, settle_last_disputes, settle_new_disputes
+from optimizer.passes.shapes.shape_op import write_shape_op, write_shape_ops
+from optimizer.sizes.arguments import static_shape
+from optimizer.sizes.operators.reshapes import read_axes
+
+# Chains share nodes, so to make one cheaper can make another dearer. After so many rounds
+# no more nodes are added, and so the pass ends.
+_ROUNDS_THAT_BUILD = 24
+_ROUNDS = "rounds of shape fusion"
+
+
+@rule()
+def fuse_shape_chain(node: Node, rewriter: Rewriter, end: Value, stock: Stock) -> Outcome:
+    """A chain of arithmetic on sizes becomes a constant, a size that exists already, or a shorter chain."""
+    sizes = sizes_in(end) or ()
+    results = [] if _is_constant(sizes) else _constants_for_consumers(rewriter, end, sizes)
+    if end.is_used and (result := _rewrite(rewriter, end, sizes, stock)):
+        results.append(result)
+    if not results:
+        return None
+    return f"{present_chain(rewriter, end)}; {', and '.join(results)}."
+
+
+def _is_constant(sizes: Shape) -> bool:
+    return all(isinstance(dim, int) for dim in sizes)
+
+
+def _edit(rewriter: Rewriter, node: Node, inputs: list[Value | None], **attrs: object) -> None:
+    anchor, rewriter.anchor = rewriter.anchor, node  # the consumer may be in a body
+    rewriter.edit(node, inputs, **attrs)
+    rewriter.remove(node)  # now, so that it no longer counts as a consumer
+    rewriter.anchor = anchor
+
+
+def _with_operand(node: Node, slot: int, value: Value) -> list[Value | None]:
+    return [value if index == slot else operand for index, operand in enumerate(node.inputs)]
+
+
+def _constants_for_consumers(rewriter: Rewriter, end: Value, sizes: Shape) -> list[str]:
+    """Give a constant to each consumer that can do with one. Returns a clause on that, or none."""
+    edits: list[tuple[Node, str]] = []
+    for user, slot in list(end.uses):
+        if not user.alive or is_link(user):
+            continue
+        if (wording := shorter_wording(user, slot, sizes)) and _is_constant(wording.sizes):
+            constant = rewriter.constant(list(wording.sizes), end.dtype)
+            _edit(rewriter, user, _with_operand(user, slot, constant), **wording.attrs)
+            edits.append((user, f"the constant {format_shape(wording.sizes)}"))
+        elif (scales := whole_scales(user, slot, sizes)) is not None:
+            _edit(rewriter, user, [*user.inputs[:2], rewriter.constant(scales)])
+            edits.append((user, f"the scales {[int(scale) for scale in scales]}"))
+    if not edits:
+        return []
+    forms = {form for _, form in edits}
+    subject = f"{edits[0][0].label} takes" if len(edits) == 1 else f"{len(edits)} operators take"
+    return [f"{subject} {forms.pop() if len(forms) == 1 else 'constants'} instead"]
+
+
+def _common_wording(end: Value, sizes: Shape) -> Wording | None:
+    """A shorter wording that suits every consumer."""
+    if end.exits or len(end.consumers) != len(end.uses):
+        return None
+    first, *others = (shorter_wording(user, slot, sizes) for user, slot in end.uses)
+    return first if first and first.sizes != sizes and all(other == first for other in others) else None
+
+
+def _plans(
+    rewriter: Rewriter, end: Value, sizes: Shape, stock: Stock, read: list[Value]
+) -> Iterator[tuple[Operand, Wording | None]]:
+    shape = static_shape(end) or ()
+    wordings = [None] if _is_constant(sizes) else [None, *filter(None, [_common_wording(end, sizes)])]
+    inside = [tensor for tensor in read if tensor not in rewriter.graph.main.inputs]
+    for readable in [[], inside] if inside else [[]]:
+        for wording in wordings:
+            with suppress(Refusal):
+                planner = Planner(rewriter, stock, readable)
+                yield planner.tensor(wording.sizes if wording else sizes, shape, end.dtype), wording
+
+
+def _rewrite(rewriter: Rewriter, end: Value, sizes: Shape, stock: Stock) -> str | None:
+    """Write the chain anew if that is cheaper. Returns a clause on what was done."""
+    chain = chain_of(end, stock)
+    plans = _plans(rewriter, end, sizes, stock, tensors_read(chain))
+    best = min(plans, key=lambda each: cost(each[0]), default=None)
+    if best is None:
+        return None
+    plan, wording = best
+    needs_identity = isinstance(plan, Value) and end.is_output
+    if cost(plan) + needs_identity >= chain_cost(chain):
+        return None
+    count = len(recipes_in(plan))
+    if count and rewriter.memory[_ROUNDS] > _ROUNDS_THAT_BUILD:
+        return None
+    value = build(rewriter, plan, stock)
+    if wording is None:
+        rewriter.replace(end, value)
+    else:
+        for user, slot in list(end.uses):
+            _edit(rewriter, user, _with_operand(user, slot, value), **wording.attrs)
+    if value.const:
+        return "that is a constant"
+    assert value.producer is not None
+    what = format_shape(wording.sizes) + " serves as well, and " if wording else ""
+    if not count:
+        return f"{what}{value.producer.label} computes that already"
+    return f"{what}{count} new node{' does' if count == 1 else 's do'} that instead"
+
+
+@rule(*SIZE_READERS)
+def read_size_before_transpose(node: Node, rewriter: Rewriter) -> Outcome:
+    """A Shape or Size of a Transpose reads the Transpose's input, so that it keeps no Transpose alive."""
+    transpose = node.input(0).made_by("Transpose")
+    if transpose is None:
+        return None
+    source = transpose.input(0)
+    rewriter.match(transpose)
+    if node.op == "Size":
+        rewriter.edit(node, [source])
+    else:
+        perm = transpose.attr("perm") or (source.rank and range(source.rank)[::-1])
+        if not perm:
+            return Refusal(f"{transpose.label} has no perm, and the rank of its input is unknown")
+        axes = rewriter.constant(list(perm[read_axes(node)]))
+        rewriter.replace(node, rewriter.add("Gather", rewriter.add("Shape", source), axes))
+    return f"{node.label} reads the input of {transpose.label} instead of its output."
+
+
+def _run(rewriter: Rewriter) -> None:
+    settle_new_disputes(rewriter)
+    drop_failing_branches(rewriter)
+    if not any(node.op in SIZE_READERS for node in rewriter.graph.nodes()):
+        return
+    rewriter.memory[_ROUNDS] = rewriter.memory.get(_ROUNDS, 0) + 1
+    # Producers come first, so whatever is in stock can be read without making a cycle.
+    stock = Stock()
+    for end in chain_ends(rewriter.graph.sorted_nodes()):
+        if end.producer is not None and end.producer.alive:
+            rewriter.attempt(fuse_shape_chain, end.producer, end, stock)
+            if end.producer.alive:
+                for link in reversed(chain_of(end, stock)):
+                    for value in link.outputs:
+                        stock.add(value)
+    for value in stock:
+        common_stock(rewriter).add(value)
+    apply_rules(
+        rewriter, [read_size_before_transpose], [n for n in rewriter.graph.nodes() if n.op in SIZE_READERS]
+    )
+
+
+def _conclude(rewriter: Rewriter) -> None:
+    write_shape_ops(rewriter)
+    settle_last_disputes(rewriter)
+
+
+PASS = Pass(
+    "shapes",
+    "Collapse the arithmetic on sizes.",
+    (drop_failing_branch, fuse_shape_chain, read_size_before_transpose, settle_disputed_size, write_shape_op),
+    _run,
+    conclude=_conclude,
+)

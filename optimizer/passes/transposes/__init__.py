@@ -1,0 +1,77 @@
+"""Cancels Transposes, and places the rest where they move the fewest bytes."""
+
+from __future__ import annotations
+
+from optimizer.engine.rewriter import Rewriter
+from optimizer.engine.rule import Pass
+from optimizer.engine.worklist import apply_rules
+from optimizer.ir.graph import Node
+from optimizer.ir.permutation import inverse, perm_of, permuted
+from optimizer.passes.transposes import chains, joins, neighbours, quantized, rows
+from optimizer.passes.transposes.blockers import remark_on_remaining
+from optimizer.passes.transposes.group_norms import write_out_group_norm
+from optimizer.passes.transposes.plans import Context
+from optimizer.passes.transposes.regions import Sweep, permute_region
+
+_LOCAL = (
+    neighbours.drop_identity_transpose,
+    neighbours.merge_transposes,
+    neighbours.fold_transpose_into_weight,
+    chains.merge_across_reshapes,
+    quantized.transpose_before_dequantize,
+    quantized.transpose_after_quantize,
+)
+# These make Transposes that no region can cancel any more.
+_LAST = (rows.merge_across_rows, joins.transpose_once_after_concat)
+
+
+def _transposes(rewriter: Rewriter) -> list[Node]:
+    found = (node for node in rewriter.graph.nodes() if node.op == "Transpose")
+    return sorted(found, key=lambda node: (node.position, node.id))
+
+
+def _learn_ranks(rewriter: Rewriter) -> None:
+    """A perm tells the rank of a tensor that inference could not, such as a foreign operator's output."""
+    for node in _transposes(rewriter):
+        source, shape, perm = node.input(0), node.output.shape, perm_of(node)
+        scope = source.producer.scope if source.producer else rewriter.graph.main
+        if source.shape is None and shape is not None and perm is not None and scope is node.scope:
+            source.shape = permuted(shape, inverse(perm))
+            rewriter.shapes_are_stale = True
+
+
+def _run(rewriter: Rewriter) -> None:
+    """The simplest means go first, and each gets its turn only when those before it are spent."""
+    from optimizer.passes.layout.lowering import awaits_lowering  # that package builds on this one
+
+    aggressive = rewriter.options.aggressive and not awaits_lowering(rewriter)
+    if aggressive:
+        apply_rules(rewriter, [write_out_group_norm])
+    plain = Context(rewriter.opset, rewriter.options, may_change_operators=False)
+    contexts = [plain, plain._replace(may_change_operators=True)] if aggressive else [plain]
+    stages = [
+        lambda nodes: Sweep(rewriter, plain, joint=False).run(nodes),
+        lambda nodes: apply_rules(rewriter, [neighbours.transpose_to_reshape], nodes),
+        *(lambda nodes, c=context: Sweep(rewriter, c, joint=False).run(nodes) for context in contexts[1:]),
+        *(lambda nodes, c=context: Sweep(rewriter, c, joint=True).run(nodes) for context in contexts),
+        lambda nodes: apply_rules(rewriter, _LAST),
+    ]
+    steps = rewriter.trace.steps
+    _learn_ranks(rewriter)
+    settled = False
+    while not settled:
+        apply_rules(rewriter, _LOCAL, _transposes(rewriter))
+        before, nodes = len(steps), _transposes(rewriter)
+        for stage in stages:
+            if nodes and len(steps) == before:
+                stage(nodes)
+        settled = len(steps) == before
+
+
+PASS = Pass(
+    "transposes",
+    "Cancel Transposes, and place the rest where they move the fewest bytes.",
+    [*_LOCAL, neighbours.transpose_to_reshape, write_out_group_norm, permute_region, *_LAST],
+    _run,
+    conclude=remark_on_remaining,
+)

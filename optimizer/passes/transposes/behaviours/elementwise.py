@@ -1,0 +1,60 @@
+"""Operators that treat every position alike."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from optimizer.engine.operands import is_random
+from optimizer.errors import Refusal
+from optimizer.ir.graph import Node
+from optimizer.ir.permutation import Perm, moved_axis, widened
+from optimizer.passes.transposes.behaviours.operands import axes_change
+from optimizer.passes.transposes.plans import (
+    OUTPUT,
+    Behaviour,
+    Context,
+    Plan,
+    input_ports,
+    output_ports,
+    rank_at,
+    same_perm,
+)
+
+
+def at_rank(perm: Perm, rank: int) -> Perm:
+    """The permutation of an operand, as one of the tensor that it broadcasts to."""
+    return widened(perm, range(rank - len(perm)))
+
+
+class Indifferent(Behaviour):
+    """One tensor in, one of the same shape out. Any other input or output is a scalar."""
+
+    def cross(self, node: Node, port: int, perm: Perm, context: Context) -> Plan:
+        return Plan(same_perm((0, OUTPUT), port, perm))
+
+
+class Dropout(Behaviour):
+    def cross(self, node: Node, port: int, perm: Perm, context: Context) -> Plan:
+        if is_random(node):
+            raise Refusal("may draw random numbers, in the order of its elements")
+        return Plan(same_perm([0, *output_ports(node)], port, perm))
+
+
+class Broadcasting(Behaviour):
+    def cross(self, node: Node, port: int, perm: Perm, context: Context) -> Plan:
+        return Plan(same_perm([*input_ports(node), OUTPUT], port, at_rank(perm, rank_at(node, OUTPUT))))
+
+
+@dataclass(frozen=True)
+class Quantizing(Behaviour):
+    """The scale is one number, one per index of an axis, or one per block."""
+
+    def cross(self, node: Node, port: int, perm: Perm, context: Context) -> Plan:
+        blocked = bool(node.attr("block_size"))
+        ports = [*input_ports(node), OUTPUT] if blocked else [0, OUTPUT]
+        plan = Plan(same_perm(ports, port, perm))
+        axis = node.attr("axis")
+        if blocked or (axis is not None and node.input(1).shape not in ((), (1,))):
+            plan.attrs["axis"] = moved_axis(axis, perm)
+            plan.change = axes_change([axis], perm)
+        return plan

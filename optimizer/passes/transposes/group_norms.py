@@ -1,0 +1,78 @@
+"""Group normalization in a form that a permutation can cross.
+
+PyTorch exports it as an InstanceNormalization of [batch, groups, rest], which mixes channels and positions
+in one axis. With [batch, groups, channels of a group, positions] the channels can go last.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+
+from optimizer.engine.rewriter import Rewriter
+from optimizer.engine.rule import Outcome, rule
+from optimizer.errors import Refusal
+from optimizer.ir.dims import product
+from optimizer.ir.graph import Node, present
+from optimizer.ir.permutation import perm_of
+from optimizer.ir.schemas import RESHAPING_OPS
+from optimizer.passes.transposes.behaviours.elementwise import Broadcasting, Indifferent
+from optimizer.passes.transposes.behaviours.normalizations import scale_and_shift, standardize
+from optimizer.passes.transposes.rearranging import rearrange
+from optimizer.passes.transposes.table import TABLE
+
+_MOST_LOOKED_AT = 16
+
+
+@rule("InstanceNormalization", "GroupNormalization")
+def write_out_group_norm(node: Node, rewriter: Rewriter, lowering: bool = False) -> Outcome:
+    """With --aggressive, a group norm becomes reductions and arithmetic, which can run channels-last."""
+    first = last = node
+    if node.op == "InstanceNormalization":
+        grouping, back = node.input(0).made_by("Reshape"), node.output.only_consumer
+        if grouping is None or back is None or back.op not in RESHAPING_OPS or back.scope is not node.scope:
+            return None
+        first, last = grouping, back
+    x, grouped, result = first.input(0), node.input(0).shape, last.output.shape
+    if x.shape is None or grouped is None or result is None or min(len(x.shape), len(grouped)) < 3:
+        return None
+    batch, channels, *spatial = x.shape
+    groups = node.attr("num_groups", grouped[1])
+    if not (isinstance(channels, int) and isinstance(groups, int) and groups > 0 and x.dtype):
+        return None
+    if grouped[0] != batch or channels % groups or not (lowering or _lies_between_transposes(first, last)):
+        return None
+    if any(map(rewriter.options.keeps_layout, (first, node, last))):
+        return Refusal("--keep-layout keeps it channels-first")
+    if rewriter.rank_limit < 4:
+        return Refusal("to keep its channels and positions apart it needs rank 4")
+    # From opset 21 a GroupNormalization has a scale for each channel, and before that for each group.
+    per_channel = node.op == "GroupNormalization" and rewriter.opset >= 21
+    each = (channels, *[1] * len(spatial)) if per_channel else (groups, 1, 1)
+    scale, bias = (rearrange(rewriter, node.input(slot), each) for slot in (1, 2))
+    apart = rearrange(rewriter, x, (batch, groups, channels // groups, product(spatial)))
+    y = standardize(rewriter, node, apart, [2, 3])
+    if per_channel:
+        y = scale_and_shift(rewriter, node, rearrange(rewriter, y, result), scale, bias)
+    else:
+        y = rearrange(rewriter, scale_and_shift(rewriter, node, y, scale, bias), result)
+    rewriter.match(first, last)
+    rewriter.replace(last, y)
+    return f"{node.label} normalizes {groups} groups of channels. Written out, it can run in any layout."
+
+
+def _lies_between_transposes(first: Node, last: Node) -> bool:
+    """Whether the channels are moved to it and away again, with only elementwise operators in between."""
+    above = _nearest_perms(first, lambda node: (v.producer for v in present(node.inputs) if v.producer))
+    below = _nearest_perms(last, lambda node: node.output.consumers)
+    return any(perm[1] != 1 for perm in above) and any(perm[1] != 1 for perm in below)
+
+
+def _nearest_perms(start: Node, beside: Callable[[Node], Iterable[Node]]) -> list[tuple[int, ...]]:
+    seen, perms = [start], []
+    for node in seen:
+        for other in beside(node):
+            if other.op == "Transpose" and len(perm := perm_of(other) or ()) > 2:
+                perms.append(perm)
+            elif isinstance(TABLE.get(other.op), Indifferent | Broadcasting) and other not in seen:
+                seen += [other] * (len(seen) < _MOST_LOOKED_AT)
+    return perms

@@ -1,0 +1,92 @@
+"""What it takes for one operator to run on permuted tensors."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from optimizer.engine.options import Options
+from optimizer.engine.rewriter import Rewriter
+from optimizer.errors import Refusal
+from optimizer.ir.graph import Node, Value
+from optimizer.ir.permutation import Perm
+
+# A port is an input slot, or ~slot for an output.
+OUTPUT = ~0
+
+Operand = Callable[[Rewriter], Value]
+Build = Callable[[Rewriter, list[Value | None]], Sequence[Value | None]]
+
+
+class Context(NamedTuple):
+    opset: int
+    options: Options
+    may_change_operators: bool
+
+    def allows(self, *ops: str) -> bool:
+        return not any(op in self.options.avoid_ops for op in ops)
+
+
+@dataclass
+class Plan:
+    """One way to run a node permuted: the tensor at each listed port becomes transpose(old, perm).
+
+    The perm of an input that broadcasts may be longer than its rank: axes of size 1 are put in front.
+    """
+
+    perms: dict[int, Perm]
+    change: str = ""  # for a person: what is different in the node itself
+    attrs: dict[str, Any] = field(default_factory=dict)
+    operands: dict[int, Operand] = field(default_factory=dict)  # new `axes`, `pads` and the like
+    build: Build | None = None  # makes the outputs from the permuted inputs; the default is a copy
+    claims: Sequence[Node] = ()  # other nodes that `finish` rewrites, and that must stay meanwhile
+    finish: Callable[[Rewriter], None] | None = None  # runs once the whole region has moved
+
+
+class Behaviour(ABC):
+    """How an operator acts under a permutation."""
+
+    @abstractmethod
+    def cross(self, node: Node, port: int, perm: Perm, context: Context) -> Plan:
+        """The plan in which the tensor at `port` is permuted by `perm`.
+
+        Raises `Refusal` with what the node does, worded to follow its name.
+        """
+
+
+@dataclass(frozen=True)
+class Fixed(Behaviour):
+    """No permutation crosses it."""
+
+    reason: str = "depends on the order of its axes"
+
+    def cross(self, node: Node, port: int, perm: Perm, context: Context) -> Plan:
+        raise Refusal(self.reason)
+
+
+def value_at(node: Node, port: int) -> Value:
+    return node.input(port) if port >= 0 else node.outputs[~port]
+
+
+def input_ports(node: Node) -> list[int]:
+    return [slot for slot, value in enumerate(node.inputs) if value is not None]
+
+
+def output_ports(node: Node) -> list[int]:
+    return [~slot for slot, value in enumerate(node.outputs) if value.name]
+
+
+def rank_at(node: Node, port: int) -> int:
+    rank = value_at(node, port).rank
+    if rank is None:
+        raise Refusal("works on a tensor of unknown rank")
+    return rank
+
+
+def same_perm(ports: Sequence[int], port: int, perm: Perm) -> dict[int, Perm]:
+    """All of these ports take the permutation, which must have come in by one of them."""
+    if port not in ports:
+        raise Refusal("reads it as a parameter")
+    return dict.fromkeys(ports, perm)

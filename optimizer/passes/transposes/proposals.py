@@ -1,0 +1,125 @@
+"""Spreads one permutation from a Transpose over all the operators that it can cross."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from optimizer.errors import Refusal
+from optimizer.ir.graph import Node, Value
+from optimizer.ir.permutation import Perm, is_identity, moves_data, with_units_in_place
+from optimizer.passes.transposes.families import NEW, Families, Family, Layout, Use, conversion
+from optimizer.passes.transposes.plans import Context, Plan, value_at
+from optimizer.passes.transposes.table import plan_for
+from optimizer.passes.transposes.weights import is_weight
+
+
+class Hold(NamedTuple):
+    """Where a permutation stops."""
+
+    node: Node | None  # None for an input or output
+    value: Value
+    reason: str  # follows the name of the node or value
+    perm: Perm  # what was asked of the value
+
+
+class _Wave(NamedTuple):
+    family: Family
+    member: Value
+    layout: Layout
+
+
+class Proposal:
+    """One plan for each operator of a region. Whether it pays is for the cut to say."""
+
+    def __init__(
+        self,
+        families: Families,
+        context: Context,
+        *,
+        joint: bool = False,
+        admits: Callable[[Node, Perm], bool],
+    ) -> None:
+        """A joint proposal goes on beyond each Transpose, with the permutation that cancels it."""
+        self.plans: dict[Node, Plan] = {}
+        self.holds: list[Hold] = []
+        self.families = families
+        self.asked: dict[Value, Perm] = {}  # what each tensor was asked to take
+        self.reached: dict[Family, None] = {}
+        self._context = context
+        self._joint = joint
+        self._admits = admits
+        self._claimed: set[Node] = set()
+        self._crossed: set[Family] = set()
+        # The first plan for a node wins. Tensors on which the permutation moves no data say least
+        # about it, and what lies beyond a Transpose comes last.
+        self._waves: tuple[deque[_Wave], ...] = (deque(), deque(), deque())
+
+    def spread(self, family: Family, layout: Layout) -> Proposal:
+        for _ in self.steps(family, layout):
+            pass
+        return self
+
+    def steps(self, family: Family, layout: Layout, members: list[Value] | None = None) -> Iterator[None]:
+        """Ask those members of a family, or all, to take this layout. Yields after each operator."""
+        self._waves[0].extend(_Wave(family, member, layout) for member in members or family.members)
+        while waves := self._waves[0] or self._waves[1] or self._waves[2]:
+            family, member, layout = waves.popleft()
+            if member in self.asked or layout == family.members[member]:
+                continue
+            self.asked[member] = perm = conversion(family.members[member], layout)
+            self.reached[family] = None
+            if member is family.root:
+                self._enter(family.producer, family.port, member, perm)
+                yield
+            for use in family.uses_of[member]:
+                self._enter_use(use, perm)
+                yield
+
+    def _enter_use(self, use: Use, perm: Perm) -> None:
+        if use.node is not None and use.node.scope is not self.families.scope:
+            self.holds.append(Hold(use.node, use.member, "reads it from inside a body", perm))
+        else:
+            self._enter(use.node, use.slot, use.member, perm)
+
+    def _enter(self, node: Node | None, port: int, value: Value, perm: Perm) -> None:
+        if node is None:
+            self.holds.append(Hold(None, value, "keeps its layout", perm))
+        elif node not in self.plans and node not in self._claimed and self._admits(node, perm):
+            try:
+                plan = self._plan(node, port, value, perm)
+            except Refusal as refusal:
+                self.holds.append(Hold(node, value, refusal.reason, perm))
+                return
+            if not any(other in self.plans for other in plan.claims):
+                self._accept(node, plan)
+
+    def _plan(self, node: Node, port: int, value: Value, perm: Perm) -> Plan:
+        try:
+            return plan_for(node, port, perm, self._context)
+        except Refusal:
+            alike = with_units_in_place(value.shape or (), perm)
+            if alike == perm or is_identity(alike):
+                raise
+        return plan_for(node, port, alike, self._context)
+
+    def _accept(self, node: Node, plan: Plan) -> None:
+        self.plans[node] = plan
+        self._claimed.update(plan.claims)
+        for port, perm in plan.perms.items():
+            value = value_at(node, port)
+            if is_identity(perm) or is_weight(value) or not value.shape:
+                continue
+            family = self.families.of(value)
+            if value in self.asked and (not self._joint or family in self._crossed):
+                continue
+            layout = tuple(axis for axis in family.layout(value, perm) if axis != NEW)
+            telling = moves_data(value.shape, conversion(family.members[value], layout))
+            self._waves[0 if telling else 1].append(_Wave(family, value, layout))
+            if self._joint and family not in self._crossed:
+                self._crossed.add(family)
+                self._waves[2].extend(
+                    _Wave(family, other, layout) for other in family.members if other is not value
+                )
+            self.reached[family] = None

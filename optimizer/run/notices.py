@@ -1,0 +1,71 @@
+"""Notices about the options: those that bind callers, and those that were not met."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from optimizer.engine.options import Options
+from optimizer.engine.rewriter import Rewriter
+from optimizer.passes.layout.interface import ports_to_change
+from optimizer.passes.layout.lowering import has_operators_to_lower
+from optimizer.passes.rank.listing import give_notice
+from optimizer.phrases import listed
+from optimizer.sizes.inputs import describe_inputs, fixed_anyway, is_pinned
+
+_PASS_OF_OPTION = {
+    "rules": "rules",
+    "shape_op": "shapes",
+    "layout": "layout",
+    "io_layout": "layout",
+    "aggressive": "transposes",
+    "max_rank": "rank",
+}
+
+
+def give_notices(rewriter: Rewriter, is_whole: bool) -> None:
+    """A run is not whole if it was cancelled, or stopped after a step."""
+    rewriter.pass_name = ""
+    ending = rewriter.unreached_skips() if is_whole else _unfinished(rewriter)
+    for reason in (*_pinned(rewriter), *_idle(rewriter), *fixed_anyway(rewriter.graph), *ending):
+        rewriter.remark("", reason, notice=True)
+    if not is_whole and "rank" in rewriter.trace.passes:
+        give_notice(rewriter)
+
+
+def _pinned(rewriter: Rewriter) -> Iterator[str]:
+    graph = rewriter.graph
+    for each in describe_inputs(graph):
+        name, pins = each["name"], each["pinned"] or ()
+        dims = each["dims"] or ["?"] * len(pins)
+        sizes = [pins[axis] if is_pinned(graph, name, axis) else dim for axis, dim in enumerate(dims)]
+        if sizes != dims:
+            now, before = (f"[{', '.join(map(str, shape))}]" for shape in (sizes, dims))
+            yield f"Callers are bound by the pinned sizes: `{name}` takes only {now}, where it took {before}."
+
+
+def _idle(rewriter: Rewriter) -> Iterator[str]:
+    """Options that came to nothing, which would otherwise pass in silence."""
+    options, trace, defaults = rewriter.options, rewriter.trace, Options()
+    for name, needed in _PASS_OF_OPTION.items():
+        if getattr(options, name) != getattr(defaults, name) and needed not in trace.passes:
+            yield f"--{name.replace('_', '-')} needs the pass {needed}, which is switched off"
+    if options.keep_layout:
+        nodes = [*trace.first_nodes, *(node for step in trace.steps for node in step.added)]
+        names = {name for node in nodes for name in (node.op_type, node.label, node.name)}
+        for name in options.keep_layout:
+            if name not in names:
+                yield f"--keep-layout {name} names no operator or node of this model"
+
+
+def _unfinished(rewriter: Rewriter) -> Iterator[str]:
+    options, trace = rewriter.options, rewriter.trace
+    if "layout" not in trace.passes:
+        return
+    ended = f"The run was cut short after step {len(trace.steps)}, so"
+    if options.io_layout == "free":
+        yield f"{ended} inputs and outputs may not have their cheapest layout."
+    elif options.io_layout != "keep" and (ports := ports_to_change(rewriter)):
+        names = listed([f"the {port.kind} `{port.name}`" for port in ports])
+        yield f"{ended} the layout {options.io_layout.upper()} is missing from {names}."
+    if options.layout and has_operators_to_lower(rewriter):
+        yield f"{ended} some operators are still channels-first."

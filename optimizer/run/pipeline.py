@@ -1,0 +1,122 @@
+"""The passes in their order, run until none gives another work."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextlib import suppress
+
+from optimizer.engine.options import Options
+from optimizer.engine.rewriter import Rewriter, Stop
+from optimizer.engine.rule import Pass
+from optimizer.engine.trace import Step, Trace
+from optimizer.engine.worklist import apply_rules
+from optimizer.errors import InputError, unknown
+from optimizer.ir.graph import Graph
+from optimizer.passes import cleanup, fusions, layout, rank, rules, transposes
+from optimizer.passes.shapes import fusion
+from optimizer.run.notices import give_notices
+from optimizer.sizes.inference import infer_graph
+
+
+def all_passes(options: Options) -> list[Pass]:
+    """Every pass that these options know of, switched on or not."""
+    built_in = [cleanup.PASS, fusion.PASS, fusions.PASS, layout.PASS, transposes.PASS, rank.PASS]
+    return [rules.user_pass(options), *options.extra_passes, *built_in]
+
+
+def chosen_passes(options: Options) -> list[Pass]:
+    """The passes that these options switch on. Refuses the name of a pass or rule that does not exist."""
+    passes = all_passes(options)
+    names = [each.name for each in passes]
+    if len(set(names)) < len(names):
+        raise InputError(f"two passes share a name, among {', '.join(names)}; rename yours")
+    for name in options.passes or ():
+        if name not in names:
+            raise unknown("pass", name, names)
+    rule_names = [rule.name for each in passes for rule in each.rules]
+    # A pass from outside that drives itself need not list its rules.
+    if all(each.rules for each in options.extra_passes):
+        for name in options.skip_rule:
+            if name not in rule_names:
+                raise unknown("rule", name, rule_names, "`passlens passes` lists all")
+    return [each for each in passes if options.passes is None or each.name in options.passes]
+
+
+class Run:
+    """One run over one graph. `trace` can be read from another thread while `finish` works."""
+
+    def __init__(self, graph: Graph, options: Options) -> None:
+        self.graph = graph
+        self.options = options
+        self.passes = chosen_passes(options)
+        self.trace = Trace(graph, passes=[p.name for p in self.passes])
+        self.current_pass = ""
+        self.cancelled = False
+
+    def cancel(self) -> None:
+        """End the run after the step in progress. The steps so far stay valid."""
+        self.cancelled = True
+
+    def finish(self, on_step: Callable[[Step], None] | None = None) -> Trace:
+        def after(step: Step) -> None:
+            if on_step:
+                on_step(step)
+            if self.cancelled:
+                raise Stop
+
+        infer_graph(self.graph, self.options.input_shape, self.options.distrust_dim_names)
+        rewriter = Rewriter(self.trace, self.options, after)
+        is_whole = False
+        if not self.graph.main.outputs:  # every node would go, and onnxruntime loads no empty graph
+            rewriter.remark("", "the model has no outputs, so it is left as it is", notice=True)
+        elif self.options.stop_after != 0:
+            with suppress(Stop):
+                self._settle(rewriter)
+                is_whole = True
+        give_notices(rewriter, is_whole)
+        self.current_pass = ""
+        return self.trace
+
+    def _settle(self, rewriter: Rewriter) -> None:
+        steps = self.trace.steps
+        idle_at: dict[str, int] = {}  # the step count at which a pass last found nothing to do
+
+        def round_of(passes: list[Pass]) -> bool:
+            start = len(steps)
+            for each in passes:
+                if idle_at.get(each.name) != (before := len(steps)):
+                    self._run_pass(each, rewriter)
+                    if len(steps) == before:
+                        idle_at[each.name] = before
+            return len(steps) > start
+
+        early = [each for each in self.passes if not each.late]
+        late = [each for each in self.passes if each.late]
+        while round_of(early) or any(round_of([each]) for each in late):
+            rewriter.guard.count_round()
+        for each in self.passes:
+            if each.conclude:
+                self._guarded(each, each.conclude, rewriter)
+
+    def _run_pass(self, each: Pass, rewriter: Rewriter) -> None:
+        if self.cancelled:
+            raise Stop
+        self.current_pass = each.name
+        if rewriter.shapes_are_stale:
+            rewriter.shapes_are_stale = False
+            infer_graph(self.graph)
+        if each.run:
+            self._guarded(each, each.run, rewriter)
+        elif each.rules:
+            self._guarded(each, lambda _: apply_rules(rewriter, each.rules), rewriter)
+
+    def _guarded(self, each: Pass, work: Callable[[Rewriter], None], rewriter: Rewriter) -> None:
+        """A pass that fails between two attempts costs only the steps that it had yet to make."""
+        rewriter.pass_name = each.name
+        try:
+            work(rewriter)
+        except InputError:
+            raise
+        except Exception as error:
+            rewriter.report_fault(each.name, error)
+        rewriter.drop_stray_changes()

@@ -1,1 +1,0 @@
-"""Sizes as exact integer expressions, and the pass that collapses their arithmetic."""

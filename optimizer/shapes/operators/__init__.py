@@ -1,6 +1,0 @@
-"""The output sizes of the common operators, by family."""
-
-from optimizer.shapes.operators import elementwise, indexing, reshapes, windows
-from optimizer.shapes.operators.table import SIZE_RULES
-
-__all__ = ["SIZE_RULES", "elementwise", "indexing", "reshapes", "windows"]

@@ -1,0 +1,1 @@
+"""Infers element types, and sizes as exact integer expressions."""

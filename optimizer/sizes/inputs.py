@@ -1,0 +1,152 @@
+"""The sizes of the model's inputs: as declared, as pinned, and equal where their names say so."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import onnx
+
+from optimizer.errors import InputError
+from optimizer.ir.dims import Dim, Shape, symbol
+from optimizer.ir.graph import Graph
+from optimizer.sizes.spellings import DYNAMIC, ONLY_INPUT
+
+_PLACEHOLDERS = frozenset({"", "?", "*", "-1", "none", "null", "unknown", "unk", "dynamic", "dyn"})
+
+Declared = list[int | str] | None  # a fixed size or a name per axis; None is an unknown rank
+
+Pins = Mapping[str, tuple[int, ...]]  # sizes that the user fixed, by input
+
+
+def _declared(info: onnx.ValueInfoProto) -> Declared:
+    tensor = info.type.tensor_type
+    if not tensor.HasField("shape"):
+        return None
+    return [dim.dim_value if dim.dim_value > 0 else dim.dim_param for dim in tensor.shape.dim]
+
+
+def _interface(graph: Graph) -> Iterator[onnx.ValueInfoProto]:
+    """The inputs as the file declares them, without the weights."""
+    weights = {tensor.name for tensor in graph.proto.graph.initializer}
+    return (info for info in graph.proto.graph.input if info.name not in weights)
+
+
+def _format(dims: Declared) -> str:
+    return "[any rank]" if dims is None else f"[{', '.join(str(dim or '?') for dim in dims)}]"
+
+
+def describe_inputs(graph: Graph) -> list[dict[str, Any]]:
+    """For a form that pins sizes. A size is a number if fixed, and else its name, or "?"."""
+    described = []
+    for info in _interface(graph):
+        if info.type.HasField("tensor_type"):
+            dims, pinned = _declared(info), graph.pinned.get(info.name)
+            described.append({
+                "name": info.name,
+                "dtype": onnx.TensorProto.DataType.Name(info.type.tensor_type.elem_type).lower(),
+                "dims": None if dims is None else [dim or "?" for dim in dims],
+                "dynamic": dims is None or any(isinstance(dim, str) for dim in dims),
+                "pinned": None if pinned is None else list(pinned),
+            })  # fmt: skip
+    return described
+
+
+def _tensors(graph: Graph) -> dict[str, Declared]:
+    return {info.name: _declared(info) for info in _interface(graph) if info.type.HasField("tensor_type")}
+
+
+def pin_error(graph: Graph, fault: str) -> InputError:
+    listed = ", ".join(f"{name} {_format(dims)}" for name, dims in _tensors(graph).items()) or "none"
+    return InputError(f"--input-shape: {fault}; the model's inputs are {listed}")
+
+
+def checked_pins(graph: Graph, given: Pins) -> dict[str, tuple[int, ...]]:
+    """The pins by the inputs' names. Raises `InputError` unless they fit the inputs as declared."""
+    inputs, pins = _tensors(graph), dict(given)
+    if ONLY_INPUT in pins:
+        if len(inputs) != 1:
+            raise pin_error(graph, "put the input's name before its sizes, as in x=1,3")
+        pins = dict.fromkeys(inputs, pins.pop(ONLY_INPUT)) | pins
+    for name, sizes in pins.items():
+        if (fault := _fault(name, sizes, inputs)) is not None:
+            raise pin_error(graph, fault)
+    return {name: tuple(map(int, sizes)) for name, sizes in pins.items()}
+
+
+def is_pinned(graph: Graph, name: str, axis: int) -> bool:
+    return name in graph.pinned and graph.pinned[name][axis] != DYNAMIC
+
+
+def fixed_anyway(graph: Graph) -> Iterator[str]:
+    """A sentence for each size that was to stay dynamic, and that the model fixes."""
+    for name, dims in _tensors(graph).items():
+        for axis, dim in enumerate(dims or () if name in graph.pinned else ()):
+            if isinstance(dim, int) and not is_pinned(graph, name, axis):
+                yield f"axis {axis} of '{name}' stays {dim}: {DYNAMIC} cannot make a fixed size dynamic"
+
+
+def _fault(name: str, sizes: tuple[int, ...], inputs: Mapping[str, Declared]) -> str | None:
+    if name not in inputs:
+        return f"there is no input '{name}'"
+    if any(not DYNAMIC <= size < 2**63 for size in sizes):
+        return f"{list(sizes)} is no valid shape for '{name}'"
+    if (dims := inputs[name]) is None:
+        return None
+    if len(dims) != len(sizes):
+        return f"'{name}' has rank {len(dims)}, not {len(sizes)}"
+    for axis, (dim, size) in enumerate(zip(dims, sizes, strict=True)):
+        if isinstance(dim, int) and size not in (dim, DYNAMIC):
+            return f"axis {axis} of '{name}' is fixed at {dim}, not {size}"
+    return None
+
+
+def shared_names(graph: Graph) -> dict[str, list[tuple[str, int]]]:
+    """The names that stand for one size in several inputs, each with its (input, axis) pairs."""
+    places: dict[str, list[tuple[str, int]]] = {}
+    for info in graph.proto.graph.input:
+        for axis, dim in enumerate(_declared(info) or ()):
+            if isinstance(dim, str) and dim.strip().lower() not in _PLACEHOLDERS:
+                places.setdefault(dim, []).append((info.name, axis))
+    # A name that one input repeats is a placeholder too.
+    return {name: found for name, found in places.items() if 1 < len(found) == len(dict(found))}
+
+
+def input_shapes(graph: Graph, distrust_dim_names: bool) -> dict[str, Shape | None]:
+    """A shape for each input of the file, with a new symbol for each size that may vary on its own."""
+    declared = {info.name: _declared(info) for info in graph.proto.graph.input}
+    pins = graph.pinned
+    shared = {} if distrust_dim_names else shared_names(graph)
+    known: dict[str, Dim] = {}
+    for name, places in shared.items():
+        pinned = {pins[input_name][axis] for input_name, axis in places if is_pinned(graph, input_name, axis)}
+        if len(pinned) == 1:
+            known[name] = int(pinned.pop())
+    uses = Counter(dim for dims in declared.values() for dim in dims or ())
+
+    def size(input_name: str, axis: int, dims: list[int | str]) -> Dim:
+        if is_pinned(graph, input_name, axis):
+            return pins[input_name][axis]
+        dim = dims[axis]
+        if isinstance(dim, int) or dim in known:
+            return dim if isinstance(dim, int) else known[dim]
+        telling = dim in shared or (uses[dim] == 1 and dim.strip().lower() not in _PLACEHOLDERS)
+        made = symbol(graph.next_id(), dim if telling else f"{input_name}.{axis}", _typical(axis, dims))
+        if dim in shared:
+            known[dim] = made
+        return made
+
+    shapes: dict[str, Shape | None] = {}
+    for name, dims in declared.items():
+        if dims is None and name in pins:
+            dims = [""] * len(pins[name])
+        shapes[name] = None if dims is None else tuple(size(name, i, dims) for i in range(len(dims)))
+    return shapes
+
+
+def _typical(axis: int, dims: list[int | str]) -> int:
+    if axis == 0 and len(dims) > 1:
+        return 1
+    is_image = len(dims) == 4 and any(dims[channels] in (1, 3, 4) for channels in (1, 3))
+    return 224 if is_image and sum(isinstance(dim, str) for dim in dims[1:]) > 1 else 64

@@ -1,0 +1,116 @@
+import numpy as np
+import pytest
+
+import passlens
+from optimizer.errors import InputError
+from optimizer.run.equalities import relied_on
+from optimizer.sizes.inputs import describe_inputs
+from tests.harness import ops, parse
+from tests.optimizer.passes.shapes.sizing import fused, inferred, operand
+
+PAIR = """g (float[n,w] x, float[n,6] z) => (float[?,?] y) <int64[1] six = {6}> {
+    s = Shape<end=1>(x) target = Concat<axis=0>(s, six) r = Reshape(z, target) y = Concat<axis=1>(x, r) }"""
+
+
+def sizes_of(info):
+    return [dim.dim_value or dim.dim_param for dim in info.type.tensor_type.shape.dim]
+
+
+def test_pinned_sizes_fold_and_reach_the_interface():
+    text = "g (float[n,w] x) => (float[?,?] y) { s = Shape(x) t = Transpose(x) y = Reshape(t, s) }"
+    result = fused(text, input_shape={"x": (2, 5)}, sizes=[{"n": 2, "w": 5}])
+    assert operand(result, "Reshape") == [2, 5]
+    assert sizes_of(result.model.graph.input[0]) == sizes_of(result.model.graph.output[0]) == [2, 5]
+
+
+@pytest.mark.parametrize(
+    "pin", [{"input_shape": "x:2,-1"}, {"input_shape": [2, -1]}, {"input_shapes": ["2x?"]}]
+)
+def test_some_sizes_stay_dynamic(pin):
+    text = "g (float[n,w] x) => (float[n,w] y, int64[1] s) { s = Shape<end=1>(x) y = Relu(x) }"
+    result = fused(text, **pin, sizes=[{"n": 2, "w": 5}, {"n": 2, "w": 7}])
+    assert "Shape" not in ops(result)
+    assert sizes_of(result.model.graph.input[0]) == sizes_of(result.model.graph.output[0]) == [2, "w"]
+
+
+def test_a_fixed_size_cannot_be_made_dynamic():
+    result = passlens.optimize(parse(PAIR), input_shape="z:2,-1")
+    assert sizes_of(result.model.graph.input[1]) == [2, 6]
+    assert any(r.notice and "axis 1 of 'z' stays 6" in r.reason for r in result.remarks)
+
+
+def test_a_name_that_a_pin_leaves_dynamic_is_still_listed():
+    result = passlens.optimize(parse(PAIR), input_shape="x:-1,5 z:-1,6")
+    assert [equality["name"] for equality in relied_on(result.trace)] == ["n"]
+
+
+def test_a_pin_reaches_inputs_that_share_the_name():
+    assert inferred(PAIR, input_shape={"x": (2, 5)}).main.inputs[1].shape == (2, 6)
+    assert inferred(PAIR, input_shape={"x": (2, 5)}, distrust_dim_names=True).main.inputs[1].shape != (2, 6)
+
+
+@pytest.mark.parametrize(
+    ("pin", "fault"),
+    [
+        ({"q": (1, 2)}, "there is no input 'q'"),
+        ("1,2", "put the input's name before its sizes"),
+        ({"x": (1, 2, 3)}, "'x' has rank 2, not 3"),
+        ({"z": (1, 7)}, "axis 1 of 'z' is fixed at 6, not 7"),
+        ({"x": (2, 5), "z": (3, 6)}, "at these sizes the Reshape"),
+    ],
+)
+def test_a_bad_pin_lists_the_inputs(pin, fault):
+    with pytest.raises(InputError) as error:
+        passlens.optimize(parse(PAIR), input_shape=pin)
+    assert fault in str(error.value)
+    assert str(error.value).endswith("the model's inputs are x [n, w], z [n, 6]")
+
+
+def test_the_form_shows_the_inputs_as_declared():
+    first, second = describe_inputs(inferred(PAIR, input_shape={"x": (2, 5)}))
+    assert first == {"name": "x", "dtype": "float", "dims": ["n", "w"], "dynamic": True, "pinned": [2, 5]}
+    assert (second["dims"], second["pinned"]) == (["n", 6], None)
+
+
+def test_a_step_that_relies_on_a_shared_name_is_listed():
+    result = fused(PAIR)
+    assert ops(result) == ["Concat"]
+    (equality,) = relied_on(result.trace)
+    assert equality["dimensions"] == [{"input": "x", "axis": 0}, {"input": "z", "axis": 0}]
+    assert (equality["name"], len(equality["steps"])) == ("n", 1)
+
+
+def test_a_pin_that_spreads_by_name_is_listed():
+    text = "g (float[n] x, float[n] z) => (int64[1] y) { y = Shape(z) }"
+    result = fused(text, input_shape={"x": (3,)}, sizes=[{"n": 3}])
+    assert [equality["name"] for equality in relied_on(result.trace)] == ["n"]
+
+
+def test_a_shared_name_that_no_step_needs_is_not_listed():
+    text = """g (float[n,6] x, float[n,6] z) => (float[?,?,?] y) <int64[2] split = {2, 3}> {
+        sum = Add(x, z) s = Shape<end=1>(sum) target = Concat<axis=0>(s, split) y = Reshape(sum, target) }"""
+    result = fused(text)
+    assert (ops(result), relied_on(result.trace)) == (["Add", "Reshape"], [])
+
+
+COMPARED = "g (float[{0}] x, float[{0}] z) => (int64[1] y) {{ a = Shape(x) b = Shape(z) y = Sub(a, b) }}"
+UNEQUAL = {"x": np.zeros(2, np.float32), "z": np.zeros(5, np.float32)}
+
+
+def test_distrusted_names_may_hide_unequal_sizes():
+    assert relied_on(fused(COMPARED.format("n")).trace)
+    result = fused(COMPARED.format("n"), distrust_dim_names=True, feeds=UNEQUAL)
+    assert relied_on(result.trace) == []
+
+
+@pytest.mark.parametrize("name", ["?", "None", "-1", ""])
+def test_placeholders_are_never_trusted(name):
+    model = parse(COMPARED.format("n"))
+    for info in model.graph.input:
+        info.type.tensor_type.shape.dim[0].dim_param = name
+    assert "Sub" in ops(fused(model, feeds=UNEQUAL))
+
+
+def test_a_name_repeated_within_an_input_is_not_trusted():
+    rows, columns = inferred("g (float[n,n] x) => (y) { y = Relu(x) }").main.inputs[0].shape
+    assert rows != columns

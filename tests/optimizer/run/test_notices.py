@@ -1,0 +1,55 @@
+import pytest
+
+import passlens
+from optimizer.engine.options import Options
+from optimizer.files.loading import load
+from optimizer.run.pipeline import Run
+from passlens.cli import main
+from tests.harness import parse
+from viewer.samples import sample_path
+
+POOLS = """g (float[n,3,8,6] x) => (float[n,3,2,1] y) {
+    a = Identity(x)  b = MaxPool<kernel_shape=[2,2], strides=[2,2]>(a)
+    y = AveragePool<kernel_shape=[2,2], strides=[2,2]>(b) }"""
+
+
+def notices(result):
+    return " ".join(remark.reason for remark in result.remarks if remark.notice)
+
+
+def test_a_stopped_run_names_exactly_the_ports_that_lack_their_layout():
+    whole = passlens.optimize(parse(POOLS), io_layout="nhwc")
+    assert set(whole.io) == {"x", "y"} and not notices(whole)
+    for step in range(len(whole.steps) + 1):
+        result = passlens.optimize(parse(POOLS), io_layout="nhwc", stop_after=step)
+        assert {name for name in "xy" if f"`{name}`" in notices(result)} == {"x", "y"} - set(result.io)
+
+
+def test_a_layout_that_the_model_has_already_is_not_missed():
+    assert not notices(passlens.optimize(parse(POOLS), io_layout="nchw", stop_after=0))
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"io_layout": "nhwc"}, "NHWC is missing from the input `x`"),
+        ({"io_layout": "free"}, "may not have their cheapest layout"),
+        ({"layout": "nhwc"}, "still channels-first"),
+        ({"max_rank": 3}, "stay above rank 3"),
+        ({"input_shape": "x=2,3,8,6"}, "`x` takes only [2, 3, 8, 6], where it took [n, 3, 8, 6]"),
+    ],
+)
+def test_a_cancelled_run_says_what_its_model_lacks(options, words):
+    checked = Options.from_user(**options)
+    run = Run(load(parse(POOLS), checked), checked)
+    assert words in notices(run.finish(lambda step: run.cancel()))
+
+
+def test_a_pin_that_changes_nothing_binds_no_one():
+    assert not notices(passlens.optimize(parse(POOLS), input_shape="x=-1,3,8,6"))
+
+
+def test_the_command_line_says_that_pins_bind_callers(tmp_path, capsys):
+    model = sample_path("shape_arithmetic")
+    assert main(["optimize", str(model), "-o", str(tmp_path / "m.onnx"), "--input-shape", "2,7,96"]) == 0
+    assert "takes only [2, 7, 96]" in "".join(capsys.readouterr())

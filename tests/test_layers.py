@@ -1,0 +1,80 @@
+"""Imports run one way, as docs/architecture.md draws them. Imports inside functions count too."""
+
+import ast
+import re
+from pathlib import Path
+
+ROOT = Path(__file__).parents[1]
+PACKAGES = ["optimizer", "viewer", "passlens"]
+FOUNDATION = ["errors", "limits", "phrases"]
+LAYERS = ["ir", "sizes", "engine", "passes", "files", "run", "debug"]
+
+# (importer, imported): why one pass needs another.
+BETWEEN_PASSES = {
+    ("fusions.normalization", "transposes.forecast"): "a norm that is about to run permuted is not fused",
+    ("layout", "transposes.group_norms"): "a group norm is written out before it would be lowered",
+    ("layout.axes", "transposes.behaviours"): "layouts spread as permutations do",
+    ("layout.axes", "transposes.table"): "layouts spread as permutations do",
+    ("layout.free_ports", "transposes"): "a free port joins the placement of Transposes",
+    ("transposes", "layout.lowering"): "nothing is rebuilt for operators that are about to be lowered",
+}
+
+
+def name_of(path):
+    return ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__")
+
+
+MODULES = {name_of(path): path for package in PACKAGES for path in (ROOT / package).rglob("*.py")}
+
+
+def imported_by(path):
+    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            assert not node.level, f"{path} has a relative import"
+            inner = (f"{node.module}.{alias.name}" for alias in node.names)
+            yield from (name if name in MODULES else node.module for name in inner)
+
+
+IMPORTS = {(name, other) for name, path in MODULES.items() for other in imported_by(path) if other in MODULES}
+
+
+def height(module):
+    package, layer = [*module.split("."), ""][:2]
+    return PACKAGES.index(package), LAYERS.index(layer) if package == "optimizer" and layer in LAYERS else -1
+
+
+def is_within(module, parent):
+    return f"{module}.".startswith(f"{parent}.")
+
+
+def test_the_optimizer_holds_only_its_layers():
+    tops = {name.split(".")[1] for name in MODULES if name.startswith("optimizer.")}
+    assert tops == {*FOUNDATION, *LAYERS}
+
+
+def test_no_import_points_upwards():
+    assert sorted((a, b) for a, b in IMPORTS if height(b) > height(a)) == []
+
+
+def test_passes_import_each_other_only_where_listed():
+    prefix = "optimizer.passes."
+    inner = {
+        (a[len(prefix) :], b[len(prefix) :])
+        for a, b in IMPORTS
+        if a[: len(prefix)] == b[: len(prefix)] == prefix
+    }
+    crossing = {(a, b) for a, b in inner if a.split(".")[0] != b.split(".")[0]}
+    covers = {
+        pair: {(a, b) for a, b in crossing if a == pair[0] and is_within(b, pair[1])}
+        for pair in BETWEEN_PASSES
+    }
+    assert crossing - set().union(*covers.values()) == set()
+    assert [pair for pair, covered in covers.items() if not covered] == []
+
+
+def test_the_architecture_page_draws_these_layers():
+    page = (ROOT / "docs" / "architecture.md").read_text(encoding="utf-8")
+    drawing = page.partition("## Layers")[2].split("```")[1]
+    assert re.findall(r"(?m)^(\w+)/", drawing) == LAYERS
