@@ -147,13 +147,25 @@ def _transposed_times_vector(node: Node, view: View) -> Risk:
         return Risk.CERTAIN
     if _moved(crossed, rank) == [*range(rank - 2), rank - 1, rank - 2]:
         return Risk.CERTAIN
-    values = [left]
+    return Risk.POSSIBLE if _transpose_may_reach(left, view) else Risk.NONE
+
+
+def _transpose_may_reach(value: Value, view: View) -> bool:
+    values = [value]
     for value in values:
         if (maker := view.source(value).producer) and maker.op not in _FIXED:
             if maker.op == "Transpose" or maker.function:
-                return Risk.POSSIBLE
+                return True
             values += present(maker.inputs) if len(values) < 2 * _REACH else ()
-    return Risk.NONE
+    return False
+
+
+def _transposed_into_pad_with_axes(node: Node, view: View) -> Risk:
+    if node.optional(3) is None or not _transpose_may_reach(node.input(0), view):
+        return Risk.NONE
+    source, crossed = view.above(node.input(0), ("Transpose",))
+    is_cancelled = len(crossed) == 1 and source.producer is not None and source.producer.function is not None
+    return Risk.POSSIBLE if is_cancelled else Risk.LIKELY
 
 
 def _half_input_transposed(node: Node, view: View) -> Risk:
@@ -241,7 +253,10 @@ def _floats_times_quantized_weight(node: Node, view: View) -> Risk:
     fits = axis is None or (direct and axis == (0 if weight.attr("block_size") else 1))
     if not fits or view.above(node.input(0), _PROPAGATING)[0].made_by(*DEQUANTIZE):
         return Risk.NONE
-    return Risk.CERTAIN
+    # It first makes a Gemm of MatMul and Add, and leaves that alone unless the bias is a vector.
+    add = view.below(node.output)[0]
+    is_spared = add is not None and add.op == "Add" and all(each.rank != 1 for each in present(add.inputs))
+    return Risk.POSSIBLE if is_spared else Risk.CERTAIN
 
 
 def _requantized(node: Node, view: View) -> Risk:
@@ -312,6 +327,12 @@ HAZARDS = (
         _half_input_transposed,
         "a float16 input going through a Transpose of its first axis into {}",
         "crashes",
+    ),
+    Hazard(
+        ("Pad",),
+        _transposed_into_pad_with_axes,
+        "{}, which lists its axes, behind a Transpose",
+        "fails or pads other axes",
     ),
     Hazard(
         ("MatMul", "Gemm"),

@@ -19,6 +19,11 @@ WEIGHTS = {
     "vector": (3,),
     "matrix": (3, 3),
     "filter": (3, 3, 1),
+    "signed": np.array([[-5, 4, 8], [8, -3, 9], [4, -9, 1]], np.int8),
+    "column": (3, 1),
+    "third": np.array(1 / 3, np.float32),
+    "ends": np.array([1, 1]),
+    "axis": np.array([1]),
     "flat": np.array([3, 9]),
 }
 PAIR = "q = QuantizeLinear(x, s, u) d = DequantizeLinear(q, s, u)"
@@ -127,6 +132,22 @@ def test_keeps_a_vector_on_the_left_of_a_channels_last_operator():
     assert "a vector on the right" in reasons(result)
     feeds = random_feeds(model)
     np.testing.assert_allclose(run_optimized(result.model, feeds), run_optimized(model, feeds), atol=1e-4)
+
+
+def test_keeps_a_pad_that_lists_its_axes_away_from_a_channels_last_operator():
+    model = model_of("c = Conv(x, filter) p = Pad(c, ends, , axis) y = Transpose<perm=[0,2,1]>(p)", 18)
+    result = optimized(model, layout="nhwc")
+    assert "lists its axes" in reasons(result)
+    feeds = random_feeds(model)
+    np.testing.assert_allclose(run_optimized(result.model, feeds), run_optimized(model, feeds), atol=1e-4)
+
+
+def test_keeps_the_add_that_spares_floats_from_being_rounded():
+    body = "w = DequantizeLinear(signed, s, i) a = MatMul(x, w) b = Add(a, column) c = Mul(b, third)"
+    model = parse(f"g (float[3,3] x) => (float[3,3] y) {{ {body} y = Mul(c, third) }}", 17, WEIGHTS)
+    feeds = random_feeds(model)
+    result = run_optimized(optimized(model).model, feeds)
+    np.testing.assert_allclose(result, run_optimized(model, feeds), atol=1e-5)
 
 
 def test_a_channels_last_conv_counts_as_a_conv():
