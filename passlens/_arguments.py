@@ -7,51 +7,12 @@ import os
 import re
 import sys
 from collections.abc import Sequence
-from typing import Any, NoReturn
+from typing import NoReturn
 
 from optimizer.errors import InputError
 from passlens import __version__
 
 _SHAPE = re.compile(r"(?P<name>.+[:=])?[-0-9,xX?\[\]() ]+")
-_SWITCH: dict[str, Any] = {"action": "store_true"}
-
-
-def _one(metavar: str) -> dict[str, Any]:
-    return {"metavar": metavar}
-
-
-def _many(metavar: str) -> dict[str, Any]:
-    return {"metavar": metavar, "action": "append"}
-
-
-_OPTIONS = {
-    "passes and rules": [
-        ("--passes", _many("A,B"), "run only these passes; `passlens passes` lists them"),
-        ("--skip-rule", _many("NAME"), "never apply this rule (repeatable)"),
-        ("--skip-step", _many("K"), "leave out step K (repeatable)"),
-        ("--stop-after", _one("K"), "stop after step K"),
-        ("--rules", _many("FILE"), "try the rules in this file first (repeatable)"),
-        ("--avoid-ops", _many("A,B"), "create none of these operators"),
-        ("--freeze-initializers", _SWITCH, "treat weights that are also inputs as constants"),
-        ("--aggressive", _SWITCH, "also change operators where that removes Transposes"),
-    ],
-    "sizes": [
-        ("--input-shape", _many("x=1,3,224,224"), "pin the sizes of inputs; -1 leaves one dynamic"),
-        ("--distrust-dim-names", _SWITCH, "do not take dimensions of one name to be equal"),
-        ("--shape-op", _SWITCH, "write each remaining chain of shape arithmetic as one node"),
-    ],
-    "layout": [
-        ("--layout", _one("nhwc"), "run convolutions, pools and the like channels-last"),
-        ("--io-layout", _one("keep|free|nchw|nhwc"), "the layout of image-like inputs and outputs"),
-        ("--keep-layout", _many("OP|NODE"), "let no permutation cross this operator or node (repeatable)"),
-        ("--max-rank", _one("N"), "keep Transposes at rank N or below"),
-    ],
-    "checking outputs": [
-        ("--inputs", _one("FILE.npz"), "run the models on these arrays, not on seeded ones"),
-        ("--tolerance", _one("X"), "the largest error that counts as the same"),
-    ],
-}
-OPTION_NAMES = [flag[2:].replace("-", "_") for flags in _OPTIONS.values() for flag, _, _ in flags]
 
 
 class _Parser(argparse.ArgumentParser):
@@ -86,6 +47,20 @@ def _with_shapes_attached(argv: Sequence[str]) -> list[str]:
         else:
             words.append(word)
     return words
+
+
+def _add_options(command: argparse.ArgumentParser) -> None:
+    from optimizer.engine.options import TABLE, flag_of
+
+    groups = {row.group: None for row in TABLE.values()}
+    add = {title: command.add_argument_group(title.lower()).add_argument for title in groups}
+    for name, row in TABLE.items():
+        flag, purpose = flag_of(name), row.help.replace("%", "%%") + " Repeatable." * row.repeatable
+        if row.metavar:
+            action = "append" if row.repeatable else "store"
+            add[row.group](flag, action=action, metavar=row.metavar, help=purpose)
+        elif row.metavar is not None:
+            add[row.group](flag, action="store_true", help=purpose)
 
 
 def parse(argv: Sequence[str] | None) -> argparse.Namespace:
@@ -135,15 +110,14 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     command("diff", "A B", "compare the structure and weights of two models", "A", "B")
 
     passes = command("passes", "[--rules FILE]", "list the passes and their rules")
-    passes.add_argument("--rules", **_many("FILE"), help="list the rules in this file too (repeatable)")
+    passes.add_argument("--rules", metavar="FILE", action="append", help="list the rules in this file too")
 
+    words = _with_shapes_attached(sys.argv[1:] if argv is None else argv)
     for each in (view, optimize, explain, bisect, verify):
-        for title, flags in _OPTIONS.items():
-            group = each.add_argument_group(title)
-            for flag, settings, purpose in flags:
-                group.add_argument(flag, **settings, help=purpose)
+        if each.prog.split()[-1] in words:  # `passlens --help` does without the table
+            _add_options(each)
 
-    arguments, extra = parser.parse_known_args(_with_shapes_attached(sys.argv[1:] if argv is None else argv))
+    arguments, extra = parser.parse_known_args(words)
     if extra:
         commands.choices[arguments.command].error(f"{arguments.command} does not take {' '.join(extra)}")
     return arguments

@@ -12,14 +12,13 @@ from contextlib import AbstractContextManager, redirect_stdout
 from typing import Any
 
 import passlens
-from optimizer.engine.options import Options
+from optimizer.engine.options import TABLE, Options
 from optimizer.errors import InputError
 from optimizer.files.atomic import check_writable, is_stream, write_text
 from optimizer.files.loading import load
 from optimizer.files.saving import check_model_path, check_spares_data
 from optimizer.run.pipeline import Run, all_passes
 from optimizer.run.result import Result
-from passlens._arguments import OPTION_NAMES
 from passlens._summary import before_and_after, caveat, notices
 from passlens._terminal import progress, say, warn
 
@@ -134,7 +133,7 @@ COMMANDS: dict[str, Callable[[Namespace], int]] = {
 
 
 def _given(arguments: Namespace) -> dict[str, Any]:
-    return {name: getattr(arguments, name) for name in OPTION_NAMES}
+    return {name: value for name, value in vars(arguments).items() if name in TABLE}
 
 
 def _optimized(arguments: Namespace, outputs: Outputs) -> Result:

@@ -7,6 +7,7 @@ from typing import Any
 
 from flask import Blueprint, Response, abort, request
 
+from optimizer.engine.options import TABLE
 from optimizer.errors import InputError
 from viewer.endpoints import all_endpoints
 from viewer.sessions import Sessions
@@ -16,10 +17,8 @@ from viewer.uploads import chosen_model
 def api(sessions: Sessions) -> Blueprint:
     routes = Blueprint("api", __name__, url_prefix="/api")
     endpoints = all_endpoints()
-    # These are meant for one model, so they do not carry over from the command line to another.
-    defaults = replace(
-        sessions.home_options, skip_step=(), stop_after=None, input_shape={}, inputs=None, tolerance=None
-    )
+    forgotten = {name: row.default for name, row in TABLE.items() if row.per_model}
+    defaults = replace(sessions.home_options, **forgotten)
 
     @routes.post("/uploads")
     def create_upload() -> dict[str, str]:

@@ -1,4 +1,7 @@
-"""Checks each option's value, and brings its several spellings to one."""
+"""Checks each option's value, and brings its several spellings to one.
+
+`--help` loads this file, so onnx and the engine are imported only where a value needs them.
+"""
 
 from __future__ import annotations
 
@@ -9,30 +12,10 @@ from collections.abc import Callable, Iterable, Mapping
 from numbers import Integral
 from typing import Any
 
-import onnx
-
-from optimizer.engine.rule import Pass, Rule, RuleText
 from optimizer.errors import InputError, unknown
 from optimizer.sizes.spellings import DYNAMIC, ONLY_INPUT, read_shapes, read_sizes
 
-LAYOUTS = ("nhwc",)
-IO_LAYOUTS = ("keep", "free", "nchw", "nhwc")
-
 Parser = Callable[[str, Any], Any]  # (flag, value as given) -> value as `Options` holds it
-
-
-def normalized(given: Mapping[str, Any]) -> dict[str, Any]:
-    if "input_shapes" in given and given.get("input_shape") is None:  # as onnxslim and onnxsim call it
-        given = {**given, "input_shape": given["input_shapes"]}
-        del given["input_shapes"]
-    for name in given:
-        if name not in _PARSERS:
-            raise unknown("option", name, _PARSERS)
-    return {
-        name: _PARSERS[name](f"--{name.replace('_', '-')}", value)
-        for name, value in given.items()
-        if value is not None
-    }
 
 
 def _items(value: Any) -> list[Any]:
@@ -48,20 +31,21 @@ def _split(value: Any) -> list[Any]:
     return [part for part in stripped if part != ""]
 
 
-def _names(flag: str, value: Any) -> tuple[str, ...]:
-    names = _split(value)
-    if not all(isinstance(name, str) for name in names):
+def names(flag: str, value: Any) -> tuple[str, ...]:
+    parts = _split(value)
+    if not all(isinstance(name, str) for name in parts):
         raise InputError(f"{flag} takes names, not {value!r}")
-    return tuple(dict.fromkeys(names))
+    return tuple(dict.fromkeys(parts))
 
 
-def _operators(flag: str, value: Any) -> tuple[str, ...]:
-    names = _names(flag, value)
-    for name in names:
+def operators(flag: str, value: Any) -> tuple[str, ...]:
+    import onnx
+
+    for name in names(flag, value):
         if not (name.isascii() and onnx.defs.has(name)):
             standard = sorted(schema.name for schema in onnx.defs.get_all_schemas() if not schema.domain)
             raise unknown("operator", name, standard, f"{flag} takes standard ONNX operators")
-    return names
+    return names(flag, value)
 
 
 def _is_whole(value: Any) -> bool:
@@ -70,7 +54,7 @@ def _is_whole(value: Any) -> bool:
     return isinstance(value, Integral) and not isinstance(value, bool) and 0 <= int(value) < 1 << 63
 
 
-def _whole(least: int) -> Parser:
+def whole(least: int) -> Parser:
     def parse(flag: str, value: Any) -> int:
         if not _is_whole(value) or int(value) < least:
             raise InputError(f"{flag} takes a whole number from {least} up, not {value!r}")
@@ -79,17 +63,17 @@ def _whole(least: int) -> Parser:
     return parse
 
 
-def _steps(flag: str, value: Any) -> tuple[int, ...]:
-    return tuple(sorted({_whole(1)(flag, step) for step in _split(value)}))
+def steps(flag: str, value: Any) -> tuple[int, ...]:
+    return tuple(sorted({whole(1)(flag, step) for step in _split(value)}))
 
 
-def _switch(flag: str, value: Any) -> bool:
+def switch(flag: str, value: Any) -> bool:
     if value not in (True, False):
         raise InputError(f"{flag} is either True or False, not {value!r}")
     return bool(value)
 
 
-def _choice(choices: tuple[str, ...]) -> Parser:
+def choice(choices: tuple[str, ...]) -> Parser:
     def parse(flag: str, value: Any) -> str:
         if str(value).lower() not in choices:
             raise unknown(flag, value, choices)
@@ -105,7 +89,7 @@ def _sizes(value: Any) -> tuple[int, ...] | None:
     return tuple(size[0] for size in sizes) if all(len(size) == 1 for size in sizes) else None
 
 
-def _input_shapes(flag: str, value: Any) -> dict[str, tuple[int, ...]]:
+def shapes(flag: str, value: Any) -> dict[str, tuple[int, ...]]:
     def unreadable(given: Any) -> InputError:
         advice = f"write the input's name and whole sizes, as in x=1,3,224,224; {DYNAMIC} leaves one dynamic"
         return InputError(f"{flag} cannot read {given!r}; {advice}")
@@ -124,16 +108,16 @@ def _input_shapes(flag: str, value: Any) -> dict[str, tuple[int, ...]]:
             if (read := read_shapes(str(text))) is None:
                 raise unreadable(text)
             pairs += read
-    shapes: dict[str, tuple[int, ...]] = {}
+    pins: dict[str, tuple[int, ...]] = {}
     for name, shape in pairs:
-        if shapes.setdefault(name, shape) != shape:
+        if pins.setdefault(name, shape) != shape:
             raise InputError(f"{flag} gives two shapes for {name or 'one input'!r}; keep one, or name each")
-    if ONLY_INPUT in shapes and len(shapes) > 1:
+    if ONLY_INPUT in pins and len(pins) > 1:
         raise InputError(f"{flag} gives several shapes, so each needs its input's name, as in x=1,3")
-    return shapes
+    return pins
 
 
-def _instances(flag: str, value: Any, what: str, *types: type) -> tuple[Any, ...]:
+def instances(flag: str, value: Any, what: str, *types: type) -> tuple[Any, ...]:
     items = tuple(_items(value))
     for item in items:
         if not isinstance(item, types):
@@ -141,16 +125,20 @@ def _instances(flag: str, value: Any, what: str, *types: type) -> tuple[Any, ...
     return items
 
 
-def _rules(flag: str, value: Any) -> tuple[Any, ...]:
+def rules(flag: str, value: Any) -> tuple[Any, ...]:
+    from optimizer.engine.rule import Rule, RuleText
+
     what = "rule files, or functions marked with @passlens.rule"
-    return _instances(flag, value, what, str, os.PathLike, Rule, RuleText)
+    return instances(flag, value, what, str, os.PathLike, Rule, RuleText)
 
 
-def _passes(flag: str, value: Any) -> tuple[Pass, ...]:
-    return _instances(flag, value, "passlens.Pass objects", Pass)
+def passes(flag: str, value: Any) -> tuple[Any, ...]:
+    from optimizer.engine.rule import Pass
+
+    return instances(flag, value, "passlens.Pass objects", Pass)
 
 
-def _feeds(flag: str, value: Any) -> Any:
+def feeds(flag: str, value: Any) -> Any:
     if isinstance(value, Mapping):
         return dict(value)
     if not isinstance(value, str | os.PathLike) or not os.path.isfile(value):
@@ -158,7 +146,7 @@ def _feeds(flag: str, value: Any) -> Any:
     return value
 
 
-def _tolerance(flag: str, value: Any) -> float:
+def tolerance(flag: str, value: Any) -> float:
     try:
         number = float(value)
     except (TypeError, ValueError):
@@ -166,25 +154,3 @@ def _tolerance(flag: str, value: Any) -> float:
     if not 0 <= number < math.inf:
         raise InputError(f"{flag} takes a number from 0 up, such as 1e-3, not {value!r}")
     return number
-
-
-_PARSERS: dict[str, Parser] = {
-    "passes": _names,
-    "skip_rule": _names,
-    "skip_step": _steps,
-    "stop_after": _whole(0),
-    "rules": _rules,
-    "extra_passes": _passes,
-    "avoid_ops": _operators,
-    "freeze_initializers": _switch,
-    "aggressive": _switch,
-    "input_shape": _input_shapes,
-    "distrust_dim_names": _switch,
-    "shape_op": _switch,
-    "layout": _choice(LAYOUTS),
-    "io_layout": _choice(IO_LAYOUTS),
-    "keep_layout": _names,
-    "max_rank": _whole(1),
-    "inputs": _feeds,
-    "tolerance": _tolerance,
-}

@@ -1,50 +1,148 @@
-"""What the user asked of a run."""
+"""The table of options. Flags, keywords, checks and the page's form all derive from it."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+import os
+from collections.abc import Iterable, Mapping
+from copy import copy
+from dataclasses import dataclass, field, fields
+from typing import TYPE_CHECKING, Any, Literal, SupportsIndex, TypedDict
 
-from optimizer.engine.option_values import normalized
+from optimizer.engine import option_values as read
+from optimizer.errors import unknown
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # `--help` reads this file, and should not wait for onnx
     from optimizer.engine.guards.skipping import Rewrite
-    from optimizer.engine.rule import Pass
+    from optimizer.engine.rule import Pass, Rule
     from optimizer.ir.graph import Node
 
 
 @dataclass(frozen=True)
-class Options:
-    """One field per command-line option, under the same name."""
+class Option:
+    default: Any
+    parse: read.Parser
+    metavar: str | None  # "" for a switch, None for no flag
+    group: str
+    label: str
+    help: str
+    kind: Literal["text", "switch", "choice", "passes", "rules", "pins"] | None = "text"  # None: no field
+    example: str = ""  # what an empty field shows
+    choices: Mapping[str, str] = field(default_factory=dict)  # each with its label; "" stands for None
+    repeatable: bool = False
+    needs: str = ""  # the pass without which it does nothing
+    per_model: bool = False  # does not carry over to another model on the page
+    private: bool = False  # holds paths or code, which the page may neither see nor set
 
-    passes: tuple[str, ...] | None = None  # None runs all
-    skip_rule: tuple[str, ...] = ()
-    skip_step: tuple[int | Rewrite, ...] = ()  # as `Step.ordinal` counts, or as another run skipped them
-    stop_after: int | None = None
-    rules: tuple[Any, ...] = ()  # paths of rule files, or `Rule` objects
-    extra_passes: tuple[Pass, ...] = ()
-    avoid_ops: tuple[str, ...] = ()
-    freeze_initializers: bool = False
-    aggressive: bool = False
-    input_shape: Mapping[str, tuple[int, ...]] = field(default_factory=dict)  # see `shape_spellings`
-    distrust_dim_names: bool = False
-    shape_op: bool = False
-    layout: str | None = None
-    io_layout: str = "keep"
-    keep_layout: tuple[str, ...] = ()
-    max_rank: int | None = None
-    inputs: Any = None  # an .npz path, or arrays by name
-    tolerance: float | None = None
+
+def _row(default: Any, *columns: Any, **more: Any) -> Any:
+    return field(default_factory=lambda: copy(default), metadata={"row": Option(default, *columns, **more)})
+
+
+def _switch(*texts: str, **more: Any) -> Any:
+    return _row(False, read.switch, "", *texts, kind="switch", **more)
+
+
+def _choice(default: str | None, *texts: str, choices: dict[str, str], **more: Any) -> Any:
+    values = tuple(filter(None, choices))
+    return _row(default, read.choice(values), "|".join(values), *texts, "choice", choices=choices, **more)
+
+
+@dataclass(frozen=True)
+class Options:
+    """What the user asked of a run. A new option is a row here, and its type in `Keywords` below."""
+
+    # fmt: off
+    passes: tuple[str, ...] | None = _row(
+        None, read.names, "A,B", "Passes", "Passes",
+        "Run only these passes; `passlens passes` lists them.", kind="passes", repeatable=True)
+    extra_passes: tuple[Pass, ...] = _row(
+        (), read.passes, None, "Passes", "", "Run these passes first.", kind=None, private=True)
+    aggressive: bool = _switch(
+        "What may change", "Aggressive",
+        "Also change operators where that removes Transposes. It can be slower on a CPU.", needs="transposes")
+    freeze_initializers: bool = _switch(
+        "What may change", "Freeze initializers", "Treat weights that are also inputs as constants.")
+    avoid_ops: tuple[str, ...] = _row(
+        (), read.operators, "A,B", "What may change", "Operators to avoid",
+        "No pass creates these, and the page marks those present.", example="Gelu, Einsum", repeatable=True)
+    layout: str | None = _choice(
+        None, "Layout", "Back end", "Channels-last writes Conv and the like in the domain passlens.nhwc.",
+        choices={"": "standard ONNX", "nhwc": "channels-last (NHWC)"}, needs="layout")
+    io_layout: str = _choice(
+        "keep", "Layout", "Inputs and outputs", "The layout in which callers must pass and expect images.",
+        choices={"keep": "keep their layout", "free": "whichever is cheapest", "nchw": "NCHW",
+                 "nhwc": "NHWC"}, needs="layout")
+    keep_layout: tuple[str, ...] = _row(
+        (), read.names, "OP|NODE", "Layout", "Keep the layout of",
+        "Operators or nodes that no permutation may cross.", example="Softmax, conv_3", repeatable=True)
+    max_rank: int | None = _row(
+        None, read.whole(1), "N", "Layout", "Highest rank",
+        "Transposes above this rank are rewritten.", example="as the model has it", needs="rank")
+    skip_rule: tuple[str, ...] = _row(
+        (), read.names, "NAME", "Hold back", "Skip rules",
+        "Never apply these rules.", example="merge_transposes", repeatable=True)
+    skip_step: tuple[int | Rewrite, ...] = _row(  # as `Step.ordinal` counts, or as another run skipped them
+        (), read.steps, "K", "Hold back", "Skip steps",
+        "Leave out these steps.", example="3, 17", repeatable=True, per_model=True)
+    stop_after: int | None = _row(
+        None, read.whole(0), "K", "Hold back", "Stop after step",
+        "End the run after this step.", example="the last", per_model=True)
+    rules: tuple[Any, ...] = _row(
+        (), read.rules, "FILE", "Hold back", "Rules",
+        "Try the rules in this file first.", kind="rules", repeatable=True, needs="rules", private=True)
+    input_shape: Mapping[str, tuple[int, ...]] = _row(
+        {}, read.shapes, "x=1,3,224,224", "Pin input sizes", "Pin input sizes",
+        "Pin sizes and fold all that follows; -1 leaves one open.", "pins", repeatable=True, per_model=True)
+    distrust_dim_names: bool = _switch(
+        "Shapes", "Distrust dimension names", "Never take two sizes to be equal because their names are.")
+    shape_op: bool = _switch(
+        "Shapes", "Shape operator", "Write what remains of each shape chain as one node.", needs="shapes")
+    inputs: Any = _row(
+        None, read.feeds, "FILE.npz", "Checking outputs", "",
+        "Run the models on these arrays, not on seeded ones.", kind=None, per_model=True, private=True)
+    tolerance: float | None = _row(
+        None, read.tolerance, "X", "Checking outputs", "Tolerance",
+        "The largest error that counts as the same.", kind=None, per_model=True)
+    # fmt: on
 
     @staticmethod
     def from_user(**given: Any) -> Options:
-        """Options as people write them, in Python, on the command line or on the page.
-
-        None stands for the default. The names of passes and rules are checked when a run starts.
-        """
-        return Options(**normalized(given))
+        """None stands for the default. The names of passes and rules are checked when a run starts."""
+        for name in given:
+            if name not in TABLE:
+                raise unknown("option", name, TABLE)
+        return Options(**{n: TABLE[n].parse(flag_of(n), v) for n, v in given.items() if v is not None})
 
     def keeps_layout(self, node: Node) -> bool:
         kept = self.keep_layout
         return bool(kept) and (node.op_type in kept or node.label in kept or node.name in kept)
+
+
+class Keywords(TypedDict, total=False):
+    """What a caller may pass for each option, which is wider than what a run holds."""
+
+    passes: Iterable[str] | None
+    extra_passes: Pass | Iterable[Pass] | None
+    aggressive: bool | None
+    freeze_initializers: bool | None
+    avoid_ops: Iterable[str] | None
+    layout: str | None
+    io_layout: str | None
+    keep_layout: Iterable[str] | None
+    max_rank: SupportsIndex | str | None
+    skip_rule: Iterable[str] | None
+    skip_step: SupportsIndex | Iterable[SupportsIndex | str] | None
+    stop_after: SupportsIndex | str | None
+    rules: os.PathLike[str] | Rule | Iterable[str | os.PathLike[str] | Rule] | None
+    input_shape: Mapping[str, Iterable[int | str | None]] | Iterable[int | str | None] | None
+    distrust_dim_names: bool | None
+    shape_op: bool | None
+    inputs: str | os.PathLike[str] | Mapping[str, Any] | None
+    tolerance: float | str | None
+
+
+TABLE: dict[str, Option] = {each.name: each.metadata["row"] for each in fields(Options)}
+
+
+def flag_of(name: str) -> str:
+    return f"--{name.replace('_', '-')}"

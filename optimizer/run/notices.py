@@ -4,22 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from optimizer.engine.options import Options
+from optimizer.engine.options import TABLE, flag_of
 from optimizer.engine.rewriter import Rewriter
 from optimizer.passes.layout.interface import ports_to_change
 from optimizer.passes.layout.lowering import has_operators_to_lower
 from optimizer.passes.rank.listing import give_notice
 from optimizer.phrases import listed
 from optimizer.sizes.inputs import describe_inputs, fixed_anyway, is_pinned
-
-_PASS_OF_OPTION = {
-    "rules": "rules",
-    "shape_op": "shapes",
-    "layout": "layout",
-    "io_layout": "layout",
-    "aggressive": "transposes",
-    "max_rank": "rank",
-}
 
 
 def give_notices(rewriter: Rewriter, is_whole: bool) -> None:
@@ -45,10 +36,10 @@ def _pinned(rewriter: Rewriter) -> Iterator[str]:
 
 def _idle(rewriter: Rewriter) -> Iterator[str]:
     """Options that came to nothing, which would otherwise pass in silence."""
-    options, trace, defaults = rewriter.options, rewriter.trace, Options()
-    for name, needed in _PASS_OF_OPTION.items():
-        if getattr(options, name) != getattr(defaults, name) and needed not in trace.passes:
-            yield f"--{name.replace('_', '-')} needs the pass {needed}, which is switched off"
+    options, trace = rewriter.options, rewriter.trace
+    for name, row in TABLE.items():
+        if row.needs and row.needs not in trace.passes and getattr(options, name) != row.default:
+            yield f"{flag_of(name)} needs the pass {row.needs}, which is switched off"
     if options.keep_layout:
         nodes = [*trace.first_nodes, *(node for step in trace.steps for node in step.added)]
         names = {name for node in nodes for name in (node.op_type, node.label, node.name)}

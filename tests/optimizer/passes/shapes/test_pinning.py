@@ -24,7 +24,7 @@ def test_pinned_sizes_fold_and_reach_the_interface():
 
 
 @pytest.mark.parametrize(
-    "pin", [{"input_shape": "x:2,-1"}, {"input_shape": [2, -1]}, {"input_shapes": ["2x?"]}]
+    "pin", [{"input_shape": "x:2,-1"}, {"input_shape": [2, -1]}, {"input_shape": ["2x?"]}]
 )
 def test_some_sizes_stay_dynamic(pin):
     text = "g (float[n,w] x) => (float[n,w] y, int64[1] s) { s = Shape<end=1>(x) y = Relu(x) }"

@@ -1,0 +1,57 @@
+"""The public names, which `passlens` imports from here when the first of them is used."""
+# ruff: noqa: F401
+
+from __future__ import annotations
+
+from inspect import Parameter, signature
+from typing import TYPE_CHECKING
+
+from optimizer.engine.options import TABLE, Keywords, Options
+from optimizer.engine.rewriter import Rewriter
+from optimizer.engine.rule import Pass, rule
+from optimizer.engine.trace import Remark, Step
+from optimizer.errors import InputError, Refusal
+from optimizer.files.loading import Source
+from optimizer.ir.graph import Node, Value
+from optimizer.passes.rules import Match, text_rule
+from optimizer.run import result
+from optimizer.run.pipeline import chosen_passes
+from optimizer.run.result import Result
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+
+def optimize(model_or_path: Source, **options: Unpack[Keywords]) -> Result:
+    """Optimize an `onnx.ModelProto`, which is not changed, or the model in a file.
+
+    The options are those of the command line, as in `skip_rule=["a"]` or `input_shape={"x": [1, 3]}`.
+    Bad input raises `InputError`.
+    """
+    return result.optimize(model_or_path, Options.from_user(**options))
+
+
+def view(
+    model_or_path: Source | None = None,
+    *,
+    port: int | None = None,
+    browser: bool = True,
+    **options: Unpack[Keywords],
+) -> None:
+    """Serve the page for a model, or for a sample, until interrupted. The options are those of `optimize`."""
+    checked = Options.from_user(**options)
+    chosen_passes(checked)  # a mistake in the options should not cost a server and a browser tab
+
+    from viewer.server import serve
+
+    serve(model_or_path, checked, port, browser)
+
+
+# `help` and `inspect.signature` list each option by name.
+_KEYWORDS = [
+    Parameter(name, Parameter.KEYWORD_ONLY, default=TABLE[name].default, annotation=hint.__forward_arg__)
+    for name, hint in Keywords.__annotations__.items()
+]
+for _function in (optimize, view):
+    _own = signature(_function)
+    vars(_function)["__signature__"] = _own.replace(parameters=[*_own.parameters.values()][:-1] + _KEYWORDS)
