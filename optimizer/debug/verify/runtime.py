@@ -12,7 +12,7 @@ import time
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import onnx
 
@@ -60,7 +60,7 @@ class Runtime:
         self._child: subprocess.Popen[bytes] | None = None
         self._loaded: Program | None = None
 
-    def __enter__(self) -> Self:
+    def __enter__(self) -> Runtime:
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -95,7 +95,7 @@ class Runtime:
     def _ask(self, program: Program, *request: Any) -> tuple[bool, Any]:
         if self._child is None:
             self._child = subprocess.Popen(
-                [sys.executable, "-P", str(_WORKER)],
+                [sys.executable, str(_WORKER)],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.DEVNULL,

@@ -59,4 +59,6 @@ def serve() -> None:
 
 
 if __name__ == "__main__":
+    # This folder's files must not stand in for what onnxruntime imports.
+    sys.path[:] = [folder for folder in sys.path if folder != os.path.dirname(os.path.realpath(__file__))]
     serve()
