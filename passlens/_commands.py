@@ -12,7 +12,8 @@ from contextlib import AbstractContextManager, redirect_stdout
 from typing import Any
 
 import passlens
-from optimizer.engine.options import TABLE, Options
+from optimizer.engine.option_values import items
+from optimizer.engine.options import TABLE, Options, flag_of
 from optimizer.errors import InputError
 from optimizer.files.atomic import check_writable, is_stream, write_text
 from optimizer.files.loading import load
@@ -161,9 +162,10 @@ def _clear_of(outputs: Outputs) -> AbstractContextManager[object]:
 
 def _check_outputs(arguments: Namespace, outputs: Outputs) -> None:
     """Each output can be written, and overwrites neither another nor an input. Only -o may be MODEL."""
-    inputs = [("MODEL", arguments.model), ("--inputs", arguments.inputs)]
-    inputs += [("--rules", path) for path in arguments.rules or ()]
-    roles = {os.path.realpath(path): role for role, path in inputs if path}
+    roles = {os.path.realpath(arguments.model): "MODEL"}
+    for name, given in _given(arguments).items():
+        if given and "FILE" in str(TABLE[name].metavar):
+            roles |= {os.path.realpath(path): flag_of(name) for path in items(given)}
     for flag, path in outputs.items():
         if path is None or is_stream(path):
             continue

@@ -18,15 +18,13 @@ from optimizer.sizes.spellings import DYNAMIC, ONLY_INPUT, read_shapes, read_siz
 Parser = Callable[[str, Any], Any]  # (flag, value as given) -> value as `Options` holds it
 
 
-def _items(value: Any) -> list[Any]:
+def items(value: Any) -> list[Any]:
     """One value counts as a list of one."""
     return list(value) if isinstance(value, Iterable) and not isinstance(value, str | bytes) else [value]
 
 
 def _split(value: Any) -> list[Any]:
-    parts = (
-        part for item in _items(value) for part in (item.split(",") if isinstance(item, str) else [item])
-    )
+    parts = (part for item in items(value) for part in (item.split(",") if isinstance(item, str) else [item]))
     stripped = (part.strip() if isinstance(part, str) else part for part in parts)
     return [part for part in stripped if part != ""]
 
@@ -85,7 +83,7 @@ def choice(choices: tuple[str, ...]) -> Parser:
 def _sizes(value: Any) -> tuple[int, ...] | None:
     if isinstance(value, str):
         return read_sizes(value)
-    sizes = [read_sizes(str(size)) or () for size in _items(value)]
+    sizes = [read_sizes(str(size)) or () for size in items(value)]
     return tuple(size[0] for size in sizes) if all(len(size) == 1 for size in sizes) else None
 
 
@@ -94,9 +92,9 @@ def shapes(flag: str, value: Any) -> dict[str, tuple[int, ...]]:
         advice = f"write the input's name and whole sizes, as in x=1,3,224,224; {DYNAMIC} leaves one dynamic"
         return InputError(f"{flag} cannot read {given!r}; {advice}")
 
-    items = _items(value)
-    if items and not isinstance(value, Mapping) and not any(isinstance(item, str) for item in items):
-        value = {ONLY_INPUT: items}
+    parts = items(value)
+    if parts and not isinstance(value, Mapping) and not any(isinstance(item, str) for item in parts):
+        value = {ONLY_INPUT: parts}
     pairs: list[tuple[str, tuple[int, ...]]] = []
     if isinstance(value, Mapping):
         for name, given in value.items():
@@ -104,7 +102,7 @@ def shapes(flag: str, value: Any) -> dict[str, tuple[int, ...]]:
                 raise unreadable(f"{name}={given}" if name else given)
             pairs.append((name, sizes))
     else:
-        for text in items:
+        for text in parts:
             if (read := read_shapes(str(text))) is None:
                 raise unreadable(text)
             pairs += read
@@ -118,11 +116,11 @@ def shapes(flag: str, value: Any) -> dict[str, tuple[int, ...]]:
 
 
 def instances(flag: str, value: Any, what: str, *types: type) -> tuple[Any, ...]:
-    items = tuple(_items(value))
-    for item in items:
+    given = tuple(items(value))
+    for item in given:
         if not isinstance(item, types):
             raise InputError(f"{flag} takes {what}, not {item!r}")
-    return items
+    return given
 
 
 def rules(flag: str, value: Any) -> tuple[Any, ...]:
