@@ -10,23 +10,19 @@ from onnx import AttributeProto, TensorProto
 from optimizer.ir.dims import format_shape
 from optimizer.ir.graph import Node, Scope, Value
 from optimizer.ir.tensor import Tensor
+from optimizer.ir.types import type_name
 
 LONGEST_LIST = 8
 LONGEST_TEXT = 400
 
 # The attributes that are worth a line on the node itself.
 _TELLING = ("axis", "axes", "mode", "equation", "blocksize")
-_TYPE_NAMES = {number: name.lower() for name, number in TensorProto.DataType.items()} | {
-    TensorProto.UNDEFINED: "",
-    TensorProto.FLOAT: "float32",
-    TensorProto.DOUBLE: "float64",
-}
 
 
 def type_text(value: Value) -> str:
     if value.type is not None:
         return (value.type.WhichOneof("value") or "").removesuffix("_type")
-    return _TYPE_NAMES.get(value.dtype, "")
+    return type_name(value.dtype) if value.dtype else ""
 
 
 def shape_text(value: Value) -> str:
@@ -71,7 +67,7 @@ def note_of(node: Node) -> str:
     if node.op == "Transpose":
         return f"perm {attribute_text(node.attrs['perm'])}" if "perm" in node.attrs else "axes reversed"
     if node.op == "Cast":
-        return f"to {_TYPE_NAMES.get(node.attr('to'), '?')}"
+        return f"to {type_name(node.attr('to'))}"
     if not node.is_standard:
         return node.domain or "local function"
     return next((f"{name} {attribute_text(node.attrs[name])}" for name in _TELLING if name in node.attrs), "")

@@ -8,20 +8,14 @@ from typing import Any, cast
 
 import numpy as np
 import onnx
-from onnx import TensorProto, helper, numpy_helper
+from onnx import helper, numpy_helper
 
-from optimizer.engine.phrases import type_name
 from optimizer.errors import Refusal
 from optimizer.ir.graph import Node, Value
 from optimizer.ir.schemas import RESHAPING_OPS
 from optimizer.ir.tensor import Array, Tensor, numpy_type
 from optimizer.ir.to_proto import node_proto
-
-FLOATS = frozenset({TensorProto.FLOAT16, TensorProto.FLOAT, TensorProto.DOUBLE})
-INTEGERS = frozenset(
-    getattr(TensorProto, f"{sign}INT{bits}") for sign in ("", "U") for bits in (8, 16, 32, 64)
-)
-NUMPY_TYPES = FLOATS | INTEGERS | {TensorProto.BOOL}
+from optimizer.ir.types import FLOATS, NUMPY_TYPES, type_name
 
 
 def static_shape(value: Value) -> tuple[int, ...] | None:

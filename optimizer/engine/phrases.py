@@ -1,19 +1,12 @@
-"""Types and groups of nodes as they read in a step's sentence."""
+"""Groups of nodes as they read in a step's sentence."""
 
 from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable
 
-from onnx import TensorProto
-
 from optimizer.ir.graph import Node
-from optimizer.ir.tensor import numpy_type
 from optimizer.phrases import counted, listed
-
-
-def type_name(dtype: int) -> str:
-    return "string" if dtype == TensorProto.STRING else numpy_type(dtype).name
 
 
 def operators(nodes: Iterable[Node]) -> str:

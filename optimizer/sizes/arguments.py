@@ -24,7 +24,7 @@ INTEGER_RANGES: dict[int, range] = {
     TensorProto.INT32: range(-(2**31), 2**31),
     TensorProto.INT64: range(-(2**63), 2**63),
 }
-FLOATS = (TensorProto.FLOAT, TensorProto.DOUBLE)
+RATIO_TYPES = (TensorProto.FLOAT, TensorProto.DOUBLE)
 
 Sizes = Sequence[Dim | None]  # a shape in which some sizes may be unknown
 
@@ -44,7 +44,7 @@ def content_of(value: Value) -> Array | None:
     if value.content is None and (const := value.const) and const.size <= LONGEST_CONTENT:
         if const.dtype in INTEGER_RANGES:
             value.content = const.numpy().astype(np.int64).astype(object)
-        elif const.dtype in FLOATS and len(const.shape) <= 1:
+        elif const.dtype in RATIO_TYPES and len(const.shape) <= 1:
             value.content = objects([from_float(x) for x in const.numpy().ravel().tolist()], const.shape)
     return value.content
 

@@ -15,8 +15,8 @@ from optimizer.ir.graph import Node, Value, present
 from optimizer.ir.tensor import Array
 from optimizer.sizes import arithmetic
 from optimizer.sizes.arguments import (
-    FLOATS,
     INTEGER_RANGES,
+    RATIO_TYPES,
     Unknown,
     content_of,
     objects,
@@ -158,7 +158,7 @@ def _cast(element: Dim | Ratio, dtype: int) -> Dim | Ratio | None:
     if dtype == TensorProto.BOOL:
         number = element.above if isinstance(element, Ratio) else element
         return _decided(differ(number, 0), number == 0)
-    if dtype in FLOATS:
+    if dtype in RATIO_TYPES:
         if isinstance(element, Ratio):
             return None if element.is_rounded else element
         return ratio(element)

@@ -14,9 +14,9 @@ from optimizer.ir.graph import Graph, Node, Scope, Value
 from optimizer.ir.schemas import SIZE_READERS
 from optimizer.ir.tensor import Array
 from optimizer.sizes.arguments import (
-    FLOATS,
     INTEGER_RANGES,
     LONGEST_CONTENT,
+    RATIO_TYPES,
     Sizes,
     Unknown,
     elements,
@@ -184,7 +184,7 @@ def _is_usable(dim: Any) -> TypeGuard[Dim]:
 def _has_content(node: Node) -> bool:
     """Whether the outputs are small, and made of something whose elements are known."""
     for value in node.outputs:
-        is_float = value.dtype in FLOATS
+        is_float = value.dtype in RATIO_TYPES
         if not (is_float or value.dtype in INTEGER_RANGES) or (value.rank or 0) > (1 if is_float else 4):
             return False
         if (shape := static_shape(value)) is None or math.prod(shape) > LONGEST_CONTENT:

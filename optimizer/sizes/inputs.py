@@ -11,6 +11,7 @@ import onnx
 from optimizer.errors import InputError
 from optimizer.ir.dims import Dim, Shape, symbol
 from optimizer.ir.graph import Graph
+from optimizer.ir.types import type_spelling
 from optimizer.sizes.spellings import DYNAMIC, ONLY_INPUT
 
 _PLACEHOLDERS = frozenset({"", "?", "*", "-1", "none", "null", "unknown", "unk", "dynamic", "dyn"})
@@ -45,7 +46,7 @@ def describe_inputs(graph: Graph) -> list[dict[str, Any]]:
             dims, pinned = _declared(info), graph.pinned.get(info.name)
             described.append({
                 "name": info.name,
-                "dtype": onnx.TensorProto.DataType.Name(info.type.tensor_type.elem_type).lower(),
+                "dtype": type_spelling(info.type.tensor_type.elem_type),
                 "dims": None if dims is None else [dim or "?" for dim in dims],
                 "dynamic": dims is None or any(isinstance(dim, str) for dim in dims),
                 "pinned": None if pinned is None else list(pinned),

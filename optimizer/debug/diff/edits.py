@@ -12,9 +12,9 @@ import onnx
 from optimizer.debug.diff.computed import ComputedWeights
 from optimizer.debug.diff.fingerprints import DEFINITION, OUTPUTS
 from optimizer.debug.diff.outline import Item, Outline
-from optimizer.debug.verify.interface import type_name
 from optimizer.ir.graph import Scope, Value, present
 from optimizer.ir.tensor import Tensor, numpy_type
+from optimizer.ir.types import type_spelling
 
 _SPELLED_OUT = 8  # elements
 _MEASURED_BYTES = 1 << 25  # larger weights are told apart by their digests alone
@@ -108,7 +108,7 @@ def tensor_change(old: Tensor, new: Tensor) -> str:
 
 
 def described(tensor: Tensor) -> str:
-    kind = f"{type_name(tensor.dtype)}{list(tensor.shape)}"
+    kind = f"{type_spelling(tensor.dtype)}{list(tensor.shape)}"
     is_brief = tensor.size == 1 or (numpy_type(tensor.dtype).kind in "iu" and 0 < tensor.size <= _SPELLED_OUT)
     return f"{kind} {_elements(tensor)}" if is_brief else kind
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import onnx
 
 from optimizer.ir.tensor import is_known_type, numpy_type
+from optimizer.ir.types import type_spelling
 
 Io = Mapping[str, Sequence[int]]  # inputs and outputs with new = transpose(old, perm)
 _PLACEHOLDERS = ("", "?", "None", "-1")
@@ -42,14 +43,9 @@ class Port:
         )
 
     def __str__(self) -> str:
-        kind = type_name(self.dtype) if self.dtype else "a sequence, map or optional"
+        kind = type_spelling(self.dtype) if self.dtype else "a sequence, map or optional"
         sizes = ("?" if size == "" else str(size) for size in self.dims or ())
         return kind if self.dims is None else f"{kind}[{', '.join(sizes)}]"
-
-
-def type_name(dtype: int) -> str:
-    known = dtype in onnx.TensorProto.DataType.values()
-    return onnx.TensorProto.DataType.Name(dtype).lower() if known else f"type {dtype}"
 
 
 def _size(dim: onnx.TensorShapeProto.Dimension) -> int | str:

@@ -6,11 +6,10 @@ from collections.abc import Mapping, Sequence
 from functools import cache, lru_cache
 from typing import Any
 
-from onnx import TensorProto
-
 from optimizer.errors import Refusal
 from optimizer.ir.graph import Node
 from optimizer.ir.schemas import RESHAPING_OPS, SIZE_READERS, schema_of
+from optimizer.ir.types import type_spelling
 
 # (type parameter, type) for each input and output, both spelled as in the schema: ("T", "tensor(float)").
 Binding = frozenset[tuple[str, str]]
@@ -61,7 +60,7 @@ def takes(op: str, dtype: int, opset: int) -> bool:
 
 
 def _spelled(dtype: int) -> str:
-    return f"tensor({TensorProto.DataType.Name(dtype).lower()})"
+    return f"tensor({type_spelling(dtype)})"
 
 
 def _names(binding: Binding) -> str:

@@ -10,9 +10,9 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 from onnx import TensorProto
 
 from optimizer.engine import growth
-from optimizer.engine.kernels import NUMPY_TYPES, evaluate, is_deferred, static_shape
+from optimizer.engine.kernels import evaluate, is_deferred, static_shape
 from optimizer.engine.operands import is_pure
-from optimizer.engine.phrases import operators, type_name
+from optimizer.engine.phrases import operators
 from optimizer.engine.rewriter import Rewriter
 from optimizer.engine.rule import Outcome, rule
 from optimizer.errors import Refusal
@@ -20,6 +20,7 @@ from optimizer.ir.dims import format_shape
 from optimizer.ir.graph import Node, Value, present
 from optimizer.ir.schemas import RESHAPING_OPS
 from optimizer.ir.tensor import Array, Tensor, stored_bits
+from optimizer.ir.types import NUMPY_TYPES, type_name
 from optimizer.passes.cleanup.clusters import clusters
 from optimizer.passes.cleanup.constants import QUANTIZING_OPS
 from optimizer.phrases import byte_size, counted

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from optimizer.engine.operands import TO_THE_END, cuts_of, integers, is_random
-from optimizer.engine.phrases import type_name
 from optimizer.engine.rewriter import Rewriter
 from optimizer.engine.rule import Outcome, rule
 from optimizer.errors import Refusal
 from optimizer.ir.dims import format_shape
 from optimizer.ir.graph import Node, present
+from optimizer.ir.types import type_name
 from optimizer.passes.cleanup.idle import Idle, no_op
 from optimizer.phrases import counted
 

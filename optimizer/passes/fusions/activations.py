@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from optimizer.engine.kernels import FLOATS
 from optimizer.engine.rewriter import Rewriter
 from optimizer.engine.rule import Outcome, rule
 from optimizer.errors import Refusal
 from optimizer.ir.graph import Node, Value
+from optimizer.ir.types import FLOATS
 from optimizer.passes.fusions.affine import Affine, affine_of
 from optimizer.passes.fusions.matching import clip_bounds, either_order, next_node, previous_node, scalar
 from optimizer.passes.fusions.polynomials import ARITHMETIC_OPS, Polynomial, agree, is_close, polynomial, term

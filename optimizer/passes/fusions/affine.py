@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from optimizer.engine.kernels import FLOATS
 from optimizer.errors import Refusal
 from optimizer.ir.graph import Node, Value
 from optimizer.ir.tensor import Array, numpy_type
+from optimizer.ir.types import FLOATS
 from optimizer.passes.fusions.matching import other_operand
 
 AFFINE_OPS = ("BatchNormalization", "Mul", "Div", "Add", "Sub", "Neg")

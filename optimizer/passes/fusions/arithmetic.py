@@ -9,7 +9,6 @@ import numpy as np
 from onnx import TensorProto
 
 from optimizer.engine import growth
-from optimizer.engine.kernels import FLOATS
 from optimizer.engine.operands import integers
 from optimizer.engine.phrases import operators
 from optimizer.engine.rewriter import Rewriter
@@ -17,6 +16,7 @@ from optimizer.engine.rule import Outcome, rule
 from optimizer.errors import Refusal
 from optimizer.ir.graph import Node, Value, present
 from optimizer.ir.tensor import Array
+from optimizer.ir.types import FLOATS
 from optimizer.passes.fusions.affine import AFFINE_OPS, Affine, affine_of, rounded
 from optimizer.passes.fusions.broadcasts import filling
 from optimizer.passes.fusions.matching import (

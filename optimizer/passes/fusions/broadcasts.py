@@ -7,13 +7,13 @@ import math
 import numpy as np
 from onnx import TensorProto
 
-from optimizer.engine.kernels import NUMPY_TYPES
 from optimizer.engine.operands import integers
 from optimizer.engine.rewriter import Rewriter
 from optimizer.engine.rule import Outcome, rule
 from optimizer.ir.graph import Node, Value, present
 from optimizer.ir.schemas import RESHAPING_OPS
 from optimizer.ir.tensor import KEPT_BYTES, Array, numpy_type
+from optimizer.ir.types import NUMPY_TYPES
 from optimizer.passes.fusions.matching import holds_sizes, spans
 
 _BROADCASTING_OPS = (

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import numpy as np
 
-from optimizer.engine.kernels import NUMPY_TYPES
-from optimizer.engine.phrases import type_name
 from optimizer.engine.rewriter import Rewriter
 from optimizer.engine.rule import Outcome, rule
 from optimizer.errors import Refusal
 from optimizer.ir.graph import Node
 from optimizer.ir.tensor import numpy_type
+from optimizer.ir.types import NUMPY_TYPES, type_name
 from optimizer.passes.fusions.matching import holds_sizes
 
 

@@ -8,13 +8,12 @@ from typing import NamedTuple
 import numpy as np
 from onnx import TensorProto
 
-from optimizer.engine.kernels import FLOATS, INTEGERS
-from optimizer.engine.phrases import type_name
 from optimizer.engine.rewriter import Rewriter
 from optimizer.engine.rule import Outcome, rule
 from optimizer.errors import Refusal
 from optimizer.ir.graph import Node, Value, present
 from optimizer.ir.tensor import numpy_type
+from optimizer.ir.types import FLOATS, INTEGERS, type_name
 from optimizer.passes.fusions.matching import number, previous_node, scalar
 from optimizer.passes.fusions.sensitivity import divider_of
 

@@ -9,13 +9,13 @@ import numpy as np
 from onnx import TensorProto
 
 from optimizer.engine import growth
-from optimizer.engine.kernels import FLOATS
 from optimizer.engine.rewriter import Rewriter
 from optimizer.engine.rule import Outcome, rule
 from optimizer.errors import Refusal
 from optimizer.ir.graph import Node, Value, present
 from optimizer.ir.schemas import DEQUANTIZE
 from optimizer.ir.tensor import Array, Tensor
+from optimizer.ir.types import FLOATS
 from optimizer.passes.fusions.affine import AFFINE_OPS, Affine, affine_of, rounded
 from optimizer.passes.fusions.matching import next_node, other_operand, refuse_if_taken_apart, spans
 from optimizer.passes.fusions.regrouping import check_gemm_bias, check_regrouping, longest_safe

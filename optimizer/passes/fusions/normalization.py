@@ -7,7 +7,6 @@ from typing import NamedTuple
 import numpy as np
 
 from optimizer.engine import growth
-from optimizer.engine.kernels import FLOATS
 from optimizer.engine.operands import integers
 from optimizer.engine.rewriter import Rewriter
 from optimizer.engine.rule import Outcome, rule
@@ -15,6 +14,7 @@ from optimizer.errors import Refusal
 from optimizer.ir.dims import Shape
 from optimizer.ir.graph import Node, Value
 from optimizer.ir.tensor import item_size, numpy_type
+from optimizer.ir.types import FLOATS
 from optimizer.passes.fusions.activations import require
 from optimizer.passes.fusions.matching import (
     either_order,

@@ -7,12 +7,12 @@ from collections.abc import Callable, Iterator
 import numpy as np
 from onnx import TensorProto
 
-from optimizer.engine.kernels import FLOATS
 from optimizer.engine.rewriter import Rewriter
 from optimizer.errors import Refusal
 from optimizer.ir.graph import Node, Value, present
 from optimizer.ir.schemas import DEQUANTIZE, RESHAPING_OPS, SIZE_READERS
 from optimizer.ir.tensor import numpy_type
+from optimizer.ir.types import FLOATS
 from optimizer.passes.fusions.matching import number
 
 _Test = Callable[[Node, int], bool]  # of a reader and the slot at which it reads

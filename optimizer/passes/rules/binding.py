@@ -8,12 +8,12 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-from onnx import TensorProto
 
 from optimizer.errors import Refusal
 from optimizer.ir.dims import format_shape
 from optimizer.ir.graph import Graph, Node, Value
 from optimizer.ir.tensor import Tensor
+from optimizer.ir.types import ALL_FLOATS, type_spelling
 from optimizer.passes.rules.calls import (
     CONSTANT_ATTRIBUTES,
     Call,
@@ -31,7 +31,6 @@ COMMUTATIVE = frozenset(
 )
 _BROADCASTING = COMMUTATIVE | {"Div", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Mod", "Pow"}
 _BROADCASTING |= {"PRelu", "Sub", "Where"}
-_FLOATS = (TensorProto.FLOAT, TensorProto.DOUBLE, TensorProto.FLOAT16, TensorProto.BFLOAT16)
 _MOST_REORDERED = 5  # operands; more are matched in the order written
 
 
@@ -139,7 +138,7 @@ def _bind_constant(match: Match, wanted: PatternNode, value: Value, node: Node) 
     if not isinstance(data, Ref):
         needed = constant_tensor(wanted.attrs)
         if not _has_shape(found, needed, node) or not _has_elements(found, needed):
-            kind = "" if shown(found) != shown(needed) else f"{type_name(found.dtype)} "
+            kind = "" if shown(found) != shown(needed) else f"{type_spelling(found.dtype)} "
             match.differs(f"{node.label} reads the constant {kind}{shown(found)}, not {shown(needed)}")
     elif (held := _as_attribute(found, name)) is None:
         match.differs(f"{node.label} reads the constant {shown(found)}, which is no {name}")
@@ -159,7 +158,7 @@ def _has_shape(found: Tensor, needed: Tensor, node: Node) -> bool:
 def _has_elements(found: Tensor, needed: Tensor) -> bool:
     """Equal numbers of one kind. Floats are compared as the model's type rounds them."""
     a, b = found.numpy().ravel(), needed.numpy().ravel()
-    if found.dtype in _FLOATS and needed.dtype in _FLOATS:
+    if found.dtype in ALL_FLOATS and needed.dtype in ALL_FLOATS:
         with np.errstate(over="ignore"):
             rounded = b.astype(a.dtype).astype(np.float64)
         # Rounding to zero or to infinity would change what the rule says.
@@ -200,7 +199,7 @@ def type_clash(match: Match, pattern: Pattern) -> str:
     for name, declared in pattern.types.items():
         value = match[name]
         if declared.elem_type and value.dtype != declared.elem_type:
-            return f"{value.name} is {type_name(value.dtype)}, not {type_name(declared.elem_type)}"
+            return f"{value.name} is {type_spelling(value.dtype)}, not {type_spelling(declared.elem_type)}"
         dims = declared.shape.dim
         fits = value.rank == len(dims) and all(
             size == (sizes.setdefault(dim.dim_param, size) if dim.dim_param else dim.dim_value)
@@ -211,7 +210,3 @@ def type_clash(match: Match, pattern: Pattern) -> str:
             needed = ", ".join(str(dim.dim_param or dim.dim_value or "?") for dim in dims)
             return f"{value.name} has the shape {format_shape(value.shape)}, not [{needed}]"
     return ""
-
-
-def type_name(dtype: Any) -> str:
-    return TensorProto.DataType.Name(dtype).lower() if dtype else "of an unknown type"

@@ -186,7 +186,7 @@ class _Side:
             if self.is_match or ref in self.bound:
                 first = self.bound.setdefault(ref, kind)
                 if first and kind and first != kind:
-                    cause = f"@{ref} is bound as {_type_name(first)}, but {proto.name} is {_type_name(kind)}"
+                    cause = f"@{ref} is bound as {_kind_name(first)}, but {proto.name} is {_kind_name(kind)}"
                     raise self.mistake(cause)
                 if proto.type in (kind, AttributeProto.UNDEFINED):
                     return Ref(ref)
@@ -201,7 +201,7 @@ class _Side:
         if proto.ints and kind == AttributeProto.FLOATS:
             proto = onnx.helper.make_attribute(proto.name, [float(each) for each in proto.ints])
         if proto.type != kind:
-            raise self.mistake(f"{proto.name} must be {_type_name(kind)}, not {_type_name(proto.type)}")
+            raise self.mistake(f"{proto.name} must be {_kind_name(kind)}, not {_kind_name(proto.type)}")
         if kind == AttributeProto.TENSORS:
             raise self.mistake(f"{proto.name} is a list of tensors, which a rule cannot hold")
         return self.tensor(proto.t) if kind == AttributeProto.TENSOR else plain_attribute(proto)
@@ -227,7 +227,7 @@ def _trimmed(names: Sequence[str]) -> tuple[str, ...]:
     return tuple(kept)
 
 
-def _type_name(kind: Any) -> str:
+def _kind_name(kind: Any) -> str:
     return AttributeProto.AttributeType.Name(kind).lower()
 
 

@@ -14,7 +14,8 @@ from optimizer.ir.dims import Dim, format_shape, symbols_of
 from optimizer.ir.graph import Node, Value, present
 from optimizer.ir.schemas import schema_of
 from optimizer.ir.to_proto import node_proto
-from optimizer.passes.rules.binding import Match, type_name
+from optimizer.ir.types import type_spelling
+from optimizer.passes.rules.binding import Match
 from optimizer.passes.rules.calls import Call, constant_tensor, loose_constant
 from optimizer.passes.rules.opsets import translate
 from optimizer.passes.rules.pattern import Definition, PatternNode, Ref
@@ -119,7 +120,9 @@ class Replacement:
 
         for old, new in self._pairs():
             if old.dtype and new.dtype and old.dtype != new.dtype:
-                raise Refusal(f"{old.name} would become {type_name(new.dtype)}, not {type_name(old.dtype)}")
+                raise Refusal(
+                    f"{old.name} would become {type_spelling(new.dtype)}, not {type_spelling(old.dtype)}"
+                )
             if old.shape is None or new.shape is None:
                 continue
             if old.rank != new.rank or any(
@@ -168,6 +171,6 @@ def _check_node(node: Node, opset: int) -> None:
     try:
         onnx.shape_inference.infer_node_outputs(schema, node_proto(node, opset), types, data)
     except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError) as error:
-        given = ", ".join(f"{type_name(v.dtype)}{format_shape(v.shape)}" for v in present(node.inputs))
+        given = ", ".join(f"{type_spelling(v.dtype)}{format_shape(v.shape)}" for v in present(node.inputs))
         cause = re.sub(r"\[\w+Error\]", "", str(error)).strip().partition("\n")[0]
         raise Refusal(f"the new {node.op_type}({given}) would be invalid in opset {opset}: {cause}") from None

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from optimizer.engine.kernels import INTEGERS
 from optimizer.errors import Refusal
 from optimizer.ir.graph import Node, Value
 from optimizer.ir.permutation import Perm, moved_axis, permuted
+from optimizer.ir.types import INTEGERS
 from optimizer.passes.transposes.behaviours.elementwise import at_rank
 from optimizer.passes.transposes.behaviours.operands import axes_change, integers, moved_axes, reordered
 from optimizer.passes.transposes.plans import OUTPUT, Behaviour, Context, Plan, rank_at, same_perm

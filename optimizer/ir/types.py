@@ -1,0 +1,25 @@
+"""Element types: their families and their names."""
+
+from __future__ import annotations
+
+from onnx import TensorProto
+
+FLOATS = frozenset({TensorProto.FLOAT16, TensorProto.FLOAT, TensorProto.DOUBLE})
+ALL_FLOATS = FLOATS | {TensorProto.BFLOAT16}  # with the one that NumPy lacks
+INTEGERS = frozenset(
+    getattr(TensorProto, f"{sign}INT{bits}") for sign in ("", "U") for bits in (8, 16, 32, 64)
+)
+NUMPY_TYPES = FLOATS | INTEGERS | {TensorProto.BOOL}
+
+_SPELLINGS = {number: name.lower() for name, number in TensorProto.DataType.items() if number}
+
+
+def type_spelling(dtype: int) -> str:
+    """As in ONNX text and schemas: "float", "double"."""
+    return _SPELLINGS.get(dtype, f"type {dtype}" if dtype else "of an unknown type")
+
+
+def type_name(dtype: int) -> str:
+    """As in a step's sentence and on the page: "float32", "float64"."""
+    spelling = type_spelling(dtype)
+    return {"float": "float32", "double": "float64"}.get(spelling, spelling)
