@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from onnx import AttributeProto, TensorProto
 from optimizer.ir.dims import format_shape
 from optimizer.ir.graph import Node, Scope, Value
 from optimizer.ir.tensor import Tensor
+from optimizer.ir.traits import FAMILIES, KNOWN
 from optimizer.ir.types import type_name
 
 LONGEST_LIST = 8
@@ -71,3 +73,10 @@ def note_of(node: Node) -> str:
     if not node.is_standard:
         return node.domain or "local function"
     return next((f"{name} {attribute_text(node.attrs[name])}" for name in _TELLING if name in node.attrs), "")
+
+
+@lru_cache(maxsize=1024)
+def family_of(op_type: str) -> str:
+    """The colour of an operator. One without a row, such as FusedConv, takes that of a name in its own."""
+    within = [(len(op), family) for family, ops in FAMILIES.items() for op in ops if op in op_type]
+    return max(within)[1] if within and (op_type not in KNOWN or max(within)[0] == len(op_type)) else ""

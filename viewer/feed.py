@@ -14,7 +14,7 @@ from optimizer.engine.rule import Rule
 from optimizer.engine.trace import Rebind, Step, Trace
 from optimizer.ir.graph import Node, Scope, Value, present
 from optimizer.ir.schemas import schema_of
-from viewer.captions import attribute_text, constant_text, note_of, shape_text, type_text
+from viewer.captions import attribute_text, constant_text, family_of, note_of, shape_text, type_text
 from viewer.groups import Grouping, module_path
 
 Entry = dict[str, Any]
@@ -35,6 +35,7 @@ class NodeRow(NamedTuple):
     attrs: Sequence[tuple[str, str]] = ()
     owner: int = 0  # for the output of a body, the node that it is handed to
     module: str = ""  # such as `layers.2.mlp`, where only the exporter's metadata tells it
+    family: str = ""
 
 
 def is_drawn(node: Node) -> bool:
@@ -165,6 +166,7 @@ class Feed:
             note_of(node),
             [(name, attribute_text(value)) for name, value in node.attrs.items()],
             module="" if "/" in node.name else ".".join(module_path(node)),
+            family=family_of(node.op_type),
         )
         entry["nodes"].append(row)
 

@@ -89,13 +89,14 @@ export class Trace {
     return chain;
   }
 
-  #begin([id, key, kind, op, label, group, , outputIds, note, attrs, , module = ""], born) {
+  #begin([id, key, kind, op, label, group, , outputIds, note, attrs, , module = "", family], born) {
     const outputs = outputIds.map((each) => this.values.get(each) ?? null);
     const node = {
       id,
       key,
       kind,
       op,
+      family,
       label,
       group,
       outputs,

@@ -12,9 +12,9 @@ from onnx import helper, numpy_helper
 
 from optimizer.errors import Refusal
 from optimizer.ir.graph import Node, Value
-from optimizer.ir.schemas import RESHAPING_OPS
 from optimizer.ir.tensor import Array, Tensor, numpy_type
 from optimizer.ir.to_proto import node_proto
+from optimizer.ir.traits import REARRANGING
 from optimizer.ir.types import FLOATS, NUMPY_TYPES, type_name
 
 
@@ -28,7 +28,7 @@ def is_deferred(node: Node) -> bool:
     """Whether the node can be computed at export, so that a weight of any size need not be read now."""
     if node.op == "Cast":
         return node.input(0).dtype in NUMPY_TYPES and node.attr("to") in FLOATS
-    return node.op in RESHAPING_OPS or node.op == "Transpose"
+    return node.op in REARRANGING
 
 
 def evaluate(node: Node, inputs: Sequence[Tensor | None], opset: int) -> list[Tensor | None]:

@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 from optimizer.engine.rewriter import Rewriter
 from optimizer.ir.graph import Node, Value
-from optimizer.ir.schemas import RANDOM_OPS, attribute_types
+from optimizer.ir.schemas import attribute_types
+from optimizer.ir.traits import RANDOM_OPS
 
 # What exporters write for "to the end" is the largest int32 or int64.
 TO_THE_END = 2**31 - 1

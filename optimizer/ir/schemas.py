@@ -11,14 +11,9 @@ from onnx import AttributeProto
 
 from optimizer.limits import OLDEST_OPSET
 
-RESHAPING_OPS = frozenset({"Reshape", "Flatten", "Squeeze", "Unsqueeze"})
-SIZE_READERS = ("Shape", "Size")
 # onnxruntime's own pair came before ONNX had 16-bit and 4-bit types, and means the same.
 QUANTIZE = ("QuantizeLinear", "com.microsoft::QuantizeLinear")
 DEQUANTIZE = ("DequantizeLinear", "com.microsoft::DequantizeLinear")
-RANDOM_OPS = frozenset(
-    {"Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
-)
 
 
 @lru_cache(maxsize=4096)

@@ -13,6 +13,7 @@ from onnx import TensorProto
 from optimizer.ir.dims import Dim, Expr, product, terms_of, weight
 from optimizer.ir.graph import Node, Value, present
 from optimizer.ir.tensor import Array
+from optimizer.ir.traits import RESHAPING_OPS
 from optimizer.sizes import arithmetic
 from optimizer.sizes.arguments import (
     INTEGER_RANGES,
@@ -101,7 +102,7 @@ def _range(node: Node) -> Any:
 _MOVES: dict[str, Callable[[Node], Any]] = {
     "Shape": lambda node: shape_of(node)[read_axes(node)],
     "Size": lambda node: product(shape_of(node)),
-    **dict.fromkeys(("Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze"), _first),
+    **dict.fromkeys((*RESHAPING_OPS, "Identity"), _first),
     "Concat": lambda node: np.concatenate([_operand(v) for v in present(node.inputs)], node.attr("axis")),
     "ConstantOfShape": _filled,
     "Expand": lambda node: np.broadcast_to(_first(node), _operand(node.output).shape),

@@ -8,6 +8,7 @@ from contextlib import suppress
 import numpy as np
 
 from optimizer.ir.graph import Node
+from optimizer.ir.traits import POOLS
 from optimizer.sizes.arguments import Sizes, Unknown, integers, shape_of
 from optimizer.sizes.bounds import differ
 from optimizer.sizes.fallback import ask_onnx, may_drop_axis
@@ -15,7 +16,6 @@ from optimizer.sizes.operators import SIZE_RULES
 from optimizer.sizes.operators.indexing import cuts, runs_back_without_end
 from optimizer.sizes.operators.windows import may_drop_window, scales_of
 
-POOLS = frozenset({"AveragePool", "LpPool", "MaxPool"})
 # The rules for these give onnxruntime's sizes, and ONNX at times finds others.
 CROSS_CHECKED = POOLS | {"ConvTranspose", "Einsum", "PRelu"}
 DISPUTABLE = CROSS_CHECKED | {"Range", "Resize", "Slice", "SplitToSequence", "Squeeze", "Upsample"}

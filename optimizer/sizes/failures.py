@@ -8,6 +8,7 @@ from itertools import zip_longest
 
 from optimizer.ir.dims import Dim, Shape, format_shape, product
 from optimizer.ir.graph import Node, Scope, present
+from optimizer.ir.traits import BROADCASTING, RECURRENT
 from optimizer.sizes.arguments import Unknown, axes_of, content_of, elements, shape_of
 from optimizer.sizes.operators.windows import overhangs
 
@@ -59,8 +60,8 @@ def _squeeze_fails(node: Node) -> bool:
 
 
 _FAILS: dict[str, Callable[[Node], bool]] = {
-    **dict.fromkeys(("Add", "Div", "Mul", "Sub", "Where"), _broadcast_fails),
-    **dict.fromkeys(("GRU", "LSTM", "RNN"), lambda node: len(shape_of(node)) != 3),
+    **dict.fromkeys(BROADCASTING, _broadcast_fails),
+    **dict.fromkeys(RECURRENT, lambda node: len(shape_of(node)) != 3),
     **dict.fromkeys(("Gemm", "MatMul"), _product_fails),
     "Concat": _concat_fails,
     "Conv": _convolution_fails,

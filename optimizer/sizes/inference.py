@@ -11,8 +11,8 @@ from weakref import WeakKeyDictionary, proxy
 
 from optimizer.ir.dims import Dim, Expr, Shape, Symbol, as_dim, nominal, weight
 from optimizer.ir.graph import Graph, Node, Scope, Value
-from optimizer.ir.schemas import SIZE_READERS
 from optimizer.ir.tensor import Array
+from optimizer.ir.traits import CONVOLUTIONS, POOLS, SIZE_READERS
 from optimizer.sizes.arguments import (
     INTEGER_RANGES,
     LONGEST_CONTENT,
@@ -38,8 +38,7 @@ __all__ = ["Inference", "infer_graph", "failure_if", "failure_with", "infer_node
 
 # What a malformed node makes a rule raise. Such nodes do occur, in branches that are never taken.
 _MALFORMED = (Unknown, ArithmeticError, AssertionError, AttributeError, LookupError, TypeError, ValueError)
-_CONVOLUTIONS = frozenset({"Conv", "ConvInteger", "QLinearConv"})
-_SHRINKING = frozenset({"AveragePool", "ConvTranspose", "LpPool", "MaxPool", "Pad"})
+_SHRINKING = POOLS | {"ConvTranspose", "DeformConv", "Pad"}
 
 
 class Inference:
@@ -131,10 +130,10 @@ class Inference:
     def _learn_bounds(self, node: Node) -> None:
         """A node of the main graph always runs, so sizes at which it would fail need no thought."""
         shape, least = node.output.shape or (), 1
-        if node.op in _CONVOLUTIONS:
-            needed = shape[2:]
-        elif node.op in _SHRINKING:
+        if node.op in _SHRINKING:
             needed, least = shape, 0
+        elif node.op in CONVOLUTIONS:
+            needed = shape[2:]
         elif node.op == "Reshape" and shape and not node.attr("allowzero"):
             if -1 not in (target := elements(node.input(1))):
                 return

@@ -53,21 +53,5 @@ export function lookOf(classes, looks, plain) {
   return look;
 }
 
-const FAMILIES = {
-  compute: /Conv|Gemm|MatMul|Einsum|LSTM|GRU|RNN|Attention/,
-  activation: /[Ee]lu$|Sigmoid|Tanh|Softmax|Softplus|Swish|Mish|Clip|Erf/,
-  statistics: /Norm|Pool|Reduce|LRN|ArgM/,
-  movement:
-    /Reshape|[Ss]queeze|Flatten|Concat|Split|Slice|Gather|Scatter|Pad|Expand|Tile|Resize|Upsample|Space/,
-};
-const families = new Map();
-
-/** The colour of the bar at an operator's side. */
-export function familyOf(op) {
-  if (!families.has(op))
-    families.set(op, Object.keys(FAMILIES).find((name) => FAMILIES[name].test(op)) ?? null);
-  return families.get(op);
-}
-
 export const layoutClass = (layout) =>
   layout.startsWith("NC") ? "channels-first" : /^N.*C$/.test(layout) ? "channels-last" : "other-layout";

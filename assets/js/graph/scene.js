@@ -3,7 +3,7 @@
 import { count, plural, tail } from "passlens/format";
 import { groupTitle } from "passlens/graph/arrangement";
 import { linesOf, shapeCaption, titleOf } from "passlens/graph/labels";
-import { familyOf, layoutClass } from "passlens/graph/looks";
+import { layoutClass } from "passlens/graph/looks";
 import { inputsAt, isTranspose, lives } from "passlens/trace";
 
 export const CHANGES = ["matched", "edited", "added", "removed"];
@@ -65,7 +65,7 @@ function nodeBox(trace, item, node, { span, byLayout }) {
     node,
     title: titleOf(node),
     lines: linesOf(trace, node, inputsAt(node, span[1])),
-    family: kind === "op" || kind === "foreign" ? familyOf(node.op) : null,
+    family: kind === "transpose" ? null : node.family,
     classes: new Set([kind]),
   });
   if (byLayout && node.layout && kind !== "transpose") colourByLayout(box, node.layout);

@@ -8,10 +8,10 @@ from typing import Any
 
 from optimizer.debug.diff.fingerprints import Fingerprints
 from optimizer.ir.graph import Graph, Node, Scope, Value
-from optimizer.ir.schemas import SIZE_READERS
+from optimizer.ir.traits import FILTER_SLOT, LAYERS, SIZE_READERS
 
 # What optimizers leave in place, however much they change around it.
-LAYERS = frozenset({"Conv", "ConvTranspose", "Gemm", "MatMul", "QLinearConv", "GRU", "LSTM", "RNN"})
+LANDMARKS = LAYERS | FILTER_SLOT.keys()
 
 
 @dataclass(eq=False, slots=True)
@@ -35,7 +35,7 @@ class Item:
 
     @property
     def is_layer(self) -> bool:
-        return self.node is not None and self.node.op_type in LAYERS
+        return self.node is not None and self.node.op_type in LANDMARKS
 
 
 class Outline:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from optimizer.debug.diff.outline import LAYERS
+from optimizer.debug.diff.outline import LANDMARKS
 from optimizer.debug.verify.comparison import is_heavy, reference_of
 from optimizer.debug.verify.interface import required_inputs
 from optimizer.debug.verify.runtime import CannotRun, Runtime
@@ -130,7 +130,7 @@ def _gone(result: Result, other: Result) -> frozenset[int]:
         return node.key in originals and node.op != "Transpose"
 
     def is_layer(node: Node) -> bool:
-        return node.key in originals and node.op_type in LAYERS
+        return node.key in originals and node.op_type in LANDMARKS
 
     marks: list[Callable[[Node], Hashable]] = [
         lambda node: node.key if node.key in originals else None,

@@ -12,9 +12,8 @@ from onnx import TensorProto
 
 from optimizer.engine.trace import Presence, Rewire, Step
 from optimizer.ir.graph import Node, Value, present
-from optimizer.ir.schemas import RESHAPING_OPS, SIZE_READERS
+from optimizer.ir.traits import REARRANGING, SIZE_READERS
 
-_MOVERS = RESHAPING_OPS | {"Transpose"}
 _UNNEEDED = "nothing needed its result any more"
 
 
@@ -83,13 +82,13 @@ class _Reader:
         if not (passes or "region" in self.step.details):
             return
         data = {node for node in self.went if _moves_data(node, self.inputs[node])}
-        movers = {node for node in data if node.op in _MOVERS}
+        movers = {node for node in data if node.op in REARRANGING}
         crossed = [*(old for old, _ in edited), *(n for n in self.went if n in data and n not in movers)]
         entries = self.upstream((v for node in crossed for v in self.inputs[node]), movers.__contains__)
         exits = [node for node in self.went if node in movers and node not in entries]
         gone = self.take([*entries, *exits])
         self.crossers = set(gone)
-        takers = [n for n in self.step.added if n.op in _MOVERS and _moves_data(n, self.inputs[n])]
+        takers = [n for n in self.step.added if n.op in REARRANGING and _moves_data(n, self.inputs[n])]
         if not (entries and exits):  # it may have ended in an operator, such as a MatMul's weights
             is_passed = self.writes_other if entries else self.reads_other
             ends = [new for old, new in edited if not is_passed(old, new) and self.is_altered(new)]
@@ -168,10 +167,10 @@ class _Reader:
             if node.op not in SIZE_READERS and not reached.isdisjoint([*inputs, *map(self.latest, inputs)]):
                 reached.update(node.outputs)
                 found.append(node)
-        if found or group[0].op not in _MOVERS:
+        if found or group[0].op not in REARRANGING:
             return found
         # The first of a chain stays where others read it too.
-        members = {node for node in group if node.op in _MOVERS and _moves_data(node, self.inputs[node])}
+        members = {node for node in group if node.op in REARRANGING and _moves_data(node, self.inputs[node])}
         return self.upstream(group[0].outputs, members.__contains__)
 
     def latest(self, value: Value) -> Value:

@@ -9,12 +9,11 @@ from onnx import TensorProto
 from optimizer.debug.verify.randomness import is_random
 from optimizer.engine.trace import Snapshot
 from optimizer.ir.graph import Node, Value, present
-from optimizer.ir.schemas import SIZE_READERS
+from optimizer.ir.traits import MOVING, SIZE_READERS
 
 # Shares of an output's largest magnitude.
 FLOAT32 = 1e-4
 QUANTIZED = 2e-2
-_KEEP_LEVELS = ("Transpose", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Identity")
 _BY_TYPE: dict[int, float] = {
     TensorProto.DOUBLE: 1e-9,
     TensorProto.COMPLEX128: 1e-9,
@@ -70,7 +69,7 @@ def grid_steps(model: Snapshot) -> dict[str, float]:
     main = model.graph.main
     for info, value in zip(main.proto.output, model.outputs(main), strict=True):
         node = value.producer
-        while node and node.op in _KEEP_LEVELS and (source := model.nodes[node][0]):
+        while node and node.op in MOVING and (source := model.nodes[node][0]):
             node = source.producer
         if node and node.op_type == "DequantizeLinear" and (scale := model.nodes[node][1]) and scale.const:
             steps[info.name] = float(abs(scale.const.numpy()).max(initial=0))

@@ -9,7 +9,7 @@ import onnx
 from onnx import helper
 
 from optimizer.debug.verify.runtime import Program
-from optimizer.ir.schemas import RANDOM_OPS
+from optimizer.ir.traits import RANDOM_OPS
 
 
 def is_random(node: onnx.NodeProto) -> bool:

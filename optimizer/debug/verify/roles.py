@@ -9,15 +9,10 @@ from onnx import TensorProto
 
 from optimizer.engine.trace import Snapshot
 from optimizer.ir.graph import Node, Value
+from optimizer.ir.traits import INDEXING, MOVING, RECURRENT
 
 # Operators that pass the elements of their first input on as they are.
-_MOVERS = frozenset(
-    {
-        "Cast", "CastLike", "Expand", "Flatten", "Gather", "GatherElements", "GatherND", "Identity", "Pad",
-        "Reshape", "Slice", "Split", "Squeeze", "Tile", "Transpose", "Unsqueeze",
-    }
-)  # fmt: skip
-_INDEXERS = frozenset({"Gather", "GatherElements", "GatherND", "Scatter", "ScatterElements", "ScatterND"})
+_MOVERS = MOVING | {"Cast", "CastLike", "Pad"}
 
 
 @dataclass
@@ -43,7 +38,7 @@ class Roles:
         role = Role()
         for node, slot, offset in self._reached(source):
             other = self._integer(node, 1 - slot)
-            if node.op in _INDEXERS and slot == 1:
+            if node.op in INDEXING and slot == 1:
                 role.narrow(self._indexed_size(node) - offset)
             elif node.op == "OneHot" and slot == 0:
                 role.narrow((self._integer(node, 1) or 2) - offset)
@@ -71,7 +66,7 @@ class Roles:
                 sizes[-1] = weight[-2]
             elif node.op == "Gemm":
                 sizes[0 if node.attr("transA") else 1] = weight[1 if node.attr("transB") else 0]
-            elif node.op in ("GRU", "LSTM", "RNN"):
+            elif node.op in RECURRENT:
                 sizes[-1] = weight[-1]
         return sizes
 

@@ -8,7 +8,8 @@ from typing import Any
 
 from optimizer.errors import Refusal
 from optimizer.ir.graph import Node
-from optimizer.ir.schemas import RESHAPING_OPS, SIZE_READERS, schema_of
+from optimizer.ir.schemas import schema_of
+from optimizer.ir.traits import RESHAPING_OPS, SIZE_READERS
 from optimizer.ir.types import type_spelling
 
 # (type parameter, type) for each input and output, both spelled as in the schema: ("T", "tensor(float)").

@@ -9,7 +9,7 @@ from onnx import TensorProto
 from optimizer.engine.materialize.chains import chain_of, sizes_in
 from optimizer.ir.dims import Dim, Shape
 from optimizer.ir.graph import Graph, Scope, Value, present
-from optimizer.ir.schemas import SIZE_READERS
+from optimizer.ir.traits import SIZE_READERS
 
 Key = tuple[int, Shape | None, tuple[Dim, ...]]  # element type, shape, elements
 

@@ -6,7 +6,7 @@ from collections.abc import Container, Iterable
 
 from optimizer.ir.dims import Dim
 from optimizer.ir.graph import Node, Value, present
-from optimizer.ir.schemas import SIZE_READERS
+from optimizer.ir.traits import SIZE_READERS
 from optimizer.sizes.arguments import INTEGER_RANGES
 from optimizer.sizes.contents import CONTENT_OPS
 

@@ -12,15 +12,14 @@ from optimizer.engine.materialize.available import Stock
 from optimizer.engine.rewriter import Rewriter
 from optimizer.ir.dims import Dim
 from optimizer.ir.graph import Node, Value
-from optimizer.ir.schemas import RESHAPING_OPS, SIZE_READERS
 from optimizer.ir.tensor import Array
+from optimizer.ir.traits import REARRANGING, SIZE_READERS
 from optimizer.sizes.arguments import objects
 
 # In nodes. To read the size of a tensor inside the model stands in the way of other rewrites: a little in
 # general, and much where the tensor is a rearrangement that could merge with its neighbours.
 _READING_COST = 2
 _HINDERING_COST = 8
-_REARRANGING = RESHAPING_OPS | {"Transpose"}
 
 
 @dataclass(eq=False)
@@ -40,7 +39,7 @@ Operand = Recipe | Value | Array  # an array is a constant
 def _reading_cost(tensor: Operand) -> int:
     if not isinstance(tensor, Value) or tensor.producer is None:
         return 0
-    if tensor.producer.op in _REARRANGING:
+    if tensor.producer.op in REARRANGING:
         return _HINDERING_COST
     is_only_measured = len(tensor.uses) == 1 and not tensor.exits
     return _READING_COST + is_only_measured

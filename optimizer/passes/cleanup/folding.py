@@ -18,8 +18,8 @@ from optimizer.engine.rule import Outcome, rule
 from optimizer.errors import Refusal
 from optimizer.ir.dims import format_shape
 from optimizer.ir.graph import Node, Value, present
-from optimizer.ir.schemas import RESHAPING_OPS
 from optimizer.ir.tensor import Array, Tensor, stored_bits
+from optimizer.ir.traits import REARRANGING
 from optimizer.ir.types import NUMPY_TYPES, type_name
 from optimizer.passes.cleanup.clusters import clusters
 from optimizer.passes.cleanup.constants import QUANTIZING_OPS
@@ -135,7 +135,7 @@ def _can_fold(node: Node, rewriter: Rewriter) -> bool:
         infer_node(rewriter.graph, node)  # an operand may have become a constant since
     if node.op in _DATA_DEPENDENT:
         return all(value.const for value in present(node.inputs)) and node.output.dtype in NUMPY_TYPES
-    if node.op in RESHAPING_OPS or node.op == "Transpose":
+    if node.op in REARRANGING:
         return node.output.dtype not in (0, TensorProto.STRING) and static_shape(node.output) is not None
     return all(v.type is None and v.dtype in NUMPY_TYPES and static_shape(v) is not None for v in outputs)
 

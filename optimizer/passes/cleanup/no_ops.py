@@ -8,6 +8,7 @@ from optimizer.engine.rule import Outcome, rule
 from optimizer.errors import Refusal
 from optimizer.ir.dims import format_shape
 from optimizer.ir.graph import Node, present
+from optimizer.ir.traits import RESHAPING_OPS, VARIADIC
 from optimizer.ir.types import type_name
 from optimizer.passes.cleanup.idle import Idle, no_op
 from optimizer.phrases import counted
@@ -43,7 +44,7 @@ def drop_idle_cast(node: Node) -> Idle | Refusal | None:
     return Idle(f"its input is {type_name(dtype)} already")
 
 
-@no_op("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Expand", "Tile")
+@no_op(*sorted(RESHAPING_OPS), "Expand", "Tile")
 def drop_idle_reshape(node: Node) -> Idle | Refusal | None:
     """A Reshape, Expand, Tile or the like to the shape that its input has already does nothing."""
     if _keeps_shape(node):
@@ -82,7 +83,7 @@ def drop_empty_pad(node: Node) -> Idle | Refusal | None:
     return None if pads is None or any(pads) else Idle("it pads by 0 on every side")
 
 
-@no_op("Concat", "Sum", "Mean", "Max", "Min", "Split")
+@no_op("Concat", *sorted(VARIADIC), "Split")
 def drop_single_operand(node: Node) -> Idle | Refusal | None:
     """To join or combine one tensor, or to split it into one part, does nothing."""
     if node.op == "Split":

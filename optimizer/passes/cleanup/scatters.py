@@ -14,8 +14,8 @@ from optimizer.engine.rule import Outcome, rule
 from optimizer.errors import Refusal
 from optimizer.ir.dims import Shape
 from optimizer.ir.graph import Node, Value, present
-from optimizer.ir.schemas import RESHAPING_OPS
 from optimizer.ir.tensor import Array
+from optimizer.ir.traits import RESHAPING_OPS
 
 
 @rule("ScatterND")

@@ -13,9 +13,8 @@ from optimizer.engine.rewriter import Rewriter
 from optimizer.engine.rule import Outcome, rule
 from optimizer.ir.graph import Node, Scope, Value, present
 from optimizer.ir.tensor import KEPT_BYTES, Tensor
+from optimizer.ir.traits import COMMUTATIVE, VARIADIC
 from optimizer.passes.cleanup.clusters import clusters
-
-_COMMUTATIVE = frozenset({"Add", "Mul", "And", "Or", "Xor", "Equal", "BitwiseAnd", "BitwiseOr", "BitwiseXor"})
 
 
 def merge_all(rewriter: Rewriter) -> None:
@@ -70,7 +69,7 @@ def _find_repeats(rewriter: Rewriter) -> dict[Node, Node]:
         inputs = [identity(value) for value in node.inputs]
         key = (
             node.op,
-            frozenset(inputs) if node.op in _COMMUTATIVE else tuple(inputs),
+            frozenset(inputs) if node.op in COMMUTATIVE and node.op not in VARIADIC else tuple(inputs),
             frozenset((k, _plain(v)) for k, v in node.attrs.items() if v != node.defaults.get(k)),
             tuple(bool(value.name) for value in node.outputs),
         )

@@ -11,16 +11,11 @@ from optimizer.engine.operands import integers
 from optimizer.engine.rewriter import Rewriter
 from optimizer.engine.rule import Outcome, rule
 from optimizer.ir.graph import Node, Value, present
-from optimizer.ir.schemas import RESHAPING_OPS
 from optimizer.ir.tensor import KEPT_BYTES, Array, numpy_type
+from optimizer.ir.traits import BROADCASTING, MOVING, RECURRENT, VARIADIC
 from optimizer.ir.types import NUMPY_TYPES
 from optimizer.passes.fusions.matching import holds_sizes, spans
 
-_BROADCASTING_OPS = (
-    *("Add", "Sub", "Mul", "Div", "Pow", "Mod", "Where", "And", "Or", "Xor"),
-    *("Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual"),
-)
-_MOVING_OPS = RESHAPING_OPS | {"Expand", "Tile", "Transpose", "Slice", "Identity"}
 _EXACT = {"Add": np.add, "Sub": np.subtract, "Mul": np.multiply, "Equal": np.equal}
 _DEEPEST = 6
 _INITIAL_STATES = (5, 6)
@@ -45,9 +40,9 @@ def filling(value: Value, depth: int = _DEEPEST) -> Array | None:
         parts = list(dict.fromkeys(present(node.inputs)))
         fills = [filling(part, depth - 1) for part in parts] if len(parts) <= 2 else [None]
         return fills[0] if len({None if fill is None else fill.tobytes() for fill in fills}) == 1 else None
-    if node.op not in _MOVING_OPS and node.op not in _EXACT and node.op != "ReduceSum":
+    if node.op not in MOVING and node.op not in _EXACT and node.op != "ReduceSum":
         return None
-    if (first := filling(node.input(0), depth - 1)) is None or node.op in _MOVING_OPS:
+    if (first := filling(node.input(0), depth - 1)) is None or node.op in MOVING:
         return first
     if node.op == "ReduceSum":
         return _count(node) if first == 1 else None
@@ -67,7 +62,7 @@ def _count(node: Node) -> Array | None:
     return np.array(math.prod(sizes), numpy_type(node.output.dtype))
 
 
-@rule(*_BROADCASTING_OPS)
+@rule(*sorted(BROADCASTING - VARIADIC))
 def shrink_broadcast_operand(node: Node, rewriter: Rewriter) -> Outcome:
     """An operator that broadcasts needs no Expand before it, and no tensor filled with one number."""
     operands = present(node.inputs)
@@ -90,7 +85,7 @@ def shrink_broadcast_operand(node: Node, rewriter: Rewriter) -> Outcome:
     return None
 
 
-@rule("LSTM", "GRU", "RNN")
+@rule(*sorted(RECURRENT))
 def drop_zero_state(node: Node, rewriter: Rewriter) -> Outcome:
     """A recurrent layer starts from zeros by default, so nothing needs to build them."""
     zeros = [slot for slot in _INITIAL_STATES if (state := node.optional(slot)) and filling(state) == 0]

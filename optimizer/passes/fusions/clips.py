@@ -13,29 +13,14 @@ from optimizer.engine.rule import Outcome, rule
 from optimizer.errors import Refusal
 from optimizer.ir.graph import Node, Value, present
 from optimizer.ir.tensor import numpy_type
+from optimizer.ir.traits import BOUNDED, KNOWN, LAYERS, OVERFLOWING, RECURRENT
 from optimizer.ir.types import FLOATS, INTEGERS, type_name
 from optimizer.passes.fusions.matching import number, previous_node, scalar
 from optimizer.passes.fusions.sensitivity import divider_of
 
 _BOUNDING = ("Min", "Max", "Clip", "Relu")
-_MAKE_INFINITY = frozenset(
-    [
-        "Atanh",
-        "Cosh",
-        "Div",
-        "Exp",
-        "Log",
-        "LogSoftmax",
-        "Pow",
-        "Reciprocal",
-        "ReduceLogSum",
-        "ReduceLogSumExp",
-        "ReduceProd",
-        "Sinh",
-    ]
-)
 # These are bounded, or layers that make NaN of an infinity, so that no model feeds them one.
-_FINITE = frozenset({"HardSigmoid", "Sigmoid", "Softmax", "Tanh", "Conv", "ConvTranspose", "Gemm", "MatMul"})
+_FINITE = BOUNDED | (LAYERS - RECURRENT)
 _MOST_LOOKED_AT = 64
 
 
@@ -155,10 +140,10 @@ def _source_of_infinity(value: Value) -> str | None:
                 if each.dtype in FLOATS and np.isinf(each.const.numpy() * 4).any():
                     return f"the constant {each.name}"
         elif node is not None and node.op not in _FINITE:
-            has_pole = node.op in _MAKE_INFINITY and not (
+            has_pole = node.op in OVERFLOWING and not (
                 node.op in ("Div", "Pow") and (number(node.input(1)) or 0) > 0
             )
-            if has_pole or not node.is_standard or node.bodies or len(seen) > _MOST_LOOKED_AT:
+            if has_pole or node.op not in KNOWN or node.bodies or len(seen) > _MOST_LOOKED_AT:
                 return node.label
             seen += [operand for operand in dict.fromkeys(present(node.inputs)) if operand not in seen]
     return None

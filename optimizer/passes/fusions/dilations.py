@@ -15,15 +15,10 @@ from optimizer.engine.rule import Outcome, rule
 from optimizer.errors import Refusal
 from optimizer.ir.dims import Dim, Shape, exact_quotient, nominal, product
 from optimizer.ir.graph import Node, Value, present
-from optimizer.ir.schemas import RESHAPING_OPS
+from optimizer.ir.traits import REARRANGING, RESHAPING_OPS, UNARY
 from optimizer.passes.fusions.matching import next_node
 from optimizer.passes.fusions.pads import filling_of, widths_of
 
-_MOVES = ("Transpose", *RESHAPING_OPS)
-_ACTIVATIONS = (
-    *("Clip", "Elu", "Gelu", "HardSigmoid", "HardSwish", "LeakyRelu"),
-    *("Mish", "Relu", "Selu", "Sigmoid", "Softplus", "Tanh"),
-)
 _LONGEST = 16
 
 
@@ -49,7 +44,11 @@ class _Side(NamedTuple):
 @rule("Conv")
 def fuse_dilated_conv(node: Node, rewriter: Rewriter) -> Outcome:
     """Space to batch, a Conv and batch to space are one Conv with dilations."""
-    if not node.input(0).made_by(*_MOVES, "SpaceToDepth") or not node.input(0).shape or not node.output.shape:
+    if (
+        not node.input(0).made_by(*REARRANGING, "SpaceToDepth")
+        or not node.input(0).shape
+        or not node.output.shape
+    ):
         return None
     rank = len(node.output.shape)
     for before in _outwards(node.input(0), False):
@@ -79,7 +78,7 @@ def fuse_dilated_conv(node: Node, rewriter: Rewriter) -> Outcome:
     image = _arranged(rewriter, before.value, before.axes, wanted_before)
     conv = rewriter.clone(node, [image, *node.inputs[1:]], dilations=dilations, pads=pads, auto_pad=None)
     result = conv.output
-    for activation in (each for each in after.nodes if each.op in _ACTIVATIONS):
+    for activation in (each for each in after.nodes if each.op in UNARY):
         result = rewriter.clone(activation, [result, *activation.inputs[1:]]).output
     rewriter.replace(after.value, _arranged(rewriter, result, wanted_after, after.axes))
     return f"{node.label} runs between space to batch and batch to space: that is dilations {dilations}."
@@ -99,9 +98,9 @@ def _outwards(value: Value, downwards: bool) -> Iterator[_Side]:
 def _step(side: _Side, downwards: bool) -> _Side | None:
     """One node further from the Conv. Read upwards, a SpaceToDepth is a DepthToSpace."""
     if downwards:
-        node = next_node(side.value, *_MOVES, "DepthToSpace", *_ACTIVATIONS)
+        node = next_node(side.value, *REARRANGING, "DepthToSpace", *UNARY)
     else:
-        node = side.value.made_by(*_MOVES, "SpaceToDepth")
+        node = side.value.made_by(*REARRANGING, "SpaceToDepth")
     if node is None:
         return None
     value = node.output if downwards else node.input(0)
@@ -111,7 +110,7 @@ def _step(side: _Side, downwards: bool) -> _Side | None:
         axes = [side.axes[perm[at] if downwards else perm.index(at)] for at in range(len(perm))]
     elif node.op in RESHAPING_OPS:
         axes = None if value.shape is None else _regrouped(side.axes, value.shape)
-    elif node.op not in _ACTIVATIONS:
+    elif node.op not in UNARY:
         axes = _depth_to_space(side.axes, node.attr("blocksize"), node.attr("mode", "DCR"))
     elif not all(bound.const for bound in present(node.inputs[1:])):
         return None

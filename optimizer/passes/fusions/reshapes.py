@@ -9,7 +9,7 @@ from optimizer.engine.rule import Outcome, rule
 from optimizer.errors import Refusal
 from optimizer.ir.dims import extra_ones, format_shape
 from optimizer.ir.graph import Node, Value
-from optimizer.ir.schemas import RESHAPING_OPS
+from optimizer.ir.traits import RESHAPING_OPS
 from optimizer.passes.fusions.matching import holds_sizes, next_node
 from optimizer.phrases import listed
 

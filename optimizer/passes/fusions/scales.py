@@ -9,7 +9,7 @@ from optimizer.engine import growth
 from optimizer.engine.rewriter import Rewriter
 from optimizer.engine.rule import Outcome, rule
 from optimizer.ir.graph import Node, Value
-from optimizer.ir.schemas import RESHAPING_OPS
+from optimizer.ir.traits import REARRANGING
 from optimizer.passes.fusions.affine import Affine, rounded
 from optimizer.passes.fusions.layers import scaled_weight
 from optimizer.passes.fusions.matching import either_order, scalar
@@ -73,4 +73,4 @@ def _linear_slots(node: Node) -> list[int]:
         return [0, 1]
     if node.op == "Add":
         return [slot for slot in (0, 1) if (bias := node.input(1 - slot)).const and bias.rank == 1]
-    return [0] if node.op in RESHAPING_OPS or node.op == "Transpose" else []
+    return [0] if node.op in REARRANGING else []

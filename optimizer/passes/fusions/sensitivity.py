@@ -9,48 +9,23 @@ from onnx import TensorProto
 
 from optimizer.engine.rewriter import Rewriter
 from optimizer.errors import Refusal
+from optimizer.ir import traits
 from optimizer.ir.graph import Node, Value, present
-from optimizer.ir.schemas import DEQUANTIZE, RESHAPING_OPS, SIZE_READERS
+from optimizer.ir.schemas import DEQUANTIZE
 from optimizer.ir.tensor import numpy_type
 from optimizer.ir.types import FLOATS
 from optimizer.passes.fusions.matching import number
 
 _Test = Callable[[Node, int], bool]  # of a reader and the slot at which it reads
 
-# Each element of the result is an element of an operand.
-_SELECTING = RESHAPING_OPS | {
-    *("Cast", "CastLike", "CenterCropPad", "Clip", "Compress", "Concat", "DepthToSpace", "Dropout", "Expand"),
-    *("Gather", "GatherElements", "GatherND", "GlobalMaxPool", "Identity", "Max", "MaxPool", "MaxUnpool"),
-    *("Min", "Pad", "ReduceMax", "ReduceMin", "Relu", "Resize", "ReverseSequence", "Scatter"),
-    *("ScatterElements", "ScatterND", "Slice", "SpaceToDepth", "Split", "TensorScatter", "Tile", "TopK"),
-    *("Transpose", "Trilu", "Upsample", "Where", "If", "Loop", "Scan", "Optional", "OptionalGetElement"),
-    *("ConcatFromSequence", "SequenceAt", "SequenceConstruct", "SequenceErase", "SequenceInsert"),
-    *("SequenceMap", "SplitToSequence"),
-}
-_KEEPING_ZERO = _SELECTING | {"Div", "LeakyRelu", "Mul", "Neg", "PRelu", "Pow", "Sqrt"}
-_PLAIN = _KEEPING_ZERO | {"Abs", "Add", "BatchNormalization", "Mean", "Sub", "Sum"}
-_LAYERS = ("Conv", "ConvTranspose", "Gemm", "MatMul", "GRU", "LSTM", "RNN")
-_IGNORING_VALUES = frozenset(
-    {
-        *SIZE_READERS,
-        "EyeLike",
-        "OptionalHasElement",
-        "RandomNormalLike",
-        "RandomUniformLike",
-        "SequenceLength",
-    }
+_KEEPING_ZERO = traits.SELECTING | (traits.UNARY - traits.EVEN_AT_ZERO) | {"Div", "Mul", "PRelu", "Pow"}
+_PLAIN = (
+    traits.SELECTING
+    | traits.VARIADIC
+    | {"Abs", "Add", "BatchNormalization", "Div", "LeakyRelu", "Mul", "Neg"}
 )
-_STEPS = frozenset(
-    {
-        *("ArgMax", "ArgMin", "Bernoulli", "Ceil", "Floor", "Hardmax", "Mod", "NonMaxSuppression", "NonZero"),
-        *("OneHot", "Range", "Round", "Shrink", "Sign", "ThresholdedRelu", "Unique"),
-        *("Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual"),
-        *("DynamicQuantizeLinear", "QuantizeLinear"),
-    }
-)
+_PLAIN |= {"Pow", "PRelu", "Sqrt", "Sub"}
 _TAKING_POSITIONS = ("GridSample", "MaxRoiPool", "Resize", "RoiAlign", "Upsample")
-# Those with a pole or an end to their domain, and those whose error grows with their argument.
-_STEEP = frozenset({"Acos", "Acosh", "Asin", "Atanh", "Log", "ReduceLogSum", "Sqrt", "Cos", "Sin", "Tan"})
 LARGE_FACTOR = 512  # beyond this, the last digit of 1 becomes an error that shows
 _SAMPLED = 256
 
@@ -115,7 +90,7 @@ def forget(rewriter: Rewriter) -> None:
 
 
 def _keeps_zero(node: Node, slot: int) -> bool:
-    return node.op in _KEEPING_ZERO
+    return node.op in _KEEPING_ZERO or node.op not in traits.KNOWN
 
 
 def _divides(node: Node, slot: int) -> bool:
@@ -125,13 +100,15 @@ def _divides(node: Node, slot: int) -> bool:
 
 
 def _keeps_round_numbers(node: Node, slot: int) -> bool:
-    if node.op in _IGNORING_VALUES or (node.op, slot) == ("CastLike", 1):
+    if node.op in traits.IGNORING_VALUES or (node.op, slot) == ("CastLike", 1):
         return False
-    return not (node.op in _LAYERS and slot == 0 and is_trained(node))
+    return not (node.op in traits.LAYERS and slot == 0 and is_trained(node))
 
 
 def _jumps(node: Node, slot: int) -> bool:
-    if node.op in _STEPS or not node.is_standard:  # nobody knows what a foreign operator does
+    if (
+        node.op in traits.STEPPING or node.op not in traits.KNOWN or not node.is_standard
+    ):  # the last two may do anything
         return True
     if node.op in ("Cast", "CastLike"):
         return slot == 0 and (node.attr("to") or node.output.dtype) not in (*FLOATS, TensorProto.BFLOAT16)
@@ -141,13 +118,13 @@ def _jumps(node: Node, slot: int) -> bool:
 
 
 def _is_plain(node: Node, slot: int) -> bool:
-    if node.op in _LAYERS:
+    if node.op in traits.LAYERS:
         return bool(node.input(1).const) and not is_trained(node)
     return node.op in _PLAIN
 
 
 def _magnifies(node: Node, slot: int) -> bool:
-    if node.op in _STEEP or _divides(node, slot):
+    if node.op in traits.STEEP or _divides(node, slot):
         return True
     if node.op == "Pow":
         return slot == 0 and not (number(node.input(1)) or 0.5).is_integer()

@@ -7,18 +7,13 @@ from optimizer.engine.phrases import operators
 from optimizer.engine.rewriter import Rewriter
 from optimizer.engine.rule import Outcome, rule
 from optimizer.ir.graph import Node, Value, present
-from optimizer.ir.schemas import RESHAPING_OPS
+from optimizer.ir.traits import BROADCASTING, ELEMENTWISE, REDUCTIONS, RESHAPING_OPS
 from optimizer.passes.fusions.matching import holds_sizes, next_node, refuse_if_taken_apart, scalar
 
-_ELEMENTWISE_OPS = frozenset(
-    """Abs Add Cast Ceil Clip Cos Div Elu Erf Exp Floor Gelu HardSigmoid HardSwish LeakyRelu Log Max Min Mish
-    Mul Neg Pow Reciprocal Relu Round Selu Sigmoid Sign Sin Softplus Softsign Sqrt Sub Tanh""".split()  # noqa: SIM905
-)
-_REDUCTIONS = ("ReduceMean", "ReduceSum", "ReduceMax", "ReduceMin", "ReduceProd", "ReduceL1", "ReduceL2")
 _MOST_BETWEEN = 8
 
 
-@rule(*_REDUCTIONS)
+@rule(*sorted(REDUCTIONS))
 def fuse_kept_axes(node: Node, rewriter: Rewriter) -> Outcome:
     """A reduction can keep or drop its axes itself, without an Unsqueeze, Squeeze or Reshape after it."""
     view = next_node(node.output, *RESHAPING_OPS)
@@ -66,7 +61,9 @@ def _elementwise_stretch(first: Node) -> tuple[list[Node], Node | None]:
             return [], None
         for node in value.consumers:
             readers[node] = None
-            if node.op in _ELEMENTWISE_OPS and node not in between and all(map(fits, present(node.inputs))):
+            data = node.inputs if node.op in BROADCASTING else node.inputs[:1]
+            follows = node.op in ELEMENTWISE and any(each in inside for each in data)
+            if follows and node not in between and all(map(fits, present(node.inputs))):
                 between.append(node)
                 inside.append(node.output)
     ways_out = [node for node in readers if node not in between]

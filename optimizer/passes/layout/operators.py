@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from optimizer.ir.graph import Node, Value
+from optimizer.ir.traits import FILTER_SLOT
 from optimizer.passes.layout.names import BIAS, SPATIAL, Layout, channels_first, channels_last
 
 
@@ -13,7 +14,7 @@ from optimizer.passes.layout.names import BIAS, SPATIAL, Layout, channels_first,
 class Operator:
     """Input 0 and the first output are features. The numbers are input slots."""
 
-    filter: int | None = None
+    filter: int | None = None  # from the traits
     bias: tuple[int, ...] = ()  # vectors with one element for each channel
     filter_channels: str = "OI"  # the first two axes of the filter, as ONNX has them
     rank: int | None = None  # where only one is allowed
@@ -31,11 +32,11 @@ class Operator:
         return layouts | dict.fromkeys(self.bias, BIAS)
 
 
-OPERATORS = {
-    "Conv": Operator(filter=1, bias=(2,)),
-    "ConvInteger": Operator(filter=1),
-    "ConvTranspose": Operator(filter=1, bias=(2,), filter_channels="IO"),
-    "QLinearConv": Operator(filter=3, bias=(8,)),
+_OPERATORS = {
+    "Conv": Operator(bias=(2,)),
+    "ConvInteger": Operator(),
+    "ConvTranspose": Operator(bias=(2,), filter_channels="IO"),
+    "QLinearConv": Operator(bias=(8,)),
     "AveragePool": Operator(),
     "LpPool": Operator(),
     "MaxPool": Operator(has_indices=True),
@@ -49,12 +50,13 @@ OPERATORS = {
     "SpaceToDepth": Operator(rank=4),
     "GridSample": Operator(),
     # These stay as they are, but tell the layout of their neighbours.
-    "DeformConv": Operator(filter=1, bias=(3,), lowers=False),
+    "DeformConv": Operator(bias=(3,), lowers=False),
     "GroupNormalization": Operator(lowers=False),
     "MaxRoiPool": Operator(rank=4, lowers=False),
     "MaxUnpool": Operator(lowers=False),
     "RoiAlign": Operator(rank=4, lowers=False),
 }
+OPERATORS = {op: replace(operator, filter=FILTER_SLOT.get(op)) for op, operator in _OPERATORS.items()}
 
 
 def feature_rank(node: Node, inputs: Sequence[Value | None]) -> int | None:

@@ -10,22 +10,21 @@ from optimizer.engine.rule import Outcome, rule
 from optimizer.errors import Refusal
 from optimizer.ir.dims import Shape
 from optimizer.ir.graph import Node, Value
-from optimizer.ir.schemas import RESHAPING_OPS
+from optimizer.ir.traits import BROADCASTING, RESHAPING_OPS
 from optimizer.passes.rank.planning import Axes
 from optimizer.passes.rank.views import before_reshapes, bypass_reshapes, is_above, view
 
-_BROADCASTING = ("Add", "Sub", "Mul", "Div", "Max", "Min", "Where")
 _ALONG_AN_AXIS = ("Gather", "Split", "Slice")
 
 
-@rule(*_BROADCASTING, *_ALONG_AN_AXIS)
+@rule(*sorted(BROADCASTING), *_ALONG_AN_AXIS)
 def lower_rank_between_reshapes(node: Node, rewriter: Rewriter) -> Outcome:
     """An operator between Reshapes, such as one that picks a head or adds a mask, runs on merged axes."""
     limit = rewriter.rank_limit
-    operands = [node.input(slot) for slot in range(len(node.inputs) if node.op in _BROADCASTING else 1)]
+    operands = [node.input(slot) for slot in range(len(node.inputs) if node.op in BROADCASTING else 1)]
     if not _lies_between_reshapes(node, operands, limit):
         return None
-    build = _broadcast if node.op in _BROADCASTING else _along_an_axis
+    build = _broadcast if node.op in BROADCASTING else _along_an_axis
     lowered = build(node, rewriter, operands)
     for old, new in zip(node.outputs, lowered.outputs, strict=True):
         if is_above(old, limit):

@@ -11,7 +11,7 @@ from optimizer.engine.rewriter import Rewriter
 from optimizer.errors import Refusal
 from optimizer.ir.dims import product
 from optimizer.ir.graph import Node, Value
-from optimizer.ir.schemas import RESHAPING_OPS
+from optimizer.ir.traits import RESHAPING_OPS
 from optimizer.passes.rank.planning import Axes
 
 _NO_EMPTY_TENSORS = (

@@ -13,6 +13,7 @@ from optimizer.errors import Refusal
 from optimizer.ir.dims import format_shape
 from optimizer.ir.graph import Graph, Node, Value
 from optimizer.ir.tensor import Tensor
+from optimizer.ir.traits import COMMUTATIVE, ELEMENTWISE, UNARY
 from optimizer.ir.types import ALL_FLOATS, type_spelling
 from optimizer.passes.rules.calls import (
     CONSTANT_ATTRIBUTES,
@@ -25,12 +26,6 @@ from optimizer.passes.rules.calls import (
 from optimizer.passes.rules.opsets import translate
 from optimizer.passes.rules.pattern import Pattern, PatternNode, Ref
 
-COMMUTATIVE = frozenset(
-    {"Add", "And", "BitwiseAnd", "BitwiseOr", "BitwiseXor", "Equal", "Max", "Mean", "Min", "Mul", "Or"}
-    | {"Sum", "Xor"}
-)
-_BROADCASTING = COMMUTATIVE | {"Div", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Mod", "Pow"}
-_BROADCASTING |= {"PRelu", "Sub", "Where"}
 _MOST_REORDERED = 5  # operands; more are matched in the order written
 
 
@@ -152,7 +147,7 @@ def _has_shape(found: Tensor, needed: Tensor, node: Node) -> bool:
     # One element broadcasts alike at any rank up to that of the other operands.
     ranks = [value.rank or 0 for value in node.inputs if value and value.const is not found]
     fits = max(len(found.shape), len(needed.shape)) <= max(ranks, default=0)
-    return node.op in _BROADCASTING and found.size == needed.size == 1 and fits
+    return node.op in ELEMENTWISE - UNARY and found.size == needed.size == 1 and fits
 
 
 def _has_elements(found: Tensor, needed: Tensor) -> bool:

@@ -12,6 +12,7 @@ from onnx import AttributeProto
 from optimizer.ir.graph import Node, Value
 from optimizer.ir.schemas import attribute_defaults
 from optimizer.ir.tensor import KEPT_BYTES, Tensor
+from optimizer.ir.traits import CONVOLUTIONS, FILTER_SLOT, WINDOWED
 
 # The attributes of Constant that are no tensor: their element type and rank.
 CONSTANT_ATTRIBUTES = {
@@ -21,10 +22,6 @@ CONSTANT_ATTRIBUTES = {
     "value_floats": (np.float32, 1),
 }
 AXIS_ATTRIBUTES = ("axis", "axes")
-_WINDOWED = frozenset(
-    {"AveragePool", "Conv", "ConvInteger", "ConvTranspose", "DeformConv", "LpPool", "MaxPool", "MaxUnpool"}
-    | {"QLinearConv"}
-)
 # Defaults that the specification gives in words: the element, and how many of it for each spatial axis.
 _WINDOW_DEFAULTS = {"strides": (1, 1), "dilations": (1, 1), "pads": (0, 2), "output_padding": (0, 1)}
 
@@ -70,9 +67,9 @@ class Call:
             return defaults[name]
         if self.op == "Transpose" and name == "perm" and self.rank is not None:
             return tuple(reversed(range(self.rank)))
-        if self.op not in _WINDOWED:
+        if self.op not in WINDOWED:
             return None
-        weight = self.optional(3 if self.op == "QLinearConv" else 1) if "Conv" in self.op else None
+        weight = self.optional(FILTER_SLOT[self.op]) if self.op in CONVOLUTIONS else None
         kernel = self.attrs.get("kernel_shape") or (weight.shape[2:] if weight and weight.shape else None)
         if name == "kernel_shape":
             return kernel if weight and kernel and all(isinstance(size, int) for size in kernel) else None

@@ -16,6 +16,7 @@ from onnx import TensorProto
 from optimizer.errors import Refusal
 from optimizer.ir.schemas import attribute_types, schema_of
 from optimizer.ir.tensor import Tensor, numpy_type
+from optimizer.ir.traits import REDUCTIONS
 from optimizer.passes.rules.calls import AXIS_ATTRIBUTES, Call, loose_constant, shown
 
 REVIEWED = 29
@@ -35,8 +36,6 @@ def _scalar(slot: int, dtype: int = _LIKE_DATA) -> _Input:
     return _Input(slot, dtype, scalar=True, rank=0)
 
 
-_REDUCTIONS = ("L1", "L2", "LogSum", "LogSumExp", "Max", "Mean", "Min", "Prod", "SumSquare")
-
 # The opset from which these attributes are inputs.
 _MOVED: dict[str, tuple[int, dict[str, _Input]]] = {
     "Clip": (11, {"min": _scalar(1), "max": _scalar(2)}),
@@ -50,7 +49,7 @@ _MOVED: dict[str, tuple[int, dict[str, _Input]]] = {
     "TopK": (10, {"k": _Input(1, scalar=True)}),
     "Unsqueeze": (13, {"axes": _Input(1)}),
     "Upsample": (9, {"scales": _Input(1, TensorProto.FLOAT)}),
-    **{f"Reduce{kind}": (18, {"axes": _Input(1)}) for kind in _REDUCTIONS},
+    **{op: (18, {"axes": _Input(1)}) for op in sorted(REDUCTIONS - {"ReduceSum"})},
 }
 
 

@@ -16,7 +16,7 @@ from optimizer.engine.worklist import apply_rules
 from optimizer.errors import Refusal
 from optimizer.ir.dims import Shape, format_shape
 from optimizer.ir.graph import Node, Value
-from optimizer.ir.schemas import SIZE_READERS
+from optimizer.ir.traits import SIZE_READERS
 from optimizer.passes.shapes.branches import drop_failing_branch, drop_failing_branches
 from optimizer.passes.shapes.consumers import Wording, shorter_wording, whole_scales
 from optimizer.passes.shapes.presenting import present_chain

@@ -18,8 +18,9 @@ from optimizer.engine.rule import Outcome, rule
 from optimizer.errors import Refusal
 from optimizer.ir.graph import Node
 from optimizer.ir.to_proto import store_arguments
+from optimizer.ir.traits import POOLS
 from optimizer.sizes.arguments import INTEGER_RANGES
-from optimizer.sizes.disputes import DISPUTABLE, POOLS, is_disputed
+from optimizer.sizes.disputes import DISPUTABLE, is_disputed
 from optimizer.sizes.inference import failure_with, infer_graph
 from optimizer.sizes.operators.indexing import cuts, runs_back_without_end
 from optimizer.sizes.operators.windows import pads_without_ceil, scales_of

@@ -14,8 +14,8 @@ from optimizer.engine.rule import Outcome, rule
 from optimizer.errors import Refusal
 from optimizer.ir.dims import Dim, Expr, Shape
 from optimizer.ir.graph import Node, Value, present
-from optimizer.ir.schemas import SIZE_READERS
 from optimizer.ir.tensor import Tensor
+from optimizer.ir.traits import SIZE_READERS
 from optimizer.passes.shapes.presenting import present_chain
 
 DOMAIN = "passlens.shapes"

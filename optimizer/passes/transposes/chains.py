@@ -10,7 +10,7 @@ from optimizer.errors import Refusal
 from optimizer.ir.dims import Shape
 from optimizer.ir.graph import Node, Value
 from optimizer.ir.permutation import inverse, perm_of, permuted
-from optimizer.ir.schemas import RESHAPING_OPS, SIZE_READERS
+from optimizer.ir.traits import REARRANGING, RESHAPING_OPS, SIZE_READERS
 from optimizer.passes.transposes.factors import Shuffle
 from optimizer.passes.transposes.rearranging import rearrange, transpose
 
@@ -31,11 +31,7 @@ def is_shared(value: Value) -> bool:
 def transpose_above(value: Value, options: Options) -> list[Node]:
     """The Reshapes and then the Transpose that make a value for its one reader. Else none."""
     chain: list[Node] = []
-    while (
-        (node := value.made_by("Transpose", *RESHAPING_OPS))
-        and not is_shared(value)
-        and len(chain) < _LONGEST
-    ):
+    while (node := value.made_by(*REARRANGING)) and not is_shared(value) and len(chain) < _LONGEST:
         if options.keeps_layout(node):
             break
         chain.append(node)
@@ -67,7 +63,7 @@ def merge_across_reshapes(node: Node, rewriter: Rewriter) -> Outcome:
     shared = False
     while shuffle is not None and shape is not None and len(chain) < _LONGEST:
         value = chain[-1].input(0)
-        earlier = value.made_by("Transpose", *RESHAPING_OPS)
+        earlier = value.made_by(*REARRANGING)
         if earlier is None or rewriter.options.keeps_layout(earlier) or rewriter.options.keeps_layout(node):
             break
         chain.append(earlier)

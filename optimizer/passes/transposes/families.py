@@ -9,7 +9,7 @@ from optimizer.engine.options import Options
 from optimizer.ir.dims import Shape
 from optimizer.ir.graph import Node, Scope, Value
 from optimizer.ir.permutation import Perm, identity, perm_of, permuted
-from optimizer.ir.schemas import SIZE_READERS
+from optimizer.ir.traits import SIZE_READERS
 from optimizer.passes.transposes.weights import is_weight
 
 # For each axis, the axis of the family's root that it is, or NEW for an added axis of size 1.

@@ -15,17 +15,13 @@ from optimizer.ir.dims import Dim, Shape, product
 from optimizer.ir.graph import Node, Value, present
 from optimizer.ir.permutation import Perm, identity, inverse, perm_of, permuted, without
 from optimizer.ir.schemas import DEQUANTIZE, QUANTIZE
+from optimizer.ir.traits import ELEMENTWISE
 from optimizer.passes.transposes.factors import groups
 from optimizer.passes.transposes.rearranging import rearrange
 from optimizer.passes.transposes.weights import copied_bytes, has_scales_along, is_weight, stored, with_stored
 
 # What may lie between the Flatten and the layer, as long as its other inputs are scalars.
-_PASSING = frozenset(
-    {
-        *QUANTIZE, *DEQUANTIZE, "Cast", "Identity", "Relu", "LeakyRelu", "Elu", "Selu", "Gelu",
-        "Sigmoid", "HardSigmoid", "HardSwish", "Tanh", "Clip", "Add", "Sub", "Mul", "Div",
-    }
-)  # fmt: skip
+_PASSING = ELEMENTWISE | {*QUANTIZE, *DEQUANTIZE}
 
 
 class _Features(NamedTuple):

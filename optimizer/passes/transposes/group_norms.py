@@ -14,7 +14,7 @@ from optimizer.errors import Refusal
 from optimizer.ir.dims import product
 from optimizer.ir.graph import Node, present
 from optimizer.ir.permutation import perm_of
-from optimizer.ir.schemas import RESHAPING_OPS
+from optimizer.ir.traits import RESHAPING_OPS
 from optimizer.passes.transposes.behaviours.elementwise import Broadcasting, Indifferent
 from optimizer.passes.transposes.behaviours.normalizations import scale_and_shift, standardize
 from optimizer.passes.transposes.rearranging import rearrange

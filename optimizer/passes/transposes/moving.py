@@ -10,7 +10,7 @@ from optimizer.engine.rewriter import Rewriter
 from optimizer.errors import Refusal
 from optimizer.ir.graph import Node, Value
 from optimizer.ir.permutation import Perm, is_identity, permuted
-from optimizer.ir.schemas import SIZE_READERS
+from optimizer.ir.traits import SIZE_READERS
 from optimizer.passes.transposes.families import Families, Family, Layout, conversion
 from optimizer.passes.transposes.placement import Plans, made_layout
 from optimizer.passes.transposes.plans import Plan

@@ -14,7 +14,7 @@ from optimizer.engine.rewriter import Rewriter
 from optimizer.engine.rule import Outcome, rule
 from optimizer.ir.dims import Dim, exact_quotient
 from optimizer.ir.graph import Node, Value, present
-from optimizer.ir.schemas import RESHAPING_OPS
+from optimizer.ir.traits import RESHAPING_OPS
 from optimizer.passes.transposes.behaviours.elementwise import Broadcasting, Indifferent
 from optimizer.passes.transposes.chains import shuffle_of, write_shuffle
 from optimizer.passes.transposes.factors import Shuffle

@@ -1,8 +1,9 @@
-"""How every standard operator acts under a permutation. Teaching a new one is a line here."""
+"""How every standard operator acts under a permutation. Later entries overrule earlier ones."""
 
 from __future__ import annotations
 
 from optimizer.errors import Refusal
+from optimizer.ir import traits
 from optimizer.ir.graph import Node
 from optimizer.ir.permutation import Perm
 from optimizer.ir.schemas import DEQUANTIZE, QUANTIZE
@@ -30,18 +31,10 @@ def _each(names: str, behaviour: Behaviour) -> dict[str, Behaviour]:
 
 
 TABLE: dict[str, Behaviour] = {
-    **_each(
-        """Abs Acos Acosh Asin Asinh Atan Atanh BitCast BitwiseNot Cast CastLike Ceil Celu Clip Cos Cosh
-        DynamicQuantizeLinear Elu Erf Exp Expm1 Floor Gelu HardSigmoid HardSwish Identity IsInf IsNaN
-        LeakyRelu Log Log1p Mish Neg Not Reciprocal RegexFullMatch Relu Round Selu Shrink Sigmoid Sign Sin
-        Sinh Softplus Softsign Sqrt Swish Tan Tanh ThresholdedRelu""",
-        elementwise.Indifferent(),
-    ),
-    **_each(
-        """Add And BitShift BitwiseAnd BitwiseOr BitwiseXor Div Equal GeGLU Greater GreaterOrEqual Less
-        LessOrEqual Max Mean Min Mod Mul Or Pow PRelu StringConcat Sub Sum SwiGLU Where Xor""",
-        elementwise.Broadcasting(),
-    ),
+    # Shape, Size and Transpose never get a plan: a region ends at a Transpose, and sizes follow any layout.
+    **dict.fromkeys(traits.KNOWN, Fixed()),
+    **dict.fromkeys((*traits.ELEMENTWISE, "GeGLU", "SwiGLU"), elementwise.Broadcasting()),
+    **dict.fromkeys((*traits.UNARY, "DynamicQuantizeLinear"), elementwise.Indifferent()),
     "Dropout": elementwise.Dropout(),
     **dict.fromkeys((*QUANTIZE, *DEQUANTIZE), elementwise.Quantizing()),
     **_each("Compress LogCumSumExp LpNormalization Pack Split TopK Unpack", AxisAttribute()),
@@ -57,54 +50,32 @@ TABLE: dict[str, Behaviour] = {
     "ConstantOfShape": extents.ConstantOfShape(),
     "Expand": extents.Expand(),
     **_each("Resize Upsample", extents.Resize()),
-    **_each(
-        """ArgMax ArgMin ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax ReduceMean ReduceMin
-        ReduceProd ReduceSum ReduceSumSquare""",
-        ranks.Reducing(),
-    ),
+    **dict.fromkeys((*traits.REDUCTIONS, "ArgMax", "ArgMin"), ranks.Reducing()),
     "Det": ranks.Det(),
     "Gather": ranks.Gather(),
     "OneHot": ranks.OneHot(),
     **_each("GatherND ScatterND", ranks.IndexedSlices()),
-    **_each("Flatten Reshape Squeeze Unsqueeze", Reshaping()),
+    **dict.fromkeys(traits.RESHAPING_OPS, Reshaping()),
     "Gemm": products.Gemm(),
     "MatMul": products.MatMul(),
-    "MatMulInteger": products.QuantizedMatMul(right=1),
-    "QLinearMatMul": products.QuantizedMatMul(right=3),
+    **{op: products.QuantizedMatMul(right=traits.FILTER_SLOT[op]) for op in traits.PRODUCTS - traits.LAYERS},
     **_each("Hardmax LogSoftmax Softmax", normalizations.Softmax()),
     **_each("LayerNormalization RMSNormalization", normalizations.LayerNormalization()),
     **_each(
         "BatchNormalization GlobalAveragePool GlobalMaxPool InstanceNormalization",
         normalizations.PerChannel(),
     ),
-    **_each("AveragePool GlobalLpPool GroupNormalization LpPool LRN MaxPool", Spatial()),
-    **_each("Conv ConvInteger ConvTranspose", Spatial(filter=1)),
-    "QLinearConv": Spatial(filter=3),
+    **dict.fromkeys((*traits.POOLS, "GlobalLpPool", "GroupNormalization", "LRN"), Spatial()),
+    **{op: Spatial(filter=traits.FILTER_SLOT[op]) for op in traits.CONVOLUTIONS},
     **_each(
         "DeformConv DepthToSpace GridSample MaxRoiPool MaxUnpool RoiAlign SpaceToDepth",
         spatial.ChannelsFirst(),
     ),
-    **_each(
-        "Bernoulli Multinomial RandomNormal RandomNormalLike RandomUniform RandomUniformLike",
-        Fixed("draws random numbers in the order of its elements"),
-    ),
-    **_each("If Loop Scan SequenceMap", Fixed("hands it to or from a body")),
-    **_each(
-        """ConcatFromSequence Optional OptionalGetElement OptionalHasElement SequenceAt SequenceConstruct
-        SequenceEmpty SequenceErase SequenceInsert SequenceLength SplitToSequence""",
-        Fixed("works on a sequence or an optional"),
-    ),
-    **_each("GRU LSTM RNN", Fixed("needs its own order of time, batch and features")),
+    **dict.fromkeys(traits.RANDOM_OPS, Fixed("draws random numbers in the order of its elements")),
+    **dict.fromkeys(traits.CONTROL_FLOW, Fixed("hands it to or from a body")),
+    **dict.fromkeys(traits.CONTAINERS, Fixed("works on a sequence or an optional")),
+    **dict.fromkeys(traits.RECURRENT, Fixed("needs its own order of time, batch and features")),
     "Einsum": Fixed("would only do the same Transpose out of sight"),
-    **_each(
-        """AffineGrid Attention BlackmanWindow CausalConvWithState Col2Im Constant DequantizePacked DFT
-        GroupedMatMul HammingWindow HannWindow ImageDecoder LinearAttention MelWeightMatrix
-        NegativeLogLikelihoodLoss NonMaxSuppression NonZero Range RotaryEmbedding SoftmaxCrossEntropyLoss
-        STFT StringNormalizer StringSplit TensorScatter TfIdfVectorizer Unique""",
-        Fixed(),
-    ),
-    # These never get a plan: a region ends at a Transpose, and a reader of sizes follows any layout.
-    **_each("Shape Size Transpose", Fixed()),
 }
 
 

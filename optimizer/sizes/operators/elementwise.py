@@ -8,6 +8,7 @@ from itertools import zip_longest
 from optimizer.ir.dims import Dim
 from optimizer.ir.graph import Node
 from optimizer.ir.schemas import DEQUANTIZE, QUANTIZE
+from optimizer.ir.traits import BROADCASTING, FILTER_SLOT, PRODUCTS, RECURRENT, REDUCTIONS, UNARY
 from optimizer.sizes.arguments import Sizes, Unknown, argument, axes_of, axis_in, elements, shape_of
 from optimizer.sizes.arithmetic import broadcast, floor_div
 from optimizer.sizes.operators.table import sizes
@@ -28,13 +29,10 @@ def _broadcast(a: Dim | None, b: Dim | None) -> Dim | None:
     return known if isinstance(known, int) and known != 1 else None
 
 
-@sizes("""Abs Acos Acosh Asin Asinh Atan Atanh BatchNormalization Bernoulli BitwiseNot Cast CastLike Ceil Celu
-    Clip Cos Cosh CumSum Elu Erf Exp EyeLike Floor Gelu GroupNormalization HardSigmoid
-    HardSwish Hardmax Identity InstanceNormalization IsInf IsNaN LRN LeakyRelu Log LogSoftmax LpNormalization
-    MeanVarianceNormalization Mish Neg Not RMSNormalization RandomNormalLike
-    RandomUniformLike Reciprocal Relu ReverseSequence RotaryEmbedding Round Scatter ScatterElements ScatterND
-    Selu Shrink Sigmoid Sign Sin Sinh Softmax Softplus Softsign Sqrt Swish Tan Tanh ThresholdedRelu Trilu""")
-@sizes(" ".join((*QUANTIZE, *DEQUANTIZE)))
+@sizes(*UNARY, *QUANTIZE, *DEQUANTIZE)
+@sizes("""BatchNormalization Bernoulli CumSum EyeLike GroupNormalization Hardmax InstanceNormalization LRN
+    LogSoftmax LpNormalization MeanVarianceNormalization RMSNormalization RandomNormalLike RandomUniformLike
+    ReverseSequence RotaryEmbedding Scatter ScatterElements ScatterND Softmax Trilu""")
 def like_input(node: Node) -> list[Sizes]:
     return [shape_of(node)]
 
@@ -57,8 +55,7 @@ def layer_normalization(node: Node) -> list[Sizes]:
     return [shape, statistics, statistics]
 
 
-@sizes("""Add And BitShift BitwiseAnd BitwiseOr BitwiseXor Div Equal Greater GreaterOrEqual Less LessOrEqual
-    Max Mean Min Mod Mul Or Pow Sub Sum Where Xor""")
+@sizes(*BROADCASTING)
 def broadcasting(node: Node) -> list[Sizes]:
     shapes = [shape_of(node, slot) for slot in range(len(node.inputs))]
     distinct = [shape for shape in dict.fromkeys(shapes) if shape]
@@ -83,8 +80,7 @@ def _reduced(node: Node, axes: Iterable[int]) -> list[Sizes]:
     return [[dim for axis, dim in enumerate(shape) if axis not in gone]]
 
 
-@sizes("""ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum
-    ReduceSumSquare""")
+@sizes(*REDUCTIONS)
 def reduction(node: Node) -> list[Sizes]:
     return _reduced(node, reduced_axes(node))
 
@@ -106,9 +102,9 @@ def top_k(node: Node) -> list[Sizes]:
     return [shape, shape]
 
 
-@sizes("MatMul MatMulInteger QLinearMatMul")
+@sizes(*PRODUCTS - {"Gemm"})
 def matrix_product(node: Node) -> list[Sizes]:
-    a, b = shape_of(node), shape_of(node, 3 if node.op == "QLinearMatMul" else 1)
+    a, b = shape_of(node), shape_of(node, FILTER_SLOT[node.op])
     if not a or not b:
         raise Unknown
     columns = b[-1:] if len(b) > 1 else ()
@@ -152,7 +148,7 @@ def einsum(node: Node) -> list[Sizes]:
     return [[dim for letter in right for dim in axes[letter]]]
 
 
-@sizes("GRU LSTM RNN")
+@sizes(*RECURRENT)
 def recurrent(node: Node) -> list[Sizes]:
     first, second, _ = node.input(0).shape or (None, None, None)
     directions = 2 if node.attr("direction") == "bidirectional" else 1

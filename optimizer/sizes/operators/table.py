@@ -12,11 +12,11 @@ SizeRule = Callable[[Node], Sequence[Sizes]]
 SIZE_RULES: dict[str, SizeRule] = {}
 
 
-def sizes(ops: str) -> Callable[[SizeRule], SizeRule]:
-    """Enter a rule for these operators, separated by spaces."""
+def sizes(*ops: str) -> Callable[[SizeRule], SizeRule]:
+    """Enter a rule for these operators. One text may name several, separated by spaces."""
 
     def enter(function: SizeRule) -> SizeRule:
-        SIZE_RULES.update(dict.fromkeys(ops.split(), function))
+        SIZE_RULES.update(dict.fromkeys(" ".join(ops).split(), function))
         return function
 
     return enter

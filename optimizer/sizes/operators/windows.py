@@ -9,6 +9,7 @@ import numpy as np
 
 from optimizer.ir.dims import Dim
 from optimizer.ir.graph import Node
+from optimizer.ir.traits import FILTER_SLOT, POOLS
 from optimizer.sizes.arguments import Sizes, Unknown, axis_in, elements, shape_of
 from optimizer.sizes.arithmetic import ceil_div, floor_div, minimum, trunc_div
 from optimizer.sizes.operators.table import sizes
@@ -53,7 +54,7 @@ class _Window:
 
 @sizes("Conv ConvInteger QLinearConv")
 def convolution(node: Node) -> list[Sizes]:
-    filters = shape_of(node, 3 if node.op == "QLinearConv" else 1)
+    filters = shape_of(node, FILTER_SLOT[node.op])
     window = _Window(node, node.attr("kernel_shape") or filters[2:])
     return [[window.source[0], filters[0], *window.positions()]]
 
@@ -64,7 +65,7 @@ def overhangs(node: Node) -> bool:
     return None in window.positions() and None not in window.source
 
 
-@sizes("AveragePool LpPool MaxPool")
+@sizes(*POOLS)
 def pool(node: Node) -> list[Sizes]:
     window = _Window(node, node.attr("kernel_shape"))
     ceil = bool(node.attr("ceil_mode"))
