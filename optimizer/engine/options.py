@@ -134,7 +134,7 @@ class Keywords(TypedDict, total=False):
     skip_step: SupportsIndex | Iterable[SupportsIndex | str] | None
     stop_after: SupportsIndex | str | None
     rules: os.PathLike[str] | Rule | Iterable[str | os.PathLike[str] | Rule] | None
-    input_shape: Mapping[str, Iterable[int | str | None]] | Iterable[int | str | None] | None
+    input_shape: Mapping[str, Iterable[Any]] | Iterable[SupportsIndex | str | None] | None
     distrust_dim_names: bool | None
     shape_op: bool | None
     inputs: str | os.PathLike[str] | Mapping[str, Any] | None
