@@ -25,7 +25,6 @@ class Layouts:
     def __init__(self, wiring: Wiring, opset: int) -> None:
         self._made: Evidence = {}
         self._used: Evidence = {}
-        self._ports: dict[Node, dict[int, Layout]] = {}
         self._conversions: dict[Node, tuple[Value, Perm]] = {}
         down: Links = {}
         up: Links = {}
@@ -71,13 +70,6 @@ class Layouts:
         found = self._made.get(value) or self.evidence(value)
         return next(iter(found)) if len(found) == 1 else None
 
-    def used_in(self, uses: Iterable[tuple[Node, int]]) -> list[Layout]:
-        """The layouts that these (node, input slot) pairs want. A Transpose wants the one that it makes."""
-        wanted = (
-            self._ports[node].get(slot) if node in self._ports else self.runs_in(node) for node, slot in uses
-        )
-        return list(dict.fromkeys(layout for layout in wanted if layout))
-
     def runs_in(self, node: Node) -> Layout | None:
         """The layout region that a node belongs to."""
         return self.made_in(node.output) if node.outputs else None
@@ -101,7 +93,7 @@ class Layouts:
             return
         if rank is None or rank not in SPATIAL:
             return
-        self._ports[node] = ports = operator.inputs(rank, lowered)
+        ports = operator.inputs(rank, lowered)
         for slot, value in enumerate(inputs):
             if value is not None and slot in ports and value.rank in (None, len(ports[slot])):
                 self._used.setdefault(value, {}).setdefault(ports[slot], node)

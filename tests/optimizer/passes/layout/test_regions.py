@@ -32,13 +32,6 @@ def test_follows_the_operators_and_not_the_names():
     assert layouts.made_in(nodes["conv"].input(2)) == "C"
 
 
-def test_a_tensor_is_made_in_one_layout_and_used_in_several():
-    layouts, nodes = inferred(KERAS, WEIGHTS)
-    value = nodes["masked"].output
-    assert layouts.made_in(value) == "NCHW"
-    assert layouts.used_in(value.uses) == ["NHWC", "NCHW"]
-
-
 def test_names_conversions_by_domain_and_layout():
     layouts, nodes = inferred(KERAS, WEIGHTS)
     names = [layouts.conversion(nodes[label]) for label in ("encode", "filter", "decode", "conv")]
