@@ -19,6 +19,11 @@ PATIENCE = 30_000  # ms
 expect.set_options(timeout=PATIENCE)
 
 
+def pytest_itemcollected(item):
+    if "browser" in item.fixturenames:
+        item.add_marker("browser")
+
+
 def model_of(source):
     """A path or a model as it is; else a graph in ONNX text, or the name of a sample."""
     if isinstance(source, str):
