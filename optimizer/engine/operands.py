@@ -10,9 +10,6 @@ from optimizer.ir.graph import Node, Value
 from optimizer.ir.schemas import attribute_types
 from optimizer.ir.traits import RANDOM_OPS
 
-# What exporters write for "to the end" is the largest int32 or int64.
-TO_THE_END = 2**31 - 1
-
 
 class Cut(NamedTuple):
     """What a Slice does to one axis."""

@@ -14,7 +14,7 @@ from optimizer.ir.tensor import Array
 from optimizer.sizes.ratios import from_float
 
 LONGEST_CONTENT = 64
-ENDLESS = 2**31 - 1  # no dimension is taken to reach this, so exporters write it for "to the end"
+TO_THE_END = 2**31 - 1  # no dimension is taken to reach this, so exporters write it for "to the end"
 
 INTEGER_RANGES: dict[int, range] = {
     TensorProto.BOOL: range(2),

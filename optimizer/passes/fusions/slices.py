@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from optimizer.engine.operands import TO_THE_END, Cut, add_split, cuts_of
+from optimizer.engine.operands import Cut, add_split, cuts_of
 from optimizer.engine.rewriter import Rewriter
 from optimizer.engine.rule import Outcome, rule
 from optimizer.errors import Refusal
@@ -10,6 +10,7 @@ from optimizer.ir.dims import Dim
 from optimizer.ir.graph import Node, Scope, Value
 from optimizer.ir.schemas import DEQUANTIZE
 from optimizer.passes.fusions.matching import holds_sizes, previous_node
+from optimizer.sizes.arguments import TO_THE_END
 
 _LARGEST = 2**63 - 1
 Piece = tuple[Node, range]

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from optimizer.ir.dims import Dim
 from optimizer.ir.graph import Node, present
-from optimizer.sizes.arguments import ENDLESS, Sizes, Unknown, argument, axes_of, axis_in, shape_of
+from optimizer.sizes.arguments import TO_THE_END, Sizes, Unknown, argument, axes_of, axis_in, shape_of
 from optimizer.sizes.arithmetic import ceil_div, floor_div, maximum, minimum, shortened
 from optimizer.sizes.bounds import at_least
 from optimizer.sizes.knowledge import simpler
@@ -35,7 +35,7 @@ def _position(index: Dim | None, size: Dim) -> Dim | None:
     """An index of a Slice counted from the front, and clamped to lie between 0 and `size`."""
     if index is None:
         return None
-    if isinstance(index, int) and abs(index) >= ENDLESS and not isinstance(size, int):
+    if isinstance(index, int) and abs(index) >= TO_THE_END and not isinstance(size, int):
         return size if index > 0 else 0
     if at_least(index, 0):
         return minimum(index, size)
@@ -46,7 +46,7 @@ def _position(index: Dim | None, size: Dim) -> Dim | None:
 
 def runs_back_without_end(cut: Cut) -> bool:
     """onnxruntime reads such an end as "to the front", and the standard does not."""
-    return isinstance(cut.step, int) and cut.step < 0 and cut.end in (ENDLESS, 2**63 - 1)
+    return isinstance(cut.step, int) and cut.step < 0 and cut.end in (TO_THE_END, 2**63 - 1)
 
 
 def slice_length(cut: Cut, size: Dim) -> Dim | None:

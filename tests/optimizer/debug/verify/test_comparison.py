@@ -250,21 +250,21 @@ def test_an_unknown_operator_cannot_run():
     assert verify_result(passlens.optimize(model)).headline.startswith("The check could not run: onnxruntime")
 
 
-ENDLESS = """g (float[1] x) => (float[1] y) <bool yes = {1}> {
+TO_THE_END = """g (float[1] x) => (float[1] y) <bool yes = {1}> {
     y = Loop("", yes, x) <body = b (int64 i, bool c, float[1] v) => (bool d, float[1] w) {
         d = Identity(c)  w = Neg(v) }> }"""
 
 
 def test_a_hang_is_no_pass(monkeypatch):
     monkeypatch.setattr(runtime, "PATIENCE_SECONDS", 1)
-    found = verdict(ENDLESS)
+    found = verdict(TO_THE_END)
     assert found.status is Status.UNKNOWN and "did not finish" in found.reason
 
 
 def test_can_be_cancelled():
     cancel = threading.Event()
     threading.Timer(0.5, cancel.set).start()
-    found = verify_result(passlens.optimize(parse(ENDLESS)), cancel=cancel)
+    found = verify_result(passlens.optimize(parse(TO_THE_END)), cancel=cancel)
     assert found.status is Status.UNKNOWN and "cancelled" in found.reason
 
 
