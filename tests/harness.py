@@ -6,6 +6,7 @@ import onnxruntime as ort
 from onnx import helper, numpy_helper
 
 import passlens
+from optimizer.engine.trace import RemarkKind
 
 
 def parse(text, opset=18, weights=None):
@@ -73,7 +74,7 @@ def optimized(
     if isinstance(model, str):
         model = parse(model, opset, weights)
     result = passlens.optimize(model, **options)
-    assert not [remark.reason for remark in result.remarks if "rolled back" in remark.reason]
+    assert not [remark.reason for remark in result.remarks if remark.kind is RemarkKind.FAULT]
     runs = (
         [feeds] if feeds else [random_feeds(model, each, seed) for seed, each in enumerate(sizes or [{}, {}])]
     )

@@ -2,6 +2,7 @@
 
 import ast
 import re
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
@@ -16,7 +17,6 @@ BETWEEN_PASSES = {
     ("layout.axes", "transposes.behaviours"): "layouts spread as permutations do",
     ("layout.axes", "transposes.table"): "layouts spread as permutations do",
     ("layout.free_ports", "transposes"): "a free port joins the placement of Transposes",
-    ("transposes", "layout.lowering"): "nothing is rebuilt for operators that are about to be lowered",
 }
 
 
@@ -27,8 +27,11 @@ def name_of(path):
 MODULES = {name_of(path): path for package in PACKAGES for path in (ROOT / package).rglob("*.py")}
 
 
-def imported_by(path):
-    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+def imported_by(path, for_types=True):
+    tree = ast.parse(path.read_text(encoding="utf-8"))
+    if not for_types:
+        tree.body = [s for s in tree.body if not (type(s) is ast.If and "TYPE_CHECKING" in ast.dump(s.test))]
+    for node in ast.walk(tree):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
@@ -56,6 +59,17 @@ def test_the_optimizer_holds_only_its_layers():
 
 def test_no_import_points_upwards():
     assert sorted((a, b) for a, b in IMPORTS if height(b) > height(a)) == []
+
+
+def test_no_import_goes_in_a_circle():
+    TopologicalSorter({name: imported_by(path, for_types=False) for name, path in MODULES.items()}).prepare()
+
+
+def test_no_two_passes_import_each_other():
+    order = TopologicalSorter()
+    for importer, imported in BETWEEN_PASSES:
+        order.add(importer.split(".")[0], imported.split(".")[0])
+    order.prepare()
 
 
 def test_passes_import_each_other_only_where_listed():

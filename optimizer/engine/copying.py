@@ -23,7 +23,7 @@ def copy_body(graph: Graph, body: Scope, target: Scope) -> tuple[dict[Node, Node
         for old in source.nodes:
             nodes[old] = new = Node(graph, scope, old.op_type, old.domain, dict(old.attrs), old.function)
             new.name, new.label, new.proto = old.name, old.label, old.proto
-            new.position, new.pass_name = old.position, old.pass_name
+            new.position, new.pass_name, new.role = old.position, old.pass_name, old.role
             new.outputs = [copy_value(value, new) for value in old.outputs]
             for name, inner in old.attrs.items():
                 if isinstance(inner, Scope):

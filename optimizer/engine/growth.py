@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable
 
 from optimizer.engine.rewriter import Rewriter
+from optimizer.engine.state import RunState
 from optimizer.errors import Refusal
 from optimizer.ir.graph import Graph, Node, Value
 from optimizer.ir.tensor import Tensor
@@ -34,16 +35,13 @@ def freed_bytes(value: Value, leaving: Collection[Node | None]) -> int:
     return stored_bytes(value.const)
 
 
+@RunState
 def room(rewriter: Rewriter) -> int:
-    """The bytes by which constants may still grow."""
-    if rewriter.memory.get("room") is None:
-        first = {
-            v: v.const for inputs in rewriter.trace.first_nodes.values() for v in inputs if v and v.const
-        }
-        before = sum(map(stored_bytes, first.values()))
-        now = sum(map(stored_bytes, constants_of(rewriter.graph).values()))
-        rewriter.memory["room"] = int(before * (1 + _SHARE)) + _FLAT - now
-    return max(0, rewriter.memory["room"])
+    """The bytes by which constants may still grow. A pass forgets it first, since others have run."""
+    first = {v: v.const for inputs in rewriter.trace.first_nodes.values() for v in inputs if v and v.const}
+    before = sum(map(stored_bytes, first.values()))
+    now = sum(map(stored_bytes, constants_of(rewriter.graph).values()))
+    return max(0, int(before * (1 + _SHARE)) + _FLAT - now)
 
 
 def spend(rewriter: Rewriter, growth: int) -> bool:
@@ -52,7 +50,7 @@ def spend(rewriter: Rewriter, growth: int) -> bool:
         return True
     if growth > room(rewriter):
         return False
-    rewriter.memory["room"] -= growth
+    room.set(rewriter, room(rewriter) - growth)
     return True
 
 
@@ -61,8 +59,3 @@ def pay(rewriter: Rewriter, added: int, old: Iterable[Value], leaving: Collectio
     growth = added - sum(freed_bytes(value, leaving) for value in dict.fromkeys(old))
     if not spend(rewriter, growth):
         raise Refusal(f"its new constants would add {byte_size(growth)} to the file")
-
-
-def recount(rewriter: Rewriter) -> None:
-    """Other passes have run: measure the room anew when it is next asked for."""
-    rewriter.memory["room"] = None

@@ -19,15 +19,14 @@ from optimizer.engine.guards.soundness import Soundness, Unsound
 from optimizer.engine.journal import Journal
 from optimizer.engine.options import Options
 from optimizer.engine.rule import Rule
-from optimizer.engine.trace import Presence, Rebind, Remark, Rewire, Step, Trace
+from optimizer.engine.trace import Presence, Rebind, Remark, RemarkKind, Rewire, Step, Trace
 from optimizer.errors import InputError, Refusal, one_line
-from optimizer.ir.graph import Graph, Node, Scope, Value
+from optimizer.ir.graph import Graph, Node, Role, Scope, Value
 from optimizer.ir.schemas import is_current
 from optimizer.ir.tensor import Tensor, numpy_type
 from optimizer.sizes.inference import infer_node, share_knowledge
 
 _NO_ATTEMPT = sys.maxsize
-_REQUESTED_PASSES = ("layout", "rank")  # they work only on request, and for other runtimes than onnxruntime
 
 
 class Stop(BaseException):
@@ -42,7 +41,7 @@ class Rewriter:
         self.options = options
         self.pass_name = ""
         self.shapes_are_stale = False  # a step taught us something that its users do not know yet
-        self.memory: dict[str, Any] = {}  # what a pass keeps from one round to the next
+        self.memory: dict[object, Any] = {}  # built-in passes reach it only through a `RunState`
         self.anchor: Node | None = None  # new nodes go into its scope, at its place in the file
         ranks = (
             value.rank or 0 for node in self.graph.nodes() for value in (*node.inputs, *node.outputs) if value
@@ -51,7 +50,8 @@ class Rewriter:
         self._on_step = on_step
         self._journal = Journal(self.graph)
         self._skips = trace.skips = Skips(options.skip_step, trace.first_nodes)
-        self._outside_passes = frozenset({"rules", *(each.name for each in options.extra_passes)})
+        extra = (each.name for each in options.extra_passes)
+        self._outside_passes = frozenset({*trace.passes_for(Role.USER_RULES), *extra})
         self._soundness: Soundness | None = None  # kept up only while rules from outside make the steps
         self.guard = RunawayGuard(trace, self._outside_passes)
         self._hazards = HazardGuard(self.graph)
@@ -62,6 +62,10 @@ class Rewriter:
         self._details: dict[str, Any] = {}
         self._io: dict[str, tuple[int, ...]] = {}
         self._first_id = _NO_ATTEMPT  # nodes and values with a higher id are this attempt's own
+
+    @property
+    def _role(self) -> Role | None:
+        return each.role if (each := self.trace.passes.get(self.pass_name)) else None
 
     # Building
 
@@ -109,7 +113,7 @@ class Rewriter:
         node.label = node.name = f"{op_type}_{node.id}"
         node.outputs = [Value(self.graph.next_id(), f"{node.name}_{i}", node) for i in range(outputs)]
         node.position = (succeeds or place or node).position
-        node.pass_name = self.pass_name
+        node.pass_name, node.role = self.pass_name, self._role
         if succeeds is not None:
             self._successors[node] = succeeds
             node.proto = succeeds.proto
@@ -238,12 +242,15 @@ class Rewriter:
         """Attach plain JSON data to the step, such as a formula or a cut."""
         self._details.update(details)
 
-    def remark(self, rule: str, reason: str, *nodes: Node, notice: bool = False) -> None:
+    def remark(
+        self, rule: str, reason: str, *nodes: Node, notice: bool = False, kind: RemarkKind | None = None
+    ) -> None:
         key = (rule, reason, tuple(node.key for node in nodes))
         if key not in self._remarked:
             self._remarked.add(key)
+            kind = kind or (RemarkKind.NOTE if notice else RemarkKind.REFUSAL)
             self.trace.remarks.append(
-                Remark(self.pass_name, rule, reason, nodes, len(self.trace.steps), notice)
+                Remark(self.pass_name, rule, reason, nodes, len(self.trace.steps), notice, kind)
             )
 
     # Driving
@@ -288,7 +295,7 @@ class Rewriter:
         self._reset()
         fault = "would" if isinstance(error, Unsound) else f"raised {type(error).__name__}:"
         reason = f"the rule {fault} {one_line(error)}; its changes were rolled back"
-        self.remark(culprit, reason, *nodes, notice=True)
+        self.remark(culprit, reason, *nodes, notice=True, kind=RemarkKind.FAULT)
 
     def drop_stray_changes(self) -> None:
         """Changes made outside `attempt` belong to no step, so they cannot stay."""
@@ -317,13 +324,14 @@ class Rewriter:
         is_ours = self.pass_name not in self._outside_passes
         check_types(came, went, self.opset, needs_kernels=is_ours)
         findings = self._hazards.review(changes) if is_ours else None
-        if findings and self.pass_name not in _REQUESTED_PASSES:
+        if findings and self._role is not Role.LEGALIZATION:
             self._hazards.check(findings)
         ordinal = len(self.trace.steps) + 1 + len(self._skips.made)
         if self._skips.bans(rule.name, root, changes):
             return None
         if self._skips.skips(ordinal, rule.name, summary, root, changes):
-            self.remark(rule.name, f"step {ordinal} was skipped on request", *([root] if root else []))
+            reason = f"step {ordinal} was skipped on request"
+            self.remark(rule.name, reason, *([root] if root else []), kind=RemarkKind.SKIPPED)
             return None
         if is_ours:
             self._soundness = None

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 from optimizer import limits
 from optimizer.errors import InputError, Refusal
+from optimizer.ir.graph import Role
 
 if TYPE_CHECKING:
     from optimizer.engine.rewriter import Rewriter
@@ -59,6 +60,8 @@ class Pass:
     run: Callable[[Rewriter], None] | None = None
     late: bool = False  # waits until the passes that are not late have settled
     conclude: Callable[[Rewriter], None] | None = None  # called once, when no pass has work left
+    role: Role | None = None
+    will_change_layouts: Callable[[Rewriter], bool] = lambda _: False  # of operators, when its turn comes
 
 
 @dataclass(frozen=True)

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from enum import Enum
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from optimizer.engine.rule import Rule
+from optimizer.engine.rule import Pass, Rule
 from optimizer.ir.dims import nominal_bytes
-from optimizer.ir.graph import Graph, Node, Scope, Value, sort_nodes
+from optimizer.ir.graph import Graph, Node, Role, Scope, Value, sort_nodes
 
 if TYPE_CHECKING:
     from optimizer.engine.guards.skipping import Skips
@@ -63,6 +64,15 @@ class Step:
     io: dict[str, tuple[int, ...]]  # inputs and outputs with new = transpose(old, perm)
 
 
+class RemarkKind(Enum):
+    REFUSAL = "refusal"
+    NOTE = "note"  # on the model, the options or what a step means for callers
+    REMAINING = "remaining"  # why a Transpose stays
+    SKIPPED = "skipped"  # on request
+    FAULT = "fault"  # a rule raised or was unsound, and was rolled back
+    RUNAWAY = "runaway"  # built-in rules did not come to an end, and were stopped
+
+
 @dataclass(frozen=True, slots=True)
 class Remark:
     """Why a rule did not apply."""
@@ -73,6 +83,7 @@ class Remark:
     nodes: tuple[Node, ...]
     after_step: int
     notice: bool = False  # worth telling the user unasked
+    kind: RemarkKind = RemarkKind.REFUSAL
 
 
 class Totals(NamedTuple):
@@ -105,7 +116,7 @@ class Trace:
     steps: list[Step] = field(default_factory=list)
     remarks: list[Remark] = field(default_factory=list)
     rules: dict[str, Rule] = field(default_factory=dict)  # every rule that made a step, by name
-    passes: list[str] = field(default_factory=list)  # the passes of this run, in order
+    passes: dict[str, Pass] = field(default_factory=dict)  # of this run, in order and by name
     skips: Skips | None = None  # once the passes have begun
 
     def __post_init__(self) -> None:
@@ -113,6 +124,9 @@ class Trace:
         scopes = [self.graph.main, *(body for node in self.first_nodes for body in node.bodies)]
         self.first_inputs = tuple(self.graph.main.inputs)
         self.first_outputs = {scope: tuple(scope.outputs) for scope in scopes}
+
+    def passes_for(self, role: Role) -> list[str]:
+        return [name for name, each in self.passes.items() if each.role is role]
 
     def at(self, position: int) -> Snapshot:
         snapshot = Snapshot(self)

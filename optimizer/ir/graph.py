@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from enum import Enum, auto
 from operator import attrgetter
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -16,6 +17,15 @@ from optimizer.ir.tensor import Array, Tensor
 
 if TYPE_CHECKING:
     from optimizer.ir.dims import Shape
+
+
+class Role(Enum):
+    """What a pass is there for, which is all that other passes know of it."""
+
+    USER_RULES = auto()
+    SIZES = auto()  # writes the arithmetic on sizes
+    PLACEMENT = auto()  # cancels and places Transposes
+    LEGALIZATION = auto()  # works only on request, and for other runtimes than onnxruntime
 
 
 class Value:
@@ -78,7 +88,7 @@ class Node:
 
     __slots__ = (
         "alive", "attrs", "defaults", "domain", "function", "id", "inputs", "key", "label", "name", "op",
-        "op_type", "outputs", "pass_name", "position", "proto", "scope",
+        "op_type", "outputs", "pass_name", "position", "proto", "role", "scope",
     )  # fmt: skip
 
     def __init__(
@@ -110,6 +120,7 @@ class Node:
         self.label = ""  # as shown to people; unique and never empty
         self.proto: onnx.NodeProto | None = None  # where doc string and metadata come from
         self.pass_name = ""  # the pass that made it; empty for the file's own nodes
+        self.role: Role | None = None  # of that pass
         self.alive = False
 
     @property

@@ -49,7 +49,7 @@ class Run:
         self.graph = graph
         self.options = options
         self.passes = chosen_passes(options)
-        self.trace = Trace(graph, passes=[p.name for p in self.passes])
+        self.trace = Trace(graph, passes={each.name: each for each in self.passes})
         self.current_pass = ""
         self.cancelled = False
 

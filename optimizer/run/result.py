@@ -102,6 +102,7 @@ class Result:
                     "nodes": [node.label for node in remark.nodes],
                     "after_step": remark.after_step,
                     "notice": remark.notice,
+                    "kind": remark.kind.value,
                 }
                 for remark in self.remarks
             ],

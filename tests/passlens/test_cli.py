@@ -57,7 +57,7 @@ def test_optimize_writes_the_model_the_report_and_a_table(cli):
         ("enter", 192),
         ("leave", 128),
     ]
-    assert written["remarks"][0].keys() == {"pass", "rule", "reason", "nodes", "after_step", "notice"}
+    assert written["remarks"][0].keys() == {"pass", "rule", "reason", "nodes", "after_step", "notice", "kind"}
     assert written["io"] == {}
 
 

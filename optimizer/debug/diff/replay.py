@@ -65,7 +65,7 @@ class _Replay:
             if item.value and item not in diff.partner:
                 self.graph.main.inputs.append(self.copied(item.value, None))
                 self.graph.declared[self.graph.main.inputs[-1]] = diff.b.graph.declared[item.value]
-        self.trace = Trace(self.graph, passes=[PASS_NAME])
+        self.trace = Trace(self.graph)
         self.journal = Journal(self.graph)
         self.place = _Place()
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from optimizer import limits
-from optimizer.engine.trace import Remark, Step, Trace
+from optimizer.engine.trace import Remark, RemarkKind, Step, Trace
 from optimizer.errors import InputError
 from optimizer.phrases import listed
 
@@ -48,5 +48,13 @@ class RunawayGuard:
         self._work, self._halfway, self._round_starts = 0, len(self._trace.steps), []
         reason = f"{message}; the run went on without {'it' if len(names) == 1 else 'them'}"
         self._trace.remarks.append(
-            Remark(steps[-1].pass_name, names[-1], reason, (), self._halfway, notice=True)
+            Remark(
+                steps[-1].pass_name,
+                names[-1],
+                reason,
+                (),
+                self._halfway,
+                notice=True,
+                kind=RemarkKind.RUNAWAY,
+            )
         )

@@ -10,21 +10,19 @@ from optimizer.engine.materialize.available import Stock, follows_from_inputs
 from optimizer.engine.materialize.planning import Planner
 from optimizer.engine.materialize.recipes import Operand, build, cost
 from optimizer.engine.rewriter import Rewriter
+from optimizer.engine.state import RunState
 from optimizer.errors import Refusal
 from optimizer.ir.dims import Dim, Shape, Symbol, evaluate, format_shape, symbols_of
 from optimizer.ir.graph import Node, Value, present
 from optimizer.sizes.bounds import at_least
 
 _MOST_ANCESTORS = 32
-_STOCK = "sizes that follow from the inputs"
 
 
+@RunState
 def common_stock(rewriter: Rewriter) -> Stock:
     """The sizes that any rule may read, wherever it works."""
-    if _STOCK not in rewriter.memory:
-        rewriter.memory[_STOCK] = Stock(partial(follows_from_inputs, rewriter.graph))
-    stock: Stock = rewriter.memory[_STOCK]
-    return stock
+    return Stock(partial(follows_from_inputs, rewriter.graph))
 
 
 def short_target(source: Shape | None, shape: Shape, wildcard: int | None = None) -> Shape:

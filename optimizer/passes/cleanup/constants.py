@@ -7,18 +7,20 @@ from collections.abc import Callable, Hashable, Iterable
 from optimizer.engine.growth import constants_of
 from optimizer.engine.rewriter import Rewriter
 from optimizer.engine.rule import Outcome, rule
+from optimizer.engine.state import RunState
 from optimizer.ir.graph import Value
 from optimizer.ir.schemas import DEQUANTIZE, QUANTIZE
 from optimizer.ir.tensor import KEPT_BYTES, Tensor
 from optimizer.phrases import byte_size, counted
 
 QUANTIZING_OPS = frozenset({*QUANTIZE, *DEQUANTIZE, "DynamicQuantizeLinear"})
+_samples: RunState[dict[Tensor, bytes]] = RunState(lambda _: {})
 
 
 def _sample(rewriter: Rewriter, tensor: Tensor) -> bytes:
     if tensor.nbytes <= KEPT_BYTES:
         return b""
-    known: dict[Tensor, bytes] = rewriter.memory.setdefault("samples", {})
+    known = _samples(rewriter)
     if tensor not in known:
         known[tensor] = tensor.sample()
     return known[tensor]

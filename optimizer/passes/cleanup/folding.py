@@ -15,6 +15,7 @@ from optimizer.engine.operands import is_pure
 from optimizer.engine.phrases import operators
 from optimizer.engine.rewriter import Rewriter
 from optimizer.engine.rule import Outcome, rule
+from optimizer.engine.state import RunState
 from optimizer.errors import Refusal
 from optimizer.ir.dims import format_shape
 from optimizer.ir.graph import Node, Value, present
@@ -40,12 +41,13 @@ _HELD_BYTES = 1 << 20
 _SHORT = 8
 # The size of their result depends on the data, but is at most this many int64 for each element read.
 _DATA_DEPENDENT = {"NonZero": 8, "Compress": 1, "Unique": 1}
+_failed: RunState[set[Node]] = RunState(lambda _: set())
 
 
 def fold_all(rewriter: Rewriter) -> None:
     """One step for each connected stretch of nodes that depends on constants alone."""
-    growth.recount(rewriter)
-    failed: set[Node] = rewriter.memory.setdefault("cannot be folded", set())
+    growth.room.forget(rewriter)
+    failed = _failed(rewriter)
     foldable: dict[Node, None] = {}
     for node in rewriter.graph.sorted_nodes():
         known = all(value is None or value.const or value.producer in foldable for value in node.inputs)

@@ -50,8 +50,8 @@ _NEIGHBOURS = (
 
 def _run(rewriter: Rewriter) -> None:
     _mention_overridable_weights(rewriter)
-    growth.recount(rewriter)
-    sensitivity.forget(rewriter)
+    growth.room.forget(rewriter)
+    sensitivity.readers.forget(rewriter)  # other passes may have given a value new ones
     apply_rules(rewriter, _PATTERNS)
     apply_rules(rewriter, _NEIGHBOURS)
     slices.split_all(rewriter)

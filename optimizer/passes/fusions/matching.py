@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from optimizer.engine.rewriter import Rewriter
 from optimizer.errors import Refusal
 from optimizer.ir.dims import Shape
-from optimizer.ir.graph import Node, Value
+from optimizer.ir.graph import Node, Role, Value
 from optimizer.ir.types import NUMPY_TYPES
 
 
@@ -69,12 +69,12 @@ def clip_bounds(node: Node) -> tuple[float, float] | None:
 
 def holds_sizes(node: Node) -> bool:
     """Whether the node is arithmetic on sizes, which the `shapes` pass writes in its own way."""
-    return node.output.content is not None and node.pass_name == "shapes"
+    return node.output.content is not None and node.role is Role.SIZES
 
 
 def refuse_if_taken_apart(rewriter: Rewriter, node: Node) -> None:
     """No fusion may put together what another pass has taken apart."""
-    if node.pass_name in ("layout", "rank"):
+    if node.role is Role.LEGALIZATION:
         raise Refusal(f"the {node.pass_name} pass wrote it this way")
-    if node.pass_name == "transposes" and rewriter.options.aggressive:
+    if node.role is Role.PLACEMENT and rewriter.options.aggressive:
         raise Refusal("--aggressive wrote it this way to save Transposes")

@@ -8,6 +8,7 @@ import numpy as np
 from onnx import TensorProto
 
 from optimizer.engine.rewriter import Rewriter
+from optimizer.engine.state import RunState
 from optimizer.errors import Refusal
 from optimizer.ir import traits
 from optimizer.ir.graph import Node, Value, present
@@ -60,10 +61,13 @@ def _beyond_body(value: Value) -> Iterator[Value]:
             )
 
 
+# Without this memory every rewrite along a residual stream would walk all the rest of it.
+readers: RunState[dict[_Test, dict[Value, Node | None]]] = RunState(lambda _: {})
+
+
 def _reader(rewriter: Rewriter, value: Value, passes: _Test, wanted: _Test) -> Node | None:
     """A wanted reader that the value reaches through those that pass it on."""
-    # Without this memory every rewrite along a residual stream would walk all the rest of it.
-    known: dict[Value, Node | None] = rewriter.memory.setdefault("readers", {}).setdefault(wanted, {})
+    known = readers(rewriter).setdefault(wanted, {})
     came_from: dict[Value, Value | None] = {value: None}
     stack = [value]
     while stack:
@@ -82,11 +86,6 @@ def _reader(rewriter: Rewriter, value: Value, passes: _Test, wanted: _Test) -> N
                 stack.append(after)
     known.update(dict.fromkeys(came_from))
     return None
-
-
-def forget(rewriter: Rewriter) -> None:
-    """Other passes have run, and may have given a value new readers."""
-    rewriter.memory.pop("readers", None)
 
 
 def _keeps_zero(node: Node, slot: int) -> bool:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from optimizer.engine.rewriter import Rewriter
 from optimizer.engine.rule import Pass
-from optimizer.ir.graph import Node
+from optimizer.ir.graph import Node, Role
 from optimizer.passes.layout import conversions, filters, free_ports, interface
 from optimizer.passes.layout.functions import DOMAIN, Kernel, kernel_of, names_taken
-from optimizer.passes.layout.lowering import HAS_RUN, lower_to_channels_last
+from optimizer.passes.layout.lowering import awaits_lowering, has_lowered, lower_to_channels_last
 from optimizer.passes.layout.operators import OPERATORS
 from optimizer.passes.transposes.group_norms import write_out_group_norm
 
@@ -25,12 +25,12 @@ def _run(rewriter: Rewriter) -> None:
     if options.layout == "nhwc":
         _lower(rewriter)
     # The choice waits until the Transpose pass has placed the new conversions, and needs it afterwards.
-    if options.io_layout == "free" and len(trace.steps) == before and "transposes" in trace.passes:
+    if options.io_layout == "free" and len(trace.steps) == before and trace.passes_for(Role.PLACEMENT):
         free_ports.free_all(rewriter)
 
 
 def _lower(rewriter: Rewriter) -> None:
-    rewriter.memory[HAS_RUN] = True
+    has_lowered.set(rewriter, True)
     taken = names_taken(rewriter.graph)
     try:
         for node in rewriter.graph.sorted_nodes():
@@ -73,4 +73,6 @@ PASS = Pass(
     ],
     run=_run,
     late=True,
+    role=Role.LEGALIZATION,
+    will_change_layouts=awaits_lowering,
 )

@@ -30,7 +30,7 @@ def store_all(rewriter: Rewriter, lowered: Iterable[tuple[Node, Kernel]]) -> Non
         if domain_of(layout) == "filter" and encode and (perm := perm_of(encode)):
             stored, _ = _path_to(encode.input(0))
             groups.setdefault((stored, perm, layout), {})[encode] = None
-    growth.recount(rewriter)
+    growth.room.forget(rewriter)
     for (stored, perm, layout), encodes in groups.items():
         rewriter.attempt(store_filter, next(iter(encodes)), list(encodes), stored, perm, layout)
 

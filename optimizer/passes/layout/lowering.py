@@ -7,6 +7,7 @@ from contextlib import suppress
 
 from optimizer.engine.rewriter import Rewriter
 from optimizer.engine.rule import Outcome, rule
+from optimizer.engine.state import RunState
 from optimizer.errors import Refusal
 from optimizer.ir.graph import Node, Value
 from optimizer.ir.permutation import permuted
@@ -15,7 +16,7 @@ from optimizer.passes.layout.names import SPATIAL, Layout, conversion_name, doma
 from optimizer.passes.layout.operators import OPERATORS, feature_rank
 from optimizer.sizes.disputes import is_disputed
 
-HAS_RUN = "operators were lowered"  # a key of the rewriter's memory
+has_lowered = RunState(lambda _: False)
 
 
 @rule()
@@ -64,11 +65,8 @@ def lower_to_channels_last(node: Node, rewriter: Rewriter, taken: Set[str]) -> O
 
 
 def awaits_lowering(rewriter: Rewriter) -> bool:
-    """Whether operators are about to change their layout, so that nothing should be rebuilt to suit them."""
     options = rewriter.options
-    if not options.layout or "layout" not in rewriter.trace.passes or HAS_RUN in rewriter.memory:
-        return False
-    if lower_to_channels_last.name in options.skip_rule:
+    if not options.layout or has_lowered(rewriter) or lower_to_channels_last.name in options.skip_rule:
         return False
     return has_operators_to_lower(rewriter)
 

@@ -3,6 +3,7 @@
 from optimizer.engine.rewriter import Rewriter
 from optimizer.engine.rule import Pass
 from optimizer.engine.worklist import apply_rules
+from optimizer.ir.graph import Role
 from optimizer.passes.rank.listing import above_limit, give_notice, tensors_above_limit
 from optimizer.passes.rank.lowering import lower_transpose_rank
 from optimizer.passes.rank.operators import lower_rank_between_reshapes
@@ -23,5 +24,6 @@ PASS = Pass(
     _RULES,
     run=_run,
     late=True,
+    role=Role.LEGALIZATION,
     conclude=give_notice,
 )

@@ -8,6 +8,7 @@ from optimizer.engine.options import Options
 from optimizer.engine.rewriter import Rewriter
 from optimizer.ir.dims import format_shape
 from optimizer.ir.graph import Graph, Value, present
+from optimizer.passes.rank.lowering import lower_transpose_rank
 from optimizer.passes.rank.views import is_above
 
 _NAMED_IN_NOTICE = 5
@@ -46,4 +47,4 @@ def give_notice(rewriter: Rewriter) -> None:
     more = f", and {rest} more that the report lists" if rest > 0 else ""
     count = "1 tensor stays" if len(tensors) == 1 else f"{len(tensors)} tensors stay"
     reason = f"{count} above rank {rewriter.rank_limit}: {named}{more}."
-    rewriter.remark("lower_transpose_rank", reason, notice=True)
+    rewriter.remark(lower_transpose_rank.name, reason, notice=True)

@@ -9,8 +9,9 @@ from dataclasses import replace
 from optimizer.engine.options import Options
 from optimizer.engine.rewriter import Rewriter
 from optimizer.engine.rule import Outcome, Pass, Rule
+from optimizer.engine.state import RunState
 from optimizer.engine.worklist import apply_rules
-from optimizer.ir.graph import Node
+from optimizer.ir.graph import Node, Role
 from optimizer.passes.rules.binding import Match
 from optimizer.passes.rules.loops import LoopWatch
 from optimizer.passes.rules.overlaps import remark_overlaps, survey
@@ -18,18 +19,26 @@ from optimizer.passes.rules.sources import load_rules, text_rule
 
 __all__ = ["Match", "text_rule", "user_pass"]
 
+_watch = RunState(lambda rewriter: LoopWatch(rewriter.trace, rewriter.pass_name))
+
 
 def user_pass(options: Options) -> Pass:
     rules = load_rules(options.rules)
     run, conclude = functools.partial(_run, rules), functools.partial(_tell_idle_rules, rules)
-    return Pass("rules", "Apply your own rules.", rules, run if rules else None, conclude=conclude)
+    return Pass(
+        "rules",
+        "Apply your own rules.",
+        rules,
+        run if rules else None,
+        conclude=conclude,
+        role=Role.USER_RULES,
+    )
 
 
 def _run(rules: Sequence[Rule], rewriter: Rewriter) -> None:
     """To a fixed point, so that no built-in pass changes what a rule has yet to see."""
     steps = rewriter.trace.steps
-    watch = rewriter.memory.setdefault("loop watch", LoopWatch(rewriter.trace))
-    watched = [_watched(rule, watch) for rule in rules]
+    watched = [_watched(rule, _watch(rewriter)) for rule in rules]
     while True:
         start = len(steps)
         nodes = rewriter.graph.sorted_nodes()

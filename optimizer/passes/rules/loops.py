@@ -17,7 +17,8 @@ _SPARE_NODES = 200  # what rules may add to their own results, beyond the size o
 class LoopWatch:
     """Reads the steps of all passes, since a built-in rule can be the one that undoes the user's."""
 
-    def __init__(self, trace: Trace) -> None:
+    def __init__(self, trace: Trace, own_pass: str) -> None:
+        self._own_pass = own_pass
         self._trace = trace
         self._steps_seen = 0
         self._places: dict[Value, Value] = {}  # for a new value, the first one in its place
@@ -39,7 +40,7 @@ class LoopWatch:
         for place, (_, new) in zip(places, step.replaced, strict=True):
             if new.producer in made:
                 self._places.setdefault(new, place)
-        if step.pass_name != "rules" or not places:
+        if step.pass_name != self._own_pass or not places:
             return ""
         first = self._done.setdefault((step.rule, frozenset(places), _shape_of(step)), step)
         if first is step:
@@ -49,7 +50,7 @@ class LoopWatch:
         where = f"at {places[0].name}"
         if len(names) == 1:
             return f"the rule {self._cited(names)} undoes itself {where}; make it match only what it changes"
-        skip = next((each.rule for each in lap if each.pass_name != "rules"), names[-1])
+        skip = next((each.rule for each in lap if each.pass_name != self._own_pass), names[-1])
         return (
             f"the rules {self._cited(names)} undo each other {where}; change one, or add --skip-rule {skip}"
         )
@@ -65,7 +66,7 @@ class LoopWatch:
 
     def _endless_growth(self, step: Step) -> str:
         lineage = frozenset().union(*(self._lineage.get(node, ()) for node in step.matched))
-        if step.pass_name != "rules" and not lineage:
+        if step.pass_name != self._own_pass and not lineage:
             return ""
         for node in _made_by(step):
             self._lineage[node] = lineage | {step.rule}
@@ -73,7 +74,7 @@ class LoopWatch:
             return ""
         self._growth[step.rule] += len(step.added) - len(step.removed)
         allowed = _SPARE_NODES + len(self._trace.first_nodes)
-        if step.pass_name != "rules" or sum(self._growth[name] for name in lineage) <= allowed:
+        if step.pass_name != self._own_pass or sum(self._growth[name] for name in lineage) <= allowed:
             return ""
         names = [name for name in self._growth if name in lineage]
         subject = "rule {} keeps matching its" if len(names) == 1 else "rules {} keep matching their"
@@ -82,7 +83,7 @@ class LoopWatch:
 
     def _cited(self, names: list[str]) -> str:
         """The names, with file and line for those that are the user's."""
-        users = {step.rule for step in self._trace.steps if step.pass_name == "rules"}
+        users = {step.rule for step in self._trace.steps if step.pass_name == self._own_pass}
         rules = [self._trace.rules[name] for name in names]
         return listed([f"{r.name} ({r.file}:{r.line})" if r.name in users else r.name for r in rules])
 

@@ -33,9 +33,9 @@ class Preview:
 def preview(graph: Graph, rules: Sequence[Rule], options: Options) -> Preview:
     """The graph must have its shapes, and nothing else may read it meanwhile."""
     options = replace(options, rules=tuple(rules), skip_rule=(), skip_step=(), stop_after=None)
-    trace = Trace(graph)
-    rewriter = Rewriter(trace, options)
     rules_pass = user_pass(options)
+    trace = Trace(graph, passes={rules_pass.name: rules_pass})
+    rewriter = Rewriter(trace, options)
     rewriter.pass_name = rules_pass.name
     try:
         if rules_pass.run:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from optimizer.engine.rewriter import Rewriter
 from optimizer.engine.rule import Outcome, Rule
+from optimizer.engine.state import RunState
 from optimizer.errors import Refusal
 from optimizer.ir.graph import Node
 from optimizer.passes.rules.binding import Match, escape, type_clash
@@ -18,6 +19,8 @@ from optimizer.phrases import listed
 
 Condition = Callable[[Match], bool | Refusal]
 _NAMED_NODES = 4
+_reach = RunState(lambda rewriter: Reach(rewriter.trace))
+_matchers: RunState[dict[TextRule, Matcher]] = RunState(lambda _: {})
 
 
 @dataclass(frozen=True)
@@ -77,12 +80,10 @@ class TextRule:
             raise verdict
         if not verdict:
             raise Refusal("its condition does not hold")
-        if "reach" not in rewriter.memory:
-            rewriter.memory["reach"] = Reach(rewriter.trace)
-        return Replacement(self.definition, match, rewriter, rewriter.memory["reach"])
+        return Replacement(self.definition, match, rewriter, _reach(rewriter))
 
     def _matcher(self, rewriter: Rewriter) -> Matcher:
-        matchers: dict[TextRule, Matcher] = rewriter.memory.setdefault("matchers", {})
+        matchers = _matchers(rewriter)
         if self not in matchers:
             matchers[self] = Matcher(self.definition.match, rewriter.graph)
         return matchers[self]

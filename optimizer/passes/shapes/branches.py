@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from optimizer.engine.rewriter import Rewriter
 from optimizer.engine.rule import Outcome, rule
+from optimizer.engine.state import RunState
 from optimizer.ir.graph import Node
 from optimizer.sizes.failures import failure_in, taken_branch
 from optimizer.sizes.inference import failure_if, infer_graph
 
 _MOST_TRIALS = 32  # each infers a whole scope twice
-_TRIED = "Ifs whose branches were tried out"
+_tried: RunState[set[Node]] = RunState(lambda _: set())
 
 
 def _failures(node: Node, rewriter: Rewriter) -> dict[str, str | None]:
@@ -20,7 +21,7 @@ def _failures(node: Node, rewriter: Rewriter) -> dict[str, str | None]:
     ranks = zip(*([value.rank for value in body.outputs] for body in bodies.values()), strict=True)
     is_open = taken_branch(node) is None and not any(failures.values())
     if is_open and any(a != b and None not in (a, b) for a, b in ranks):
-        tried = rewriter.memory.setdefault(_TRIED, set())
+        tried = _tried(rewriter)
         if node not in tried and len(tried) < _MOST_TRIALS:
             tried.add(node)
             infer_graph(rewriter.graph)

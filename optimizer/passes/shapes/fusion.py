@@ -12,10 +12,11 @@ from optimizer.engine.materialize.recipes import Operand, build, chain_cost, cos
 from optimizer.engine.materialize.reshaping import common_stock
 from optimizer.engine.rewriter import Rewriter
 from optimizer.engine.rule import Outcome, Pass, rule
+from optimizer.engine.state import RunState
 from optimizer.engine.worklist import apply_rules
 from optimizer.errors import Refusal
 from optimizer.ir.dims import Shape, format_shape
-from optimizer.ir.graph import Node, Value
+from optimizer.ir.graph import Node, Role, Value
 from optimizer.ir.traits import SIZE_READERS
 from optimizer.passes.shapes.branches import drop_failing_branch, drop_failing_branches
 from optimizer.passes.shapes.consumers import Wording, shorter_wording, whole_scales
@@ -28,7 +29,7 @@ from optimizer.sizes.operators.reshapes import read_axes
 # Chains share nodes, so to make one cheaper can make another dearer. After so many rounds
 # no more nodes are added, and so the pass ends.
 _ROUNDS_THAT_BUILD = 24
-_ROUNDS = "rounds of shape fusion"
+_rounds = RunState(lambda _: 0)
 
 
 @rule()
@@ -111,7 +112,7 @@ def _rewrite(rewriter: Rewriter, end: Value, sizes: Shape, stock: Stock) -> str 
     if cost(plan) + needs_identity >= chain_cost(chain):
         return None
     count = len(recipes_in(plan))
-    if count and rewriter.memory[_ROUNDS] > _ROUNDS_THAT_BUILD:
+    if count and _rounds(rewriter) > _ROUNDS_THAT_BUILD:
         return None
     value = build(rewriter, plan, stock)
     if wording is None:
@@ -152,7 +153,7 @@ def _run(rewriter: Rewriter) -> None:
     drop_failing_branches(rewriter)
     if not any(node.op in SIZE_READERS for node in rewriter.graph.nodes()):
         return
-    rewriter.memory[_ROUNDS] = rewriter.memory.get(_ROUNDS, 0) + 1
+    _rounds.set(rewriter, _rounds(rewriter) + 1)
     # Producers come first, so whatever is in stock can be read without making a cycle.
     stock = Stock()
     for end in chain_ends(rewriter.graph.sorted_nodes()):
@@ -180,4 +181,5 @@ PASS = Pass(
     (drop_failing_branch, fuse_shape_chain, read_size_before_transpose, settle_disputed_size, write_shape_op),
     _run,
     conclude=_conclude,
+    role=Role.SIZES,
 )

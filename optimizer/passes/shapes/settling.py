@@ -15,6 +15,7 @@ from optimizer.engine.export.value_info import graphs_in, passes_inference
 from optimizer.engine.export.writer import write_model
 from optimizer.engine.rewriter import Rewriter
 from optimizer.engine.rule import Outcome, rule
+from optimizer.engine.state import RunState
 from optimizer.errors import Refusal
 from optimizer.ir.graph import Node
 from optimizer.ir.to_proto import store_arguments
@@ -24,8 +25,6 @@ from optimizer.sizes.disputes import DISPUTABLE, is_disputed
 from optimizer.sizes.inference import failure_with, infer_graph
 from optimizer.sizes.operators.indexing import cuts, runs_back_without_end
 from optimizer.sizes.operators.windows import pads_without_ceil, scales_of
-
-_SEEN = "types that ONNX infers in the original"
 
 
 def _respell(node: Node, rewriter: Rewriter) -> Node | None:
@@ -97,24 +96,25 @@ def _dispute(node: Node) -> str:
     return f"ONNX infers another size for {node.label} than onnxruntime gives it"
 
 
+@RunState
+def _original_types(rewriter: Rewriter) -> dict[str, onnx.TypeProto]:
+    bare = onnx.ModelProto()
+    bare.CopyFrom(rewriter.graph.proto)
+    for graph in graphs_in(bare.graph):
+        graph.ClearField("value_info")
+    with suppress(onnx.shape_inference.InferenceError):
+        graphs = graphs_in(onnx.shape_inference.infer_shapes(bare).graph)
+        return {info.name: info.type for g in graphs for info in (*g.input, *g.value_info, *g.output)}
+    return {}
+
+
 def _was_inferred(node: Node, rewriter: Rewriter) -> bool:
     """Whether ONNX gets as far in the original: then other runtimes may go by it, and nothing is new."""
-    if _SEEN not in rewriter.memory:
-        seen: dict[str, onnx.TypeProto] = rewriter.memory.setdefault(_SEEN, {})
-        with suppress(onnx.shape_inference.InferenceError):
-            bare = onnx.ModelProto()
-            bare.CopyFrom(rewriter.graph.proto)
-            for graph in graphs_in(bare.graph):
-                graph.ClearField("value_info")
-            for graph in graphs_in(onnx.shape_inference.infer_shapes(bare).graph):
-                seen.update(
-                    (info.name, info.type) for info in (*graph.input, *graph.value_info, *graph.output)
-                )
-    found = rewriter.memory[_SEEN].get(node.output.name, onnx.TypeProto())
+    found = _original_types(rewriter).get(node.output.name, onnx.TypeProto())
     tensor = found.sequence_type.elem_type.tensor_type if node.output.type else found.tensor_type
     if node.output.shape is None or not tensor.HasField("shape"):
         # The rank is in dispute, and with each size that is newly fixed onnxruntime folds more by it.
-        source = rewriter.memory[_SEEN].get(node.input(0).name, onnx.TypeProto()).tensor_type.shape.dim
+        source = _original_types(rewriter).get(node.input(0).name, onnx.TypeProto()).tensor_type.shape.dim
         fixed = sum(isinstance(dim, int) for dim in node.input(0).shape or ())
         return tensor.HasField("shape") and sum(dim.HasField("dim_value") for dim in source) >= fixed
     shapes = zip(node.output.shape, tensor.shape.dim, strict=False)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from optimizer.engine.rewriter import Rewriter
 from optimizer.engine.rule import Pass
 from optimizer.engine.worklist import apply_rules
-from optimizer.ir.graph import Node
+from optimizer.ir.graph import Node, Role
 from optimizer.ir.permutation import inverse, perm_of, permuted
 from optimizer.passes.transposes import chains, joins, neighbours, quantized, rows
 from optimizer.passes.transposes.blockers import remark_on_remaining
@@ -42,9 +42,9 @@ def _learn_ranks(rewriter: Rewriter) -> None:
 
 def _run(rewriter: Rewriter) -> None:
     """The simplest means go first, and each gets its turn only when those before it are spent."""
-    from optimizer.passes.layout.lowering import awaits_lowering  # that package builds on this one
-
-    aggressive = rewriter.options.aggressive and not awaits_lowering(rewriter)
+    # Nothing is rebuilt to suit operators that are about to change their layout.
+    waits = (each.will_change_layouts(rewriter) for each in rewriter.trace.passes.values())
+    aggressive = rewriter.options.aggressive and not any(waits)
     if aggressive:
         apply_rules(rewriter, [write_out_group_norm])
     plain = Context(rewriter.opset, rewriter.options, may_change_operators=False)
@@ -74,4 +74,5 @@ PASS = Pass(
     [*_LOCAL, neighbours.transpose_to_reshape, write_out_group_norm, permute_region, *_LAST],
     _run,
     conclude=remark_on_remaining,
+    role=Role.PLACEMENT,
 )

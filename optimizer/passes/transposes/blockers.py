@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from itertools import islice
+from itertools import islice, permutations
 from typing import NamedTuple
 
 from optimizer.engine.options import Options
 from optimizer.engine.rewriter import Rewriter
-from optimizer.engine.trace import bytes_moved
+from optimizer.engine.trace import RemarkKind, bytes_moved
 from optimizer.ir.graph import Graph, Node, Scope, Value
 from optimizer.ir.permutation import Perm, moves_data
 from optimizer.passes.transposes.families import Families, Family
-from optimizer.passes.transposes.plans import Context
+from optimizer.passes.transposes.plans import CHANNELS_FIRST, CHANNELS_LAST, Context
 from optimizer.passes.transposes.proposals import Hold, Proposal
+from optimizer.passes.transposes.regions import permute_region
 from optimizer.passes.transposes.weights import is_weight, stored
 
 # How far a search looks from one Transpose, in operators, and how many holds a reason names.
@@ -21,12 +22,9 @@ _REACH = 64
 _NAMED = 2
 # The layout of a tensor that this perm turns into the one that the other side needs.
 _BEFORE = {
-    ("needs NCHW", (0, 3, 1, 2)): "NHWC",
-    ("needs NCW", (0, 2, 1)): "NWC",
-    ("needs NCDHW", (0, 4, 1, 2, 3)): "NDHWC",
-    ("needs NHWC", (0, 2, 3, 1)): "NCHW",
-    ("needs NWC", (0, 2, 1)): "NCW",
-    ("needs NDHWC", (0, 2, 3, 4, 1)): "NCDHW",
+    (after, tuple(map(before.index, after))): before
+    for pair in zip(CHANNELS_FIRST.values(), CHANNELS_LAST.values(), strict=True)
+    for before, after in permutations(pair)
 }
 
 
@@ -91,7 +89,7 @@ def _subject(hold: Hold) -> tuple[Node | str, str]:
 def _words(side: _Side, other: _Side) -> str:
     clauses = []
     for hold in side.holds[:_NAMED]:
-        layouts = (_BEFORE.get((each.reason, hold.perm)) for each in other.holds if hold.node is None)
+        layouts = (_BEFORE.get((each.needs, hold.perm)) for each in other.holds if hold.node is None)
         layout = next(filter(None, layouts), None)
         clauses.append(f"{_subject(hold)[1]} {f'is {layout}' if layout else hold.reason}")
     return " and ".join(clauses) or "only its sizes are read"
@@ -143,4 +141,4 @@ def remaining_transposes(graph: Graph, options: Options) -> list[Remaining]:
 
 def remark_on_remaining(rewriter: Rewriter) -> None:
     for entry in remaining_transposes(rewriter.graph, rewriter.options):
-        rewriter.remark("permute_region", entry.reason, entry.node)
+        rewriter.remark(permute_region.name, entry.reason, entry.node, kind=RemarkKind.REMAINING)

@@ -6,7 +6,7 @@ from collections import deque
 from itertools import islice
 
 from optimizer.engine.rewriter import Rewriter
-from optimizer.ir.graph import Node, Value, present
+from optimizer.ir.graph import Node, Role, Value, present
 from optimizer.passes.transposes.families import Families
 from optimizer.passes.transposes.placement import best_subset, connected_parts
 from optimizer.passes.transposes.plans import Context, Fixed
@@ -38,7 +38,7 @@ def _transposes_above(value: Value) -> list[Node]:
 
 def will_run_permuted(rewriter: Rewriter, node: Node, source: Value) -> bool:
     """Whether a Transpose above `source` would gain by crossing a region that holds `node`."""
-    if "transposes" not in rewriter.trace.passes:
+    if not rewriter.trace.passes_for(Role.PLACEMENT):
         return False
     families = Families(node.scope, rewriter.options)
     context = Context(rewriter.opset, rewriter.options, may_change_operators=False)

@@ -15,6 +15,8 @@ from optimizer.ir.permutation import Perm
 
 # A port is an input slot, or ~slot for an output.
 OUTPUT = ~0
+CHANNELS_FIRST = {3: "NCW", 4: "NCHW", 5: "NCDHW"}
+CHANNELS_LAST = {3: "NWC", 4: "NHWC", 5: "NDHWC"}
 
 Operand = Callable[[Rewriter], Value]
 Build = Callable[[Rewriter, list[Value | None]], Sequence[Value | None]]
@@ -43,6 +45,15 @@ class Plan:
     build: Build | None = None  # makes the outputs from the permuted inputs; the default is a copy
     claims: Sequence[Node] = ()  # other nodes that `finish` rewrites, and that must stay meanwhile
     finish: Callable[[Rewriter], None] | None = None  # runs once the whole region has moved
+
+
+class NeedsLayout(Refusal):
+    """The operator runs channels-first or channels-last, and in no other way."""
+
+    def __init__(self, rank: int, *, channels_last: bool = False) -> None:
+        self.layout = (CHANNELS_LAST if channels_last else CHANNELS_FIRST).get(rank, "")
+        place = "last" if channels_last else "on axis 1"
+        super().__init__(f"needs {self.layout or f'its channels {place}'}")
 
 
 class Behaviour(ABC):

@@ -10,7 +10,7 @@ from optimizer.errors import Refusal
 from optimizer.ir.graph import Node, Value
 from optimizer.ir.permutation import Perm, is_identity, moves_data, with_units_in_place
 from optimizer.passes.transposes.families import NEW, Families, Family, Layout, Use, conversion
-from optimizer.passes.transposes.plans import Context, Plan, value_at
+from optimizer.passes.transposes.plans import Context, NeedsLayout, Plan, value_at
 from optimizer.passes.transposes.table import plan_for
 from optimizer.passes.transposes.weights import is_weight
 
@@ -22,6 +22,7 @@ class Hold(NamedTuple):
     value: Value
     reason: str  # follows the name of the node or value
     perm: Perm  # what was asked of the value
+    needs: str = ""  # the one layout in which the node runs
 
 
 class _Wave(NamedTuple):
@@ -90,7 +91,8 @@ class Proposal:
             try:
                 plan = self._plan(node, port, value, perm)
             except Refusal as refusal:
-                self.holds.append(Hold(node, value, refusal.reason, perm))
+                needs = refusal.layout if isinstance(refusal, NeedsLayout) else ""
+                self.holds.append(Hold(node, value, refusal.reason, perm, needs))
                 return
             if not any(other in self.plans for other in plan.claims):
                 self._accept(node, plan)

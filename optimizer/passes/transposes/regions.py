@@ -10,6 +10,7 @@ from functools import partial
 from optimizer.engine.growth import room, spend
 from optimizer.engine.rewriter import Rewriter
 from optimizer.engine.rule import Outcome, rule
+from optimizer.engine.state import RunState
 from optimizer.engine.trace import Step
 from optimizer.ir.dims import Symbol, evaluate, typical_size
 from optimizer.ir.graph import Node, Value
@@ -123,6 +124,9 @@ def permute_region(
     return _summary(plans, before.transposes - after.transposes, before.bytes - after.bytes)
 
 
+_stuck: RunState[set[Node]] = RunState(lambda _: set())
+
+
 class Sweep:
     """Lets each Transpose propose the layouts on both its sides, once."""
 
@@ -130,7 +134,7 @@ class Sweep:
         self.rewriter = rewriter
         self.context = context
         self.joint = joint
-        self.stuck: set[Node] = rewriter.memory.setdefault("stuck", set())
+        self.stuck = _stuck(rewriter)
         self._visits: Counter[tuple[Node, Perm]] = Counter()
         self._proposed: set[tuple[Value, Layout]] = set()
         self._tried: set[tuple[Value, Perm]] = set()

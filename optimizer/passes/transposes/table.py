@@ -19,11 +19,10 @@ from optimizer.passes.transposes.behaviours import (
 from optimizer.passes.transposes.behaviours.axes import ALL, AxisAttribute, AxisInput
 from optimizer.passes.transposes.behaviours.reshapes import Reshaping
 from optimizer.passes.transposes.behaviours.spatial import Spatial
-from optimizer.passes.transposes.plans import Behaviour, Context, Fixed, Plan, rank_at
+from optimizer.passes.transposes.plans import Behaviour, Context, Fixed, NeedsLayout, Plan, rank_at
 
 # The last opset whose operators were checked against this table.
 NEWEST_OPSET = 29
-CHANNELS_LAST = {3: "NWC", 4: "NHWC", 5: "NDHWC"}
 
 
 def _each(names: str, behaviour: Behaviour) -> dict[str, Behaviour]:
@@ -84,7 +83,7 @@ def plan_for(node: Node, port: int, perm: Perm, context: Context) -> Plan:
     if context.options.keeps_layout(node):
         raise Refusal("is named by --keep-layout")
     if node.domain == "passlens.nhwc":
-        raise Refusal(f"needs {CHANNELS_LAST.get(len(perm), 'its channels last')}")
+        raise NeedsLayout(len(perm), channels_last=True)
     if node.op not in TABLE or context.opset > NEWEST_OPSET:
         raise Refusal("is an operator whose meaning is unknown")
     try:

@@ -207,7 +207,30 @@ def test_endless_growth_names_only_its_cause(short_fuse):
 
 def test_a_loop_of_our_own_still_gives_a_result(short_fuse, monkeypatch):
     monkeypatch.setattr(pipeline, "all_passes", lambda _: [Pass("ours", "", [neg_as_mul, mul_as_neg])])
-    assert "the run went on without them" in reasons(optimized(CHAIN))
+    (remark,) = optimized(CHAIN).report()["remarks"]
+    assert remark["kind"] == "runaway" and "the run went on without them" in remark["reason"]
+
+
+def test_each_remark_has_its_kind():
+    @rule("Neg")
+    def talks(node, rewriter):
+        rewriter.memory["seen"] = rewriter.memory.get("seen", 0) + 1
+        rewriter.remark("talks", f"seen {rewriter.memory['seen']}", notice=True)
+        return passlens.Refusal("nothing was rolled back")
+
+    @rule("Neg")
+    def fails(node, rewriter):
+        raise KeyError
+
+    model = parse("g (float[2,3] x) => (float[3,2] y) { n = Neg(x) i = Identity(n) y = Transpose(i) }")
+    remarks = passlens.optimize(model, rules=[talks, fails], skip_step=[1]).report()["remarks"]
+    assert {(remark["rule"], remark["kind"]) for remark in remarks} == {
+        ("talks", "note"),
+        ("talks", "refusal"),
+        ("fails", "fault"),
+        ("drop_identity", "skipped"),
+        ("permute_region", "remaining"),
+    }
 
 
 MIXED = """g (bool c, float[2,3,4] x) => (float[2,3,4] y, float[4,2,3] z) {

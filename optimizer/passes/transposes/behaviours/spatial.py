@@ -8,14 +8,9 @@ from optimizer.errors import Refusal
 from optimizer.ir.graph import Node
 from optimizer.ir.permutation import Perm, permuted, without
 from optimizer.passes.transposes.behaviours.extents import begins_and_ends
-from optimizer.passes.transposes.plans import OUTPUT, Behaviour, Context, Plan, same_perm
+from optimizer.passes.transposes.plans import OUTPUT, Behaviour, Context, NeedsLayout, Plan, same_perm
 
-_CHANNELS_FIRST = {3: "NCW", 4: "NCHW", 5: "NCDHW"}
 _PER_AXIS = ("kernel_shape", "strides", "dilations", "output_padding", "output_shape")
-
-
-def needs_channels_first(rank: int) -> Refusal:
-    return Refusal(f"needs {_CHANNELS_FIRST.get(rank, 'its channels on axis 1')}")
 
 
 @dataclass(frozen=True)
@@ -26,7 +21,7 @@ class Spatial(Behaviour):
         if perm[:2] != (0, 1):
             if port == self.filter:
                 raise Refusal("needs the channels of its filter first")
-            raise needs_channels_first(len(perm))
+            raise NeedsLayout(len(perm))
         if any(value.name for value in node.outputs[1:]):
             raise Refusal("has further outputs that depend on the order of its axes")
         plan = Plan(same_perm((0, OUTPUT) if self.filter is None else (0, self.filter, OUTPUT), port, perm))
@@ -45,4 +40,4 @@ class ChannelsFirst(Behaviour):
     """No axis may move."""
 
     def cross(self, node: Node, port: int, perm: Perm, context: Context) -> Plan:
-        raise needs_channels_first(len(perm))
+        raise NeedsLayout(len(perm))
