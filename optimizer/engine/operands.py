@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 from optimizer.engine.rewriter import Rewriter
 from optimizer.ir.graph import Node, Value
-from optimizer.ir.schemas import attribute_types
+from optimizer.ir.schemas import attribute_types, schema_of
 from optimizer.ir.traits import RANDOM_OPS
 
 
@@ -27,22 +27,26 @@ def integers(node: Node, name: str, slot: int) -> list[int] | None:
     return [] if value is None else value.ints()
 
 
+def add_with(
+    rewriter: Rewriter, op: str, value: Value, operands: Mapping[str, Any], dtype: int = 0, **how: Any
+) -> Node:
+    """As `add_node`, with each operand where the opset takes it: as attribute, or as constant of `dtype`."""
+    schema, kinds = schema_of(op, rewriter.opset), attribute_types(op, rewriter.opset)
+    attrs = {name: given for name, given in operands.items() if name in kinds}
+    later = (
+        (None if each.name in kinds else operands.get(each.name) for each in schema.inputs[1:])
+        if schema
+        else ()
+    )
+    constants = [None if given is None else rewriter.constant(given, dtype) for given in later]
+    return rewriter.add_node(op, [value, *constants], attrs, **how)
+
+
 def add_with_axes(
     rewriter: Rewriter, op: str, value: Value, axes: Sequence[int], succeeds: Node | None = None
 ) -> Value:
-    """A new Squeeze, Unsqueeze or reduction, with its axes where the model's opset takes them."""
-    if "axes" in attribute_types(op, rewriter.opset):
-        return rewriter.add_node(op, [value], {"axes": list(axes)}, succeeds=succeeds).output
-    return rewriter.add_node(op, [value, rewriter.constant(list(axes))], succeeds=succeeds).output
-
-
-def add_split(rewriter: Rewriter, value: Value, axis: int, sizes: Sequence[int]) -> list[Value]:
-    """The parts of a new Split, with their sizes where the model's opset takes them."""
-    if rewriter.opset < 13:
-        return rewriter.add_node("Split", [value], {"axis": axis, "split": sizes}, outputs=len(sizes)).outputs
-    return rewriter.add_node(
-        "Split", [value, rewriter.constant(sizes)], {"axis": axis}, outputs=len(sizes)
-    ).outputs
+    """A new Squeeze, Unsqueeze or reduction."""
+    return add_with(rewriter, op, value, {"axes": list(axes)}, succeeds=succeeds).output
 
 
 def cuts_of(node: Node) -> dict[int, Cut] | None:

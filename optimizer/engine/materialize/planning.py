@@ -19,6 +19,7 @@ from optimizer.engine.rewriter import Rewriter
 from optimizer.errors import Refusal
 from optimizer.ir.dims import Dim, Expr, Shape
 from optimizer.ir.graph import Value
+from optimizer.ir.schemas import attribute_types
 from optimizer.ir.tensor import Array, numpy_type
 
 INT64 = TensorProto.INT64
@@ -77,7 +78,8 @@ class Planner:
     ) -> Recipe:
         if not self.rewriter.may_create(op) or self.rewriter.opset < _FIRST_OPSET_FOR_INTEGERS.get(op, 0):
             raise Refusal(f"its sizes would need a {op}, which the opset lacks or --avoid-ops forbids")
-        return Recipe(op, tuple(operands), sizes, shape, attrs)
+        moved = [name for name in attrs if name not in attribute_types(op, self.rewriter.opset)]  # to inputs
+        return Recipe(op, (*operands, *(_constant(attrs.pop(name)) for name in moved)), sizes, shape, attrs)
 
     @staticmethod
     def _cheapest(ways: Iterable[Callable[[], Operand]]) -> Operand:
@@ -115,9 +117,7 @@ class Planner:
         if start is not None and count == len(held):
             return whole
         if start is not None and not self.rewriter.may_create("Gather"):
-            if self.rewriter.opset < 10:
-                return self._node("Slice", [whole], sizes, shape, starts=[start], ends=[start + count])
-            return self._node("Slice", [whole, _constant([start]), _constant([start + count])], sizes, shape)
+            return self._node("Slice", [whole], sizes, shape, starts=[start], ends=[start + count])
         indices = _constant([held.index(dim) for dim in sizes]).reshape(shape)
         return self._node("Gather", [whole, indices], sizes, shape)
 
@@ -174,9 +174,7 @@ class Planner:
             with suppress(Refusal):
                 return self._pick(source, (dim,), shape)
         if shape and (scalar := self.stock.equal((INT64, (), (dim,)), self.scope)) is not None:
-            if self.rewriter.opset < 13:
-                return self._node("Unsqueeze", [scalar], (dim,), shape, axes=[0])
-            return self._node("Unsqueeze", [scalar, _constant([0])], (dim,), shape)
+            return self._node("Unsqueeze", [scalar], (dim,), shape, axes=[0])
         ways: list[Callable[[], Operand]] = [lambda: self._computed(dim, shape)]
         if source is not None:
             ways.append(lambda: self._pick(source, (dim,), shape))

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from optimizer.engine.operands import add_with
 from optimizer.engine.rewriter import Rewriter
 from optimizer.engine.rule import Outcome, rule
 from optimizer.errors import Refusal
@@ -159,16 +160,8 @@ def merge_clips(node: Node, rewriter: Rewriter) -> Outcome:
         for slot, (name, bound) in enumerate((("min", low), ("max", high)), 1)
         if math.isfinite(bound) or not any(_lacks_bound(each, name, slot) for each in (first, node))
     }
-    if first.op == node.op == "Relu":
-        result = first.output
-    elif rewriter.opset < 11:
-        result = rewriter.add("Clip", x, **bounds)
-    else:
-        limits = (
-            rewriter.constant(bounds[name], node.output.dtype) if name in bounds else None
-            for name in ("min", "max")
-        )
-        result = rewriter.add("Clip", x, *limits)
+    only_relus = first.op == node.op == "Relu"
+    result = first.output if only_relus else add_with(rewriter, "Clip", x, bounds, node.output.dtype).output
     rewriter.match(first)
     rewriter.replace(node, result)
     return f"{first.label} and {node.label} are one node that keeps values from {low:g} to {high:g}."

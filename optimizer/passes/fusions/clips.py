@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from onnx import TensorProto
 
+from optimizer.engine.operands import add_with
 from optimizer.engine.rewriter import Rewriter
 from optimizer.engine.rule import Outcome, rule
 from optimizer.errors import Refusal
@@ -105,11 +106,7 @@ def fuse_clip(node: Node, rewriter: Rewriter) -> Outcome:
     if not _has_clip(dtype, rewriter.opset):
         return Refusal(f"onnxruntime has no Clip for {type_name(dtype)} in opset {rewriter.opset}")
     # An infinite bound is written out, since one that is left out is the largest finite number.
-    if rewriter.opset < 11:
-        result = rewriter.add("Clip", inner.source, min=float(low), max=float(high))
-    else:
-        result = rewriter.add("Clip", inner.source, *(rewriter.constant(each, dtype) for each in (low, high)))
-    rewriter.replace(node, result)
+    rewriter.replace(node, add_with(rewriter, "Clip", inner.source, {"min": low, "max": high}, dtype).output)
     return f"{first.label} and {node.label} are one Clip that keeps values from {low:g} to {high:g}."
 
 

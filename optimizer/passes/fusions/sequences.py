@@ -6,7 +6,7 @@ from graphlib import TopologicalSorter
 
 from onnx import TensorProto
 
-from optimizer.engine.operands import add_split, add_with_axes
+from optimizer.engine.operands import add_with, add_with_axes
 from optimizer.engine.phrases import operators
 from optimizer.engine.rewriter import Rewriter
 from optimizer.engine.rule import Outcome, rule
@@ -118,7 +118,9 @@ def _split(rewriter: Rewriter, node: Node, sizes: list[int | None]) -> list[Valu
     source, axis = node.input(0), node.attr("axis")
     fixed = [size for size in sizes if size is not None]
     if fixed:
-        parts = add_split(rewriter, source, axis, fixed)
+        parts = add_with(
+            rewriter, "Split", source, {"axis": axis, "split": fixed}, outputs=len(fixed)
+        ).outputs
     elif rewriter.opset < 13:
         raise Refusal("before opset 13 a Split needs constant sizes")
     else:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from optimizer.engine.operands import Cut, add_split, cuts_of
+from optimizer.engine.operands import Cut, add_with, cuts_of
 from optimizer.engine.rewriter import Rewriter
 from optimizer.engine.rule import Outcome, rule
 from optimizer.errors import Refusal
@@ -108,7 +108,8 @@ def join_slices_into_split(node: Node, rewriter: Rewriter, axis: int, tiles: lis
     if source.made_by(*DEQUANTIZE):
         return Refusal("each Slice is a quantized operator of its own")
     sizes = [len(taken) for _, taken in tiles]
-    for (tile, _), part in zip(tiles, add_split(rewriter, source, axis, sizes), strict=True):
+    split = add_with(rewriter, "Split", source, {"axis": axis, "split": sizes}, outputs=len(sizes))
+    for (tile, _), part in zip(tiles, split.outputs, strict=True):
         rewriter.replace(tile, part)
     parts = (
         f"parts of {sizes[0]}" if len(set(sizes)) == 1 else f"{sizes}" if len(sizes) < 9 else "as many parts"
