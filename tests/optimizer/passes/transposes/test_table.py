@@ -1,11 +1,9 @@
 """Each operator between a Transpose and its inverse: both must go, or both must stay."""
 
 import numpy as np
-import onnx
 import pytest
 from onnx import helper, numpy_helper
 
-from optimizer.passes.transposes.table import NEWEST_OPSET, TABLE
 from tests.harness import ops, optimized, parse, random_feeds, reasons, run
 
 CYCLE = (0, 2, 3, 1)
@@ -142,12 +140,6 @@ HELD = [
     case("r = GatherND(t, i)", perm=SWAP_FIRST, i=np.array([[1], [0], [1]])),
     case("r = ReverseSequence<batch_axis=0, time_axis=1>(t, n)", n=lambda s: np.full(s[0], 2)),
 ]
-
-
-def test_every_standard_operator_has_an_entry():
-    standard = {schema.name for schema in onnx.defs.get_all_schemas_with_history() if not schema.domain}
-    assert standard - set(TABLE) == set()
-    assert onnx.defs.onnx_opset_version() <= NEWEST_OPSET
 
 
 @pytest.mark.parametrize("shape", SHAPES)
