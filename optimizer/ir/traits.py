@@ -3,14 +3,9 @@
 An operator without a row, such as one of a newer ONNX, has no trait, and no rule moves anything across it.
 """
 
-from __future__ import annotations
-
 from optimizer.ir.schemas import DEQUANTIZE, QUANTIZE
 
-
-class Trait(set[str]):
-    """The operators that have it. Only the rows below add any."""
-
+Trait = set[str]  # the operators that have it; only the rows below add any
 
 KNOWN = Trait()  # has a row
 UNARY = Trait()  # a function of each element of input 0; any other input is a scalar or gives a type
@@ -21,18 +16,15 @@ RESHAPING_OPS = Trait()  # keeps the elements of input 0, in their order
 MOVING = Trait()  # only moves data: each element of the result is one of input 0
 SELECTING = Trait()  # each element of the result is one of an operand, or a filling
 INDEXING = Trait()  # input 1 holds positions in input 0
-SIZE_READERS = Trait()
 IGNORING_VALUES = Trait()  # the result does not depend on the elements of the input
-RANDOM_OPS = Trait()
 REDUCTIONS = Trait()  # over `axes`, with `keepdims`
 POOLS = Trait()  # over a window, which `ceil_mode` may round
 WINDOWED = Trait()  # has strides and pads
 CONVOLUTIONS = Trait()  # input 0 with a filter
 PRODUCTS = Trait()  # of two matrices
-RECURRENT = Trait()
 LAYERS = Trait()  # mixes floats by the weights at input 1
 QLINEAR = Trait()  # a scale and a zero point follow each operand
-CONTROL_FLOW = Trait()
+CONTROL_FLOW, RANDOM_OPS, RECURRENT, SIZE_READERS = Trait(), Trait(), Trait(), Trait()
 CONTAINERS = Trait()  # takes or gives a sequence or an optional
 STEPPING = Trait()  # jumps, so that the last digit of the input can make a whole step
 STEEP = Trait()  # has a pole or an end to its domain, or an error that grows with the argument
@@ -57,8 +49,7 @@ _row("Shrink ThresholdedRelu", UNARY, ACTIVATION, STEPPING)
 _row("Asinh Atan BitCast BitwiseNot IsInf IsNaN Neg Not RegexFullMatch", UNARY)
 _row("Abs", UNARY, EVEN_AT_ZERO)
 _row("Ceil Floor Round Sign", UNARY, STEPPING)
-_row("Acosh Asin Sin Sqrt Tan", UNARY, STEEP)
-_row("Acos Cos", UNARY, STEEP, EVEN_AT_ZERO)
+_row("Acos Acosh Asin Cos Sin Sqrt Tan", UNARY, STEEP)
 _row("Atanh Log Log1p", UNARY, STEEP, OVERFLOWING)
 _row("Expm1 Reciprocal Sinh", UNARY, OVERFLOWING)
 _row("Cosh Exp", UNARY, OVERFLOWING, EVEN_AT_ZERO)

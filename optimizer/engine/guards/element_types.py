@@ -9,7 +9,7 @@ from typing import Any
 from optimizer.errors import Refusal
 from optimizer.ir.graph import Node
 from optimizer.ir.schemas import schema_of
-from optimizer.ir.traits import RESHAPING_OPS, SIZE_READERS
+from optimizer.ir.traits import REARRANGING, SIZE_READERS
 from optimizer.ir.types import type_spelling
 
 # (type parameter, type) for each input and output, both spelled as in the schema: ("T", "tensor(float)").
@@ -19,13 +19,11 @@ _FLOAT, _HALF = "tensor(float)", "tensor(float16)"
 _CONDITION = "B"  # the type parameter that can only be bool
 _NAMES = {_FLOAT: "float32", "tensor(double)": "float64"}  # as elsewhere in messages
 _INDICES = {"tensor(int32)", "tensor(int64)"}
-_MOVERS = {*RESHAPING_OPS, *SIZE_READERS, "Cast", "Concat", "Expand", "Gather", "Identity", "Slice", "Split"}
+_MOVERS = {*REARRANGING, *SIZE_READERS, "Cast", "Concat", "Expand", "Gather", "Identity", "Slice", "Split"}
+_MOVERS |= {"ConstantOfShape", "Tile"}
 # What runs besides floats in every release, so that ordinary models need not wait for onnxruntime's import.
 _CERTAIN: Mapping[str, set[str]] = {
-    **dict.fromkeys(
-        (*_MOVERS, "ConstantOfShape", "Tile", "Transpose"),
-        _INDICES | {"tensor(bool)", "tensor(int8)", "tensor(uint8)"},
-    ),
+    **dict.fromkeys(_MOVERS, _INDICES | {"tensor(bool)", "tensor(int8)", "tensor(uint8)"}),
     **dict.fromkeys(("Add", "Div", "Max", "Min", "Mod", "Mul", "Neg", "ReduceProd", "Sub"), _INDICES),
     "Equal": _INDICES | {"tensor(bool)"},
     "Where": _INDICES,

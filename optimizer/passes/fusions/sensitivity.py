@@ -20,12 +20,8 @@ from optimizer.passes.fusions.matching import number
 _Test = Callable[[Node, int], bool]  # of a reader and the slot at which it reads
 
 _KEEPING_ZERO = traits.SELECTING | (traits.UNARY - traits.EVEN_AT_ZERO) | {"Div", "Mul", "PRelu", "Pow"}
-_PLAIN = (
-    traits.SELECTING
-    | traits.VARIADIC
-    | {"Abs", "Add", "BatchNormalization", "Div", "LeakyRelu", "Mul", "Neg"}
-)
-_PLAIN |= {"Pow", "PRelu", "Sqrt", "Sub"}
+_PLAIN = traits.SELECTING | {"Abs", "Add", "BatchNormalization", "Div", "LeakyRelu", "Mean", "Mul", "Neg"}
+_PLAIN |= {"Pow", "PRelu", "Sqrt", "Sub", "Sum"}
 _TAKING_POSITIONS = ("GridSample", "MaxRoiPool", "Resize", "RoiAlign", "Upsample")
 LARGE_FACTOR = 512  # beyond this, the last digit of 1 becomes an error that shows
 _SAMPLED = 256

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from optimizer.ir.graph import Node, Value
-from optimizer.ir.traits import FILTER_SLOT
+from optimizer.ir.traits import FILTER_SLOT, POOLS
 from optimizer.passes.layout.names import BIAS, SPATIAL, Layout, channels_first, channels_last
 
 
@@ -32,23 +32,17 @@ class Operator:
         return layouts | dict.fromkeys(self.bias, BIAS)
 
 
+_GLOBAL_POOLS = ("GlobalAveragePool", "GlobalLpPool", "GlobalMaxPool")
 _OPERATORS = {
+    **dict.fromkeys((*sorted(POOLS), *_GLOBAL_POOLS, "ConvInteger", "GridSample", "LRN"), Operator()),
     "Conv": Operator(bias=(2,)),
-    "ConvInteger": Operator(),
     "ConvTranspose": Operator(bias=(2,), filter_channels="IO"),
     "QLinearConv": Operator(bias=(8,)),
-    "AveragePool": Operator(),
-    "LpPool": Operator(),
     "MaxPool": Operator(has_indices=True),
-    "GlobalAveragePool": Operator(),
-    "GlobalLpPool": Operator(),
-    "GlobalMaxPool": Operator(),
     "BatchNormalization": Operator(bias=(1, 2, 3, 4)),
     "InstanceNormalization": Operator(bias=(1, 2)),
-    "LRN": Operator(),
     "DepthToSpace": Operator(rank=4),
     "SpaceToDepth": Operator(rank=4),
-    "GridSample": Operator(),
     # These stay as they are, but tell the layout of their neighbours.
     "DeformConv": Operator(bias=(3,), lowers=False),
     "GroupNormalization": Operator(lowers=False),
