@@ -4,24 +4,18 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
 from optimizer.errors import Refusal
-from optimizer.ir.graph import Node, Value
+from optimizer.ir.graph import Node
 from optimizer.ir.tensor import Array, Tensor, numpy_type
 from optimizer.ir.to_proto import node_proto
 from optimizer.ir.traits import REARRANGING
 from optimizer.ir.types import FLOATS, NUMPY_TYPES, type_name
-
-
-def static_shape(value: Value) -> tuple[int, ...] | None:
-    if value.shape is None or not all(isinstance(dim, int) and dim >= 0 for dim in value.shape):
-        return None
-    return cast(tuple[int, ...], value.shape)
 
 
 def is_deferred(node: Node) -> bool:
@@ -33,7 +27,7 @@ def is_deferred(node: Node) -> bool:
 
 def evaluate(node: Node, inputs: Sequence[Tensor | None], opset: int) -> list[Tensor | None]:
     """The node's outputs, with None for an omitted one. Raises `Refusal` if they cannot be had."""
-    shape = static_shape(node.output)
+    shape = node.output.static_shape
     if is_deferred(node) and shape is not None and inputs[0]:
         return [_defer(node, inputs[0], shape)]
     arrays = [tensor.numpy() if tensor else None for tensor in inputs]

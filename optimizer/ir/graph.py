@@ -50,6 +50,12 @@ class Value:
         return None if self.shape is None else len(self.shape)
 
     @property
+    def static_shape(self) -> tuple[int, ...] | None:
+        """The shape, if every size in it is a number."""
+        fixed = tuple(dim for dim in self.shape or () if isinstance(dim, int) and dim >= 0)
+        return fixed if len(fixed) == self.rank else None
+
+    @property
     def is_output(self) -> bool:
         return bool(self.exits)
 

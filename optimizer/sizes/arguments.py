@@ -49,13 +49,6 @@ def content_of(value: Value) -> Array | None:
     return value.content
 
 
-def static_shape(value: Value) -> tuple[int, ...] | None:
-    if value.shape is None:
-        return None
-    fixed = tuple(dim for dim in value.shape if isinstance(dim, int))
-    return fixed if len(fixed) == len(value.shape) else None
-
-
 def shape_of(node: Node, slot: int = 0) -> Shape:
     value = node.optional(slot)
     if value is None or value.shape is None:
@@ -71,7 +64,7 @@ def elements(value: Value | None) -> list[Any]:
         return list(content.flat)
     if value.const and value.dtype in INTEGER_RANGES and value.rank == 1:
         return value.ints() or []
-    shape = static_shape(value)
+    shape = value.static_shape
     if shape is None or len(shape) > 1 or sum(shape) > LONGEST_CONTENT:
         raise Unknown
     return [None] * (shape[0] if shape else 1)

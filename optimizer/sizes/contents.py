@@ -15,15 +15,7 @@ from optimizer.ir.graph import Node, Value, present
 from optimizer.ir.tensor import Array
 from optimizer.ir.traits import RESHAPING_OPS
 from optimizer.sizes import arithmetic
-from optimizer.sizes.arguments import (
-    INTEGER_RANGES,
-    RATIO_TYPES,
-    Unknown,
-    content_of,
-    objects,
-    shape_of,
-    static_shape,
-)
+from optimizer.sizes.arguments import INTEGER_RANGES, RATIO_TYPES, Unknown, content_of, objects, shape_of
 from optimizer.sizes.bounds import at_least, differ
 from optimizer.sizes.operators.elementwise import reduced_axes
 from optimizer.sizes.operators.indexing import cuts, slice_length
@@ -39,7 +31,7 @@ _LARGEST_COEFFICIENT: dict[int, int] = {TensorProto.INT64: 1 << 30, TensorProto.
 def _operand(value: Value) -> Array:
     if (content := content_of(value)) is not None:
         return content
-    shape = static_shape(value)
+    shape = value.static_shape
     if shape is None or np.prod(shape, dtype=float) > 1024:
         raise Unknown
     return np.full(shape, None, object)
@@ -88,7 +80,7 @@ def _filled(node: Node) -> Any:
     fill = node.attr("value")
     if fill is None or fill.dtype not in INTEGER_RANGES:
         raise Unknown
-    return [int(fill.numpy().item())] * int(np.prod(static_shape(node.output) or ()))
+    return [int(fill.numpy().item())] * int(np.prod(node.output.static_shape or ()))
 
 
 def _range(node: Node) -> Any:
@@ -222,7 +214,7 @@ def evaluate_contents(node: Node) -> list[Array]:
         axis = node.attr("axis")
         ends = np.cumsum([_operand(value).shape[axis] for value in node.outputs])
         return np.split(_first(node), ends[:-1], axis)
-    shape = static_shape(node.output)
+    shape = node.output.static_shape
     assert shape is not None
     if node.op in _ELEMENTWISE:
         inputs = node.inputs[:1] if node.op == "CastLike" else node.inputs

@@ -21,7 +21,6 @@ from optimizer.sizes.arguments import (
     Unknown,
     elements,
     objects,
-    static_shape,
 )
 from optimizer.sizes.bodies import checkpoint, infer_owner
 from optimizer.sizes.bounds import require
@@ -186,7 +185,7 @@ def _has_content(node: Node) -> bool:
         is_float = value.dtype in RATIO_TYPES
         if not (is_float or value.dtype in INTEGER_RANGES) or (value.rank or 0) > (1 if is_float else 4):
             return False
-        if (shape := static_shape(value)) is None or math.prod(shape) > LONGEST_CONTENT:
+        if (shape := value.static_shape) is None or math.prod(shape) > LONGEST_CONTENT:
             return False
     return node.op in SIZE_READERS or any(v and (v.const or v.content is not None) for v in node.inputs)
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from optimizer.debug.diff.outline import Outline
-from optimizer.engine.kernels import evaluate, is_deferred, static_shape
+from optimizer.engine.kernels import evaluate, is_deferred
 from optimizer.engine.operands import is_pure
 from optimizer.errors import Refusal
 from optimizer.ir.dims import nominal_bytes
@@ -34,7 +34,7 @@ class ComputedWeights:
             infer_graph(self._graph)
         known: dict[Value, Tensor | None] = {}
         for node in self._makers(value):
-            shapes = [(each.dtype, static_shape(each)) for each in node.outputs if each.name]
+            shapes = [(each.dtype, each.static_shape) for each in node.outputs if each.name]
             if not is_deferred(node) and any(nominal_bytes(*each) > 4 * WORK_LIMIT for each in shapes):
                 return None
             inputs = [(self._stored(each) or known[each]) if each else None for each in node.inputs]

@@ -13,7 +13,6 @@ from optimizer.debug.verify.comparison import is_heavy, reference_of
 from optimizer.debug.verify.interface import required_inputs
 from optimizer.debug.verify.runtime import CannotRun, Runtime
 from optimizer.engine.guards.skipping import skips_of
-from optimizer.engine.kernels import static_shape
 from optimizer.engine.options import Options
 from optimizer.engine.rewriter import Stop
 from optimizer.engine.trace import Step, Totals
@@ -100,7 +99,7 @@ def _totals_at(result: Result, shapes: Mapping[str, tuple[int, ...]]) -> Totals 
     }
     model = result.model_at(len(result.steps))
     trace = optimize(model, Options(input_shape=moved, stop_after=0)).trace
-    sizes = [static_shape(node.output) for node in trace.first_nodes if node.op == "Transpose"]
+    sizes = [node.output.static_shape for node in trace.first_nodes if node.op == "Transpose"]
     return None if None in sizes else trace.totals()[0]
 
 

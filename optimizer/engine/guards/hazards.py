@@ -9,6 +9,7 @@ from typing import NamedTuple
 from onnx import TensorProto
 
 from optimizer.ir.graph import Node, Value, present
+from optimizer.ir.quantizers import has_one_scale
 from optimizer.ir.schemas import DEQUANTIZE, QUANTIZE
 from optimizer.ir.tensor import Array, Tensor
 
@@ -123,11 +124,6 @@ def _passed_on(node: Node) -> Value | None:
     return None
 
 
-def _has_one_scale(node: Node) -> bool:
-    scale = node.optional(1)  # no schema has vouched for the inputs of onnxruntime's own pair
-    return scale is not None and scale.shape in ((), (1,))
-
-
 def _moved(transposes: list[Node], rank: int) -> list[int]:
     """The one perm of Transposes in a row, given from the last to the first."""
     perm = list(range(rank))
@@ -188,7 +184,7 @@ def _dequantized(value: Value, view: View) -> tuple[Node | None, int | None, boo
     """Its Dequantize, the axis of the value along which the scales run, and whether it is read directly."""
     source, crossed = view.above(value, ("Transpose",))
     node, rank = source.made_by(*DEQUANTIZE), value.rank
-    if node is None or _has_one_scale(node) or not rank:
+    if node is None or has_one_scale(node) or not rank:
         return node, None, not crossed
     return node, _moved(crossed, rank).index(node.attr("axis", 1) % rank), not crossed
 
@@ -215,7 +211,7 @@ def _scales_across_convolution(node: Node, view: View) -> Risk:
     reader, crossed = view.below(node.output, {*_PROPAGATING, "Relu", "Clip"})
     if weight is None or reader is None or reader.op not in QUANTIZE:
         return Risk.NONE
-    if not axis and _has_one_scale(data) and _has_one_scale(reader):
+    if not axis and has_one_scale(data) and has_one_scale(reader):
         return Risk.NONE
     direct = view.source(node.input(0)).producer is data and not crossed
     return Risk.CERTAIN if direct else Risk.POSSIBLE
@@ -223,7 +219,7 @@ def _scales_across_convolution(node: Node, view: View) -> Risk:
 
 def _float_layer_between_quantizers(node: Node, view: View) -> Risk:
     dequantize = view.above(node.input(0), _PROPAGATING)[0].made_by(*DEQUANTIZE)
-    if dequantize is None or not _has_one_scale(dequantize):
+    if dequantize is None or not has_one_scale(dequantize):
         return Risk.NONE
     # onnxruntime fuses these into the layer first, if their constants have a shape that it knows.
     affine = ("Add",) if node.op in ("MatMul", "Gemm") else ("Add", "Mul", "BatchNormalization")
@@ -264,7 +260,7 @@ def _requantized(node: Node, view: View) -> Risk:
     first = source.made_by(*DEQUANTIZE)
     if first is None or first.input(0).dtype != node.output.dtype:
         return Risk.NONE
-    if not _has_one_scale(first) or not _has_one_scale(node):
+    if not has_one_scale(first) or not has_one_scale(node):
         return Risk.NONE
     if all(_are_equal(first.optional(slot), node.optional(slot)) for slot in (1, 2)):
         return Risk.NONE
@@ -276,7 +272,7 @@ def _requantized(node: Node, view: View) -> Risk:
 
 def _requantized_along_other_axis(node: Node, view: View) -> Risk:
     first, axis, direct = _dequantized(node.input(0), view)
-    if first is None or axis is None or _has_one_scale(node) or first.input(0).dtype != node.output.dtype:
+    if first is None or axis is None or has_one_scale(node) or first.input(0).dtype != node.output.dtype:
         return Risk.NONE
     if axis == node.attr("axis", 1) % (node.input(0).rank or 1):
         return Risk.NONE
@@ -289,7 +285,7 @@ def _signed_dequantize_propagated(node: Node, view: View) -> Risk:
     fails = (
         dtype == TensorProto.INT8 if view.opset >= 21 else dtype != TensorProto.UINT8 and not node.optional(2)
     )
-    if not fails or not _has_one_scale(node):
+    if not fails or not has_one_scale(node):
         return Risk.NONE
     readers = view.readers(node.output)
     for product in readers:

@@ -1,4 +1,4 @@
-"""The sizes that the model computes already, so that none is computed twice."""
+"""Available expressions: the sizes that the model computes already, so that none is computed twice."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ Key = tuple[int, Shape | None, tuple[Dim, ...]]  # element type, shape, elements
 _MOST_TRIED = 8  # per size; the oldest hold it in the widest scope
 
 
-class Stock:
+class AvailableSizes:
     """Whoever adds a value vouches that later readers make no cycle, or passes `is_safe` to check that."""
 
     def __init__(self, is_safe: Callable[[Value], bool] = lambda value: True) -> None:

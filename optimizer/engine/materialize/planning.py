@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from onnx import TensorProto
 
-from optimizer.engine.materialize.available import Stock
+from optimizer.engine.materialize.available import AvailableSizes
 from optimizer.engine.materialize.chains import sizes_in
 from optimizer.engine.materialize.decomposing import STAGES, Stages, bases_of, last_operation, stages_of
-from optimizer.engine.materialize.recipes import Operand, Recipe, cost
+from optimizer.engine.materialize.plans import Operand, PlannedNode, cost
 from optimizer.engine.rewriter import Rewriter
 from optimizer.errors import Refusal
 from optimizer.ir.dims import Dim, Expr, Shape
@@ -45,18 +45,18 @@ class _Source(NamedTuple):
 class Planner:
     """Plans for the place where the rewriter adds nodes. Raises `Refusal` for what cannot be written."""
 
-    def __init__(self, rewriter: Rewriter, stock: Stock, readable: Sequence[Value] = ()) -> None:
+    def __init__(self, rewriter: Rewriter, available: AvailableSizes, readable: Sequence[Value] = ()) -> None:
         self.rewriter = rewriter
-        self.stock = stock
+        self.available = available
         self.scope = rewriter.anchor.scope if rewriter.anchor else rewriter.graph.main
         self.readable = [*rewriter.graph.main.inputs, *readable]
-        self._read: dict[Value, Recipe] = {}
+        self._read: dict[Value, PlannedNode] = {}
         self._planned: dict[tuple[Shape, tuple[int, ...]], Operand] = {}
 
     def tensor(self, sizes: Shape, shape: tuple[int, ...], dtype: int = INT64) -> Operand:
         if all(isinstance(dim, int) for dim in sizes):
             return _constant(sizes).astype(numpy_type(dtype)).reshape(shape)
-        if (found := self.stock.equal((dtype, shape, sizes), self.scope)) is not None:
+        if (found := self.available.equal((dtype, shape, sizes), self.scope)) is not None:
             return found
         if dtype != INT64:
             return self._node("Cast", [self.tensor(sizes, shape)], sizes, shape, to=dtype)
@@ -75,11 +75,13 @@ class Planner:
 
     def _node(
         self, op: str, operands: Sequence[Operand], sizes: Shape, shape: tuple[int, ...], **attrs: Any
-    ) -> Recipe:
+    ) -> PlannedNode:
         if not self.rewriter.may_create(op) or self.rewriter.opset < _FIRST_OPSET_FOR_INTEGERS.get(op, 0):
             raise Refusal(f"its sizes would need a {op}, which the opset lacks or --avoid-ops forbids")
         moved = [name for name in attrs if name not in attribute_types(op, self.rewriter.opset)]  # to inputs
-        return Recipe(op, (*operands, *(_constant(attrs.pop(name)) for name in moved)), sizes, shape, attrs)
+        return PlannedNode(
+            op, (*operands, *(_constant(attrs.pop(name)) for name in moved)), sizes, shape, attrs
+        )
 
     @staticmethod
     def _cheapest(ways: Iterable[Callable[[], Operand]]) -> Operand:
@@ -96,7 +98,7 @@ class Planner:
     # Vectors that hold sizes
 
     def _sources(self, dim: Dim) -> Iterator[_Source]:
-        for holder in self.stock.holders(dim, self.scope):
+        for holder in self.available.holders(dim, self.scope):
             yield _Source(holder, False, sizes_in(holder) or ())
         for tensor in self.readable:
             if tensor.shape is not None and dim in tensor.shape:
@@ -145,7 +147,7 @@ class Planner:
 
     def _longest_run(self, sizes: Shape, limit: int) -> int:
         def exists(run: Shape) -> bool:
-            return self.stock.equal((INT64, (len(run),), run), self.scope) is not None
+            return self.available.equal((INT64, (len(run),), run), self.scope) is not None
 
         for count in range(min(len(sizes), limit - 1), 1, -1):
             run = sizes[:count]
@@ -161,7 +163,7 @@ class Planner:
         for (op, function, neutral), numbers in zip(STAGES, columns, strict=True):
             if any(number != neutral for number in numbers):
                 sizes = tuple(map(function, sizes, numbers))
-                found = self.stock.equal((INT64, shape, sizes), self.scope)
+                found = self.available.equal((INT64, shape, sizes), self.scope)
                 plan = found or self._node(op, [plan, _constant(numbers)], sizes, shape)
         return plan
 
@@ -173,7 +175,7 @@ class Planner:
         if source is not None and not (source.is_tensor and source.value.producer):
             with suppress(Refusal):
                 return self._pick(source, (dim,), shape)
-        if shape and (scalar := self.stock.equal((INT64, (), (dim,)), self.scope)) is not None:
+        if shape and (scalar := self.available.equal((INT64, (), (dim,)), self.scope)) is not None:
             return self._node("Unsqueeze", [scalar], (dim,), shape, axes=[0])
         ways: list[Callable[[], Operand]] = [lambda: self._computed(dim, shape)]
         if source is not None:

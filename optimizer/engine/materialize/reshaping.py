@@ -6,9 +6,9 @@ from collections import deque
 from collections.abc import Sequence
 from functools import partial
 
-from optimizer.engine.materialize.available import Stock, follows_from_inputs
+from optimizer.engine.materialize.available import AvailableSizes, follows_from_inputs
 from optimizer.engine.materialize.planning import Planner
-from optimizer.engine.materialize.recipes import Operand, build, cost
+from optimizer.engine.materialize.plans import Operand, build, cost
 from optimizer.engine.rewriter import Rewriter
 from optimizer.engine.state import RunState
 from optimizer.errors import Refusal
@@ -20,9 +20,9 @@ _MOST_ANCESTORS = 32
 
 
 @RunState
-def common_stock(rewriter: Rewriter) -> Stock:
+def available_anywhere(rewriter: Rewriter) -> AvailableSizes:
     """The sizes that any rule may read, wherever it works."""
-    return Stock(partial(follows_from_inputs, rewriter.graph))
+    return AvailableSizes(partial(follows_from_inputs, rewriter.graph))
 
 
 def short_target(source: Shape | None, shape: Shape, wildcard: int | None = None) -> Shape:
@@ -73,19 +73,11 @@ def _ancestors(value: Value) -> list[Value]:
 
 def _plan(rewriter: Rewriter, sizes: Sequence[Dim], near: Value | None) -> Operand:
     try:
-        return Planner(rewriter, common_stock(rewriter)).vector(sizes)
+        return Planner(rewriter, available_anywhere(rewriter)).vector(sizes)
     except Refusal:
         if near is None:
             raise
-    return Planner(rewriter, common_stock(rewriter), _ancestors(near)).vector(sizes)
-
-
-def materialize(rewriter: Rewriter, dims: Sequence[Dim], near: Value | None = None) -> Value:
-    """An int64 vector of these sizes. Raises `Refusal` if none can be written.
-
-    They are computed from the model's inputs. Those that cannot be are read from `near` or its ancestors.
-    """
-    return build(rewriter, _plan(rewriter, dims, near), common_stock(rewriter))
+    return Planner(rewriter, available_anywhere(rewriter), _ancestors(near)).vector(sizes)
 
 
 def reshape(rewriter: Rewriter, value: Value, shape: Shape, succeeds: Node | None = None) -> Value:
@@ -105,7 +97,7 @@ def reshape(rewriter: Rewriter, value: Value, shape: Shape, succeeds: Node | Non
     if not plans:
         raise Refusal(f"no Reshape to {format_shape(shape)} can be written: {reason}")
     plan, allowzero = min(plans, key=lambda each: cost(each[0]))
-    inputs = [value, build(rewriter, plan, common_stock(rewriter))]
+    inputs = [value, build(rewriter, plan, available_anywhere(rewriter))]
     result = rewriter.add_node("Reshape", inputs, {"allowzero": allowzero}, succeeds=succeeds).output
     result.dtype, result.shape = value.dtype, shape
     return result

@@ -10,12 +10,12 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 from onnx import TensorProto
 
 from optimizer.engine import growth
-from optimizer.engine.kernels import evaluate, is_deferred, static_shape
+from optimizer.engine.kernels import evaluate, is_deferred
 from optimizer.engine.operands import is_pure
-from optimizer.engine.phrases import operators
 from optimizer.engine.rewriter import Rewriter
 from optimizer.engine.rule import Outcome, rule
 from optimizer.engine.state import RunState
+from optimizer.engine.tally import operators
 from optimizer.errors import Refusal
 from optimizer.ir.dims import format_shape
 from optimizer.ir.graph import Node, Value, present
@@ -133,13 +133,13 @@ def _can_fold(node: Node, rewriter: Rewriter) -> bool:
     if not is_pure(node) or node.op in QUANTIZING_OPS or node.op in ("Constant", "Identity"):
         return False
     outputs = [value for value in node.outputs if value.name]
-    if any(static_shape(value) is None for value in outputs):
+    if any(value.static_shape is None for value in outputs):
         infer_node(rewriter.graph, node)  # an operand may have become a constant since
     if node.op in _DATA_DEPENDENT:
         return all(value.const for value in present(node.inputs)) and node.output.dtype in NUMPY_TYPES
     if node.op in REARRANGING:
-        return node.output.dtype not in (0, TensorProto.STRING) and static_shape(node.output) is not None
-    return all(v.type is None and v.dtype in NUMPY_TYPES and static_shape(v) is not None for v in outputs)
+        return node.output.dtype not in (0, TensorProto.STRING) and node.output.static_shape is not None
+    return all(v.type is None and v.dtype in NUMPY_TYPES and v.static_shape is not None for v in outputs)
 
 
 def _computable(nodes: list[Node], failed: set[Node]) -> list[Node]:
@@ -155,7 +155,7 @@ def _computable(nodes: list[Node], failed: set[Node]) -> list[Node]:
 
 
 def _bytes(value: Value) -> int:
-    if (shape := static_shape(value)) is not None:
+    if (shape := value.static_shape) is not None:
         return math.prod(shape) * stored_bits(value.dtype) // 8 if value.dtype else 0
     node = value.producer
     if node is None or not (source := node.input(0).const):

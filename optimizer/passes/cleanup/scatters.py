@@ -7,7 +7,6 @@ import math
 import numpy as np
 from onnx import TensorProto
 
-from optimizer.engine.kernels import static_shape
 from optimizer.engine.materialize.reshaping import reshape
 from optimizer.engine.rewriter import Rewriter
 from optimizer.engine.rule import Outcome, rule
@@ -79,7 +78,7 @@ def _counts(value: Value, axis: int | None) -> bool:
         return False
     if axis is not None and shape[axis] == 1:
         axis = None
-    if value.const and (fixed := static_shape(value)) is not None:
+    if value.const and (fixed := value.static_shape) is not None:
         wanted = 0 if axis is None else np.indices(fixed, sparse=True)[axis]
         return bool((value.const.numpy() == wanted).all())
     if node is None or not node.inputs or (source := node.optional(0)) is None or source.shape is None:

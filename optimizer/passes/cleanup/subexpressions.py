@@ -8,9 +8,9 @@ from typing import Any
 from onnx import AttributeProto, TensorProto
 
 from optimizer.engine.operands import is_pure
-from optimizer.engine.phrases import operators
 from optimizer.engine.rewriter import Rewriter
 from optimizer.engine.rule import Outcome, rule
+from optimizer.engine.tally import operators
 from optimizer.ir.graph import Node, Scope, Value, present
 from optimizer.ir.tensor import KEPT_BYTES, Tensor
 from optimizer.ir.traits import COMMUTATIVE, VARIADIC

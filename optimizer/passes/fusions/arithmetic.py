@@ -10,9 +10,9 @@ from onnx import TensorProto
 
 from optimizer.engine import growth
 from optimizer.engine.operands import integers
-from optimizer.engine.phrases import operators
 from optimizer.engine.rewriter import Rewriter
 from optimizer.engine.rule import Outcome, rule
+from optimizer.engine.tally import operators
 from optimizer.errors import Refusal
 from optimizer.ir.graph import Node, Value, present
 from optimizer.ir.tensor import Array

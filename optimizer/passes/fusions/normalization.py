@@ -25,7 +25,7 @@ from optimizer.passes.fusions.matching import (
     scalar,
 )
 from optimizer.passes.fusions.sensitivity import refuse_before_step
-from optimizer.passes.transposes.forecast import will_run_permuted
+from optimizer.passes.transposes.lookahead import will_run_permuted
 
 _MOST_VALUES = 12  # between the mean and the result, in the longest spelling
 

@@ -7,9 +7,9 @@ from graphlib import TopologicalSorter
 from onnx import TensorProto
 
 from optimizer.engine.operands import add_with, add_with_axes
-from optimizer.engine.phrases import operators
 from optimizer.engine.rewriter import Rewriter
 from optimizer.engine.rule import Outcome, rule
+from optimizer.engine.tally import operators
 from optimizer.errors import Refusal
 from optimizer.ir.graph import Node, Value, present
 from optimizer.phrases import counted

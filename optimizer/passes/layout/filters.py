@@ -9,16 +9,16 @@ from optimizer.engine.guards.element_types import takes
 from optimizer.engine.rewriter import Rewriter
 from optimizer.engine.rule import Outcome, rule
 from optimizer.errors import Refusal
-from optimizer.ir.graph import Node, Value, present
+from optimizer.ir.graph import Node, Value
 from optimizer.ir.permutation import Perm, inverse, perm_of, permuted
+from optimizer.ir.quantizers import permuted_arguments
 from optimizer.ir.schemas import DEQUANTIZE, QUANTIZE
 from optimizer.passes.layout.conversions import converted_inputs
 from optimizer.passes.layout.functions import DOMAIN, Kernel
 from optimizer.passes.layout.names import Layout, conversion_name, domain_of, transposed
 from optimizer.phrases import listed
 
-_QUANTIZERS = (*DEQUANTIZE, *QUANTIZE)
-_ON_THE_WAY = (*_QUANTIZERS, "Cast", "Identity")
+_ON_THE_WAY = (*DEQUANTIZE, *QUANTIZE, "Cast", "Identity")
 _LONGEST_PATH = 8
 
 
@@ -59,7 +59,7 @@ def store_filter(
     for encode, path in zip(encodes, paths, strict=True):
         for node in path:
             if node.output not in converted:
-                converted[node.output] = _permuted_copy(rewriter, node, converted, perm)
+                converted[node.output] = _converted_copy(rewriter, node, converted, perm)
         _replace(rewriter, encode.output, converted[encode.input(0)])
     if converts_back:
         rewriter.anchor = None  # in the main graph, where every body can read it
@@ -105,24 +105,18 @@ def _is_lowered_filter(stored: Value) -> bool:
     return any(node.domain == DOMAIN for node in readers)
 
 
-def _permuted_copy(rewriter: Rewriter, node: Node, converted: dict[Value, Value], perm: Perm) -> Value:
+def _converted_copy(rewriter: Rewriter, node: Node, converted: dict[Value, Value], perm: Perm) -> Value:
     """The same Cast, Quantize or Dequantize, of the converted filter."""
     rewriter.anchor = node  # its users may sit in different bodies
-    parameters = node.inputs[1:]
-    attrs = {}
-    if node.op in _QUANTIZERS and "axis" in node.defaults and not _is_per_tensor(node):
-        attrs["axis"] = perm.index(node.attr("axis") % len(perm))
-        if node.attr("block_size"):  # then scale and zero point have the axes of the filter
-            parameters = [value and _permuted(rewriter, value, converted, perm) for value in parameters]
-    result = rewriter.clone(node, [converted[node.input(0)], *parameters], **attrs).output
+    data = converted[node.input(0)]
+    inputs, attrs = permuted_arguments(
+        node, data, perm, lambda each: _permuted(rewriter, each, converted, perm)
+    )
+    result = rewriter.clone(node, inputs, **attrs).output
     result.name = node.output.name
     if node.output.shape is not None:
         result.shape = permuted(node.output.shape, perm)
     return result
-
-
-def _is_per_tensor(node: Node) -> bool:
-    return all(value.shape in ((), (1,)) for value in present(node.inputs[1:]))
 
 
 def _permuted(rewriter: Rewriter, value: Value, converted: dict[Value, Value], perm: Perm) -> Value:

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import suppress
 
-from optimizer.engine.materialize.available import Stock
+from optimizer.engine.materialize.available import AvailableSizes
 from optimizer.engine.materialize.chains import chain_ends, chain_of, is_link, sizes_in, tensors_read
 from optimizer.engine.materialize.planning import Planner
-from optimizer.engine.materialize.recipes import Operand, build, chain_cost, cost, recipes_in
-from optimizer.engine.materialize.reshaping import common_stock
+from optimizer.engine.materialize.plans import Operand, build, chain_cost, cost, nodes_in
+from optimizer.engine.materialize.reshaping import available_anywhere
 from optimizer.engine.rewriter import Rewriter
 from optimizer.engine.rule import Outcome, Pass, rule
 from optimizer.engine.state import RunState
@@ -23,7 +23,6 @@ from optimizer.passes.shapes.consumers import Wording, shorter_wording, whole_sc
 from optimizer.passes.shapes.presenting import present_chain
 from optimizer.passes.shapes.settling import settle_disputed_size, settle_last_disputes, settle_new_disputes
 from optimizer.passes.shapes.shape_op import write_shape_op, write_shape_ops
-from optimizer.sizes.arguments import static_shape
 from optimizer.sizes.operators.reshapes import read_axes
 
 # Chains share nodes, so to make one cheaper can make another dearer. After so many rounds
@@ -33,11 +32,11 @@ _rounds = RunState(lambda _: 0)
 
 
 @rule()
-def fuse_shape_chain(node: Node, rewriter: Rewriter, end: Value, stock: Stock) -> Outcome:
+def fuse_shape_chain(node: Node, rewriter: Rewriter, end: Value, available: AvailableSizes) -> Outcome:
     """A chain of arithmetic on sizes becomes a constant, a size that exists already, or a shorter chain."""
     sizes = sizes_in(end) or ()
     results = [] if _is_constant(sizes) else _constants_for_consumers(rewriter, end, sizes)
-    if end.is_used and (result := _rewrite(rewriter, end, sizes, stock)):
+    if end.is_used and (result := _rewrite(rewriter, end, sizes, available)):
         results.append(result)
     if not results:
         return None
@@ -88,22 +87,22 @@ def _common_wording(end: Value, sizes: Shape) -> Wording | None:
 
 
 def _plans(
-    rewriter: Rewriter, end: Value, sizes: Shape, stock: Stock, read: list[Value]
+    rewriter: Rewriter, end: Value, sizes: Shape, available: AvailableSizes, read: list[Value]
 ) -> Iterator[tuple[Operand, Wording | None]]:
-    shape = static_shape(end) or ()
+    shape = end.static_shape or ()
     wordings = [None] if _is_constant(sizes) else [None, *filter(None, [_common_wording(end, sizes)])]
     inside = [tensor for tensor in read if tensor not in rewriter.graph.main.inputs]
     for readable in [[], inside] if inside else [[]]:
         for wording in wordings:
             with suppress(Refusal):
-                planner = Planner(rewriter, stock, readable)
+                planner = Planner(rewriter, available, readable)
                 yield planner.tensor(wording.sizes if wording else sizes, shape, end.dtype), wording
 
 
-def _rewrite(rewriter: Rewriter, end: Value, sizes: Shape, stock: Stock) -> str | None:
+def _rewrite(rewriter: Rewriter, end: Value, sizes: Shape, available: AvailableSizes) -> str | None:
     """Write the chain anew if that is cheaper. Returns a clause on what was done."""
-    chain = chain_of(end, stock)
-    plans = _plans(rewriter, end, sizes, stock, tensors_read(chain))
+    chain = chain_of(end, available)
+    plans = _plans(rewriter, end, sizes, available, tensors_read(chain))
     best = min(plans, key=lambda each: cost(each[0]), default=None)
     if best is None:
         return None
@@ -111,10 +110,10 @@ def _rewrite(rewriter: Rewriter, end: Value, sizes: Shape, stock: Stock) -> str 
     needs_identity = isinstance(plan, Value) and end.is_output
     if cost(plan) + needs_identity >= chain_cost(chain):
         return None
-    count = len(recipes_in(plan))
+    count = len(nodes_in(plan))
     if count and _rounds(rewriter) > _ROUNDS_THAT_BUILD:
         return None
-    value = build(rewriter, plan, stock)
+    value = build(rewriter, plan, available)
     if wording is None:
         rewriter.replace(end, value)
     else:
@@ -154,17 +153,17 @@ def _run(rewriter: Rewriter) -> None:
     if not any(node.op in SIZE_READERS for node in rewriter.graph.nodes()):
         return
     _rounds.set(rewriter, _rounds(rewriter) + 1)
-    # Producers come first, so whatever is in stock can be read without making a cycle.
-    stock = Stock()
+    # Producers come first, so whatever is available can be read without making a cycle.
+    available = AvailableSizes()
     for end in chain_ends(rewriter.graph.sorted_nodes()):
         if end.producer is not None and end.producer.alive:
-            rewriter.attempt(fuse_shape_chain, end.producer, end, stock)
+            rewriter.attempt(fuse_shape_chain, end.producer, end, available)
             if end.producer.alive:
-                for link in reversed(chain_of(end, stock)):
+                for link in reversed(chain_of(end, available)):
                     for value in link.outputs:
-                        stock.add(value)
-    for value in stock:
-        common_stock(rewriter).add(value)
+                        available.add(value)
+    for value in available:
+        available_anywhere(rewriter).add(value)
     apply_rules(
         rewriter, [read_size_before_transpose], [n for n in rewriter.graph.nodes() if n.op in SIZE_READERS]
     )

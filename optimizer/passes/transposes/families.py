@@ -13,7 +13,7 @@ from optimizer.ir.traits import SIZE_READERS
 from optimizer.passes.transposes.weights import is_weight
 
 # For each axis, the axis of the family's root that it is, or NEW for an added axis of size 1.
-Layout = tuple[int, ...]
+AxisOrder = tuple[int, ...]
 NEW = -1
 
 
@@ -34,7 +34,7 @@ class Family:
         producer = root.producer
         self.producer = producer if producer is not None and producer.scope is families.scope else None
         self.port = ~producer.outputs.index(root) if producer is not None else 0
-        self.members: dict[Value, Layout] = {root: identity(len(root.shape))}
+        self.members: dict[Value, AxisOrder] = {root: identity(len(root.shape))}
         self.uses_of: dict[Value, list[Use]] = {}
         for node, _ in root.uses:
             if (perm := families.perm_of_link(node)) is not None:
@@ -55,7 +55,7 @@ class Family:
                 ]
         self.uses = [use for uses in self.uses_of.values() for use in uses]
 
-    def layout(self, member: Value, perm: Perm | None = None) -> Layout:
+    def layout(self, member: Value, perm: Perm | None = None) -> AxisOrder:
         """The layout of transpose(member, perm), where the perm may be longer than the rank."""
         own = self.members[member]
         if perm is None:
@@ -66,13 +66,13 @@ class Family:
         first = next((at for at, axis in enumerate(perm) if axis >= padding), len(perm))
         return tuple(own[axis - padding] if axis >= padding else NEW for axis in perm[first:])
 
-    def order(self, layout: Layout) -> Layout:
+    def order(self, layout: AxisOrder) -> AxisOrder:
         """Layouts of equal order hold the elements alike, and differ by a Reshape at most."""
         return tuple([axis for axis in layout if axis not in self._units])
 
 
 @lru_cache(maxsize=1024)
-def conversion(source: Layout, target: Layout) -> Perm:
+def conversion(source: AxisOrder, target: AxisOrder) -> Perm:
     """The perm from a layout without added axes to another."""
     padding = target.count(NEW)
     added = iter(range(padding))

@@ -11,7 +11,7 @@ from optimizer.errors import Refusal
 from optimizer.ir.graph import Node, Value
 from optimizer.ir.permutation import Perm, is_identity, permuted
 from optimizer.ir.traits import SIZE_READERS
-from optimizer.passes.transposes.families import Families, Family, Layout, conversion
+from optimizer.passes.transposes.families import AxisOrder, Families, Family, conversion
 from optimizer.passes.transposes.placement import Plans, made_layout
 from optimizer.passes.transposes.plans import Plan
 from optimizer.passes.transposes.quantized import transpose_where_cheapest
@@ -39,9 +39,9 @@ class Move:
         self._new_links: dict[Value, int] = {}  # the key of the new Transpose behind a value
         self._unmoved: list[tuple[Value, Value]] = []  # outputs that keep their layout
         self._weights: dict[tuple[Value, Perm], Value] = {}
-        self._made: dict[Family, tuple[Value, Layout]] = {}
-        self._held: dict[Family, dict[Layout, Value]] = {}
-        self._orders: dict[Family, dict[Layout, Value]] = {}
+        self._made: dict[Family, tuple[Value, AxisOrder]] = {}
+        self._held: dict[Family, dict[AxisOrder, Value]] = {}
+        self._orders: dict[Family, dict[AxisOrder, Value]] = {}
         for family in touched:
             if made_layout(family, plans) == family.layout(family.root):
                 self._start(family, family.root, family.layout(family.root))
@@ -81,15 +81,15 @@ class Move:
                         needs[node].append(family.producer)
         return list(TopologicalSorter(needs).static_order())
 
-    def _start(self, family: Family, value: Value, layout: Layout) -> None:
+    def _start(self, family: Family, value: Value, layout: AxisOrder) -> None:
         self._made[family] = (value, layout)
         self._held[family], self._orders[family] = {layout: value}, {family.order(layout): value}
 
-    def _offer(self, family: Family, value: Value, layout: Layout) -> None:
+    def _offer(self, family: Family, value: Value, layout: AxisOrder) -> None:
         self._held[family].setdefault(layout, value)
         self._orders[family].setdefault(family.order(layout), value)
 
-    def _fetch(self, family: Family, layout: Layout, succeeds: Node | None = None) -> Value:
+    def _fetch(self, family: Family, layout: AxisOrder, succeeds: Node | None = None) -> Value:
         """The family's elements in this layout. Each order is transposed once."""
         if layout not in self._held[family]:
             made, own = self._made[family]

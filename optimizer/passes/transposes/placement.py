@@ -11,7 +11,7 @@ from onnx import TensorProto
 
 from optimizer.ir.dims import nominal_bytes
 from optimizer.ir.graph import Node
-from optimizer.passes.transposes.families import Families, Family, Layout
+from optimizer.passes.transposes.families import AxisOrder, Families, Family
 from optimizer.passes.transposes.mincut import SINK, SOURCE, Network
 from optimizer.passes.transposes.plans import Plan, value_at
 from optimizer.passes.transposes.quantized import moved_type
@@ -41,7 +41,7 @@ def families_of(node: Node, plan: Plan, families: Families) -> list[Family]:
     return [families.of(value) for value in values if value.shape and not is_weight(value)]
 
 
-def made_layout(family: Family, plans: Plans) -> Layout:
+def made_layout(family: Family, plans: Plans) -> AxisOrder:
     plan = plans.get(family.producer) if family.producer else None
     return family.layout(family.root, plan.perms.get(family.port) if plan else None)
 
@@ -102,11 +102,11 @@ class _Cut:
         moved = self._network.source_side()
         return {node: plan for node, plan in self._plans.items() if self._vertices[node] in moved}
 
-    def _charge(self, family: Family, kind: Callable[[Layout], Layout], weight: int) -> None:
+    def _charge(self, family: Family, kind: Callable[[AxisOrder], AxisOrder], weight: int) -> None:
         """Pay `weight` for each kind of layout that is read and not made."""
-        staying: defaultdict[Layout, list[int]] = defaultdict(list)
-        moving: defaultdict[Layout, list[int]] = defaultdict(list)
-        always: dict[Layout, None] = {}
+        staying: defaultdict[AxisOrder, list[int]] = defaultdict(list)
+        moving: defaultdict[AxisOrder, list[int]] = defaultdict(list)
+        always: dict[AxisOrder, None] = {}
         for member, node, slot in family.uses:
             before = kind(family.layout(member))
             plan = self._plans.get(node) if node else None

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from optimizer.errors import Refusal
 from optimizer.ir.graph import Node, Value
 from optimizer.ir.permutation import Perm, is_identity, moves_data, with_units_in_place
-from optimizer.passes.transposes.families import NEW, Families, Family, Layout, Use, conversion
+from optimizer.passes.transposes.families import NEW, AxisOrder, Families, Family, Use, conversion
 from optimizer.passes.transposes.plans import Context, NeedsLayout, Plan, value_at
 from optimizer.passes.transposes.table import plan_for
 from optimizer.passes.transposes.weights import is_weight
@@ -28,7 +28,7 @@ class Hold(NamedTuple):
 class _Wave(NamedTuple):
     family: Family
     member: Value
-    layout: Layout
+    layout: AxisOrder
 
 
 class Proposal:
@@ -57,12 +57,12 @@ class Proposal:
         # about it, and what lies beyond a Transpose comes last.
         self._waves: tuple[deque[_Wave], ...] = (deque(), deque(), deque())
 
-    def spread(self, family: Family, layout: Layout) -> Proposal:
+    def spread(self, family: Family, layout: AxisOrder) -> Proposal:
         for _ in self.steps(family, layout):
             pass
         return self
 
-    def steps(self, family: Family, layout: Layout, members: list[Value] | None = None) -> Iterator[None]:
+    def steps(self, family: Family, layout: AxisOrder, members: list[Value] | None = None) -> Iterator[None]:
         """Ask those members of a family, or all, to take this layout. Yields after each operator."""
         self._waves[0].extend(_Wave(family, member, layout) for member in members or family.members)
         while waves := self._waves[0] or self._waves[1] or self._waves[2]:

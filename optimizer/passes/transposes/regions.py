@@ -16,7 +16,7 @@ from optimizer.ir.dims import Symbol, evaluate, typical_size
 from optimizer.ir.graph import Node, Value
 from optimizer.ir.permutation import Perm, is_identity
 from optimizer.ir.tensor import item_size
-from optimizer.passes.transposes.families import Families, Family, Layout, conversion
+from optimizer.passes.transposes.families import AxisOrder, Families, Family, conversion
 from optimizer.passes.transposes.moving import Move, Stuck
 from optimizer.passes.transposes.placement import Plans, best_subset, connected_parts, cost
 from optimizer.passes.transposes.plans import Context, Plan
@@ -136,7 +136,7 @@ class Sweep:
         self.joint = joint
         self.stuck = _stuck(rewriter)
         self._visits: Counter[tuple[Node, Perm]] = Counter()
-        self._proposed: set[tuple[Value, Layout]] = set()
+        self._proposed: set[tuple[Value, AxisOrder]] = set()
         self._tried: set[tuple[Value, Perm]] = set()
 
     def run(self, transposes: Sequence[Node]) -> None:
@@ -158,7 +158,7 @@ class Sweep:
         self._visits[node, perm] += 1
         return node not in self.stuck and self._visits[node, perm] <= _VISITS
 
-    def _propose(self, root: Node, families: Families, family: Family, layout: Layout) -> Iterator[Step]:
+    def _propose(self, root: Node, families: Families, family: Family, layout: AxisOrder) -> Iterator[Step]:
         asks = ((m, conversion(own, layout)) for m, own in family.members.items() if own != layout)
         if (family.root, layout) in self._proposed or self._tried.issuperset(asks):
             return

@@ -8,6 +8,7 @@ from optimizer.engine.growth import stored_bytes
 from optimizer.engine.rewriter import Rewriter
 from optimizer.ir.graph import Node, Value, present
 from optimizer.ir.permutation import Perm, moves_data
+from optimizer.ir.quantizers import has_one_scale, permuted_arguments
 from optimizer.ir.schemas import DEQUANTIZE, QUANTIZE
 from optimizer.passes.transposes.rearranging import own_perm, padded_shape, transpose
 
@@ -36,7 +37,7 @@ def has_scales_along(weight: Value, axis: int) -> bool:
     """Whether the scales of a weight may differ along an axis. Those of blocks do along every axis."""
     return any(
         node.attr("block_size")
-        or (node.input(1).shape not in ((), (1,)) and node.attr("axis", 1) % (weight.rank or 1) == axis)
+        or (not has_one_scale(node) and node.attr("axis", 1) % (weight.rank or 1) == axis)
         for node in _layers(weight)[0]
     )
 
@@ -63,15 +64,9 @@ def permuted_weight(rewriter: Rewriter, weight: Value, perm: Perm) -> Value:
     result = transpose(rewriter, source, perm)
     if result is source:
         return weight
-    assert source.rank is not None and result.rank is not None
-    kept = perm[len(perm) - result.rank :]
     for node in reversed(nodes):
-        parameters, attrs = node.inputs[1:], {}
-        if node.attr("block_size"):
-            parameters = [transpose(rewriter, parameter, perm) for parameter in present(parameters)]
-        if node.attr("block_size") or node.input(1).shape not in ((), (1,)):
-            attrs["axis"] = kept.index(node.attr("axis") % source.rank + len(perm) - source.rank)
-        result = rewriter.clone(node, [result, *parameters], **attrs).output
+        inputs, attrs = permuted_arguments(node, result, perm, lambda each: transpose(rewriter, each, perm))
+        result = rewriter.clone(node, inputs, **attrs).output
     return result
 
 

@@ -8,6 +8,7 @@ from optimizer.engine.operands import is_random
 from optimizer.errors import Refusal
 from optimizer.ir.graph import Node
 from optimizer.ir.permutation import Perm, moved_axis, widened
+from optimizer.ir.quantizers import scale_axis
 from optimizer.passes.transposes.behaviours.operands import axes_change
 from optimizer.passes.transposes.plans import (
     OUTPUT,
@@ -50,11 +51,9 @@ class Quantizing(Behaviour):
     """The scale is one number, one per index of an axis, or one per block."""
 
     def cross(self, node: Node, port: int, perm: Perm, context: Context) -> Plan:
-        blocked = bool(node.attr("block_size"))
-        ports = [*input_ports(node), OUTPUT] if blocked else [0, OUTPUT]
+        ports = [*input_ports(node), OUTPUT] if node.attr("block_size") else [0, OUTPUT]
         plan = Plan(same_perm(ports, port, perm))
-        axis = node.attr("axis")
-        if blocked or (axis is not None and node.input(1).shape not in ((), (1,))):
+        if (axis := scale_axis(node)) is not None:
             plan.attrs["axis"] = moved_axis(axis, perm)
             plan.change = axes_change([axis], perm)
         return plan

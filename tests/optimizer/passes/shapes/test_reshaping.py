@@ -1,6 +1,6 @@
 import pytest
 
-from optimizer.engine.materialize.reshaping import materialize, reshape
+from optimizer.engine.materialize.reshaping import reshape
 from optimizer.engine.rule import Pass, rule
 from tests.harness import attribute, ops, optimized, reasons
 from tests.optimizer.passes.shapes.sizing import operand
@@ -58,11 +58,12 @@ def test_a_vector_is_computed_once_for_all_who_ask():
     asked = []
 
     @rule("Neg", "Relu")
-    def expand(node, rewriter):
+    def detour(node, rewriter):
         if not node.pass_name:
-            n, h, w, c = node.output.shape
-            asked.append(materialize(rewriter, [1, h, w, c]))
-            rewriter.replace(node, rewriter.add("Expand", rewriter.clone(node).output, asked[-1]))
+            n, h, w, c = shape = node.output.shape
+            swapped = reshape(rewriter, rewriter.clone(node).output, (w, h, n, c))
+            asked.append(swapped.producer.input(1))
+            rewriter.replace(node, reshape(rewriter, swapped, shape))
 
-    optimized(PLAIN, extra_passes=[Pass("expand", "", [expand])], passes=["expand"])
+    optimized(PLAIN, extra_passes=[Pass("detour", "", [detour])], passes=["detour"])
     assert asked[0] is asked[1]

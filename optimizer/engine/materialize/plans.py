@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from optimizer.engine.materialize.available import Stock
+from optimizer.engine.materialize.available import AvailableSizes
 from optimizer.engine.rewriter import Rewriter
 from optimizer.ir.dims import Dim
 from optimizer.ir.graph import Node, Value
@@ -23,7 +23,7 @@ _HINDERING_COST = 8
 
 
 @dataclass(eq=False)
-class Recipe:
+class PlannedNode:
     """One node to add, and the elements that it will give."""
 
     op: str
@@ -33,7 +33,7 @@ class Recipe:
     attrs: dict[str, Any] = field(default_factory=dict)
 
 
-Operand = Recipe | Value | Array  # an array is a constant
+Operand = PlannedNode | Value | Array  # an array is a constant
 
 
 def _reading_cost(tensor: Operand) -> int:
@@ -49,12 +49,12 @@ def chain_cost(chain: Iterable[Node]) -> int:
     return sum(1 + (_reading_cost(node.input(0)) if node.op in SIZE_READERS else 0) for node in chain)
 
 
-def recipes_in(plan: Operand) -> list[Recipe]:
+def nodes_in(plan: Operand) -> list[PlannedNode]:
     """Each once, operands first. The depth of a plan is bounded by the length of an expression."""
-    found: dict[Recipe, None] = {}
+    found: dict[PlannedNode, None] = {}
 
     def visit(operand: Operand) -> None:
-        if isinstance(operand, Recipe) and operand not in found:
+        if isinstance(operand, PlannedNode) and operand not in found:
             for each in operand.operands:
                 visit(each)
             found[operand] = None
@@ -64,20 +64,20 @@ def recipes_in(plan: Operand) -> list[Recipe]:
 
 
 def cost(plan: Operand) -> int:
-    return sum(1 + (_reading_cost(r.operands[0]) if r.op in SIZE_READERS else 0) for r in recipes_in(plan))
+    return sum(1 + (_reading_cost(r.operands[0]) if r.op in SIZE_READERS else 0) for r in nodes_in(plan))
 
 
-def build(rewriter: Rewriter, plan: Operand, stock: Stock) -> Value:
-    """Add the nodes of a plan to the graph, and their results to the stock."""
-    built: dict[Recipe, Value] = {}
+def build(rewriter: Rewriter, plan: Operand, available: AvailableSizes) -> Value:
+    """Add the nodes of a plan to the graph, and their results to what is available."""
+    built: dict[PlannedNode, Value] = {}
 
     def value_of(operand: Operand) -> Value:
         if isinstance(operand, np.ndarray):
             return rewriter.constant(operand)
-        return built[operand] if isinstance(operand, Recipe) else operand
+        return built[operand] if isinstance(operand, PlannedNode) else operand
 
-    for recipe in recipes_in(plan):
-        built[recipe] = value = rewriter.add(recipe.op, *map(value_of, recipe.operands), **recipe.attrs)
-        value.shape, value.content = recipe.shape, objects(recipe.sizes, recipe.shape)
-        stock.add(value)
+    for node in nodes_in(plan):
+        built[node] = value = rewriter.add(node.op, *map(value_of, node.operands), **node.attrs)
+        value.shape, value.content = node.shape, objects(node.sizes, node.shape)
+        available.add(value)
     return value_of(plan)
