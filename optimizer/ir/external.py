@@ -12,10 +12,10 @@ from typing import Any, BinaryIO
 
 import numpy as np
 from google.protobuf.message import Message
-from onnx import ModelProto, TensorProto, numpy_helper
+from onnx import ModelProto, TensorProto
 
 from optimizer.errors import InputError
-from optimizer.ir.tensor import Array, Tensor, is_packed, numpy_type
+from optimizer.ir.tensor import Array, Tensor, array_of, is_packed, numpy_type
 from optimizer.ir.validation import check_header, check_tensor
 
 # An open file outlives its name, so a result can still be read after it was saved over its own input.
@@ -179,7 +179,7 @@ def _lazy_tensor(proto: TensorProto, file: _DataFile, offset: int) -> Tensor:
     def read() -> Array:
         raw = file.array(offset, length)
         if is_packed(dtype):
-            return numpy_helper.to_array(TensorProto(data_type=dtype, dims=shape, raw_data=raw.tobytes()))
+            return array_of(TensorProto(data_type=dtype, dims=shape, raw_data=raw.tobytes()))
         return raw.view(numpy_type(dtype)).reshape(shape)
 
     tensor = Tensor(dtype, shape, read, stream=lambda size: file.chunks(offset, length, size))

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 
@@ -20,7 +21,22 @@ KEPT_BYTES = 1 << 16
 _LONGEST_RECIPE = 16
 _SAMPLE_BYTES = 4096
 
-_NUMPY_TYPES = {dtype: helper.tensor_dtype_to_np_dtype(dtype) for dtype in helper.get_all_tensor_dtypes()}
+# onnx 1.18 calls these float32 or int8, and reads their bits as integers. So they are converted here.
+_NARROW_TYPES: dict[int, np.dtype[Any]] = {
+    TensorProto.BFLOAT16: np.dtype(ml_dtypes.bfloat16),
+    TensorProto.FLOAT8E4M3FN: np.dtype(ml_dtypes.float8_e4m3fn),
+    TensorProto.FLOAT8E4M3FNUZ: np.dtype(ml_dtypes.float8_e4m3fnuz),
+    TensorProto.FLOAT8E5M2: np.dtype(ml_dtypes.float8_e5m2),
+    TensorProto.FLOAT8E5M2FNUZ: np.dtype(ml_dtypes.float8_e5m2fnuz),
+    TensorProto.FLOAT4E2M1: np.dtype(ml_dtypes.float4_e2m1fn),
+    TensorProto.INT4: np.dtype(ml_dtypes.int4),
+    TensorProto.UINT4: np.dtype(ml_dtypes.uint4),
+}
+_NARROW_NUMBERS = {kind: dtype for dtype, kind in _NARROW_TYPES.items()}
+_NIBBLES = (TensorProto.FLOAT4E2M1, TensorProto.INT4, TensorProto.UINT4)
+_NUMPY_TYPES = {
+    dtype: helper.tensor_dtype_to_np_dtype(dtype) for dtype in helper.get_all_tensor_dtypes()
+} | _NARROW_TYPES
 
 
 def is_known_type(dtype: int) -> bool:
@@ -29,6 +45,28 @@ def is_known_type(dtype: int) -> bool:
 
 def numpy_type(dtype: int) -> np.dtype[Any]:
     return _NUMPY_TYPES[dtype]
+
+
+def dtype_of(array: Array) -> int:
+    return _NARROW_NUMBERS.get(array.dtype) or helper.np_dtype_to_tensor_dtype(array.dtype)
+
+
+def array_of(proto: TensorProto) -> Array:
+    array = numpy_helper.to_array(proto)
+    if proto.data_type in _NIBBLES:
+        array = np.asarray(array.view(np.uint8) & 15, np.uint8)
+    return array.view(_NARROW_TYPES[proto.data_type]) if proto.data_type in _NARROW_TYPES else array
+
+
+def proto_of(array: Array, name: str | None = None) -> TensorProto:
+    dtype = _NARROW_NUMBERS.get(array.dtype)
+    if dtype is None:
+        return numpy_helper.from_array(array, name)
+    raw = array.tobytes()
+    if dtype in _NIBBLES:
+        nibbles = np.frombuffer(raw + bytes(len(raw) % 2), np.uint8) & 15
+        raw = (nibbles[::2] | nibbles[1::2] << 4).tobytes()
+    return TensorProto(name=name, data_type=dtype, dims=array.shape, raw_data=raw)
 
 
 def item_size(dtype: int) -> int:
@@ -41,7 +79,7 @@ def stored_bits(dtype: int) -> int:
     """Bits per element in a file, where types such as int4 are packed. Strings count as in memory."""
     if dtype == TensorProto.STRING:
         return 8 * item_size(dtype)
-    return len(numpy_helper.from_array(np.zeros(8, numpy_type(dtype))).raw_data)
+    return len(proto_of(np.zeros(8, numpy_type(dtype))).raw_data)
 
 
 def is_packed(dtype: int) -> bool:
@@ -73,13 +111,13 @@ class Tensor:
 
     @staticmethod
     def of(array: Array) -> Tensor:
-        tensor = Tensor(helper.np_dtype_to_tensor_dtype(array.dtype), array.shape, lambda: array)
+        tensor = Tensor(dtype_of(array), array.shape, lambda: array)
         tensor._array = array
         return tensor
 
     @staticmethod
     def from_proto(proto: TensorProto) -> Tensor:
-        return Tensor(proto.data_type, proto.dims, lambda: numpy_helper.to_array(proto), proto)
+        return Tensor(proto.data_type, proto.dims, lambda: array_of(proto), proto)
 
     @property
     def size(self) -> int:
@@ -113,12 +151,12 @@ class Tensor:
         if self._stream is not None:
             yield from self._stream(size)
         elif self.dtype == TensorProto.STRING:
-            texts = (self.proto or numpy_helper.from_array(self.numpy())).string_data
+            texts = (self.proto or proto_of(self.numpy())).string_data
             yield from (b"%d:%b" % (len(text), text) for text in texts)
         else:
             array = self.numpy()
             if is_packed(self.dtype):
-                array = np.frombuffer(numpy_helper.from_array(array).raw_data, np.uint8)
+                array = np.frombuffer(proto_of(array).raw_data, np.uint8)
             yield from streams.pieces(array, size)
 
     def sample(self) -> bytes:
@@ -169,6 +207,8 @@ class Tensor:
 
     def mapped(self, compute: Callable[..., Array], *operands: Array, dtype: int = 0) -> Tensor:
         """As `derive`, for a `compute(elements, *operands)` that works element by element. It streams."""
+        # NumPy 1 would compute in the precision of the elements if an operand had no axes.
+        operands = tuple(np.atleast_1d(operand) for operand in operands)
         derived = self.derive(self.shape, lambda array: compute(array, *operands), dtype)
 
         def stream(size: int) -> Iterator[bytes]:

@@ -8,12 +8,12 @@ from itertools import zip_longest
 from typing import NamedTuple
 
 import onnx
-from onnx import TensorProto, helper, numpy_helper
+from onnx import TensorProto, helper
 
 from optimizer.ir.dims import Dim
 from optimizer.ir.graph import Node, Value, present
 from optimizer.ir.schemas import DEQUANTIZE, QUANTIZE, schema_of
-from optimizer.ir.tensor import Tensor, numpy_type
+from optimizer.ir.tensor import Tensor, numpy_type, proto_of
 from optimizer.ir.to_proto import node_proto
 from optimizer.sizes.arguments import LONGEST_CONTENT, content_of
 
@@ -101,9 +101,9 @@ def _ask(node: Node, opset: int, names: Mapping[Dim, int | str]) -> list[Found]:
         dims = None if value.shape is None else [d if isinstance(d, int) else names[d] for d in value.shape]
         types[str(value.id)] = value.type or helper.make_tensor_type_proto(value.dtype, dims)
         if value.const and value.const.size <= LONGEST_CONTENT:
-            data[str(value.id)] = numpy_helper.from_array(value.const.numpy())
+            data[str(value.id)] = proto_of(value.const.numpy())
         elif (content := content_of(value)) is not None and all(isinstance(e, int) for e in content.flat):
-            data[str(value.id)] = numpy_helper.from_array(content.astype(numpy_type(value.dtype)))
+            data[str(value.id)] = proto_of(content.astype(numpy_type(value.dtype)))
     try:
         found = onnx.shape_inference.infer_node_outputs(
             schema, node_proto(node, opset), types, data, opset_imports=[helper.make_opsetid("", opset)]

@@ -7,10 +7,10 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 import onnx
-from onnx import AttributeProto, TensorProto, numpy_helper
+from onnx import AttributeProto, TensorProto
 
 from optimizer.ir.schemas import attribute_types, plain_attribute, schema_of
-from optimizer.ir.tensor import Tensor
+from optimizer.ir.tensor import Tensor, array_of
 from optimizer.passes.rules.calls import CONSTANT_ATTRIBUTES
 from optimizer.passes.rules.pattern import Definition, Pattern, PatternNode, Ref
 from optimizer.passes.rules.syntax import Function, RuleError, read_functions
@@ -211,7 +211,7 @@ class _Side:
             raise self.mistake("a tensor names a file; write its elements in { }")
         try:
             onnx.checker.check_tensor(proto)
-            return Tensor.of(numpy_helper.to_array(proto))
+            return Tensor.of(array_of(proto))
         except (onnx.checker.ValidationError, ValueError, TypeError, KeyError, OverflowError):
             raise self.mistake(f"the elements do not fit a tensor of shape {list(proto.dims)}") from None
 

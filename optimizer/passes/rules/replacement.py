@@ -6,13 +6,14 @@ import graphlib
 import re
 
 import onnx
-from onnx import helper, numpy_helper
+from onnx import helper
 
 from optimizer.engine.rewriter import Rewriter
 from optimizer.errors import Refusal
 from optimizer.ir.dims import Dim, format_shape, symbols_of
 from optimizer.ir.graph import Node, Value, present
 from optimizer.ir.schemas import schema_of
+from optimizer.ir.tensor import proto_of
 from optimizer.ir.to_proto import node_proto
 from optimizer.ir.types import type_spelling
 from optimizer.passes.rules.binding import Match
@@ -167,7 +168,7 @@ def _check_node(node: Node, opset: int) -> None:
             sizes = None if value.shape is None else [d if isinstance(d, int) else None for d in value.shape]
             types[str(value.id)] = helper.make_tensor_type_proto(value.dtype, sizes)
         if value.const and value.const.size <= _LARGEST_ARGUMENT:
-            data[str(value.id)] = numpy_helper.from_array(value.const.numpy())
+            data[str(value.id)] = proto_of(value.const.numpy())
     try:
         onnx.shape_inference.infer_node_outputs(schema, node_proto(node, opset), types, data)
     except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError) as error:

@@ -10,7 +10,7 @@ import zipfile
 import numpy as np
 import onnx
 import pytest
-from onnx import TensorProto, helper
+from onnx import TensorProto
 
 import passlens
 from optimizer import limits
@@ -19,6 +19,7 @@ from optimizer.engine.options import Options
 from optimizer.files import atomic, saving
 from optimizer.files.bundle import unpack
 from optimizer.files.loading import load
+from optimizer.ir.tensor import array_of, numpy_type, proto_of
 from passlens import InputError
 from tests.harness import assert_same_outputs, ops, parse, random_feeds
 
@@ -75,15 +76,15 @@ def test_a_file_per_tensor_and_packed_types(tmp_path):
     names = [f"w{i}" for i in range(50)]
     node = f"y = v.Op({','.join(names)})"
     model = parse(f'<ir_version: 10, opset_import: ["": 21, "v": 1]> g () => (float y) {{ {node} }}')
-    int4 = helper.tensor_dtype_to_np_dtype(TensorProto.INT4)
+    int4 = numpy_type(TensorProto.INT4)
     arrays = np.random.default_rng(0).integers(-8, 8, (50, 2049)).astype(int4)
-    model.graph.initializer.extend(map(onnx.numpy_helper.from_array, arrays, names))
+    model.graph.initializer.extend(map(proto_of, arrays, names))
     onnx.save(model, tmp_path / "m.onnx", save_as_external_data=True, all_tensors_to_one_file=False)
     result = passlens.optimize(tmp_path / "m.onnx")
     (node,) = result.trace.graph.nodes()
     assert np.array_equal([value.numpy() for value in node.inputs], arrays)
     saved = onnx.load(result.save(tmp_path / "out.onnx")[0])
-    assert np.array_equal([onnx.numpy_helper.to_array(t) for t in saved.graph.initializer], arrays)
+    assert np.array_equal([array_of(t) for t in saved.graph.initializer], arrays)
 
 
 def test_data_in_constants_and_functions(tmp_path):

@@ -2,10 +2,10 @@ import itertools
 
 import numpy as np
 import pytest
-from onnx import TensorProto, helper, numpy_helper
+from onnx import TensorProto
 
 from optimizer.ir import streams
-from optimizer.ir.tensor import Tensor
+from optimizer.ir.tensor import Tensor, array_of, numpy_type, proto_of
 
 
 @pytest.mark.parametrize(
@@ -13,13 +13,32 @@ from optimizer.ir.tensor import Tensor
 )
 @pytest.mark.parametrize("shape", [(), (0, 3), (301, 303)])
 def test_chunks_are_the_raw_data_even_of_a_transposed_view(dtype, shape):
-    array = np.asarray(np.random.default_rng(0).integers(0, 3, shape)).astype(
-        helper.tensor_dtype_to_np_dtype(dtype)
-    )
+    array = np.asarray(np.random.default_rng(0).integers(0, 3, shape)).astype(numpy_type(dtype))
     tensor = Tensor.of(array).transposed(range(len(shape))[::-1])
-    assert b"".join(tensor.chunks(1000)) == numpy_helper.from_array(array.T.copy()).raw_data
+    assert b"".join(tensor.chunks(1000)) == proto_of(array.T.copy()).raw_data
     assert tensor.digest() == Tensor.of(array.T.copy()).digest()
     assert tensor.raw_bytes == sum(map(len, tensor.chunks()))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "numbers", "raw"),
+    [
+        (TensorProto.BFLOAT16, [1, -2, 0.5], "803f00c0003f"),
+        (TensorProto.FLOAT8E4M3FN, [1, -2, 0.5], "38c030"),
+        (TensorProto.FLOAT8E4M3FNUZ, [1, -2, 0.5], "40c838"),
+        (TensorProto.FLOAT8E5M2, [1, -2, 0.5], "3cc038"),
+        (TensorProto.FLOAT8E5M2FNUZ, [1, -2, 0.5], "40c43c"),
+        (TensorProto.FLOAT4E2M1, [1, -2, 0.5], "c201"),
+        (TensorProto.INT4, [1, -2, -8], "e108"),
+        (TensorProto.UINT4, [1, 15, 8], "f108"),
+    ],
+)
+def test_types_that_numpy_lacks_keep_their_values_and_bits(dtype, numbers, raw):
+    proto = TensorProto(data_type=dtype, dims=[3], raw_data=bytes.fromhex(raw))
+    assert array_of(proto).astype(np.float32).tolist() == numbers
+    assert proto_of(array_of(proto)) == proto
+    moved = Tensor.from_proto(proto).reshaped([1, 3]).transposed([1, 0])
+    assert (moved.dtype, b"".join(moved.chunks())) == (dtype, proto.raw_data)
 
 
 def test_strings_that_join_alike_differ():
@@ -52,4 +71,4 @@ def test_a_huge_weight_is_scaled_without_being_read_whole(shape, monkeypatch):
     array, factors = rng.random((300, 200), np.float32), rng.random(shape)
     stored = Tensor(TensorProto.FLOAT, array.shape, pytest.fail, stream=lambda n: streams.pieces(array, n))
     scaled = stored.mapped(np.multiply, factors, dtype=TensorProto.FLOAT16)
-    assert b"".join(scaled.chunks()) == (array * factors).astype(np.float16).tobytes()
+    assert b"".join(scaled.chunks()) == (array.astype(np.float64) * factors).astype(np.float16).tobytes()
