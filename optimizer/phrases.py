@@ -16,7 +16,7 @@ def byte_size(number: int) -> str:
     return counted(number, "byte")
 
 
-def listed(words: Iterable[str], conjunction: str = "and") -> str:
+def listed(words: Iterable[str]) -> str:
     """As "a, b and c"."""
     *others, last = list(words) or [""]
-    return f"{', '.join(others)} {conjunction} {last}" if others else last
+    return f"{', '.join(others)} and {last}" if others else last

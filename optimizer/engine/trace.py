@@ -118,6 +118,7 @@ class Trace:
     rules: dict[str, Rule] = field(default_factory=dict)  # every rule that made a step, by name
     passes: dict[str, Pass] = field(default_factory=dict)  # of this run, in order and by name
     skips: Skips | None = None  # once the passes have begun
+    remaining: dict[int, list[Any]] = field(default_factory=dict)  # `remaining_transposes`, by step count
 
     def __post_init__(self) -> None:
         self.first_nodes: dict[Node, Inputs] = {node: tuple(node.inputs) for node in self.graph.nodes()}

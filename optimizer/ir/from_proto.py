@@ -44,7 +44,7 @@ def read_model(
     for part in (*proto.functions, *proto.training_info):
         tensors.absorb(part)
     graph = Graph(proto)
-    _Reader(graph, freeze_initializers, tensors).read_scope(graph.main, ChainMap())
+    _GraphBuilder(graph, freeze_initializers, tensors).read_scope(graph.main, ChainMap())
     graph.folder, graph.data_files = tensors.folder, tensors.data_files
     graph.sorted_nodes()  # raises on a cycle
     return graph
@@ -70,7 +70,7 @@ def _names_read_elsewhere(model: onnx.ModelProto) -> set[str]:
     return names | trained
 
 
-class _Reader:
+class _GraphBuilder:
     def __init__(self, graph: Graph, freeze: bool, tensors: TensorSource) -> None:
         self.graph = graph
         self.tensors = tensors

@@ -28,10 +28,10 @@ class Handover:
 
 def handovers(step: Step) -> Iterator[Handover]:
     """Each removed node is in exactly one."""
-    return (each for each in _Reader(step).read() if each.nodes)
+    return (each for each in _Attribution(step).read() if each.nodes)
 
 
-class _Reader:
+class _Attribution:
     def __init__(self, step: Step) -> None:
         self.step = step
         self.equal = dict(step.replaced)

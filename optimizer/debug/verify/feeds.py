@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from optimizer.debug.verify.interface import Port
-from optimizer.debug.verify.roles import Role
+from optimizer.debug.verify.roles import InputRole
 from optimizer.debug.verify.runtime import Feeds
 from optimizer.errors import InputError
 from optimizer.ir.tensor import Array, is_known_type, numpy_type
@@ -29,7 +29,7 @@ def can_draw(port: Port) -> bool:
     return is_known_type(port.dtype) and numpy_type(port.dtype).kind in "fiub"
 
 
-def draw(port: Port, role: Role, shape: tuple[int, ...], style: Style, turn: int, rng: Any) -> Array:
+def draw(port: Port, role: InputRole, shape: tuple[int, ...], style: Style, turn: int, rng: Any) -> Array:
     """`turn` counts the runs of one check, so that a switch is tried in more than one position."""
     dtype = numpy_type(port.dtype)
     is_switch = all(size == 1 for size in shape)

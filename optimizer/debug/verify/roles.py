@@ -16,7 +16,7 @@ _MOVERS = MOVING | {"Cast", "CastLike", "Pad"}
 
 
 @dataclass
-class Role:
+class InputRole:
     limit: int | None = None  # its elements are indices below this
     is_mask: bool = False
     choices: list[int] = field(default_factory=list)  # integers that it is compared with
@@ -25,7 +25,7 @@ class Role:
         self.limit = max(1, min(limit, self.limit or limit))
 
 
-class Roles:
+class InputRoles:
     def __init__(self, model: Snapshot) -> None:
         self._inputs = model.nodes
         self._uses: dict[Value, list[tuple[Node, int]]] = {}
@@ -34,8 +34,8 @@ class Roles:
                 if value is not None:
                     self._uses.setdefault(value, []).append((node, slot))
 
-    def of(self, source: Value) -> Role:
-        role = Role()
+    def of(self, source: Value) -> InputRole:
+        role = InputRole()
         for node, slot, offset in self._reached(source):
             other = self._integer(node, 1 - slot)
             if node.op in INDEXING and slot == 1:

@@ -14,7 +14,7 @@ import numpy as np
 from optimizer.debug.verify.closeness import distance
 from optimizer.debug.verify.feeds import Style, can_draw, draw, read_feeds
 from optimizer.debug.verify.interface import Port, outputs, required_inputs
-from optimizer.debug.verify.roles import Roles
+from optimizer.debug.verify.roles import InputRoles
 from optimizer.debug.verify.runtime import CannotRun, Feeds, Outputs, Program, Rejected, Runtime
 from optimizer.debug.verify.sizes import Shapes, Sizes
 from optimizer.engine.trace import Snapshot
@@ -74,7 +74,7 @@ class Sampler:
     def drawn(self, overridable: Sequence[str]) -> list[Sample]:
         """Two runs, at two sizes where the model is dynamic, and one more with other defaults."""
         self._require_drawable()
-        roles = Roles(self.model)
+        roles = InputRoles(self.model)
         values = {value.name: value for value in self.model.inputs if value.name in self.ports}
         self._roles = {name: roles.of(value) for name, value in values.items()}
         sizes = Sizes(list(self.ports.values()), {name: roles.fixed_sizes(v) for name, v in values.items()})

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from optimizer.engine.options import Options
 from optimizer.engine.rewriter import Rewriter
-from optimizer.engine.trace import RemarkKind, bytes_moved
-from optimizer.ir.graph import Graph, Node, Scope, Value
+from optimizer.engine.trace import RemarkKind, Trace, bytes_moved
+from optimizer.ir.graph import Node, Scope, Value
 from optimizer.ir.permutation import Perm, moves_data
 from optimizer.passes.transposes.families import Families, Family
 from optimizer.passes.transposes.plans import CHANNELS_FIRST, CHANNELS_LAST, Context
@@ -126,8 +126,11 @@ def _explain(node: Node, families: Families, context: Context) -> Remaining:
     return Remaining(node, bytes_moved(node), reason, (*above.region, *below.region), *held)
 
 
-def remaining_transposes(graph: Graph, options: Options) -> list[Remaining]:
+def remaining_transposes(trace: Trace, options: Options) -> list[Remaining]:
     """The Transposes of the graph as it is now, most bytes first."""
+    graph, position = trace.graph, len(trace.steps)
+    if position in trace.remaining:
+        return trace.remaining[position]
     context = Context(graph.opset, options, options.aggressive)
     by_scope: dict[Scope, Families] = {}
     found = []
@@ -136,9 +139,10 @@ def remaining_transposes(graph: Graph, options: Options) -> list[Remaining]:
             if node.scope not in by_scope:
                 by_scope[node.scope] = Families(node.scope, options)
             found.append(_explain(node, by_scope[node.scope], context))
-    return sorted(found, key=lambda entry: (-entry.bytes, entry.node.position, entry.node.id))
+    found.sort(key=lambda entry: (-entry.bytes, entry.node.position, entry.node.id))
+    return trace.remaining.setdefault(position, found)
 
 
 def remark_on_remaining(rewriter: Rewriter) -> None:
-    for entry in remaining_transposes(rewriter.graph, rewriter.options):
+    for entry in remaining_transposes(rewriter.trace, rewriter.options):
         rewriter.remark(permute_region.name, entry.reason, entry.node, kind=RemarkKind.REMAINING)

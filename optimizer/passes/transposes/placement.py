@@ -67,15 +67,15 @@ def cost(touched: Iterable[Family], plans: Plans, size: Callable[[Family], int] 
 def best_subset(plans: Plans, families: Families, rank_limit: int) -> dict[Node, Plan]:
     """The fewest of these plans that give the lowest cost."""
     touched = list({f: None for node, plan in plans.items() for f in families_of(node, plan, families)})
-    cut = _Cut(plans, touched, rank_limit, favours_makers=True)
+    cut = _CutProblem(plans, touched, rank_limit, favours_makers=True)
     chosen = cut.chosen()
     if cut.is_exact:
         return chosen
-    other = _Cut(plans, touched, rank_limit, favours_makers=False).chosen()
+    other = _CutProblem(plans, touched, rank_limit, favours_makers=False).chosen()
     return min(chosen, other, key=lambda subset: cost(touched, subset))
 
 
-class _Cut:
+class _CutProblem:
     """The cost as a flow network, in which the source's side runs permuted.
 
     A cut cannot charge for two nodes that both move, or both stay. That is called for where either the

@@ -9,7 +9,7 @@ from optimizer.ir.graph import Node, Value
 from optimizer.ir.permutation import Perm, moved_axis, permuted
 from optimizer.ir.types import INTEGERS
 from optimizer.passes.transposes.behaviours.elementwise import at_rank
-from optimizer.passes.transposes.behaviours.operands import axes_change, integers, moved_axes, reordered
+from optimizer.passes.transposes.behaviours.operands import axes_change, int_constant, moved_axes, reordered
 from optimizer.passes.transposes.plans import OUTPUT, Behaviour, Context, Plan, rank_at, same_perm
 
 
@@ -39,7 +39,7 @@ class Slice(Behaviour):
             plan.operands[3], plan.change = moved_axes(given, perm), axes_change(given.ints(), perm)
         else:
             axes = range(_length(node.input(1)))
-            plan.operands[3] = integers([moved_axis(axis, perm) for axis in axes], node.input(1).dtype)
+            plan.operands[3] = int_constant([moved_axis(axis, perm) for axis in axes], node.input(1).dtype)
             plan.change = axes_change(axes, perm)
         return plan
 
@@ -80,7 +80,7 @@ class Expand(Behaviour):
         sizes = node.input(1)
         ones = [1] * (len(perm) - _length(sizes))
         if sizes.const:
-            plan.operands[1] = integers(permuted(ones + (sizes.ints() or []), perm))
+            plan.operands[1] = int_constant(permuted(ones + (sizes.ints() or []), perm))
         elif ones:
             plan.operands[1] = lambda rw: reordered(rw.add("Concat", rw.constant(ones), sizes, axis=0), perm)(
                 rw

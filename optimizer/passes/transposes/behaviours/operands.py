@@ -12,7 +12,7 @@ from optimizer.ir.permutation import Perm, inverse, moved_axis
 from optimizer.passes.transposes.plans import Operand
 
 
-def integers(numbers: Sequence[int], dtype: int = 0) -> Operand:
+def int_constant(numbers: Sequence[int], dtype: int = 0) -> Operand:
     return lambda rewriter: rewriter.constant(list(numbers), dtype)
 
 

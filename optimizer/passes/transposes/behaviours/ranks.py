@@ -10,7 +10,7 @@ from optimizer.errors import Refusal
 from optimizer.ir.graph import Node
 from optimizer.ir.permutation import Perm, identity, moved_axis, widened, without
 from optimizer.passes.transposes.behaviours.axes import swaps_matrices
-from optimizer.passes.transposes.behaviours.operands import axes_change, integers, moved_axes
+from optimizer.passes.transposes.behaviours.operands import axes_change, int_constant, moved_axes
 from optimizer.passes.transposes.plans import OUTPUT, Behaviour, Context, Plan, rank_at, same_perm
 
 
@@ -42,7 +42,7 @@ class Reducing(Behaviour):
         elif not axes:
             return plan
         elif given is not None:
-            plan.operands[1] = integers(sorted(moved_axis(axis, perm) for axis in axes))
+            plan.operands[1] = int_constant(sorted(moved_axis(axis, perm) for axis in axes))
         elif single is None:
             plan.attrs["axes"] = sorted(moved_axis(axis, perm) for axis in axes)
         else:
