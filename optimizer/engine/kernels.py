@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 import onnx
-from onnx import helper, numpy_helper
+from onnx import helper
 
 from optimizer.errors import Refusal
 from optimizer.ir.graph import Node
-from optimizer.ir.tensor import Array, Tensor, numpy_type
+from optimizer.ir.tensor import Array, Tensor, dtype_of, numpy_type, proto_of
 from optimizer.ir.to_proto import node_proto
 from optimizer.ir.traits import REARRANGING
 from optimizer.ir.types import FLOATS, NUMPY_TYPES, type_name
@@ -60,11 +60,11 @@ def _run(node: Node, arrays: Sequence[Array | None], opset: int) -> list[Tensor 
 
     proto = node_proto(node, opset)
     given = {name: array for name, array in zip(proto.input, arrays, strict=True) if array is not None}
-    types = {name: helper.np_dtype_to_tensor_dtype(array.dtype) for name, array in given.items()}
+    types = {name: dtype_of(array) for name, array in given.items()}
     # An input is read in place, while an initializer is copied several times but may have any type.
     feeds = {name: array for name, array in given.items() if types[name] in NUMPY_TYPES}
     inputs = [helper.make_tensor_value_info(name, types[name], array.shape) for name, array in feeds.items()]
-    weights = [numpy_helper.from_array(array, name) for name, array in given.items() if name not in feeds]
+    weights = [proto_of(array, name) for name, array in given.items() if name not in feeds]
     outputs = [onnx.ValueInfoProto(name=name) for name in proto.output if name]
     graph = helper.make_graph([proto], "fold", inputs, outputs, weights)
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)], ir_version=10)
