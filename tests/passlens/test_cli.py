@@ -2,7 +2,7 @@ import json
 import os
 import subprocess
 import sys
-import time
+import threading
 
 import numpy as np
 import onnx
@@ -210,13 +210,13 @@ def test_a_notice_is_printed_once(cli):
 
 
 def test_only_long_work_shows_progress(capsys, monkeypatch):
+    monkeypatch.setattr(_terminal, "_LOG_SECONDS", None)
     with _terminal.progress(lambda: "short"):
         pass
     monkeypatch.setattr(_terminal, "_LOG_SECONDS", 0.001)
-    asked = []
-    with _terminal.progress(lambda: asked.append(1) or "long"):
-        while not asked:
-            time.sleep(0.001)
+    asked = threading.Event()
+    with _terminal.progress(lambda: asked.set() or "long"):
+        asked.wait()
     assert capsys.readouterr().err.startswith("long (")
 
 

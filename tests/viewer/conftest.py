@@ -14,7 +14,7 @@ from viewer.samples import sample_path
 from viewer.server import Server
 from viewer.sessions import Sessions
 
-PATIENCE = 30_000  # ms
+PATIENCE = 60_000  # ms; it only ends a test that hangs
 
 expect.set_options(timeout=PATIENCE)
 
@@ -66,6 +66,11 @@ class Viewer:
     def press(self, *keys):
         for key in keys:
             self.page.keyboard.press(key)
+
+    def stop_clock(self):
+        """The page's timers now wait for `page.clock.run_for`."""
+        self.page.clock.install()
+        self.page.clock.pause_at(4e9)
 
     def click_into(self, field):
         """`field` is a selector or a locator, here and below."""

@@ -53,8 +53,7 @@ def test_a_breakpoint_stops_where_its_node_is_only_rewired(visit):
 
 def test_a_breakpoint_counts_when_added_during_play(visit):
     viewer = visit("tf2onnx_unet_raw")
-    viewer.page.clock.install()
-    viewer.page.clock.pause_at(4e9)
+    viewer.stop_clock()
     viewer.page.click("#play")
     viewer.page.clock.run_for(10)
     break_on(viewer, "fuse_into_conv")
@@ -65,6 +64,7 @@ def test_a_breakpoint_counts_when_added_during_play(visit):
 
 def test_a_breakpoint_that_no_step_meets_says_so(visit):
     viewer = visit(PAIR)
+    viewer.stop_clock()  # or the message fades
     break_on(viewer, "last")
     expect(viewer.page.locator("#toast")).to_contain_text("No step of this run touches last")
     expect(viewer.page.locator("#breakpoints")).to_contain_text("no step")

@@ -44,12 +44,14 @@ class Gate:
 
     def __init__(self):
         self.open = threading.Event()
+        self.reached = threading.Event()
         self.passes = [passlens.Pass("slow", "Takes its time.", [passlens.rule("Identity")(self.drop())])]
 
     def drop(self):
         def drop_slowly(node, rewriter):
             if rewriter.trace.steps:
-                self.open.wait(120)
+                self.reached.set()
+                self.open.wait()
             rewriter.replace(node, node.inputs[0])
 
         return drop_slowly
@@ -131,6 +133,7 @@ def test_a_cancelled_run_stays_cancelled_and_says_what_it_lacks(serve, new_tab, 
     viewer = new_tab(server)
     viewer.page.goto(server.url)
     viewer.page.wait_for_selector("#progress:has-text('step 1')")
+    gate.reached.wait()
     viewer.page.click("#cancel")
     viewer.page.wait_for_url("**run=*")
     gate.open.set()

@@ -4,7 +4,7 @@ import gc
 import socket
 import subprocess
 import sys
-import time
+import threading
 import urllib.request
 import weakref
 from pathlib import Path
@@ -62,13 +62,16 @@ def test_app_py_serves_until_it_is_stopped_and_refuses_a_bad_model(tmp_path):
 
 def test_old_runs_are_freed_and_come_back_the_same(client, monkeypatch):
     monkeypatch.setattr(sessions, "IN_USE", 0)
+    earlier = set(threading.enumerate())
     web = client("tour")
     web.sessions.get("home").result()
     first = web.get(FEED).json
     graph = weakref.ref(web.sessions.get("home").trace.graph)
     for _ in range(sessions.KEPT_RUNS):
         web.sessions.open(sample_path("attention"), Options()).result()
-    time.sleep(0.05)  # the threads have said that they are done, and need only return
+    for thread in set(threading.enumerate()) - earlier:
+        if thread.name.startswith("run "):
+            thread.join()
     gc.collect()
     assert graph() is None
     web.sessions.get("home").result()

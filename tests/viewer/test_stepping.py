@@ -129,9 +129,9 @@ def test_plays_until_a_breakpoint(visit):
     goal = next(step.index for step in steps if "norm" in labels([*step.matched, *rewired[step.index - 1]]))
     viewer.type("#filter", "norm")
     viewer.press("Enter")
+    viewer.stop_clock()
     viewer.page.click("#play")
-    viewer.page.wait_for_selector(f"#step-position:text-is('{goal} / {len(steps)}')")
-    viewer.page.wait_for_timeout(500)
+    viewer.page.clock.run_for(60_000)
     assert viewer.position[0] == goal < len(steps)
 
 

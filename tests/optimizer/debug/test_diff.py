@@ -201,7 +201,9 @@ def test_a_large_graph_needs_no_recursion(wide):
         ]
         nodes.append(helper.make_node("Sum", [f"v{i + 1}" for i in range(3000)], ["y"]))
         ports = [[helper.make_tensor_value_info(name, 1, [2])] for name in ("v0", "y")]
-        return helper.make_model(helper.make_graph(nodes, "g", *ports))
+        return helper.make_model(
+            helper.make_graph(nodes, "g", *ports), ir_version=10, opset_imports=[helper.make_opsetid("", 18)]
+        )
 
     assert len(diff_files(model(None), disguised(model(1500))).lines()) == 2
 

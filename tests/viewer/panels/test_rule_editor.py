@@ -9,8 +9,6 @@ import passlens
 from tests.harness import assert_same_outputs, parse, random_feeds
 from tests.optimizer.passes.rules.writing import SHARE_EXP, SUBTRACT_NEGATED, rule_text
 
-expect.set_options(timeout=60_000)
-
 MODEL = """g (float[3] x, float[3] z) => (float[3] y) {
     [neg] n = Neg(z) [add] s = Add(x, n) [shared] m = Neg(s) [near] t = Add(z, m) [mul] y = Mul(t, m) }"""
 
@@ -79,8 +77,17 @@ def test_a_rule_that_a_built_in_one_undoes_leaves_the_run_as_it_was(visit):
     viewer = editor(visit, undone)
     page = viewer.page
     run = page.get_attribute("#frame", "data-run")
+    expect(page.locator("#rule-apply")).to_be_enabled()
+    held = []  # a look for matches finds nothing wrong, and its reply may well come last
+    page.route("**/try-rules?", lambda route: held.append(route))
+    with page.expect_request("**/try-rules?"):
+        viewer.choose("#rule-stage", "in the optimized model")
     page.click("#rule-apply")
     expect(page.locator("#rule-status")).to_contain_text("undo each other")
+    for route in held:
+        route.continue_()
+    expect(page.locator(".rule-editor [aria-busy=true]")).to_have_count(0)
+    assert "undo each other" in page.inner_text("#rule-status")
     assert page.get_attribute("#frame", "data-run") == run
 
 
