@@ -74,7 +74,7 @@ def optimized(
     if isinstance(model, str):
         model = parse(model, opset, weights)
     result = passlens.optimize(model, **options)
-    assert not [remark.reason for remark in result.remarks if remark.kind is RemarkKind.FAULT]
+    assert not faults(result)
     runs = (
         [feeds] if feeds else [random_feeds(model, each, seed) for seed, each in enumerate(sizes or [{}, {}])]
     )
@@ -85,6 +85,23 @@ def optimized(
         for each in runs:
             assert_same_outputs(model, after, each, result.trace.at(k).io(), atol)
     return result
+
+
+def seeded(count, *, fires):
+    """Makes a test of `check(seed)`, which returns a result. Each rule in `fires` must make a step in one."""
+
+    def make(check):
+        def test():
+            fired = {step.rule for seed in range(count) for step in check(seed).steps}
+            assert set(fires.split()) - fired == set()
+
+        return test
+
+    return make
+
+
+def faults(result):
+    return [remark.reason for remark in result.remarks if remark.kind is RemarkKind.FAULT]
 
 
 def ops(result):

@@ -15,12 +15,16 @@ class RuleEditor {
   #timer = 0;
   #isSound = false;
   #applying = null; // the Apply whose run is awaited
+  #failure = ""; // of the last Apply; a check that answers later knows nothing of it
 
   constructor() {
     const [onShow, onHide] = [() => this.#setShown(true), () => this.#setShown(false)];
     this.tab = addTab({ id: "rules", title: "Rules", order: 50, wide: true, onShow, onHide });
     this.code = new CodeArea("rule-text", "Rules in ONNX text", () => this.#edited());
-    this.files = new RuleFiles(this.code, () => (this.tab.shown ? this.#check("always") : this.tab.show()));
+    this.files = new RuleFiles(this.code, () => {
+      this.#failure = "";
+      return this.tab.shown ? this.#check("always") : this.tab.show();
+    });
     this.findings = new Findings({
       onRule: (rule) => this.code.goTo(rule.line),
       onStage: () => this.#check("always"),
@@ -64,6 +68,7 @@ class RuleEditor {
 
   async #adoptRun() {
     this.#stopApplying();
+    this.#failure = "";
     this.findings.expire();
     this.tab.setHidden(page.comparison);
     if (page.comparison) return;
@@ -74,6 +79,7 @@ class RuleEditor {
   }
 
   #edited() {
+    this.#failure = "";
     this.files.keepDraft();
     this.#showButtons();
     this.#turn += 1;
@@ -114,7 +120,7 @@ class RuleEditor {
       this.status,
       this.#applying && this.running,
       mistake && h("div.notice.bad", h("span", link, `: ${mistake.cause}`)),
-      error && h("div.notice.bad", error),
+      (error || this.#failure) && h("div.notice.bad", error || this.#failure),
       warnings.map((text) => h("div.notice.warn", text)),
       rules?.length === 0 &&
         h("p.muted", "Type a rule, open a file, or take an example from the list above."),
@@ -125,6 +131,7 @@ class RuleEditor {
   async #apply(text) {
     const { name } = this.files;
     const mine = (this.#applying = {});
+    this.#failure = "";
     this.#showButtons();
     fill(this.status, this.running);
     try {
@@ -141,7 +148,8 @@ class RuleEditor {
     } catch (error) {
       if (this.#applying && this.#applying !== mine) return;
       this.#stopApplying();
-      this.#showStatus({ error: error.message });
+      this.#failure = error.message;
+      this.#showStatus({});
       this.#showButtons();
     }
   }

@@ -119,8 +119,11 @@ def test_refuses_a_tensor_whose_data_does_not_fit(fields):
     assert "tensor 'w'" in refusal(model)
 
 
+KNOWN_TYPES = set(range(1, 29)) - {TensorProto.STRING}  # those of onnx 1.24
+
+
 @pytest.mark.parametrize("raw", [False, True])
-@pytest.mark.parametrize("dtype", sorted(set(helper.get_all_tensor_dtypes()) - {TensorProto.STRING}))
+@pytest.mark.parametrize("dtype", sorted(KNOWN_TYPES & set(helper.get_all_tensor_dtypes())))
 def test_accepts_every_element_type_in_both_encodings(dtype, raw):
     array = np.ones(5, helper.tensor_dtype_to_np_dtype(dtype))
     tensor = numpy_helper.from_array(array, "w") if raw else helper.make_tensor("w", dtype, [5], array)

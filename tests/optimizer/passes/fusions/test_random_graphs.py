@@ -5,10 +5,9 @@ import random
 
 import numpy as np
 import onnx
-import pytest
 from onnx import TensorProto, helper, numpy_helper
 
-from tests.harness import assert_same_outputs, optimized, run
+from tests.harness import assert_same_outputs, optimized, run, seeded
 
 END = 2**63 - 1
 
@@ -199,7 +198,7 @@ def runs(model, feeds):
     return True
 
 
-@pytest.mark.parametrize("seed", range(60))
+@seeded(60, fires="fuse_into_conv fuse_into_matmul fuse_gemm merge_casts merge_concats merge_slices")
 def test_every_step_keeps_the_outputs(seed):
     model, (feeds, other) = Builder(seed).model()
     onnx.checker.check_model(model, full_check=True)
@@ -207,3 +206,4 @@ def test_every_step_keeps_the_outputs(seed):
     assert len(result.model.graph.node) <= len(model.graph.node)
     if runs(model, other):
         assert_same_outputs(model, result.model, other, tolerance=1e-4)
+    return result

@@ -5,7 +5,7 @@ import random
 import numpy as np
 import pytest
 
-from tests.harness import ops, optimized, parse, reasons, run
+from tests.harness import ops, optimized, parse, reasons, run, seeded
 
 TYPES = {"float": np.float32, "double": np.float64, "float16": np.float16}
 ROUND = [0, 1, -1, 1, 2, 0.5, 3, 41, 82, 255, 0.1, 1 / 3]
@@ -145,10 +145,10 @@ def random_chain(seed):
     return chain("  ".join(lines), dtype, **constants), grid(ROUND, dtype)
 
 
-@pytest.mark.parametrize("seed", range(80))
+@seeded(80, fires="merge_constant_arithmetic fuse_into_conv fuse_into_matmul")
 def test_random_chains_keep_each_element(seed):
     model, x = random_chain(seed)
-    same_elements(model, x, 2e-2 if x.dtype == np.float16 else 1e-4)
+    return same_elements(model, x, 2e-2 if x.dtype == np.float16 else 1e-4)
 
 
 def test_a_zero_keeps_its_sign_before_a_division():

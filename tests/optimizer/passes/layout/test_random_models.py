@@ -3,11 +3,10 @@
 import random
 
 import numpy as np
-import pytest
 
 import passlens
 from optimizer.passes.layout.operators import OPERATORS
-from tests.harness import optimized, parse
+from tests.harness import optimized, parse, seeded
 
 
 class Network:
@@ -89,7 +88,7 @@ class Network:
         }
 
 
-@pytest.mark.parametrize("seed", range(60))
+@seeded(60, fires="lower_to_channels_last store_filter set_io_layout choose_io_layout permute_region")
 def test_every_step_keeps_the_outputs_and_nothing_is_left_to_lower(seed):
     network = Network(seed)
     model, options = network.model(), network.options()
@@ -100,3 +99,4 @@ def test_every_step_keeps_the_outputs_and_nothing_is_left_to_lower(seed):
     if options["io_layout"] != "free":
         again = passlens.optimize(result.model, **options)
         assert [step.summary for step in again.steps if step.pass_name in ("layout", "rank")] == []
+    return result

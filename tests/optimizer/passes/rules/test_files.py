@@ -8,7 +8,7 @@ import pytest
 import passlens
 from optimizer.engine.rule import RuleText
 from optimizer.passes.rules.sources import load_rules
-from tests.harness import ops, optimized, parse
+from tests.harness import faults, ops, optimized, parse
 from tests.optimizer.passes.rules.writing import (
     LOG_SOFTMAX,
     SHARE_EXP,
@@ -189,5 +189,5 @@ def test_a_mutated_file_gives_a_result_or_one_line():
             assert re.search(r"my\.rules:\d+", str(error)) and str(error).isprintable(), text
         else:
             results += 1
-            assert not any("raised" in remark.reason for remark in result.remarks), text
+            assert not faults(result), text
     assert results > 50

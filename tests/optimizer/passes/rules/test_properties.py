@@ -12,7 +12,7 @@ from optimizer.files.loading import load
 from optimizer.passes.rules import matcher, reach
 from optimizer.passes.rules.binding import escape
 from optimizer.passes.rules.definitions import read_definitions
-from tests.harness import ops, optimized, parse
+from tests.harness import ops, optimized, parse, seeded
 from tests.optimizer.passes.rules.writing import SHARE_EXP, STACK_SUMS, SUBTRACT_NEGATED, only, rule_text
 
 KINDS = [("Neg", "", 1), ("Elu", "", 1), ("Elu", "<alpha=2.0>", 1), ("Add", "", 2), ("Sub", "", 2)]
@@ -100,11 +100,11 @@ def test_reach_agrees_with_a_full_search():
             assert oracle.depends(a.output, on=b.output) == (b.label in above[a.label])
 
 
-@pytest.mark.parametrize("seed", range(25))
+@seeded(25, fires="stack_sums subtract_negated")
 def test_every_step_on_a_random_graph_keeps_the_outputs(seed):
     rng = random.Random(seed)
     nodes = random_nodes(rng, "xz", 14, [("Neg", "", 1), ("Add", "", 2), ("Sub", "", 2)])
-    optimized(
+    return optimized(
         model_of(nodes, random_outputs(rng, nodes)), every_step=True, **only(STACK_SUMS, SUBTRACT_NEGATED)
     )
 

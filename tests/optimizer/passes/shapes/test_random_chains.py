@@ -4,10 +4,9 @@ import random
 
 import numpy as np
 import onnx
-import pytest
 
 import passlens
-from tests.harness import assert_same_outputs, parse, run
+from tests.harness import assert_same_outputs, faults, parse, run, seeded
 from tests.optimizer.passes.shapes.sizing import RUNTIME_ERRORS, assert_true_to_runtime, inferred
 
 SIZES = [(1, 1, 1), (2, 3, 5), (3, 8, 2), (1, 13, 7), (4, 6, 6), (0, 4, 9), (2, 0, 3)]
@@ -135,16 +134,17 @@ def feeds_at(n, h, w):
     return {"x": x, "y": np.zeros((n, 4, h + 1), np.float32)}
 
 
-@pytest.mark.parametrize("seed", range(60))
+@seeded(60, fires="fuse_shape_chain read_size_before_transpose write_shape_op")
 def test_chains_agree_with_onnxruntime(seed):
     model = random_model(random.Random(seed))
     result = passlens.optimize(model, passes=["shapes"], shape_op=seed % 3 == 0)
-    assert not [remark for remark in result.remarks if "raised" in remark.reason]
+    assert not faults(result)
     onnx.checker.check_model(result.model, full_check=True)
     graph = inferred(model)
     for sizes in SIZES:
         assert_true_to_runtime(model, graph, feeds_at(*sizes))
         assert_same_outputs(model, result.model, feeds_at(*sizes))
+    return result
 
 
 def random_consumers(rng):
@@ -173,12 +173,13 @@ def random_consumers(rng):
     return chain.model(", ".join(f"{kind} {name}" for name, kind in results.items()))
 
 
-@pytest.mark.parametrize("seed", range(25))
+@seeded(25, fires="fuse_shape_chain")
 def test_consumers_of_chains_agree_with_onnxruntime(seed):
     model = random_consumers(random.Random(seed))
     result = passlens.optimize(model)
     for sizes in SIZES:
         assert_same_outputs(model, result.model, feeds_at(*sizes))
+    return result
 
 
 def random_reshape(rng):
@@ -206,7 +207,7 @@ def random_reshape(rng):
     return chain.model(outputs)
 
 
-@pytest.mark.parametrize("seed", range(40))
+@seeded(40, fires="fuse_shape_chain")
 def test_reshapes_run_wherever_they_ran(seed):
     model = random_reshape(random.Random(seed))
     result = passlens.optimize(model, passes=["shapes"])
@@ -220,3 +221,4 @@ def test_reshapes_run_wherever_they_ran(seed):
         got = run(result.model, feeds_at(*sizes))[0]
         is_defined = wanted.size or -1 not in asked  # the standard leaves a -1 open for an empty tensor
         assert got.shape == wanted.shape if is_defined else not got.size, sizes
+    return result

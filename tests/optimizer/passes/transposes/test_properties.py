@@ -4,17 +4,18 @@ import random
 
 import pytest
 
-from tests.harness import optimized
+from tests.harness import optimized, seeded
 from tests.optimizer.passes.transposes.random_graphs import random_model
 
 
-@pytest.mark.parametrize("seed", range(90))
+@seeded(90, fires="permute_region merge_transposes merge_across_reshapes transpose_to_reshape")
 def test_every_step_keeps_the_outputs(seed):
     model = random_model(seed, nodes=18, opset=(11, 13, 18)[seed % 3], dynamic=seed % 5 < 2)
     passes = ["transposes"] if seed % 2 else None
     result = optimized(model, every_step=True, atol=2e-4, aggressive=seed % 4 < 2, passes=passes)
     before, *_, after = result.trace.totals() * 2
     assert after.transpose_bytes <= before.transpose_bytes
+    return result
 
 
 def small_region(seed):
