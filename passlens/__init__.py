@@ -14,6 +14,7 @@ __all__ = [
     "Pass",
     "Refusal",
     "Remark",
+    "RemarkKind",
     "Result",
     "Rewriter",
     "Step",

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from optimizer.engine.options import TABLE, Keywords, Options
 from optimizer.engine.rewriter import Rewriter
 from optimizer.engine.rule import Pass, rule
-from optimizer.engine.trace import Remark, Step
+from optimizer.engine.trace import Remark, RemarkKind, Step
 from optimizer.errors import InputError, Refusal
 from optimizer.files.loading import Source
 from optimizer.ir.graph import Node, Value

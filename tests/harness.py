@@ -6,7 +6,6 @@ import onnxruntime as ort
 from onnx import helper, numpy_helper
 
 import passlens
-from optimizer.engine.trace import RemarkKind
 
 
 def parse(text, opset=18, weights=None):
@@ -101,7 +100,7 @@ def seeded(count, *, fires):
 
 
 def faults(result):
-    return [remark.reason for remark in result.remarks if remark.kind is RemarkKind.FAULT]
+    return [remark.reason for remark in result.remarks if remark.kind is passlens.RemarkKind.FAULT]
 
 
 def ops(result):

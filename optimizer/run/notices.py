@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from optimizer.engine.options import TABLE, flag_of
 from optimizer.engine.rewriter import Rewriter
+from optimizer.passes import layout, rank
 from optimizer.passes.layout.interface import ports_to_change
 from optimizer.passes.layout.lowering import has_operators_to_lower
 from optimizer.passes.rank.listing import give_notice
@@ -19,7 +20,7 @@ def give_notices(rewriter: Rewriter, is_whole: bool) -> None:
     ending = rewriter.unreached_skips() if is_whole else _unfinished(rewriter)
     for reason in (*_pinned(rewriter), *_idle(rewriter), *fixed_anyway(rewriter.graph), *ending):
         rewriter.remark("", reason, notice=True)
-    if not is_whole and "rank" in rewriter.trace.passes:
+    if not is_whole and rank.PASS.name in rewriter.trace.passes:
         give_notice(rewriter)
 
 
@@ -50,7 +51,7 @@ def _idle(rewriter: Rewriter) -> Iterator[str]:
 
 def _unfinished(rewriter: Rewriter) -> Iterator[str]:
     options, trace = rewriter.options, rewriter.trace
-    if "layout" not in trace.passes:
+    if layout.PASS.name not in trace.passes:
         return
     ended = f"The run was cut short after step {len(trace.steps)}, so"
     if options.io_layout == "free":

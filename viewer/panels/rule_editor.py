@@ -10,7 +10,7 @@ from flask import request
 from optimizer.engine.guards.skipping import skips_of
 from optimizer.engine.rule import Rule, RuleText
 from optimizer.errors import InputError
-from optimizer.ir.graph import Graph
+from optimizer.ir.graph import Graph, Role
 from optimizer.passes.rules.definitions import read_definitions
 from optimizer.passes.rules.preview import Place, preview
 from optimizer.passes.rules.sources import load_rules
@@ -90,7 +90,8 @@ def rule_steps(session: Session) -> Json:
         return {"answer": None}
     files = [each for each in session.options.rules if _is_file(each, request.get_json().get("name"))]
     names = {rule.name for rule in load_rules(files)}
-    steps = [s.index for s in session.result().steps if s.pass_name == "rules" and s.rule in names]
+    own = session.result().trace.passes_for(Role.USER_RULES)
+    steps = [s.index for s in session.result().steps if s.pass_name in own and s.rule in names]
     return {"answer": {"count": len(steps), "first": steps[0] if steps else 0}}
 
 

@@ -9,11 +9,13 @@ from onnxruntime.capi.onnxruntime_pybind11_state import NotImplemented as NoKern
 
 import passlens
 from optimizer.ir import traits
+from optimizer.passes.transposes.table import NEWEST_OPSET
 from tests.harness import ops, optimized, parse, run
 from tests.optimizer.passes.fusions.test_dilations import through_depth
 from viewer.captions import family_of
 
-SCHEMAS = {schema.name: schema for schema in onnx.defs.get_all_schemas() if not schema.domain}
+HISTORY = sorted(onnx.defs.get_all_schemas_with_history(), key=lambda schema: schema.since_version)
+SCHEMAS = {s.name: s for s in HISTORY if not s.domain and s.since_version <= NEWEST_OPSET}
 TYPES = {"float": np.float32, "bool": np.bool_, "int32": np.int32, "uint8": np.uint8, "string": object}
 ATTRIBUTES = {
     "BitCast": "<to=6>",
@@ -131,7 +133,7 @@ def assert_same(got, want):
 
 
 def test_the_operators_of_closed_opsets_have_rows():
-    old = {s.name for s in onnx.defs.get_all_schemas_with_history() if not s.domain and s.since_version <= 24}
+    old = {s.name for s in HISTORY if not s.domain and s.since_version <= 24}
     assert old <= traits.KNOWN
 
 
