@@ -45,7 +45,7 @@ class Result:
 
     @cached_property
     def above_max_rank(self) -> list[dict[str, Any]]:
-        return tensors_above_limit(self.trace, self.options)
+        return tensors_above_limit(self.trace.graph, self.options)
 
     def model_at(self, k: int) -> onnx.ModelProto:
         """The model after `k` steps; 0 is the model as loaded."""
