@@ -63,7 +63,10 @@ CASES = {
         "quantizes those too",
     ),
     "quantized weight": (
-        model_of("w = DequantizeLinear<axis=0>(bytes, scales, zeros) t = Transpose(w) y = MatMul(x, t)"),
+        model_of(
+            # onnxruntime 1.22 aborts on this Transpose if it has no perm
+            "w = DequantizeLinear<axis=0>(bytes, scales, zeros) t = Transpose<perm=[1,0]>(w) y = MatMul(x, t)"
+        ),
         "rounds the floats",
     ),
     "scales along the channels that a Conv sums": (
