@@ -21,7 +21,7 @@ from optimizer.engine.options import Options
 from optimizer.engine.rule import Rule
 from optimizer.engine.trace import Presence, Rebind, Remark, RemarkKind, Rewire, Step, Trace
 from optimizer.errors import InputError, Refusal, one_line
-from optimizer.ir.graph import Graph, Node, Role, Scope, Value
+from optimizer.ir.graph import Graph, Node, Role, Scope, Value, trimmed
 from optimizer.ir.schemas import is_current
 from optimizer.ir.tensor import Tensor, numpy_type
 from optimizer.sizes.inference import infer_node, share_knowledge
@@ -107,9 +107,7 @@ class Rewriter:
         scope = scope or (place.scope if place else self.graph.main)
         kept = {k: tuple(v) if isinstance(v, list) else v for k, v in (attrs or {}).items() if v is not None}
         node = Node(self.graph, scope, op_type, domain, kept, function)
-        node.inputs = [_checked(value) for value in inputs]
-        while node.inputs and node.inputs[-1] is None:
-            node.inputs.pop()
+        node.inputs = trimmed(map(_checked, inputs))
         node.label = node.name = f"{op_type}_{node.id}"
         node.outputs = [Value(self.graph.next_id(), f"{node.name}_{i}", node) for i in range(outputs)]
         node.position = (succeeds or place or node).position

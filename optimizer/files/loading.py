@@ -32,7 +32,7 @@ _LOOKALIKES = {
 }
 
 
-def load(source: Source, options: Options, allow_external: bool = True) -> Graph:
+def load(source: Source, options: Options) -> Graph:
     """External data is read later, on demand, and only from inside the model's folder."""
     if isinstance(source, onnx.ModelProto):
         own = onnx.ModelProto()
@@ -42,16 +42,16 @@ def load(source: Source, options: Options, allow_external: bool = True) -> Graph
         raise InputError(f"a model is a path or an onnx.ModelProto, not {type(source).__name__}")
     path = Path(source)
     try:
-        return _load_file(path, options, allow_external)
+        return _load_file(path, options)
     except InputError as error:
         # Only now, since an ONNX model may start with nearly any bytes.
         raise InputError(foreign_format(path) or str(error)) from None
 
 
-def _load_file(path: Path, options: Options, allow_external: bool) -> Graph:
+def _load_file(path: Path, options: Options) -> Graph:
     proto = _parse(path)
-    folder = Path(os.path.realpath(path.parent)) if allow_external else None
-    tensors = TensorSource(folder, "open the model together with its data", blob_store(path))
+    folder = Path(os.path.realpath(path.parent))
+    tensors = TensorSource(folder, blob_store(path))
     try:
         return read_model(proto, options.freeze_initializers, tensors)
     except InputError as error:

@@ -95,17 +95,11 @@ def _external_tensors(message: Any) -> Iterator[TensorProto]:
 
 
 class TensorSource:
-    """Makes the tensors of one model. Without a folder, external data is refused for `why_not`."""
+    """Makes the tensors of one model. Without a folder, external data is refused."""
 
-    def __init__(
-        self,
-        folder: Path | None = None,
-        why_not: str = "pass the model's path instead",
-        blobs: Path | None = None,
-    ) -> None:
+    def __init__(self, folder: Path | None = None, blobs: Path | None = None) -> None:
         self.folder = folder
         self._blobs = blobs  # the one place outside the folder to which a link in it may lead
-        self._why_not = why_not
         self._files: dict[str, _DataFile] = {}
         self._shared: dict[tuple[object, ...], Tensor] = {}
 
@@ -147,7 +141,9 @@ class TensorSource:
         if not isinstance(location, str) or not location or "\0" in location:
             raise InputError(f"tensor '{name}' names no file for its external data; export the model again")
         if self.folder is None:
-            raise InputError(f"tensor '{name}' has its data in another file, '{location}'; {self._why_not}")
+            raise InputError(
+                f"tensor '{name}' has its data in another file, '{location}'; pass the model's path instead"
+            )
         named = self.folder / location
         path = Path(os.path.realpath(named))
         is_blob = path.parent == self._blobs and Path(os.path.realpath(named.parent)).is_relative_to(

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from enum import Enum, auto
 from operator import attrgetter
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import onnx
 
@@ -17,6 +17,8 @@ from optimizer.ir.tensor import Array, Tensor
 
 if TYPE_CHECKING:
     from optimizer.ir.dims import Shape
+
+_Operand = TypeVar("_Operand")  # a value or its name
 
 
 class Role(Enum):
@@ -269,6 +271,14 @@ def sort_nodes(inputs: Mapping[Node, Sequence[Value | None]]) -> list[Node]:
 def present(values: Iterable[Value | None]) -> list[Value]:
     """Without the omitted optional inputs."""
     return [value for value in values if value is not None]
+
+
+def trimmed(operands: Iterable[_Operand]) -> list[_Operand]:
+    """Without the omitted ones at the end, which may as well be left unwritten."""
+    kept = list(operands)
+    while kept and not kept[-1]:
+        kept.pop()
+    return kept
 
 
 def link(node: Node) -> None:

@@ -18,7 +18,7 @@ from optimizer.ir.streams import Stream
 
 # Up to this size elements are kept once read. Larger weights would add up to the whole model.
 KEPT_BYTES = 1 << 16
-_LONGEST_RECIPE = 16
+_DEEPEST_DERIVATION = 16
 _SAMPLE_BYTES = 4096
 
 # onnx 1.18 calls these float32 or int8, and reads their bits as integers. So they are converted here.
@@ -134,7 +134,7 @@ class Tensor:
 
     @property
     def is_derived(self) -> bool:
-        """Whether its elements are a recipe, which costs a computation at each reading."""
+        """Whether its elements are derived on demand, which costs a computation at each reading."""
         return self._depth > 0
 
     def numpy(self) -> Array:
@@ -191,7 +191,7 @@ class Tensor:
         derived = Tensor(dtype, shape, read)
         if derived.nbytes <= KEPT_BYTES:
             return Tensor.of(read().copy())  # a view would keep a large source alive
-        if self._depth >= _LONGEST_RECIPE:
+        if self._depth >= _DEEPEST_DERIVATION:
             return Tensor.of(read())
         derived._depth = self._depth + 1
         return derived

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from optimizer.debug.diff.fingerprints import Fingerprints
-from optimizer.ir.graph import Graph, Node, Scope, Value
+from optimizer.ir.graph import Graph, Node, Scope, Value, trimmed
 from optimizer.ir.traits import FILTER_SLOT, LAYERS, SIZE_READERS
 
 # What optimizers leave in place, however much they change around it.
@@ -118,11 +118,3 @@ def fed_inputs(graph: Graph) -> list[Value]:
 
 def bodies_of(node: Node) -> list[Scope]:
     return [value for _, value in sorted(node.attrs.items()) if isinstance(value, Scope)]
-
-
-def trimmed(inputs: list[Value | None]) -> list[Value | None]:
-    """Without the omitted inputs at the end, which may as well be left unwritten."""
-    kept = list(inputs)
-    while kept and kept[-1] is None:
-        kept.pop()
-    return kept

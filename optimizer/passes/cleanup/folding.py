@@ -83,7 +83,7 @@ def fold_constants(last: Node, rewriter: Rewriter, nodes: list[Node], failed: se
     recomputes = len(nodes) <= _SHORT and len(results) <= _SHORT and not all(map(is_deferred, nodes))
     for value, tensor in results.items():
         if recomputes and tensor.nbytes >= _HELD_BYTES:
-            tensor = _recipe(program, rewriter.opset, value, tensor)
+            tensor = _derived(program, rewriter.opset, value, tensor)
         rewriter.anchor = value.producer
         rewriter.replace(value, _constant(rewriter, value, tensor))
     subject = f"{last.label} reads" if len(nodes) == 1 else f"{len(nodes):,} nodes ({operators(nodes)}) read"
@@ -108,7 +108,7 @@ def _compute(
     return tensors
 
 
-def _recipe(program: Program, opset: int, value: Value, tensor: Tensor) -> Tensor:
+def _derived(program: Program, opset: int, value: Value, tensor: Tensor) -> Tensor:
     """A tensor that holds no elements, or the steps would add up to a copy of the model in memory."""
     weights = {v: v.const for _, operands in program for v in operands if v and v.const}
     source = max(weights, key=lambda weight: weights[weight].nbytes)

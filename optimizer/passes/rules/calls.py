@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from onnx import AttributeProto
 
-from optimizer.ir.graph import Node, Value
+from optimizer.ir.graph import Node, Value, trimmed
 from optimizer.ir.schemas import attribute_defaults
 from optimizer.ir.tensor import KEPT_BYTES, Tensor
 from optimizer.ir.traits import CONVOLUTIONS, FILTER_SLOT, WINDOWED
@@ -35,15 +35,11 @@ class Call:
     outputs: int
 
     def __post_init__(self) -> None:
-        self.trim()
+        self.inputs[:] = trimmed(self.inputs)
 
     @staticmethod
     def of(node: Node, opset: int) -> Call:
         return Call(node.op, opset, list(node.inputs), dict(node.attrs), len(node.outputs))
-
-    def trim(self) -> None:
-        while self.inputs and self.inputs[-1] is None:
-            self.inputs.pop()
 
     def optional(self, slot: int) -> Value | None:
         return self.inputs[slot] if slot < len(self.inputs) else None
@@ -51,7 +47,7 @@ class Call:
     def set_input(self, slot: int, value: Value | None) -> None:
         self.inputs += [None] * (slot + 1 - len(self.inputs))
         self.inputs[slot] = value
-        self.trim()
+        self.inputs[:] = trimmed(self.inputs)
 
     @property
     def rank(self) -> int | None:

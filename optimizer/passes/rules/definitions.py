@@ -9,6 +9,7 @@ from typing import Any
 import onnx
 from onnx import AttributeProto, TensorProto
 
+from optimizer.ir.graph import trimmed
 from optimizer.ir.schemas import attribute_types, plain_attribute, schema_of
 from optimizer.ir.tensor import Tensor, array_of
 from optimizer.passes.rules.calls import CONSTANT_ATTRIBUTES
@@ -134,7 +135,7 @@ class _Side:
         domain, op = _domain(proto.domain), proto.op_type
         if domain not in self.opsets:
             raise self.mistake(f'{op} needs the header to give its opset: opset_import: ["{domain}" : …]')
-        inputs, outputs = _trimmed(proto.input), _trimmed(proto.output)
+        inputs, outputs = tuple(trimmed(proto.input)), tuple(trimmed(proto.output))
         if not op or not outputs or proto.overload:
             raise self.mistake("write each node as: outputs = Operator(inputs)")
         names = [attribute.name for attribute in proto.attribute]
@@ -218,13 +219,6 @@ class _Side:
 
 def _domain(name: str) -> str:
     return "" if name == "ai.onnx" else name
-
-
-def _trimmed(names: Sequence[str]) -> tuple[str, ...]:
-    kept = list(names)
-    while kept and not kept[-1]:
-        kept.pop()
-    return tuple(kept)
 
 
 def _kind_name(kind: Any) -> str:

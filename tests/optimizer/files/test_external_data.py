@@ -15,10 +15,8 @@ from onnx import TensorProto
 import passlens
 from optimizer import limits
 from optimizer.debug.verify.comparison import verify_result
-from optimizer.engine.options import Options
 from optimizer.files import atomic, saving
 from optimizer.files.bundle import unpack
-from optimizer.files.loading import load
 from optimizer.ir.tensor import array_of, numpy_type, proto_of
 from passlens import InputError
 from tests.harness import assert_same_outputs, ops, parse, random_feeds
@@ -174,8 +172,6 @@ def test_follows_no_other_link_from_the_cache(source, tmp_path, change):
 
 def test_a_model_without_a_folder_can_name_no_file(source, monkeypatch):
     monkeypatch.chdir(source.parent)
-    with pytest.raises(InputError, match="together with its data"):
-        load(source, Options(), allow_external=False)
     with pytest.raises(InputError, match="pass the model's path"):
         passlens.optimize(onnx.load(source, load_external_data=False))
 
