@@ -1,11 +1,19 @@
 """Optimize a few lines of ONNX text, and hold the result to the original's outputs."""
 
+from importlib.metadata import version
+
 import numpy as np
 import onnx
 import onnxruntime as ort
+import pytest
 from onnx import helper, numpy_helper
 
 import passlens
+
+
+def is_release(library, release):
+    """Whether that release, such as "1.22", of a library is installed."""
+    return version(library).startswith(f"{release}.")
 
 
 def parse(text, opset=18, weights=None):
@@ -20,6 +28,10 @@ def parse(text, opset=18, weights=None):
 
 
 def run(model, feeds):
+    if any(o.domain == "" and o.version > 22 for o in model.opset_import) and is_release(
+        "onnxruntime", "1.22"
+    ):
+        pytest.skip("onnxruntime 1.22 ends at opset 22")
     options = ort.SessionOptions()
     options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.intra_op_num_threads, options.log_severity_level = 1, 4

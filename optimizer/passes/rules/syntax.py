@@ -121,4 +121,6 @@ def _parse(code: str, file: str, first_line: int, last_line: int) -> onnx.Functi
         cause = " ".join((found[2] if found else message).split()).rstrip(".")[:200]
         if cause == "Internal error":
             cause = "expected a value, such as 1, 0.5, [0, 1] or @name"
+        elif re.fullmatch(r"sto[a-z]{1,3}", cause):  # the C++ function that read the number
+            cause = "a number in this function is out of range"
         raise RuleError(file, line, f"syntax error: {cause[:1].lower()}{cause[1:]}") from None

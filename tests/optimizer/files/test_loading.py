@@ -6,7 +6,7 @@ from onnx import TensorProto, helper, numpy_helper
 import passlens
 from optimizer import limits
 from passlens import InputError
-from tests.harness import assert_same_outputs, ops, optimized, parse, random_feeds
+from tests.harness import assert_same_outputs, is_release, ops, optimized, parse, random_feeds
 
 PAIR = """g (float[2,3] x) => (float[2,3] y) {
     t = Transpose<perm=[1,0]>(x)
@@ -197,9 +197,13 @@ def nested(depth):
     return model
 
 
-def test_limit_on_nested_bodies(tmp_path):
+def test_limit_on_nested_bodies():
     assert ops(passlens.optimize(nested(limits.BODY_NESTING))) == ["If"]
     assert "bodies nest" in refusal(nested(limits.BODY_NESTING + 1))
+
+
+@pytest.mark.skipif(is_release("protobuf", "4"), reason="its parser does not tell depth from damage")
+def test_bodies_nested_deeper_than_protobuf_reads(tmp_path):
     onnx.save(nested(3 * limits.BODY_NESTING), tmp_path / "deep.onnx")
     assert "bodies nest" in refusal(tmp_path / "deep.onnx")
 

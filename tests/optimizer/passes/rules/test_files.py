@@ -8,7 +8,7 @@ import pytest
 import passlens
 from optimizer.engine.rule import RuleText
 from optimizer.passes.rules.sources import load_rules
-from tests.harness import faults, ops, optimized, parse
+from tests.harness import faults, is_release, ops, optimized, parse
 from tests.optimizer.passes.rules.writing import (
     LOG_SOFTMAX,
     SHARE_EXP,
@@ -20,6 +20,9 @@ from tests.optimizer.passes.rules.writing import (
 
 MODEL = "g (float[3] x, float[3] z) => (float[3] y) { n = Neg(z) y = Add(x, n) }"
 COMMENTED = '# "naïve { <\n' + SUBTRACT_NEGATED.replace("\n", "  # } ) = \n")
+
+# The parser of onnx 1.18 does not say where the number stands.
+HUGE_NUMBER = (1, "out of range") if is_release("onnx", "1.18") else (3, "invalid floating-point literal")
 
 
 @pytest.mark.parametrize(
@@ -72,7 +75,7 @@ def test_a_doc_string_describes_the_rule():
         ("Neg(b)", "Neg(a)", 2, "no node reads the input 'b'"),
         ("Neg(b)", "Neg(b\0)", 3, "save the file as UTF-8 text"),
         ('"match"', "“match”", 1, "cannot hold the character '“'"),
-        ("Neg(b)", "Elu<alpha = 1e999>(b)", 3, "invalid floating-point literal"),
+        ("Neg(b)", "Elu<alpha = 1e999>(b)", *HUGE_NUMBER),
         ("Neg(b)", "Neg<a: type_proto = " + "seq(" * 50_000, 3, "nest deeper than 16"),
         ("Neg(b)", "Constant<value = float[9999999999,99999] {1}>()", 3, "elements do not fit"),
         ("Neg(b)", 'Constant<value = float[1] w = ["location": "w.bin"]>()', 3, "a tensor names a file"),
