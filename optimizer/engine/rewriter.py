@@ -247,9 +247,8 @@ class Rewriter:
         if key not in self._remarked:
             self._remarked.add(key)
             kind = kind or (RemarkKind.NOTE if notice else RemarkKind.REFUSAL)
-            self.trace.remarks.append(
-                Remark(self.pass_name, rule, reason, nodes, len(self.trace.steps), notice, kind)
-            )
+            remark = Remark(self.pass_name, rule, reason, nodes, len(self.trace.steps), notice, kind)
+            self.trace.remarks.append(remark)
 
     # Driving
 

@@ -47,14 +47,5 @@ class RunawayGuard:
         self.stopped.update(names)
         self._work, self._halfway, self._round_starts = 0, len(self._trace.steps), []
         reason = f"{message}; the run went on without {'it' if len(names) == 1 else 'them'}"
-        self._trace.remarks.append(
-            Remark(
-                steps[-1].pass_name,
-                names[-1],
-                reason,
-                (),
-                self._halfway,
-                notice=True,
-                kind=RemarkKind.RUNAWAY,
-            )
-        )
+        remark = Remark(steps[-1].pass_name, names[-1], reason, (), self._halfway, True, RemarkKind.RUNAWAY)
+        self._trace.remarks.append(remark)

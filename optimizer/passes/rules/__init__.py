@@ -24,15 +24,9 @@ _watch = RunState(lambda rewriter: LoopWatch(rewriter.trace, rewriter.pass_name)
 
 def user_pass(options: Options) -> Pass:
     rules = load_rules(options.rules)
-    run, conclude = functools.partial(_run, rules), functools.partial(_tell_idle_rules, rules)
-    return Pass(
-        "rules",
-        "Apply your own rules.",
-        rules,
-        run if rules else None,
-        conclude=conclude,
-        role=Role.USER_RULES,
-    )
+    run = functools.partial(_run, rules) if rules else None
+    conclude = functools.partial(_tell_idle_rules, rules)
+    return Pass("rules", "Apply your own rules.", rules, run, conclude=conclude, role=Role.USER_RULES)
 
 
 def _run(rules: Sequence[Rule], rewriter: Rewriter) -> None:
