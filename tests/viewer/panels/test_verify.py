@@ -58,7 +58,7 @@ def test_checks_again_with_another_tolerance(visit, wrong):
 def test_a_check_that_cannot_run_says_why_and_takes_an_npz(visit, tmp_path):
     viewer = visit(ODD)
     badge(viewer, "unknown").click()
-    assert "--input-shape" in viewer.page.inner_text("#verdict")
+    assert "Pin input sizes" in viewer.page.inner_text("#verdict")
     (tmp_path / "bad.npz").write_text("no archive")
     viewer.page.set_input_files("#inputs-file", tmp_path / "bad.npz")
     viewer.page.wait_for_selector("#toast:has-text('bad.npz is no .npz')")
