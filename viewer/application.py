@@ -9,14 +9,17 @@ import tempfile
 from importlib.resources import files
 from pathlib import Path
 
-from dash import Dash
+from dash import Dash, html
 from flask import Flask, Response, send_file
 from flask.json.provider import DefaultJSONProvider
 from jinja2.utils import htmlsafe_json_dumps
 
+from viewer import bridge, options_form
 from viewer.api import api
 from viewer.frame import frame
 from viewer.guard import guard
+from viewer.panel import Panel, all_panels
+from viewer.panels.options import LABELS
 from viewer.resources import ASSETS, modules, panels
 from viewer.samples import catalogue
 from viewer.sessions import Sessions
@@ -52,6 +55,7 @@ def create_app(sessions: Sessions) -> Dash:
         mimetypes.add_type(kind, suffix)
     server = Flask(__name__, static_folder=None)
     server.json = _Json(server)
+    server.extensions["sessions"] = sessions
     guard(server)
     server.register_blueprint(api(sessions))
 
@@ -59,6 +63,7 @@ def create_app(sessions: Sessions) -> Dash:
     def plotly() -> Response:
         return send_file(plotly_script(), max_age=3600)
 
+    tabs = all_panels()
     app = Dash(
         __name__,
         server=False,
@@ -66,18 +71,26 @@ def create_app(sessions: Sessions) -> Dash:
         update_title="",
         assets_folder=str(ASSETS),
         assets_path_ignore=["^js$"],  # these are modules, which the import map loads
-        index_string=_INDEX.replace("SCRIPTS", _scripts()),
+        index_string=_INDEX.replace("SCRIPTS", _scripts(tabs)),
         add_log_handler=False,
+        suppress_callback_exceptions=True,  # panels and forms join the layout when they are shown
+        on_error=bridge.complain,
     )
-    app.layout = frame()
+    app.layout = html.Div([frame([tab.body() for tab in tabs]), *bridge.stores()])
+    bridge.connect(app)
+    options_form.connect(app)
+    for tab in tabs:
+        tab.connect(app)
     app.init_app(server)
     return app
 
 
-def _scripts() -> str:
+def _scripts(tabs: list[Panel]) -> str:
     urls = {name: f"/assets/{path.relative_to(ASSETS).as_posix()}" for name, path in modules().items()}
     settings = {
         "panels": panels(),
+        "tabs": [each.tab for each in tabs],
+        "labels": LABELS,
         "samples": catalogue(),
         "uploadLimit": UPLOAD_LIMIT,
         "temporary": os.path.join(os.path.realpath(tempfile.gettempdir()), ""),

@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib
 import pkgutil
 from collections.abc import Callable
+from types import ModuleType
 from typing import Any, NamedTuple, TypeVar
 
 from viewer import panels
@@ -32,8 +33,12 @@ def endpoint(name: str, method: str = "GET", offline: bool = False) -> Callable[
     return register
 
 
+def panel_modules() -> list[ModuleType]:
+    found = pkgutil.iter_modules(panels.__path__, f"{panels.__name__}.")
+    return [importlib.import_module(module.name) for module in found]
+
+
 def all_endpoints() -> dict[tuple[str, str], Endpoint]:
     """By method and name."""
-    for module in pkgutil.iter_modules(panels.__path__, f"{panels.__name__}."):
-        importlib.import_module(module.name)
+    panel_modules()
     return _ENDPOINTS

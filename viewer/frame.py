@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import dash_cytoscape as cyto
@@ -21,8 +22,8 @@ GRAPH_PROPERTIES: dict[str, Any] = {
 }
 
 
-def frame() -> html.Div:
-    return html.Div([_header(), _passes(), _stage(), _inspector(), _footer()], id="frame")
+def frame(tab_bodies: Sequence[html.Div] = ()) -> html.Div:
+    return html.Div([_header(), _passes(), _stage(), _inspector(tab_bodies), _footer()], id="frame")
 
 
 def _header() -> html.Header:
@@ -58,9 +59,13 @@ def _stage() -> html.Main:
     )
 
 
-def _inspector() -> html.Aside:
+def _inspector(tab_bodies: Sequence[html.Div]) -> html.Aside:
     return html.Aside(
-        [html.Div(id="tabs", role="tablist"), html.Div(id="tab-bodies"), html.Section(id="selection")],
+        [
+            html.Div(id="tabs", role="tablist"),
+            html.Div(list(tab_bodies), id="tab-bodies"),
+            html.Section(id="selection"),
+        ],
         id="inspector",
     )
 

@@ -16,6 +16,7 @@ from optimizer.run.result import Result
 from viewer.application import plotly_script
 from viewer.endpoints import all_endpoints
 from viewer.frame import GRAPH_PROPERTIES, frame
+from viewer.panels.options import LABELS
 from viewer.panels.stepping import whole_feed
 from viewer.resources import ASSETS, modules, panels, stylesheets
 from viewer.sessions import Session, Sessions
@@ -35,7 +36,7 @@ def write_html(result: Result, path: str | os.PathLike[str], name: str = "") -> 
 def html_of(session: Session) -> str:
     replies = {"feed": whole_feed(session)}
     replies |= {name: each.handler(session) for (_, name), each in all_endpoints().items() if each.offline}
-    settings = {"panels": panels(), "replies": replies, "graph": GRAPH_PROPERTIES}
+    settings = {"panels": panels(), "labels": LABELS, "replies": replies, "graph": GRAPH_PROPERTIES}
     imports = {name: _data_url(path) for name, path in modules().items()}
     styles = "\n".join(path.read_text(encoding="utf-8") for path in stylesheets())
     libraries = "\n".join(f'<script src="{_data_url(path)}"></script>' for path in _libraries())

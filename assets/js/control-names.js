@@ -1,27 +1,12 @@
 // The optimizer words its messages for the command line. On the page they name the page's controls.
 
-/** @type {Record<string, string>} The label of each flag's field in Options. */
-const LABELS = {
-  "--aggressive": "Aggressive",
-  "--avoid-ops": "Operators to avoid",
-  "--distrust-dim-names": "Distrust dimension names",
-  "--freeze-initializers": "Freeze initializers",
-  "--input-shape": "Pin input sizes",
-  "--io-layout": "Inputs and outputs",
-  "--keep-layout": "Keep the layout of",
-  "--layout": "Back end",
-  "--max-rank": "Highest rank",
-  "--passes": "Passes",
-  "--rules": "Rules",
-  "--shape-op": "Shape operator",
-  "--skip-rule": "Skip rules",
-  "--skip-step": "Skip steps",
-  "--stop-after": "Stop after step",
-  "--tolerance": "Tolerance",
-};
+import { settings } from "passlens/settings";
+
+/** @type {Record<string, string>} The label of each flag's field, from the table of options. */
+const LABELS = settings.labels;
 
 /** @param {string} flag */
-export const labelOf = (flag) => LABELS[flag] ?? flag;
+const labelOf = (flag) => LABELS[flag] ?? flag;
 
 const FLAG = `(?<![\\w/-])(${Object.keys(LABELS).join("|")})(?![\\w-])`;
 

@@ -1,6 +1,7 @@
 // Starts the page: waits for the frame, mounts each part, and opens the run that the URL names.
 
 import { openFromAddress } from "passlens/address";
+import { mountBridge } from "passlens/bridge";
 import { byId, toast } from "passlens/dom";
 import { Stage } from "passlens/graph/stage";
 import { page } from "passlens/page";
@@ -42,6 +43,7 @@ mountSelection();
 mountTransport();
 mountTimeline();
 mountKeys(stage);
+if (!offline) mountBridge();
 for (const panel of settings.panels) await import(panel).catch(reportError);
 page.on("run renamed finished", () =>
   Object.assign(byId("frame").dataset, { run: page.run, finished: page.finished }),

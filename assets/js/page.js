@@ -16,7 +16,7 @@ class Page {
   colour = colour;
   run = ""; // its id on the server
   isHome = true; // the run that the server was started on
-  about = null; // name, passes, options and inputs
+  about = null; // name, passes and options
   trace = new Trace();
   totals = []; // [nodes, Transposes, bytes] after each step
   finished = false;

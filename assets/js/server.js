@@ -2,7 +2,7 @@
 
 import { offline, settings } from "passlens/settings";
 
-const GONE = "the passlens server does not answer; start it again and reload the page";
+export const GONE = "the passlens server does not answer; start it again and reload the page";
 
 export async function request(path, { query = {}, json } = {}) {
   const post = {

@@ -38,6 +38,7 @@ def test_every_field_takes_clicks_and_keys(visit):
     page = viewer.page
     for opener, least in [("Options", 8), ("Open", 1)]:
         page.get_by_role("button", name=opener, exact=True).click()
+        page.get_by_role("dialog").wait_for()
         assert use_every_field(viewer, page.get_by_role("dialog")) >= least
         viewer.press("Escape")
     page.click("#verify-badge[data-status=same]")

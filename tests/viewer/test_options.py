@@ -8,7 +8,7 @@ import pytest
 from playwright.sync_api import expect
 
 import passlens
-from optimizer.engine.options import Options
+from optimizer.engine.options import TABLE, Options
 from viewer.samples import sample_path
 
 
@@ -165,3 +165,37 @@ def test_shows_the_graph_while_passes_run_and_cancels_for_one_tab_only(serve, ne
     viewer.page.wait_for_selector("#progress:has-text('Cancelled after step 0')")
     steps = len(passlens.optimize(sample_path("tour")).steps)
     other.page.wait_for_selector(f"#step-position:text-is('2 / {steps}')")
+
+
+def test_a_new_row_of_the_table_gets_a_field(visit, monkeypatch):
+    row = dataclasses.replace(TABLE["tolerance"], kind="text", group="Novelties")
+    monkeypatch.setitem(TABLE, "tolerance", row)
+    viewer = visit("residual_block")
+    apply_options(viewer, {"Tolerance": "0.25"})
+    session = viewer.server.sessions.get(viewer.page.get_attribute("#frame", "data-run"))
+    assert session.options.tolerance == 0.25
+    expect(viewer.page.locator("#options")).to_have_attribute("title", "Tolerance")
+
+
+def test_the_form_by_keys_with_reset_and_without_a_server(visit):
+    text = "g (float[n,2] a, float[n,2] b) => (float[n,2] y) { y = Add(a, b) }"
+    viewer = visit(text, aggressive=True, io_layout="free")
+    page = viewer.page
+    page.click("#options")
+    expect(page.get_by_label("Inputs and outputs")).to_have_value("free")
+    page.get_by_role("button", name="Reset to defaults").click()
+    viewer.type(page.get_by_label("a, axis 0"), "3")
+    expect(page.get_by_label("b, axis 0")).to_have_value("3")
+    viewer.switching(lambda: viewer.press("Enter"))
+    session = viewer.server.sessions.get(page.get_attribute("#frame", "data-run"))
+    assert session.options == Options(input_shape={"a": (3, 2), "b": (3, 2)})
+    expect(page.locator("#options")).to_be_focused()
+
+    viewer.press("Enter")
+    viewer.click_into(page.get_by_label("Skip rules"))
+    page.route(re.compile("_dash-update"), lambda route: route.abort())
+    viewer.press("Enter")
+    expect(page.get_by_role("dialog").get_by_role("alert")).to_contain_text("does not answer")
+    expect(page.locator("#apply-options")).to_be_enabled()
+    viewer.press("Escape")
+    expect(page.locator("#options")).to_be_focused()

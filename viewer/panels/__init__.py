@@ -1,1 +1,1 @@
-"""The server side of the panels. Every module here is imported, and registers its endpoints."""
+"""Every module here is imported. Its endpoints are served, and its `Panel` becomes a tab."""

@@ -10,14 +10,13 @@ from typing import Any
 from flask import request
 
 from optimizer.engine.guards.skipping import skips_of
-from optimizer.engine.options import Options
+from optimizer.engine.options import TABLE, Options, flag_of
 from optimizer.errors import unknown
 from viewer.endpoints import endpoint
 from viewer.sessions import Session
 
-# These hold paths or code, which the page may neither see nor set.
-_PRIVATE = ("rules", "extra_passes", "inputs")
-_PLAIN = [field.name for field in fields(Options) if field.name not in _PRIVATE]
+LABELS = {flag_of(name): option.label for name, option in TABLE.items() if option.label}
+_PLAIN = [name for name, option in TABLE.items() if not option.private]
 
 
 def options_json(session: Session) -> dict[str, Any]:
@@ -26,10 +25,19 @@ def options_json(session: Session) -> dict[str, Any]:
     return {name: getattr(options, name) for name in _PLAIN} | {"rules": rules}
 
 
+def changed_labels(session: Session) -> list[str]:
+    """Of the fields in Options that differ from their default."""
+    values = options_json(session) | {"rules": session.options.rules}
+    return [row.label for name, row in TABLE.items() if row.kind and values.get(name) != row.default]
+
+
 @endpoint("rerun", method="POST")
 def rerun(session: Session) -> dict[str, str]:
+    return {"run": rerun_with(session, dict(request.get_json())).id}
+
+
+def rerun_with(session: Session, changes: dict[str, Any]) -> Session:
     """Takes the options that change. `kept_rules` lists the places of the user's rules that stay."""
-    changes = dict(request.get_json())
     given = {field.name: getattr(session.options, field.name) for field in fields(Options)}
     skips = skips_of(session.trace)
     given["skip_step"] = list(skips)
@@ -41,4 +49,4 @@ def rerun(session: Session) -> dict[str, str]:
     options = Options.from_user(**given | changes)
     # A number that names a skipped step here stands for that rewrite, whichever number it gets there.
     meant = tuple(skips.get(k, k) if isinstance(k, int) else k for k in options.skip_step)
-    return {"run": session.rerun(replace(options, skip_step=meant)).id}
+    return session.rerun(replace(options, skip_step=meant))

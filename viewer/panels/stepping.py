@@ -10,10 +10,9 @@ from flask import request
 from optimizer.engine.trace import Totals
 from optimizer.passes.layout.regions import Layouts
 from optimizer.run.pipeline import all_passes
-from optimizer.sizes.inputs import describe_inputs
 from viewer.endpoints import endpoint
 from viewer.feed import is_drawn
-from viewer.panels.options import options_json
+from viewer.panels.options import changed_labels, options_json
 from viewer.samples import lesson_of
 from viewer.sessions import Session
 
@@ -99,7 +98,7 @@ def _about(session: Session) -> dict[str, Any]:
             {"name": p.name, "description": p.description, "on": p.name in trace.passes} for p in passes
         ],
         "options": options_json(session),
-        "inputs": describe_inputs(trace.graph),
+        "changed": changed_labels(session),
     }
 
 

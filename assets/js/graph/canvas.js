@@ -20,7 +20,7 @@ export class Canvas {
   constructor(cy) {
     this.cy = cy;
     // The component would copy every change into Dash's store, and from there back onto the canvas.
-    cy.off("add remove dragfree viewport resize tap mouseover mouseout select unselect");
+    cy.off("add remove dragfree viewport resize mouseover mouseout select unselect");
     cy.container().before(this.#below);
     cy.container().after(this.#above);
     cy.on("render", () => this.#drawTrimmings());
@@ -133,6 +133,7 @@ function nodeElement(box) {
       label: title,
       op: node?.op ?? "",
       name: node?.label ?? "",
+      key: node?.key ?? null,
       width,
       height,
       rise: -titleRise(box),

@@ -1,12 +1,12 @@
 // The top of the page: which model is open, what the run gained, and how far the server is.
 
+import { setStore } from "passlens/bridge";
 import { button, byId, fill, h, icon, iconButton, menuItem, withMenu } from "passlens/dom";
 import { bytes, count } from "passlens/format";
 import { page } from "passlens/page";
 import { toggleTheme } from "passlens/theme";
 import { showKeys } from "passlens/ui/keys";
 import { acceptDrops, chooseModel, filePicker, openFiles, openModel, sampleItems } from "passlens/ui/opening";
-import { changedOptions, showOptions } from "passlens/ui/options";
 import { menuItems, slot } from "passlens/ui/slots";
 
 export function mountHeader() {
@@ -35,8 +35,8 @@ export function mountHeader() {
     name.textContent = model.title = page.about.name;
     document.title = `${page.about.name} · passlens`;
     options.hidden = page.comparison;
-    changed.textContent = changedOptions().length || "";
-    options.title = changedOptions().join(", ");
+    changed.textContent = page.about.changed.length || "";
+    options.title = page.about.changed.join(", ");
   });
   page.on("run steps finished", () => {
     showTotals();
@@ -44,6 +44,8 @@ export function mountHeader() {
   });
   page.on("progress", showOpening);
 }
+
+const showOptions = () => page.about && setStore("options-asked", { run: page.run, time: Date.now() });
 
 const chooseAndOpen = () => chooseModel("Open a model", openModel);
 

@@ -15,9 +15,9 @@ class Tab {
   shown = false;
   #count = h("span.count");
 
-  constructor({ id, title, order = 50, wide = false, onShow, onHide }) {
+  constructor({ id, title, order = 50, wide = false, body, onShow, onHide }) {
     Object.assign(this, { order, wide, onShow, onHide });
-    this.body = h("div.tab-body", { id: `${id}-panel`, role: "tabpanel", hidden: true });
+    this.body = body ?? h("div.tab-body", { id: `${id}-panel`, role: "tabpanel", hidden: true });
     this.handle = button([title, this.#count], () => this.show(), { id: `${id}-tab`, role: "tab" });
   }
 
@@ -50,7 +50,7 @@ export function addTab(parts) {
   tabs.push(tab);
   tabs.sort((a, b) => a.order - b.order);
   byId("tabs").replaceChildren(...tabs.map((each) => each.handle));
-  byId("tab-bodies").append(tab.body);
+  if (!tab.body.isConnected) byId("tab-bodies").append(tab.body);
   if (tabs.length === 1) tab.show();
   return tab;
 }

@@ -1,0 +1,96 @@
+"""Dash components in the page's own style. `assets/js/components.js` draws those that Dash lacks."""
+
+from __future__ import annotations
+
+import json
+import secrets
+from collections.abc import Mapping
+from html import escape
+from typing import TYPE_CHECKING, Any
+
+from dash import dcc
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from plotly.graph_objects import Figure
+
+_AXIS = {"automargin": True, "zeroline": False, "ticklabelstandoff": 4, "title": {"standoff": 8}}
+# The colours of text and lines follow the theme through CSS, and these suit both themes.
+_TEMPLATE = {
+    "layout": {
+        "colorway": ["#7c6cf0", "#35a08e", "#d9834a", "#4f86da", "#a89a72", "#e0565c"],
+        "font": {"family": "Inter, system-ui, sans-serif", "size": 11},
+        "margin": {"l": 8, "r": 8, "t": 8, "b": 8},
+        "paper_bgcolor": "rgba(0,0,0,0)",
+        "plot_bgcolor": "rgba(0,0,0,0)",
+        "legend": {"orientation": "h", "y": 1, "yanchor": "bottom"},
+        "xaxis": _AXIS,
+        "yaxis": _AXIS,
+    },
+    "data": {"bar": [{"marker": {"line": {"width": 0}}}]},
+}
+
+
+def chart(figure: Figure, height: int = 220, **properties: Any) -> dcc.Graph:
+    """A `dcc.Graph`. Plotly reads tags in labels, so those of the data are escaped."""
+    drawn = json.loads(figure.to_json())
+    drawn["layout"]["template"] = _TEMPLATE
+    if drawn["layout"].get("margin") == {"t": 60}:  # plotly express leaves room for a title that is not there
+        del drawn["layout"]["margin"]
+    for trace in drawn["data"]:
+        for name in trace.keys() & {"x", "y", "text", "hovertext", "name", "labels", "parents"}:
+            trace[name] = _as_text(trace[name])
+    return dcc.Graph(
+        figure=drawn,
+        responsive=True,
+        config={"displayModeBar": False},
+        style={"height": height},
+        **properties,
+    )
+
+
+def _as_text(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_as_text(each) for each in value]
+    return escape(value, quote=False) if isinstance(value, str) else value
+
+
+def table(frame: pd.DataFrame) -> Any:
+    """Sorts by any column. A column `key` is not shown: picking a row selects the node of that key."""
+    shown = frame.drop(columns="key", errors="ignore")
+    return _component(
+        "Table",
+        columns=[{"title": str(name), "numeric": type.kind in "iuf"} for name, type in shown.dtypes.items()],
+        rows=shown.astype(object).to_numpy().tolist(),
+        keys=frame["key"].tolist() if "key" in frame else None,
+    )
+
+
+def dialog(title: str, children: Any, className: str = "") -> Any:
+    """Opens as the child of `dialog-host`, which it leaves when it is closed."""
+    id = f"dialog-{secrets.token_hex(4)}"  # so that it is never taken for the one before
+    return _component("Dialog", id=id, title=title, children=children, className=className)
+
+
+def form(id: str, children: Any) -> Any:
+    """Its property `submitted` has the `fields` as pairs of name and text. Errors go to its `alert`."""
+    return _component("Form", id=id, children=children)
+
+
+def field(
+    current: str | bool, initial: str | bool, choices: Mapping[str, str] | None = None, **attributes: Any
+) -> Any:
+    """A text field, a dropdown, or for a bool a checkbox. A reset button brings it to `initial`.
+
+    Text fields with the same `data-link` are typed as one.
+    """
+    if isinstance(current, bool):
+        attributes["type"] = "checkbox"
+    elif not choices:
+        attributes |= {"spellCheck": False, "autoComplete": "off"}
+    listed = list(choices.items()) if choices else None
+    return _component("Field", current=current, initial=initial, choices=listed, attributes=attributes)
+
+
+def _component(type: str, **properties: Any) -> dict[str, Any]:
+    return {"namespace": "passlens", "type": type, "props": properties}

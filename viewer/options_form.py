@@ -1,0 +1,161 @@
+"""The Options dialog, made from the table of options. Applying it runs the original model again."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from dash import Dash, Input, Output, State, html
+
+from optimizer.engine.options import TABLE, flag_of
+from optimizer.run.pipeline import all_passes
+from optimizer.sizes.inputs import describe_inputs
+from viewer import bridge
+from viewer.components import dialog, field, form
+from viewer.panels.options import LABELS, options_json, rerun_with
+from viewer.sessions import Session
+
+
+def connect(app: Dash) -> None:
+    @app.callback(
+        Output("dialog-host", "children"), Input("options-asked", "data"), prevent_initial_call=True
+    )
+    def show(asked: dict[str, Any]) -> Any:
+        with bridge.using(asked["run"]) as session:
+            return dialog("Options", _form(session), "broad")
+
+    @app.callback(Input("options-form", "submitted"), State("page-run", "data"), prevent_initial_call=True)
+    def apply(submitted: dict[str, Any], run: str) -> None:
+        with bridge.using(run) as session:
+            bridge.open_run(rerun_with(session, dict(_changes(session, submitted["fields"]))))
+
+
+def _form(session: Session) -> Any:
+    values = options_json(session)
+    groups: dict[str, list[Any]] = {}
+    for name, option in TABLE.items():
+        if option.kind:
+            groups.setdefault(option.group, []).extend(_FIELDS[option.kind](name, values.get(name), session))
+    sections = [html.Section([html.H3(title), *fields]) for title, fields in groups.items()]
+    end = [
+        html.Span("Every run starts from the original model.", className="muted"),
+        html.Button("Reset to defaults", type="reset", className="quiet"),
+        html.Button("Run again", type="submit", id="apply-options", className="primary"),
+    ]
+    problem = html.Div(className="notice bad", role="alert", hidden=True)
+    footer = html.Div([problem, html.Div(end, className="row")], className="form-end")
+    return form("options-form", [html.Div(sections, className="columns"), footer])
+
+
+def _changes(session: Session, fields: list[tuple[str, str]]) -> Iterator[tuple[str, Any]]:
+    def texts(name: str) -> list[str]:
+        return [text.strip() for each, text in fields if each == name]
+
+    values = options_json(session)
+    for name, option in TABLE.items():
+        given = texts(name)
+        if option.kind == "switch":
+            yield name, bool(given)
+        elif option.kind == "passes":
+            yield name, None if len(given) == len(all_passes(session.options)) else given
+        elif option.kind == "rules":
+            yield "kept_rules", [int(place) for place in given]
+        elif option.kind == "pins":
+            rows = ((each, texts(f"{name}:{each['name']}")) for each in _open_inputs(session))
+            yield name, {each["name"]: _sizes(each["dims"], typed) for each, typed in rows if any(typed)}
+        elif option.kind and given != [_text(values.get(name))]:  # else names with commas would be split
+            yield name, given[0] or None
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, list | tuple):
+        return ", ".join(map(str, value))
+    return "" if value is None else str(value)
+
+
+def _check(control: Any, label: str, title: str, hint: str = "") -> html.Label:
+    return html.Label([control, html.Span(label), hint and html.Small(hint)], className="check", title=title)
+
+
+def _switch(name: str, value: bool, session: Session) -> list[Any]:
+    option = TABLE[name]
+    return [_check(field(value, option.default, name=name), option.label, flag_of(name), option.help)]
+
+
+def _entry(name: str, value: Any, session: Session) -> list[Any]:
+    option = TABLE[name]
+    control = field(
+        _text(value), _text(option.default), option.choices, name=name, placeholder=option.example
+    )
+    parts = [html.Span(option.label), control, html.Small(option.help)]
+    return [html.Label(parts, className="field", title=flag_of(name))]
+
+
+def _passes(name: str, chosen: list[str] | None, session: Session) -> list[Any]:
+    boxes = [
+        _check(
+            field(chosen is None or each.name in chosen, True, name=name, value=each.name),
+            each.name,
+            re.sub(r"--[\w-]+", lambda flag: f"“{LABELS.get(flag[0], flag[0])}”", each.description),
+        )
+        for each in all_passes(session.options)
+    ]
+    return [html.Div(boxes, className="pass-choices")]
+
+
+def _rules(name: str, files: list[str], session: Session) -> list[Any]:
+    return [
+        _check(field(True, False, name=name, value=place), f"Apply {file}", flag_of(name))
+        for place, file in enumerate(files)
+    ]
+
+
+def _open_inputs(session: Session) -> list[dict[str, Any]]:
+    return [each for each in describe_inputs(session.trace.graph) if each["dynamic"] or each["pinned"]]
+
+
+def _pins(name: str, _: Any, session: Session) -> list[Any]:
+    rows = [
+        html.Div(
+            [html.Code(each["name"]), html.Div(list(_axes(name, each)), className="row")], className="pin"
+        )
+        for each in _open_inputs(session)
+    ]
+    if not rows:
+        return [html.P("Every input of this model has fixed sizes.", className="muted")]
+    hint = html.Small("All that follows from pinned sizes is folded. An empty box stays dynamic.")
+    return [html.Div(rows, className="pins"), hint]
+
+
+def _axes(option: str, input: dict[str, Any]) -> Iterator[Any]:
+    """One box for each size, or one for all if the rank is unknown. Sizes of one name are typed once."""
+    name, dims, pinned = input["name"], input["dims"], input["pinned"]
+    for axis, dim in enumerate([_text((1, 3, 224, 224))] if dims is None else dims):
+        attributes: dict[str, Any] = {"aria-label": f"{name}, axis {axis}", "title": dim}
+        if isinstance(dim, int):
+            yield field(str(dim), str(dim), disabled=True, **attributes)
+            continue
+        size = pinned[axis] if pinned and dims else pinned
+        attributes |= {
+            "name": f"{option}:{name}",
+            "placeholder": dim,
+            "data-link": dim if dim[0].isalpha() else None,
+        }
+        yield field("" if size == -1 else _text(size), "", **attributes)
+
+
+def _sizes(dims: list[int | str] | None, typed: list[str]) -> str:
+    """A form leaves out the boxes of fixed sizes."""
+    texts = iter(typed)
+    return ",".join(str(dim) if isinstance(dim, int) else next(texts) or "-1" for dim in dims or ["?"])
+
+
+_FIELDS: dict[str, Callable[[str, Any, Session], list[Any]]] = {
+    "text": _entry,
+    "choice": _entry,
+    "switch": _switch,
+    "passes": _passes,
+    "rules": _rules,
+    "pins": _pins,
+}
