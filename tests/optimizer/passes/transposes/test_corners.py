@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from onnx import TensorProto, helper
+from onnx import TensorProto, defs, helper
 
 import passlens
 from tests.harness import ops, optimized, parse, reasons
@@ -82,6 +82,7 @@ def test_packed_integers_are_not_unpacked_past_the_growth_limit():
     assert optimized(model).model.ByteSize() < model.ByteSize() + 32_000
 
 
+@pytest.mark.skipif(defs.onnx_opset_version() < 29, reason="Gemm has two axes before opset 29")
 def test_the_columns_of_a_gemm_of_rank_3_are_no_channels():
     model = parse(
         """g (float[4,4,4] x) => (float[4,4,4] y) {
