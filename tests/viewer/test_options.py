@@ -152,7 +152,7 @@ def test_skips_a_step_and_a_rule(visit):
 
 def test_shows_the_graph_while_passes_run_and_cancels_for_one_tab_only(serve, new_tab):
     go_on = threading.Event()
-    waiting = passlens.Pass("waiting", "Takes its time.", run=lambda rewriter: go_on.wait(60))
+    waiting = passlens.Pass("waiting", "Takes its time.", run=lambda rewriter: go_on.wait())
     server = serve("tour", extra_passes=[waiting])
     viewer, other = new_tab(server), new_tab(server)
     for each in (viewer, other):
