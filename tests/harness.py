@@ -27,11 +27,20 @@ def parse(text, opset=18, weights=None):
     return model
 
 
-def run(model, feeds):
-    if any(o.domain == "" and o.version > 22 for o in model.opset_import) and is_release(
-        "onnxruntime", "1.22"
-    ):
+def skip_what_the_oldest_runtime_lacks(model):
+    if any(entry.domain == "" and entry.version > 22 for entry in model.opset_import):
         pytest.skip("onnxruntime 1.22 ends at opset 22")
+    for node in model.graph.node:
+        if len(node.input) == 1 and any(a.name == "noop_with_empty_axes" and a.i for a in node.attribute):
+            pytest.skip("onnxruntime 1.22 cannot run noop_with_empty_axes without axes")
+
+
+OLDEST_RUNTIME = is_release("onnxruntime", "1.22")
+
+
+def run(model, feeds):
+    if OLDEST_RUNTIME:
+        skip_what_the_oldest_runtime_lacks(model)
     options = ort.SessionOptions()
     options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.intra_op_num_threads, options.log_severity_level = 1, 4

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from onnx import helper, numpy_helper
 
-from tests.harness import is_release, ops, optimized, parse, random_feeds, reasons, run
+from tests.harness import ops, optimized, parse, random_feeds, reasons, run
 
 CYCLE = (0, 2, 3, 1)
 SWAP_LAST = (0, 1, 3, 2)
@@ -145,8 +145,6 @@ HELD = [
 @pytest.mark.parametrize("shape", SHAPES)
 @pytest.mark.parametrize(("body", "opset", "perm", "out", "weights"), CROSSED)
 def test_crosses(body, opset, perm, out, weights, shape):
-    if "noop_with_empty_axes=1" in body and is_release("onnxruntime", "1.22"):
-        pytest.skip("onnxruntime 1.22 cannot run the original")
     result = optimized(wrapped(body, shape, perm, opset, weights, out), passes=["transposes"])
     assert "Transpose" not in ops(result)
 
