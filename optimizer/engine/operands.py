@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from optimizer.engine.rewriter import Rewriter
 from optimizer.ir.graph import Node, Value
 from optimizer.ir.schemas import attribute_types, schema_of
 from optimizer.ir.traits import RANDOM_OPS
+
+if TYPE_CHECKING:
+    from optimizer.engine.rewriter import Rewriter
 
 
 class Cut(NamedTuple):
@@ -47,6 +49,21 @@ def add_with_axes(
 ) -> Value:
     """A new Squeeze, Unsqueeze or reduction."""
     return add_with(rewriter, op, value, {"axes": list(axes)}, succeeds=succeeds).output
+
+
+def widths_of(pad: Node, rank: int | None) -> list[int] | None:
+    """What a Pad adds: all beginnings, then all ends, for every axis."""
+    pads, axes = integers(pad, "pads", 1), integers(pad, "axes", 3)
+    if not pads or axes is None:
+        return None
+    if not axes:
+        return pads
+    if rank is None:
+        return None
+    widths = [0] * (2 * rank)
+    for i, axis in enumerate(axes):
+        widths[axis % rank], widths[axis % rank + rank] = pads[i], pads[i + len(axes)]
+    return widths
 
 
 def cuts_of(node: Node) -> dict[int, Cut] | None:

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from optimizer.engine.operands import add_with_axes, cuts_of
+from optimizer.engine.operands import add_with_axes, cuts_of, widths_of
 from optimizer.engine.rewriter import Rewriter
 from optimizer.engine.rule import Outcome, rule
 from optimizer.errors import Refusal
@@ -17,7 +17,7 @@ from optimizer.ir.dims import Dim, Shape, exact_quotient, nominal, product
 from optimizer.ir.graph import Node, Value, present
 from optimizer.ir.traits import REARRANGING, RESHAPING_OPS, UNARY
 from optimizer.passes.fusions.matching import next_node
-from optimizer.passes.fusions.pads import filling_of, widths_of
+from optimizer.passes.fusions.pads import filling_of
 from optimizer.sizes.arguments import TO_THE_END
 
 _LONGEST = 16

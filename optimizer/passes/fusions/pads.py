@@ -4,27 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
-from optimizer.engine.operands import integers
+from optimizer.engine.operands import widths_of
 from optimizer.engine.rewriter import Rewriter
 from optimizer.engine.rule import Outcome, rule
 from optimizer.errors import Refusal
 from optimizer.ir.graph import Node
 from optimizer.passes.fusions.matching import number, previous_node
-
-
-def widths_of(pad: Node, rank: int | None) -> list[int] | None:
-    """All beginnings, then all ends, for every axis."""
-    pads, axes = integers(pad, "pads", 1), integers(pad, "axes", 3)
-    if not pads or axes is None:
-        return None
-    if not axes:
-        return pads
-    if rank is None:
-        return None
-    widths = [0] * (2 * rank)
-    for i, axis in enumerate(axes):
-        widths[axis % rank], widths[axis % rank + rank] = pads[i], pads[i + len(axes)]
-    return widths
 
 
 def filling_of(pad: Node) -> float | None:
