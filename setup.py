@@ -48,7 +48,11 @@ class OneName(Distribution):
 setup(
     packages=[*find_packages(include=["passlens*", "optimizer*", "viewer*"]), *DATA],
     package_dir=DATA,
-    package_data={"passlens": ["py.typed"], **{package: ["**/*"] for package in DATA}},
+    package_data={
+        "passlens": ["py.typed"],
+        "optimizer.engine.targets": ["builtin/*.toml"],
+        **{package: ["**/*"] for package in DATA},
+    },
     exclude_package_data={"": ["*.pyc"]},
     include_package_data=False,
     cmdclass={"build_py": BuildAsOnePackage},

@@ -85,9 +85,10 @@ def _switch(name: str, value: bool, session: Session) -> list[Any]:
 
 def _entry(name: str, value: Any, session: Session) -> list[Any]:
     option = TABLE[name]
-    control = field(
-        _text(value), _text(option.default), option.choices, name=name, placeholder=option.example
-    )
+    choices = dict(option.choices)
+    if choices:  # a target of the user's own is one too
+        choices.setdefault(_text(value), _text(value))
+    control = field(_text(value), _text(option.default), choices, name=name, placeholder=option.example)
     parts = [html.Span(option.label), control, html.Small(option.help)]
     return [html.Label(parts, className="field", title=flag_of(name))]
 

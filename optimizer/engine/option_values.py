@@ -136,6 +136,16 @@ def passes(flag: str, value: Any) -> tuple[Any, ...]:
     return instances(flag, value, "passlens.Pass objects", Pass)
 
 
+def target(flag: str, value: Any) -> Any:
+    """A file is read here and never again, so that a run stays one fixed thing."""
+    from optimizer.engine.targets.reading import read_target
+    from optimizer.engine.targets.target import Target
+
+    if not isinstance(value, str | os.PathLike | Target):
+        raise InputError(f"{flag} takes the name of a target or a .toml file, not {value!r}")
+    return value if isinstance(value, Target) else read_target(value)
+
+
 def feeds(flag: str, value: Any) -> Any:
     if isinstance(value, Mapping):
         return dict(value)

@@ -5,15 +5,18 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable, Mapping
 from copy import copy
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, SupportsIndex, TypedDict
 
 from optimizer.engine import option_values as read
+from optimizer.engine.targets import BUILT_IN
 from optimizer.errors import unknown
 
 if TYPE_CHECKING:  # `--help` reads this file, and should not wait for onnx
     from optimizer.engine.guards.skipping import Rewrite
     from optimizer.engine.rule import Pass, Rule
+    from optimizer.engine.targets.target import Target
     from optimizer.ir.graph import Node
 
 
@@ -57,6 +60,10 @@ class Options:
         "Run only these passes; `passlens passes` lists them.", kind="passes", repeatable=True)
     extra_passes: tuple[Pass, ...] = _row(
         (), read.passes, None, "Passes", "", "Run these passes first.", kind=None, private=True)
+    target: Target | None = _row(
+        None, read.target, "NAME|FILE.toml", "What may change", "Target",
+        f"Optimize for the back end that will run the model: {', '.join(BUILT_IN)}, or your own.", "choice",
+        choices={"": "none", **BUILT_IN})
     aggressive: bool = _switch(
         "What may change", "Aggressive",
         "Also change operators where that removes Transposes. It can be slower on a CPU.", needs="transposes")
@@ -113,9 +120,21 @@ class Options:
                 raise unknown("option", name, TABLE)
         return Options(**{n: TABLE[n].parse(flag_of(n), v) for n, v in given.items() if v is not None})
 
+    @cached_property
+    def back_end(self) -> Target:
+        """What the passes work for: `target`, or one that takes everything, as the other options amend it."""
+        from optimizer.engine.targets.target import Target
+
+        target = self.target or Target()
+        return replace(
+            target,
+            avoid_ops=(*target.avoid_ops, *self.avoid_ops),
+            keep_layout=(*target.keep_layout, *self.keep_layout),
+            max_rank=self.max_rank or target.max_rank,
+        )
+
     def keeps_layout(self, node: Node) -> bool:
-        kept = self.keep_layout
-        return bool(kept) and (node.op_type in kept or node.label in kept or node.name in kept)
+        return self.back_end.keeps_layout(node)
 
 
 class Keywords(TypedDict, total=False):
@@ -123,6 +142,7 @@ class Keywords(TypedDict, total=False):
 
     passes: Iterable[str] | None
     extra_passes: Pass | Iterable[Pass] | None
+    target: str | os.PathLike[str] | None
     aggressive: bool | None
     freeze_initializers: bool | None
     avoid_ops: Iterable[str] | None

@@ -19,6 +19,7 @@ from optimizer.engine.guards.soundness import Soundness, Unsound
 from optimizer.engine.journal import Journal
 from optimizer.engine.options import Options
 from optimizer.engine.rule import Rule
+from optimizer.engine.targets.wiring import Wiring
 from optimizer.engine.trace import Presence, Rebind, Remark, RemarkKind, Rewire, Step, Trace
 from optimizer.errors import InputError, Refusal, one_line
 from optimizer.ir.graph import Graph, Node, Role, Scope, Value, trimmed
@@ -39,6 +40,8 @@ class Rewriter:
         self.graph: Graph = trace.graph
         self.opset = self.graph.opset
         self.options = options
+        self.target = options.back_end
+        self.wiring = Wiring(self.opset)
         self.pass_name = ""
         self.shapes_are_stale = False  # a step taught us something that its users do not know yet
         self.memory: dict[object, Any] = {}  # built-in passes reach it only through a `RunState`
@@ -46,7 +49,7 @@ class Rewriter:
         ranks = (
             value.rank or 0 for node in self.graph.nodes() for value in (*node.inputs, *node.outputs) if value
         )
-        self.rank_limit = options.max_rank or max(4, max(ranks, default=0))  # for new tensors
+        self.rank_limit = self.target.max_rank or max(4, max(ranks, default=0))  # for new tensors
         self._on_step = on_step
         self._journal = Journal(self.graph)
         self._skips = trace.skips = Skips(options.skip_step, trace.first_nodes)
@@ -150,7 +153,7 @@ class Rewriter:
         return is_current(op_type, self.opset)
 
     def may_create(self, op_type: str) -> bool:
-        return self.has(op_type) and op_type not in self.options.avoid_ops
+        return self.has(op_type) and op_type not in self.target.avoid_ops
 
     # Changing
 
@@ -255,6 +258,8 @@ class Rewriter:
     def attempt(self, rule: Rule, node: Node | None, *arguments: Any) -> Step | None:
         """Try `rule.function(node, self, *arguments)`: all of its changes hold, or none."""
         if rule.name in self.options.skip_rule or rule.name in self.guard.stopped:
+            return None
+        if rule.name in self.target.skip_rules and self.pass_name not in self._outside_passes:
             return None
         if self._journal.changes:
             self.drop_stray_changes()
@@ -369,11 +374,12 @@ class Rewriter:
                 for value in node.outputs:
                     if value.is_used:
                         raise Refusal(f"it would remove {node.label}, whose output is still read")
-        if avoided := self.options.avoid_ops:
+        if avoided := self.target.avoid_ops:
             growth = Counter(node.op_type for node in came) - Counter(node.op_type for node in went)
             for op in avoided:
                 if growth[op]:
-                    raise Refusal(f"it would create a {op}, which --avoid-ops forbids")
+                    who = "--avoid-ops" if op in self.options.avoid_ops else f"the target {self.target}"
+                    raise Refusal(f"it would create a {op}, which {who} forbids")
 
     def _name(self, came: list[Node]) -> dict[Node, Node]:
         """Settle the names of new nodes. Returns the successor of each edited node."""

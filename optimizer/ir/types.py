@@ -23,3 +23,6 @@ def type_name(dtype: int) -> str:
     """As in a step's sentence and on the page: "float32", "float64"."""
     spelling = type_spelling(dtype)
     return {"float": "float32", "double": "float64"}.get(spelling, spelling)
+
+
+TYPES_BY_NAME = {type_name(number): number for number in _SPELLINGS}

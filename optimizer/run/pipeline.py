@@ -12,7 +12,7 @@ from optimizer.engine.trace import Step, Trace
 from optimizer.engine.worklist import apply_rules
 from optimizer.errors import InputError, unknown
 from optimizer.ir.graph import Graph
-from optimizer.passes import cleanup, fusions, layout, rank, rules, transposes
+from optimizer.passes import cleanup, fusions, layout, legalize, rank, rules, transposes
 from optimizer.passes.shapes import fusion
 from optimizer.run.notices import give_notices
 from optimizer.sizes.inference import infer_graph
@@ -21,6 +21,7 @@ from optimizer.sizes.inference import infer_graph
 def all_passes(options: Options) -> list[Pass]:
     """Every pass that these options know of, switched on or not."""
     built_in = [cleanup.PASS, fusion.PASS, fusions.PASS, layout.PASS, transposes.PASS, rank.PASS]
+    built_in += [legalize.PASS]
     return [rules.user_pass(options), *options.extra_passes, *built_in]
 
 
@@ -39,6 +40,10 @@ def chosen_passes(options: Options) -> list[Pass]:
         for name in options.skip_rule:
             if name not in rule_names:
                 raise unknown("rule", name, rule_names, "`passlens passes` lists all")
+    for name in options.back_end.skip_rules:
+        if name not in rule_names:
+            cause = unknown("rule", name, rule_names, "`passlens passes` lists all")
+            raise InputError(f"{options.back_end.path or options.back_end}: skip_rules: {cause}")
     return [each for each in passes if options.passes is None or each.name in options.passes]
 
 

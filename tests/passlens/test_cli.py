@@ -9,6 +9,8 @@ import onnx
 import pytest
 
 import passlens
+from optimizer.engine.options import Options
+from optimizer.run.pipeline import all_passes
 from passlens import _terminal
 from passlens.cli import main
 from tests.harness import assert_same_outputs, parse, random_feeds
@@ -143,7 +145,7 @@ def test_explain_names_each_transpose(cli, tmp_path):
 def test_passes_lists_all_rules_the_users_too(cli):
     status, out, _ = cli("passes --rules wrong.rules")
     titles = [line.split(":")[0] for line in out.splitlines() if not line.startswith(" ")]
-    assert (status, titles) == (0, ["rules", "cleanup", "shapes", "fusions", "layout", "transposes", "rank"])
+    assert (status, titles) == (0, [each.name for each in all_passes(Options())])
     assert "not_tanh" in out and "drop_identity " in out
 
 

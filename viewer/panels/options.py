@@ -11,6 +11,7 @@ from flask import request
 
 from optimizer.engine.guards.skipping import skips_of
 from optimizer.engine.options import TABLE, Options, flag_of
+from optimizer.engine.targets import BUILT_IN
 from optimizer.errors import unknown
 from viewer.endpoints import endpoint
 from viewer.sessions import Session
@@ -22,7 +23,8 @@ _PLAIN = [name for name, option in TABLE.items() if not option.private]
 def options_json(session: Session) -> dict[str, Any]:
     options = replace(session.options, skip_step=tuple(skips_of(session.trace)))
     rules = [Path(each if isinstance(each, str | os.PathLike) else each.name).name for each in options.rules]
-    return {name: getattr(options, name) for name in _PLAIN} | {"rules": rules}
+    named = {"rules": rules, "target": options.target and options.target.name}
+    return {name: getattr(options, name) for name in _PLAIN} | named
 
 
 def changed_labels(session: Session) -> list[str]:
@@ -46,6 +48,12 @@ def rerun_with(session: Session, changes: dict[str, Any]) -> Session:
     for name in changes:
         if name not in _PLAIN:
             raise unknown("option", name, _PLAIN)
+    if (target := changes.get("target")) is not None and target not in list(BUILT_IN):
+        # The page may name no file. It knows the one that the command line gave by its name.
+        own = {str(each): each for each in (session.sessions.home_options.target, given["target"]) if each}
+        if str(target) not in own:
+            raise unknown("target", target, [*BUILT_IN, *own])
+        changes["target"] = own[str(target)]
     options = Options.from_user(**given | changes)
     # A number that names a skipped step here stands for that rewrite, whichever number it gets there.
     meant = tuple(skips.get(k, k) if isinstance(k, int) else k for k in options.skip_step)

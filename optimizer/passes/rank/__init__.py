@@ -14,7 +14,7 @@ _RULES = [lower_transpose_rank, lower_rank_between_reshapes]
 
 
 def _run(rewriter: Rewriter) -> None:
-    if rewriter.options.max_rank is not None:
+    if rewriter.target.max_rank is not None:
         apply_rules(rewriter, _RULES)
 
 

@@ -24,7 +24,7 @@ def above_limit(graph: Graph, limit: int) -> list[Value]:
 
 def tensors_above_limit(graph: Graph, options: Options) -> list[dict[str, Any]]:
     """`above_limit` for --max-rank, as plain JSON data."""
-    if options.max_rank is None:
+    if (limit := options.back_end.max_rank) is None:
         return []
     outputs = {v: info.name for v, info in zip(graph.main.outputs, graph.main.proto.output, strict=True)}
     return [
@@ -34,7 +34,7 @@ def tensors_above_limit(graph: Graph, options: Options) -> list[dict[str, Any]]:
             "shape": format_shape(value.shape),
             "rank": value.rank,
         }
-        for value in above_limit(graph, options.max_rank)
+        for value in above_limit(graph, limit)
     ]
 
 

@@ -28,7 +28,7 @@ class Context(NamedTuple):
     may_change_operators: bool
 
     def allows(self, *ops: str) -> bool:
-        return not any(op in self.options.avoid_ops for op in ops)
+        return not any(op in self.options.back_end.avoid_ops for op in ops)
 
 
 @dataclass

@@ -1,0 +1,9 @@
+"""Back ends as data: what each takes, and on what conditions."""
+
+# Each has a file in `builtin/`. `--help` reads this, and should not wait for onnx.
+BUILT_IN = {
+    "onnxruntime": "onnxruntime",
+    "openvino": "OpenVINO",
+    "qnn": "Qualcomm NPU",
+    "rknn": "Rockchip NPU",
+}

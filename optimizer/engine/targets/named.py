@@ -1,0 +1,113 @@
+"""What a table of conditions cannot say. A target file refers to these by name.
+
+A condition returns its objection to a node. A form says whether a node is part of it.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+from optimizer.engine.targets.wiring import Wiring
+from optimizer.ir.graph import Node, Value, present
+from optimizer.ir.schemas import DEQUANTIZE, QUANTIZE
+
+Condition = Callable[[Node, Wiring], str | None]
+Form = Callable[[Node, Wiring], bool]
+
+CONDITIONS: dict[str, Condition] = {}
+FORMS: dict[str, Form] = {}  # the docstring of each completes "only inside …"
+
+
+def condition(function: Condition) -> Condition:
+    CONDITIONS[function.__name__] = function
+    return function
+
+
+def form(function: Form) -> Form:
+    FORMS[function.__name__] = function
+    return function
+
+
+@condition
+def empty_last_input(node: Node, wiring: Wiring) -> str | None:
+    inputs = wiring.inputs(node)
+    return "its last input is written as an empty name" if inputs and inputs[-1] is None else None
+
+
+@condition
+def one_input(node: Node, wiring: Wiring) -> str | None:
+    return "it has only one input" if len(wiring.inputs(node)) == 1 else None
+
+
+@condition
+def not_last_axis(node: Node, wiring: Wiring) -> str | None:
+    axis, rank = node.attr("axis", -1), node.output.rank
+    return None if axis == -1 or axis + 1 == rank else f"it works on axis {axis}, and not on the last alone"
+
+
+@condition
+def at_interface(node: Node, wiring: Wiring) -> str | None:
+    source = wiring.input(node, 0)
+    if node.op in QUANTIZE and source is not None and source.producer is None and source.const is None:
+        return "it quantizes an input of the model"
+    if node.op in DEQUANTIZE and wiring.is_output(node.output):
+        return "it dequantizes an output of the model"
+    return None
+
+
+@form
+def quantized_group(node: Node, wiring: Wiring) -> bool:
+    """a group of Dequantize, operator and Quantize"""
+
+    def is_core(core: Node | None) -> bool:
+        source = core and wiring.input(core, 0)
+        if core is None or source is None or not source.made_by(*DEQUANTIZE):
+            return False
+        clipped = (wiring.only_reader(value, "Relu", "Clip") for value in core.outputs)
+        ends = [clip.output if clip else value for clip, value in zip(clipped, core.outputs, strict=True)]
+        return all(wiring.only_reader(value, *QUANTIZE) for value in ends if value.name)
+
+    if node.op in DEQUANTIZE:
+        return any(map(is_core, wiring.readers(node.output)))
+    if node.op in QUANTIZE and (source := wiring.input(node, 0)):
+        clip = source.made_by("Relu", "Clip")
+        before = clip and wiring.input(clip, 0)
+        return is_core(source.producer) or bool(before and is_core(before.producer))
+    return is_core(node)
+
+
+@form
+def gelu(node: Node, wiring: Wiring) -> bool:
+    """a Gelu that is spelled out in full"""
+    return gelu_spelling(node, wiring) is not None
+
+
+def gelu_spelling(erf: Node, wiring: Wiring) -> tuple[str, str] | None:
+    """The operator that scales x for this Erf, and what meets the half: "input", "gate" or "product"."""
+
+    def other(node: Node | None, value: Value | None) -> Value | None:
+        operands = present(wiring.inputs(node)) if node else []
+        return operands[operands[0] is value] if len(operands) == 2 and value in operands else None
+
+    def is_number(value: Value | None, number: float) -> bool:
+        array = value.numpy() if value and value.const and math.prod(value.const.shape) == 1 else None
+        return array is not None and math.isclose(float(array.flat[0]), number, rel_tol=1e-3)
+
+    scaled = wiring.input(erf, 0) if erf.op == "Erf" else None
+    scale = scaled and scaled.made_by("Div", "Mul")
+    add = wiring.only_reader(erf.output, "Add")
+    if scale is None or add is None or not is_number(other(add, erf.output), 1):
+        return None
+    x, factor = wiring.inputs(scale)
+    if scale.op == "Mul" and x is not None and x.const is not None:
+        x, factor = factor, x
+    first = wiring.only_reader(add.output, "Mul")
+    if first is None or not is_number(factor, math.sqrt(2 if scale.op == "Div" else 0.5)):
+        return None
+    partner, second = other(first, add.output), wiring.only_reader(first.output, "Mul")
+    if partner is x and is_number(other(second, first.output), 0.5):
+        return scale.op, "product"
+    if is_number(partner, 0.5) and other(second, first.output) is x:
+        return scale.op, "gate"
+    return (scale.op, "input") if partner and is_number(other(partner.made_by("Mul"), x), 0.5) else None

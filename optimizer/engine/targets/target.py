@@ -1,0 +1,66 @@
+"""A back end, as every pass sees it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+
+from optimizer.engine.targets import keys
+from optimizer.engine.targets.conditions import Conditions
+from optimizer.engine.targets.keys import key
+from optimizer.engine.targets.wiring import Wiring
+from optimizer.ir.graph import Node, present
+
+_PLAIN = Conditions()
+
+
+@dataclass(frozen=True)
+class Target:
+    """A new key of the file is a field here, and a line in docs/targets.md. `Target()` takes everything."""
+
+    name: str = ""  # of a built-in one, or of the file; empty where the user named no target
+    path: str = ""  # of the user's file, for messages
+    label: str = key("", keys.text)
+    compiler: str = key("", keys.one_of("compiler", ("qnn", "rknn", "none")))
+    max_rank: int | None = key(None, keys.whole(1))
+    max_opset: int | None = key(None, keys.whole(11))
+    fixed_sizes: bool = key(False, keys.switch)
+    layout: str = key("nchw", keys.one_of("layout", ("nchw", "nhwc")))  # in which it runs convolutions
+    types: frozenset[int] | None = key(None, keys.types)  # for operators that list none of their own
+    skip_rules: tuple[str, ...] = key((), keys.names, adds=True)
+    avoid_ops: tuple[str, ...] = key((), keys.operators, adds=True)  # they run, but no pass creates them
+    keep_layout: tuple[str, ...] = key((), keys.names, adds=True)
+    takes_others: bool = key(True, keys.switch)  # than those in `ops`
+    ops: Mapping[str, Conditions | None] = field(default_factory=dict)  # None: it lacks the operator
+
+    def __str__(self) -> str:
+        return self.name
+
+    def conditions(self, op: str) -> Conditions | None:
+        return self.ops.get(op, _PLAIN if self.takes_others or op == "Constant" else None)
+
+    def objections(self, node: Node, wiring: Wiring) -> Iterator[str]:
+        """All that keeps the node off this target, were its sizes fixed."""
+        # A compiler inlines a function, and a sealed body goes with its owner.
+        if not self.name or node.function is not None or node.scope.is_sealed:
+            return
+        if (conditions := self.conditions(node.op)) is None:
+            yield f"{self.name} has no {node.op_type}"
+        elif node.op != "Constant":
+            yield from conditions.objections(node, wiring, self.max_rank, self.types)
+
+    def refuses(self, node: Node, wiring: Wiring) -> str | None:
+        """The first of its `objections`."""
+        return next(self.objections(node, wiring), None)
+
+    def why_not(self, node: Node, wiring: Wiring) -> str | None:
+        """Why the node does not run there as it is, open sizes included."""
+        if (reason := self.refuses(node, wiring)) or not self.fixed_sizes:
+            return reason
+        tensors = (*present(wiring.inputs(node)), *node.outputs)
+        is_open = any(value.name and value.static_shape is None for value in tensors)
+        return "its sizes are not fixed" if is_open else None
+
+    def keeps_layout(self, node: Node) -> bool:
+        kept = self.keep_layout
+        return bool(kept) and (node.op_type in kept or node.label in kept or node.name in kept)
