@@ -70,7 +70,9 @@ class Draft:
 
     def publish(self, name: str = "") -> Path:
         self.finish()
-        return self._path.replace(self.target.with_name(name or self.target.name))
+        path = self.target.with_name(name or self.target.name)
+        os.replace(self._path, path)
+        return path
 
     def discard(self) -> None:
         with suppress(OSError, AttributeError):

@@ -5,7 +5,7 @@ import random
 import numpy as np
 import pytest
 
-from tests.harness import parse
+from tests.harness import OLDEST_RUNTIME, parse
 from tests.optimizer.passes.shapes.sizing import RUNTIME_ERRORS, assert_true_to_runtime, inferred
 
 END = 2**63 - 1
@@ -75,7 +75,8 @@ class Layers:
         return f"Transpose<perm=[0,1,3,2]>({x})", f"{self.rng.choice(['Add', 'MatMul'])}({x}, {{}})"
 
     def reduce(self, x):
-        return f"ReduceSum({x}, {self.constant([self.rng.choice([0, 2, -1])])})"
+        last = 3 if OLDEST_RUNTIME else -1  # it ignores a negative axis of an empty tensor
+        return f"ReduceSum({x}, {self.constant([self.rng.choice([0, 2, last])])})"
 
 
 KINDS = ["conv", "conv", "pool", "pool", "slice", "slice", "pad", "resize"]
