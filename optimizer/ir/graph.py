@@ -28,6 +28,7 @@ class Role(Enum):
     SIZES = auto()  # writes the arithmetic on sizes
     PLACEMENT = auto()  # cancels and places Transposes
     LEGALIZATION = auto()  # works only on request, and for other runtimes than onnxruntime
+    WRAPPING = auto()  # of a Transpose: it cancels one that the target's compiler adds, so it must stay
 
 
 class Value:

@@ -9,9 +9,13 @@ from optimizer.engine.targets import keys
 from optimizer.engine.targets.conditions import Conditions
 from optimizer.engine.targets.keys import key
 from optimizer.engine.targets.wiring import Wiring
-from optimizer.ir.graph import Node, present
+from optimizer.ir.graph import Node, Role, present
 
 _PLAIN = Conditions()
+_LAYOUT_SENSITIVE = keys.names("""
+    Conv ConvTranspose QLinearConv AveragePool LpPool MaxPool GlobalAveragePool GlobalMaxPool LRN Resize
+    Upsample BatchNormalization GroupNormalization InstanceNormalization DepthToSpace SpaceToDepth GridSample
+    RoiAlign""")
 
 
 @dataclass(frozen=True)
@@ -26,6 +30,11 @@ class Target:
     max_opset: int | None = key(None, keys.whole(11))
     fixed_sizes: bool = key(False, keys.switch)
     layout: str = key("nchw", keys.one_of("layout", ("nchw", "nhwc")))  # in which it runs convolutions
+    layout_sensitive: tuple[str, ...] = key(_LAYOUT_SENSITIVE, keys.operators)  # they run in that layout
+    last_axis: tuple[str, ...] = key((), keys.operators, adds=True)  # transposed unless they work along it
+    transposing_einsum: bool = key(False, keys.switch)  # `ik,jk->ij` is one product, with no Transpose
+    quantized_groups: bool = key(False, keys.switch)  # integers move only between a Dequantize and a Quantize
+    fold_input_scales: bool = key(False, keys.switch)
     types: frozenset[int] | None = key(None, keys.types)  # for operators that list none of their own
     skip_rules: tuple[str, ...] = key((), keys.names, adds=True)
     avoid_ops: tuple[str, ...] = key((), keys.operators, adds=True)  # they run, but no pass creates them
@@ -61,6 +70,12 @@ class Target:
         is_open = any(value.name and value.static_shape is None for value in tensors)
         return "its sizes are not fixed" if is_open else None
 
+    def wraps(self, op: str) -> bool:
+        """Whether its compiler puts such an operator between Transposes, to run it channels-last."""
+        return self.layout == "nhwc" and op in self.layout_sensitive
+
     def keeps_layout(self, node: Node) -> bool:
+        if node.role is Role.WRAPPING:
+            return True
         kept = self.keep_layout
         return bool(kept) and (node.op_type in kept or node.label in kept or node.name in kept)

@@ -11,7 +11,7 @@ from optimizer.engine.operands import is_pure
 from optimizer.engine.rewriter import Rewriter
 from optimizer.engine.rule import Outcome, rule
 from optimizer.engine.tally import operators
-from optimizer.ir.graph import Node, Scope, Value, present
+from optimizer.ir.graph import Node, Role, Scope, Value, present
 from optimizer.ir.tensor import KEPT_BYTES, Tensor
 from optimizer.ir.traits import COMMUTATIVE, VARIADIC
 from optimizer.passes.cleanup.clusters import clusters
@@ -69,6 +69,7 @@ def _find_repeats(rewriter: Rewriter) -> dict[Node, Node]:
         inputs = [identity(value) for value in node.inputs]
         key = (
             node.op,
+            node.role is Role.WRAPPING,
             frozenset(inputs) if node.op in COMMUTATIVE and node.op not in VARIADIC else tuple(inputs),
             frozenset((k, _plain(v)) for k, v in node.attrs.items() if v != node.defaults.get(k)),
             tuple(bool(value.name) for value in node.outputs),

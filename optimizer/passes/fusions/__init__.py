@@ -19,6 +19,7 @@ from optimizer.passes.fusions import (
 )
 from optimizer.passes.fusions.branches import inline_constant_if
 from optimizer.passes.fusions.dilations import fuse_dilated_conv
+from optimizer.passes.fusions.input_scales import fuse_input_scale
 from optimizer.passes.fusions.normalization import fuse_layer_norm
 from optimizer.passes.fusions.reshapes import merge_reshapes
 from optimizer.passes.fusions.scales import hoist_scale
@@ -39,6 +40,7 @@ _NEIGHBOURS = (
     *views.RULES,
     *layers.RULES,
     hoist_scale,
+    fuse_input_scale,
     *pads.RULES,
     *arithmetic.RULES,
     *broadcasts.RULES,

@@ -4,13 +4,17 @@ from __future__ import annotations
 
 from optimizer.engine.rewriter import Rewriter
 from optimizer.engine.rule import Pass
+from optimizer.engine.worklist import apply_rules
 from optimizer.ir.graph import Node, Role
-from optimizer.passes.layout import conversions, filters, free_ports, interface
+from optimizer.passes.layout import conversions, filters, free_ports, interface, wrapping
 from optimizer.passes.layout.functions import DOMAIN, Kernel, kernel_of, names_taken
 from optimizer.passes.layout.lowering import awaits_lowering, has_lowered, lower_to_channels_last
 from optimizer.passes.layout.operators import OPERATORS
+from optimizer.passes.layout.quantized_groups import move_between_quantizers
+from optimizer.passes.transposes import native_axes
 from optimizer.passes.transposes.group_norms import write_out_group_norm
 
+_FOR_TARGETS = (*native_axes.RULES, move_between_quantizers)
 VENDOR_NOTICE = (
     f"This model has channels-last operators in the domain {DOMAIN}. onnxruntime runs them, but no vendor's "
     "compiler knows that domain: for one of those, use --io-layout alone, which writes standard ONNX."
@@ -24,6 +28,9 @@ def _run(rewriter: Rewriter) -> None:
         interface.set_all(rewriter)
     if options.layout == "nhwc":
         _lower(rewriter)
+    elif rewriter.target.name and trace.passes_for(Role.PLACEMENT):
+        apply_rules(rewriter, _FOR_TARGETS)
+        wrapping.expose_all(rewriter)
     # The choice waits until the Transpose pass has placed the new conversions, and needs it afterwards.
     if options.io_layout == "free" and len(trace.steps) == before and trace.passes_for(Role.PLACEMENT):
         free_ports.free_all(rewriter)
@@ -70,9 +77,13 @@ PASS = Pass(
         conversions.merge_conversions,
         filters.store_filter,
         free_ports.choose_io_layout,
+        *_FOR_TARGETS,
+        wrapping.expose_target_transposes,
+        wrapping.leave_transpose_to_target,
     ],
     run=_run,
     late=True,
+    conclude=wrapping.merge_all,
     role=Role.LEGALIZATION,
     will_change_layouts=awaits_lowering,
 )

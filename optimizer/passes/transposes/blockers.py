@@ -9,7 +9,7 @@ from typing import NamedTuple
 from optimizer.engine.options import Options
 from optimizer.engine.rewriter import Rewriter
 from optimizer.engine.trace import RemarkKind, Trace, bytes_moved
-from optimizer.ir.graph import Node, Scope, Value
+from optimizer.ir.graph import Node, Role, Scope, Value
 from optimizer.ir.permutation import Perm, moves_data
 from optimizer.passes.transposes.families import Families, Family
 from optimizer.passes.transposes.plans import CHANNELS_FIRST, CHANNELS_LAST, Context
@@ -98,7 +98,11 @@ def _words(side: _Side, other: _Side) -> str:
 def _lone(node: Node, context: Context) -> Remaining:
     """A Transpose from which no region starts."""
     source = node.input(0)
-    if context.options.keeps_layout(node):
+    if node.role is Role.WRAPPING:
+        cause = (
+            f"cancels one that the compiler of {context.options.back_end.name} adds, and costs nothing there"
+        )
+    elif context.options.keeps_layout(node):
         cause = "is named by --keep-layout"
     elif is_weight(source):
         cause = f"transposes the weight `{stored(source).name}`, and a copy would grow the file"

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from optimizer.engine.options import Options
 from optimizer.ir.dims import Shape
-from optimizer.ir.graph import Node, Scope, Value
+from optimizer.ir.graph import Node, Role, Scope, Value
 from optimizer.ir.permutation import Perm, identity, perm_of, permuted
 from optimizer.ir.traits import SIZE_READERS
 from optimizer.passes.transposes.weights import is_weight
@@ -92,7 +92,7 @@ class Families:
         if node.op != "Transpose" or node.scope is not self.scope or self._options.keeps_layout(node):
             return None
         source = node.input(0)
-        chained = source.producer is not None and source.producer.op == "Transpose"
+        chained = (earlier := source.made_by("Transpose")) is not None and earlier.role is not Role.WRAPPING
         return None if chained or source.shape is None else perm_of(node)
 
     def of(self, value: Value) -> Family:

@@ -7,7 +7,7 @@ from optimizer.engine.rewriter import Rewriter
 from optimizer.engine.rule import Outcome, rule
 from optimizer.errors import Refusal
 from optimizer.ir.dims import format_shape
-from optimizer.ir.graph import Node
+from optimizer.ir.graph import Node, Role
 from optimizer.ir.permutation import is_identity, moves_data, perm_of, permuted
 from optimizer.passes.transposes.rearranging import rearrange
 from optimizer.passes.transposes.weights import copied_bytes, is_weight, permuted_weight, stored
@@ -64,7 +64,7 @@ def fold_transpose_into_weight(node: Node, rewriter: Rewriter) -> Outcome:
 def transpose_to_reshape(node: Node, rewriter: Rewriter) -> Outcome:
     """A Transpose that moves only axes of size 1 leaves the elements in order, as a Reshape does."""
     source, perm = node.input(0), perm_of(node)
-    if perm is None or source.shape is None or moves_data(source.shape, perm):
+    if perm is None or source.shape is None or moves_data(source.shape, perm) or node.role is Role.WRAPPING:
         return None
     rewriter.replace(node, rearrange(rewriter, source, permuted(source.shape, perm)))
     return (

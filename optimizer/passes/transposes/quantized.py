@@ -8,7 +8,7 @@ from __future__ import annotations
 from optimizer.engine.rewriter import Rewriter
 from optimizer.engine.rule import Outcome, rule
 from optimizer.errors import Refusal
-from optimizer.ir.graph import Node, Value
+from optimizer.ir.graph import Node, Role, Value
 from optimizer.ir.permutation import Perm, inverse, perm_of
 from optimizer.ir.schemas import DEQUANTIZE, QUANTIZE
 from optimizer.passes.transposes.plans import Context
@@ -43,7 +43,8 @@ def transpose_where_cheapest(
 ) -> tuple[Value, Node | None]:
     """transpose(value, perm) in the type that `moved_type` promises, and the Transpose that does it."""
     node = value.made_by(*DEQUANTIZE)
-    if node is None or not _crossable(node) or rewriter.options.keeps_layout(node):
+    stays = node is None or rewriter.options.keeps_layout(node) or rewriter.target.quantized_groups
+    if node is None or stays or not _crossable(node):
         result = transpose(rewriter, value, perm, succeeds)
         return result, result.made_by("Transpose")
     moved = transpose(rewriter, node.input(0), perm, succeeds)
@@ -59,6 +60,8 @@ def transpose_before_dequantize(node: Node, rewriter: Rewriter) -> Outcome:
     dequantize = source.made_by(*DEQUANTIZE)
     if dequantize is None or perm is None or is_weight(source) or not _crossable(dequantize):
         return None
+    if node.role is Role.WRAPPING or rewriter.target.quantized_groups:
+        return None
     rewriter.match(dequantize)
     moved = transpose(rewriter, dequantize.input(0), perm, succeeds=node)
     rewriter.replace(node, _permuted_copy(rewriter, dequantize, moved, perm))
@@ -72,6 +75,8 @@ def transpose_after_quantize(node: Node, rewriter: Rewriter) -> Outcome:
     if quantize is None or quantize.op not in QUANTIZE or perm is None or not _crossable(quantize):
         return None
     if quantize.scope is not node.scope or node.output in quantize.inputs[1:]:
+        return None
+    if node.role is Role.WRAPPING or rewriter.target.quantized_groups:
         return None
     quantized = _permuted_copy(rewriter, quantize, node.input(0), inverse(perm))
     rewriter.replace(quantize, transpose(rewriter, quantized, perm, succeeds=node))

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from optimizer.engine.targets.target import Target
 from optimizer.errors import Refusal
 from optimizer.ir import traits
-from optimizer.ir.graph import Node
+from optimizer.ir.graph import Node, Role
 from optimizer.ir.permutation import Perm
 from optimizer.ir.schemas import DEQUANTIZE, QUANTIZE
 from optimizer.passes.transposes.behaviours import (
@@ -74,12 +75,14 @@ TABLE: dict[str, Behaviour] = {
 }
 
 
-def plan_for(node: Node, port: int, perm: Perm, context: Context) -> Plan:
+def plan_for(node: Node, port: int, perm: Perm, context: Context, *, for_target: bool = True) -> Plan:
     """The plan in which the tensor at `port` is permuted. Refuses in words that follow a name."""
+    if node.domain == "passlens.nhwc" or node.role is Role.WRAPPING:
+        raise NeedsLayout(len(perm), channels_last=True)
     if context.options.keeps_layout(node):
         raise Refusal("is named by --keep-layout")
-    if node.domain == "passlens.nhwc":
-        raise NeedsLayout(len(perm), channels_last=True)
+    if for_target:
+        _keep_native_axes(node, perm, context.options.back_end)
     if node.op not in TABLE or context.opset > NEWEST_OPSET:
         raise Refusal("is an operator whose meaning is unknown")
     try:
@@ -90,3 +93,10 @@ def plan_for(node: Node, port: int, perm: Perm, context: Context) -> Plan:
         if rank_at(node, each) > len(moved) or (each < 0 and rank_at(node, each) < len(moved)):
             raise Refusal("works on tensors whose ranks do not fit")
     return plan
+
+
+def _keep_native_axes(node: Node, perm: Perm, target: Target) -> None:
+    if target.wraps(node.op) and perm[:2] != (0, 1):
+        raise NeedsLayout(len(perm))
+    if node.op in target.last_axis and perm[-1] != len(perm) - 1:
+        raise Refusal(f"runs along the last axis on {target.name}")

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from string import ascii_lowercase
+
 from optimizer.engine.guards.element_types import takes
 from optimizer.engine.rewriter import Rewriter
 from optimizer.errors import Refusal
 from optimizer.ir.graph import Node, Value
-from optimizer.ir.permutation import Perm, without
+from optimizer.ir.permutation import Perm, moves_data, without
 from optimizer.ir.schemas import DEQUANTIZE
 from optimizer.passes.transposes.behaviours.axes import swaps_matrices
 from optimizer.passes.transposes.behaviours.elementwise import at_rank
@@ -64,6 +66,26 @@ class Gemm(Behaviour):
         return Plan(perms, "its operands change places", build=build)
 
 
+def _with_right_transposed(node: Node, perm: Perm, context: Context) -> Plan | None:
+    """An Einsum, where the target makes a flag of it. Elsewhere it would only hide the Transpose."""
+    left, right = node.input(0).shape, node.input(1).shape
+    if not context.options.back_end.transposing_einsum or not left or not right or left[:-2] != right[:-2]:
+        return None
+    is_quantized = any(node.input(slot).made_by(*DEQUANTIZE) for slot in (0, 1))
+    if is_quantized or not context.allows("Einsum") or not takes("Einsum", node.output.dtype, context.opset):
+        return None
+    if moves_data(right, (*perm[:-2], perm[-1], perm[-2])):
+        return None
+    batch, shape = ascii_lowercase[: len(right) - 2], (*right[:-2], right[-1], right[-2])
+
+    def build(rewriter: Rewriter, inputs: list[Value | None]) -> list[Value]:
+        assert inputs[1]
+        rows = rearrange(rewriter, inputs[1], shape)
+        return [rewriter.add("Einsum", inputs[0], rows, equation=f"{batch}xz,{batch}yz->{batch}xy")]
+
+    return Plan({1: perm}, "becomes an Einsum that reads its right operand transposed", build=build)
+
+
 class MatMul(Behaviour):
     def cross(self, node: Node, port: int, perm: Perm, context: Context) -> Plan:
         ranks = rank_at(node, 0), rank_at(node, 1)
@@ -95,6 +117,8 @@ class MatMul(Behaviour):
             return Plan({0: perm, 1: kernel, OUTPUT: perm}, "becomes a 1×1 Conv", build=build)
         if ranks[1] == 2:
             raise Refusal("multiplies along the last axis")
+        if port == 1 and swaps_matrices(perm) and (plan := _with_right_transposed(node, perm, context)):
+            return plan
         perms = same_perm((0, 1, OUTPUT), port, perm)
         return self._swapped(node, perms, context) if swaps_matrices(perm) else Plan(perms)
 

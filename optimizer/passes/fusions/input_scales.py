@@ -1,0 +1,71 @@
+"""A factor in front of a convolution. It matters where each operator is a trip through memory."""
+
+from __future__ import annotations
+
+import numpy as np
+from onnx import TensorProto
+
+from optimizer.engine import growth
+from optimizer.engine.rewriter import Rewriter
+from optimizer.engine.rule import Outcome, rule
+from optimizer.errors import Refusal
+from optimizer.ir.graph import Node, Value
+from optimizer.passes.fusions.affine import Affine, affine_of, rounded
+from optimizer.passes.fusions.layers import scaled_weight
+from optimizer.passes.fusions.matching import previous_node
+from optimizer.passes.fusions.regrouping import check_regrouping
+from optimizer.passes.fusions.sensitivity import is_trained, refuse_if_digits_count
+
+_GELU_DEPTH = 2  # an Add and a Mul lie between its Erf or Tanh and its last factor
+
+
+def _per_channel(value: Value, *ops: str) -> tuple[Node, Value, Affine] | None:
+    """The one of `ops` that makes `value` with a constant for each channel, its operand, and what it does."""
+    node = previous_node(value, *ops)
+    if node is None or value.rank is None:
+        return None
+    x = node.input(1 if node.input(0).const else 0)
+    step = affine_of(node, x, value.rank)
+    if step is None or x.shape != value.shape:
+        return None
+    sizes = enumerate(step.shape, value.rank - len(step.shape))
+    return (node, x, step) if all(size == 1 or axis == 1 for axis, size in sizes) else None
+
+
+def _follows(value: Value, ops: tuple[str, ...], depth: int) -> bool:
+    if value.made_by(*ops):
+        return True
+    node = value.made_by("Add", "Mul")
+    return node is not None and depth > 0 and any(_follows(node.input(i), ops, depth - 1) for i in (0, 1))
+
+
+@rule("Conv")
+def fuse_input_scale(node: Node, rewriter: Rewriter) -> Outcome:
+    """A per-channel Mul before a convolution becomes part of its weights. An Add between the two stays."""
+    if not rewriter.target.fold_input_scales:
+        return None
+    features, weight = node.input(0), node.input(1).const
+    # In float16 the place of the factor is what keeps the products in range.
+    if not weight or features.dtype != TensorProto.FLOAT or not is_trained(node):
+        return None
+    shifting = _per_channel(features, "Add")
+    if (scaling := _per_channel(shifting[1] if shifting else features, "Mul", "Div")) is None:
+        return None
+    multiply, x, step = scaling
+    if _follows(x, ("Erf", "Tanh"), _GELU_DEPTH):
+        return Refusal(f"{multiply.label} may end a Gelu, which compilers recognise only when it is whole")
+    check_regrouping(rewriter, [step.flattened()], node.output, node)
+    if shifting:
+        # Zeros of padding get no shift, so it cannot join the bias.
+        add, _, shift = shifting
+        refuse_if_digits_count(rewriter, node.output)
+        with np.errstate(all="ignore"):
+            earlier = rounded(np.asarray(shift.shift / step.scale), x.dtype)
+        growth.pay(rewriter, earlier.nbytes, [*add.inputs[:2], *multiply.inputs[:2]], [add, multiply])
+        x = rewriter.clone(add, [x, rewriter.constant(earlier)]).output
+    filters, per_group, *window = weight.shape
+    groups = node.attr("group")
+    by_group = np.broadcast_to(step.scale.ravel(), groups * per_group).reshape(groups, per_group)
+    factors = np.repeat(by_group, filters // groups, axis=0).reshape(filters, per_group, *[1] * len(window))
+    rewriter.edit(node, [x, scaled_weight(node, rewriter, factors), *node.inputs[2:]])
+    return f"The weights of {node.label} apply the factor of {multiply.label}, which goes."
