@@ -4,7 +4,7 @@ import numpy as np
 import onnxruntime as ort
 import pytest
 
-from tests.harness import ops, optimized, parse, random_feeds, reasons
+from tests.harness import OLDEST_RUNTIME, ops, optimized, parse, random_feeds, reasons
 
 WEIGHTS = {
     "s": np.array(0.5, np.float32),
@@ -63,10 +63,7 @@ CASES = {
         "quantizes those too",
     ),
     "quantized weight": (
-        model_of(
-            # onnxruntime 1.22 aborts on this Transpose if it has no perm
-            "w = DequantizeLinear<axis=0>(bytes, scales, zeros) t = Transpose<perm=[1,0]>(w) y = MatMul(x, t)"
-        ),
+        model_of("w = DequantizeLinear<axis=0>(bytes, scales, zeros) t = Transpose(w) y = MatMul(x, t)"),
         "rounds the floats",
     ),
     "scales along the channels that a Conv sums": (
@@ -125,6 +122,8 @@ def test_leaves_no_form_that_the_optimizer_of_onnxruntime_gets_wrong(name):
     model, reason = CASES[name]
     result = optimized(model, atol=1e-3)
     assert reason in reasons(result)
+    if OLDEST_RUNTIME and name == "quantized weight":
+        pytest.skip("onnxruntime 1.22 aborts on the original, whose Transpose has no perm")
     feeds = random_feeds(model)
     np.testing.assert_allclose(run_optimized(result.model, feeds), run_optimized(model, feeds), atol=1e-4)
 
