@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
-from optimizer.engine.targets import keys
+from optimizer.engine.targets import keys, rockchip  # noqa: F401 (it adds to the named ones)
 from optimizer.engine.targets.keys import key
 from optimizer.engine.targets.named import CONDITIONS, FORMS
 from optimizer.engine.targets.wiring import Wiring
