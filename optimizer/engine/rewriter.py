@@ -12,6 +12,7 @@ import onnx
 
 from optimizer.engine.copying import copy_body
 from optimizer.engine.guards.element_types import check_types
+from optimizer.engine.guards.form_guard import FormGuard
 from optimizer.engine.guards.hazard_guard import HazardGuard
 from optimizer.engine.guards.runaway import RunawayGuard
 from optimizer.engine.guards.skipping import Skips
@@ -58,6 +59,7 @@ class Rewriter:
         self._soundness: Soundness | None = None  # kept up only while rules from outside make the steps
         self.guard = RunawayGuard(trace, self._outside_passes)
         self._hazards = HazardGuard(self.graph)
+        self._forms = FormGuard(self.graph, self.target)
         self._remarked: set[tuple[str, str, tuple[int, ...]]] = set()
         self._matched: list[Node] = []
         self._successors: dict[Node, Node] = {}
@@ -261,8 +263,11 @@ class Rewriter:
             return None
         if rule.name in self.target.skip_rules and self.pass_name not in self._outside_passes:
             return None
+        if rule.on_request and rule.name not in self.target.extra_rules:
+            return None
         if self._journal.changes:
             self.drop_stray_changes()
+        self._forms.survey(self.pass_name)
         # A rule written as text has been checked by its matcher.
         if self.pass_name in self._outside_passes and self._soundness is None and not rule.text:
             self._soundness = Soundness(self.graph)
@@ -328,6 +333,9 @@ class Rewriter:
         findings = self._hazards.review(changes) if is_ours else None
         if findings and self._role is not Role.LEGALIZATION:
             self._hazards.check(findings)
+        # What the user or the target asks for outright comes before a fusion.
+        is_optional = is_ours and self._role is not Role.LEGALIZATION
+        stand_ins = self._forms.review(changes, came, self._successors, self._replaced) if is_optional else {}
         ordinal = len(self.trace.steps) + 1 + len(self._skips.made)
         if self._skips.bans(rule.name, root, changes):
             return None
@@ -341,6 +349,7 @@ class Rewriter:
             self._soundness.admit(changes)
         # A step from outside is looked at only now that it is known to be sound.
         self._hazards.accept(self._hazards.review(changes) if findings is None else findings)
+        self._forms.accept(stand_ins)
         heirs = self._name(came)
         edited = set(heirs.values())
         matched = dict.fromkeys([*([root] if root else []), *self._matched, *went])

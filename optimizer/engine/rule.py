@@ -31,6 +31,7 @@ class Rule:
     file: str = ""
     line: int = 0
     text: str = ""  # the source, for a rule that is no Python function
+    on_request: bool = False  # applies only where a target lists it under `extra_rules`
 
     def source(self) -> str:
         try:
@@ -39,13 +40,14 @@ class Rule:
             return ""
 
 
-def rule(*roots: str) -> Callable[[Callable[..., Outcome]], Rule]:
+def rule(*roots: str, on_request: bool = False) -> Callable[[Callable[..., Outcome]], Rule]:
     """Make a rule of a function. Its name and docstring are what people see."""
 
     def build(function: Callable[..., Outcome]) -> Rule:
         code = function.__code__
         description = " ".join((function.__doc__ or "").split())
-        return Rule(function.__name__, description, roots, function, code.co_filename, code.co_firstlineno)
+        place = (code.co_filename, code.co_firstlineno)
+        return Rule(function.__name__, description, roots, function, *place, on_request=on_request)
 
     return build
 

@@ -40,10 +40,12 @@ def chosen_passes(options: Options) -> list[Pass]:
         for name in options.skip_rule:
             if name not in rule_names:
                 raise unknown("rule", name, rule_names, "`passlens passes` lists all")
-    for name in options.back_end.skip_rules:
-        if name not in rule_names:
-            cause = unknown("rule", name, rule_names, "`passlens passes` lists all")
-            raise InputError(f"{options.back_end.path or options.back_end}: skip_rules: {cause}")
+    target = options.back_end
+    for key, listed in (("skip_rules", target.skip_rules), ("extra_rules", target.extra_rules)):
+        for name in listed:
+            if name not in rule_names:
+                cause = unknown("rule", name, rule_names, "`passlens passes` lists all")
+                raise InputError(f"{target.path or target}: {key}: {cause}")
     return [each for each in passes if options.passes is None or each.name in options.passes]
 
 

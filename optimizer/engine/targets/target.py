@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from optimizer.engine.targets import keys
 from optimizer.engine.targets.conditions import Conditions
+from optimizer.engine.targets.fused import FUSED_FORMS
 from optimizer.engine.targets.keys import key
 from optimizer.engine.targets.wiring import Wiring
 from optimizer.ir.graph import Node, Role, present
@@ -39,6 +40,8 @@ class Target:
     typed_integers: bool = key(False, keys.switch)  # small int64 constants are not stored as raw bytes
     types: frozenset[int] | None = key(None, keys.types)  # for operators that list none of their own
     skip_rules: tuple[str, ...] = key((), keys.names, adds=True)
+    extra_rules: tuple[str, ...] = key((), keys.names, adds=True)  # of those that apply only on request
+    fuses: tuple[str, ...] = key((), keys.some_of("form", FUSED_FORMS), adds=True)  # so they are left whole
     avoid_ops: tuple[str, ...] = key((), keys.operators, adds=True)  # they run, but no pass creates them
     keep_layout: tuple[str, ...] = key((), keys.names, adds=True)
     takes_others: bool = key(True, keys.switch)  # than those in `ops`

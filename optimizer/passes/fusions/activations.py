@@ -117,9 +117,9 @@ def fuse_hard_swish(node: Node, rewriter: Rewriter) -> Outcome:
     return f"The nodes around {node.label} compute x · clip(x + 3, 0, 6) / 6, which is one HardSwish."
 
 
-@rule("Clip")
+@rule("Clip", on_request=True)  # OpenVINO fuses the formula into a Conv, and not the operator
 def fuse_hard_sigmoid(node: Node, rewriter: Rewriter) -> Outcome:
-    """clip(x + 3, 0, 6) / 6, or any other ramp from 0 to 1, is one HardSigmoid."""
+    """For a target that asks, clip(x + 3, 0, 6) / 6 or any other ramp from 0 to 1 is one HardSigmoid."""
     if not (ramp := _ramp(node)):
         return None
     x, slope, offset, top, steps = ramp

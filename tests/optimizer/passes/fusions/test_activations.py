@@ -12,7 +12,7 @@ RAMP = "a = Add(x, three)  c = Clip(a, zero, six)"
 SWISH = f"{RAMP}  m = Mul(x, c)  y = Div(m, six)"
 
 
-def fused(body, dtype="float32", opset=20, **options):
+def fused(body, dtype="float32", opset=20, target=None, **options):
     kind = {"float32": "float", "float64": "double"}.get(dtype, dtype)
     return optimized(
         f"g ({kind}[4,8] x) => ({kind}[4,8] y) {{ {body} }}",
@@ -21,6 +21,7 @@ def fused(body, dtype="float32", opset=20, **options):
         opset=opset,
         atol=2e-3 if dtype == "float16" else 1e-6,
         passes=["fusions"],
+        target=target,
         **options,
     )
 
@@ -39,7 +40,6 @@ def fused(body, dtype="float32", opset=20, **options):
         (SWISH, "HardSwish"),
         (f"{RAMP}  m = Mul(c, sixth)  y = Mul(m, x)", "HardSwish"),
         ("h = HardSigmoid<alpha=0.16666667>(x)  y = Mul(x, h)", "HardSwish"),
-        (f"{RAMP}  y = Div(c, six)", "HardSigmoid"),
         ("r = Relu(x)  y = Clip(r, , six)", "Clip"),
         ("r = Relu(x)  y = Relu(r)", "Relu"),
     ],
@@ -76,9 +76,16 @@ def test_no_operator_that_runtimes_lack_for_the_type():
 
 @pytest.mark.parametrize("options", [{"opset": 13}, {"avoid_ops": ["HardSwish"]}])
 def test_without_hard_swish_a_hard_sigmoid_does_most_of_it(options):
-    result = fused(SWISH, **options)
+    result = fused(SWISH, target="onnxruntime", **options)
     assert ops(result) == ["HardSigmoid", "Mul"]
     assert attribute(result, "beta") == 0.5
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+@pytest.mark.parametrize(("body", "left"), [(f"{RAMP}  y = Div(c, six)", []), (SWISH, ["Mul"])])
+def test_only_a_target_that_asks_gets_a_hard_sigmoid(body, left, dtype):
+    assert not fused(body, dtype, opset=13).steps
+    assert ops(fused(body, dtype, opset=13, target="onnxruntime")) == ["HardSigmoid", *left]
 
 
 def test_clips_merge_when_their_bounds_are_attributes():

@@ -25,9 +25,9 @@ MOVES = [
 ]
 
 
-def same_elements(model, x, slack=1e-4):
+def same_elements(model, x, slack=1e-4, **options):
     """The result, once each element of its output is close to the original's."""
-    result = optimized(model, feeds={"x": x}, atol=max(slack, 1e-3))
+    result = optimized(model, feeds={"x": x}, atol=max(slack, 1e-3), **options)
     np.testing.assert_allclose(run(result.model, {"x": x})[0], run(model, {"x": x})[0], slack, slack)
     return result
 
@@ -96,7 +96,9 @@ def test_a_large_factor_does_not_meet_terms_that_cancel():
 
 def test_a_ramp_with_an_epsilon_is_no_hard_sigmoid():
     body = "p = Add(x, start)  q = Mul(p, k)  c = Clip(q, zero, one)  r = Add(c, eps)  y = Log(r)"
-    result = same_elements(chain(body, start=-0.1, k=41, zero=0, eps=1e-9), grid([0.1, 0.2]))
+    result = same_elements(
+        chain(body, start=-0.1, k=41, zero=0, eps=1e-9), grid([0.1, 0.2]), target="onnxruntime"
+    )
     assert "HardSigmoid" not in ops(result)
 
 

@@ -180,5 +180,6 @@ def test_a_formula_stays_written_out_before_a_step(rule, body):
         weights={name: np.array(n, np.float32) for name, n in numbers.items()}
         | {"axes": np.int64([0]), "k": np.full(6, 6, np.float32)},
         feeds={"x": COUNTS[:6] - 4},
+        target="onnxruntime" if rule == "fuse_hard_sigmoid" else None,
     )
     assert "last digit" in reasons(result, rule)

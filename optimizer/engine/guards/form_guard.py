@@ -1,0 +1,106 @@
+"""Refuses a step that takes apart a form which the target fuses."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from optimizer.engine.targets.fused import FUSED_FORMS, FusedForm, mean_axes, source
+from optimizer.engine.targets.target import Target
+from optimizer.engine.trace import Change, Rebind
+from optimizer.errors import Refusal
+from optimizer.ir.graph import Graph, Node, Value
+
+
+class _Member(NamedTuple):
+    form: FusedForm
+    root: Node
+    sources: Mapping[int, Node]  # the members that it reads, by slot
+
+
+class FormGuard:
+    """A form stays whole while its members keep their operators, attributes and edges to each other.
+
+    What it reads from outside may change, such as a weight's layout or the way a Reshape gets its sizes.
+    """
+
+    def __init__(self, graph: Graph, target: Target) -> None:
+        self._graph = graph
+        self._target = target
+        self._surveyed: Hashable = None
+        self._members: defaultdict[Node, list[_Member]] = defaultdict(list)
+        self._heirs: dict[Node, Node] = {}
+
+    def survey(self, occasion: Hashable) -> None:
+        """Find the forms anew, once for each occasion: a pass can bring one to light."""
+        if not self._target.fuses or occasion == self._surveyed:
+            return
+        self._surveyed = occasion
+        self._members.clear()
+        self._heirs.clear()
+        forms = [FUSED_FORMS[name] for name in dict.fromkeys(self._target.fuses)]
+        for root in self._graph.sorted_nodes():
+            for form in forms:
+                nodes = dict.fromkeys(form.find(root)) if root.op in form.roots else {}
+                for node in nodes:
+                    sources = {slot: maker for slot, maker in _makers(node) if maker in nodes}
+                    self._members[node].append(_Member(form, root, sources))
+
+    def review(
+        self,
+        changes: Sequence[Change],
+        came: Sequence[Node],
+        successors: Mapping[Node, Node],
+        replaced: Sequence[tuple[Value, Value]],
+    ) -> dict[Node, Node]:
+        """The nodes that take the place of members, to be given to `accept`. Raises if a form is broken."""
+        if not self._members:
+            return {}
+        pairs = [(old.producer, new.producer) for old, new in replaced]
+        pairs += [(old, new) for new, old in successors.items()]
+        heirs = {old: new for old, new in pairs if old and new and not old.alive and _is_like(old, new)}
+
+        def now(node: Node) -> Node | None:
+            while not node.alive and (heir := heirs.get(node) or self._heirs.get(node)):
+                node = heir
+            return node if node.alive else None
+
+        def is_excused(member: _Member) -> bool:
+            """The form is not needed any more, or has become one operator."""
+            owner = member.root.scope.owner
+            is_dead = not came or (owner is not None and not owner.alive)
+            return now(member.root) is None and (is_dead or any(n.op == member.form.operator for n in came))
+
+        for node in dict.fromkeys(change.node for change in changes if not isinstance(change, Rebind)):
+            for member in self._members.get(node, ()):
+                heir = now(node)
+                makers = dict(_makers(heir)) if heir else {}
+                holds = heir and all(makers.get(slot) is now(old) for slot, old in member.sources.items())
+                if not holds and not is_excused(member):
+                    raise Refusal(
+                        f"it would change {node.label} in the {member.form.phrase} around "
+                        f"{member.root.label}, which {self._target} fuses as it is written"
+                    )
+        return heirs
+
+    def accept(self, heirs: Mapping[Node, Node]) -> None:
+        self._heirs.update(heirs)
+        for old in heirs:
+            if members := self._members.pop(old, None):
+                heir = old
+                while heir in self._heirs:
+                    heir = self._heirs[heir]
+                self._members[heir] += members
+
+
+def _makers(node: Node) -> Iterator[tuple[int, Node]]:
+    for slot, value in enumerate(node.inputs):
+        if value is not None and (maker := source(value).producer) is not None:
+            yield slot, maker
+
+
+def _is_like(old: Node, new: Node) -> bool:
+    if old.op != new.op or (old.op == "ReduceMean" and mean_axes(old) != mean_axes(new)):
+        return False
+    return old.op == "Reshape" or old.attrs == new.attrs  # `allowzero` goes with the sizes
