@@ -15,6 +15,7 @@ from typing import Any
 from optimizer.errors import InputError, unknown
 from optimizer.sizes.spellings import DYNAMIC, ONLY_INPUT, read_shapes, read_sizes
 
+OLDEST_GOAL = 11  # of a conversion to another opset
 Parser = Callable[[str, Any], Any]  # (flag, value as given) -> value as `Options` holds it
 
 
@@ -59,6 +60,16 @@ def whole(least: int) -> Parser:
         return int(value)
 
     return parse
+
+
+def opset(flag: str, value: Any) -> int:
+    import onnx
+
+    newest = onnx.defs.onnx_opset_version()
+    if not _is_whole(value) or not OLDEST_GOAL <= int(value) <= newest:
+        span = f"from {OLDEST_GOAL} to {newest}, the newest that onnx {onnx.__version__} knows"
+        raise InputError(f"{flag} takes a whole number {span}, not {value!r}")
+    return int(value)
 
 
 def steps(flag: str, value: Any) -> tuple[int, ...]:

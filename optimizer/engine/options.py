@@ -64,6 +64,9 @@ class Options:
         None, read.target, "NAME|FILE.toml", "What may change", "Target",
         f"Optimize for the back end that will run the model: {', '.join(BUILT_IN)}, or your own.", "choice",
         choices={"": "none", **BUILT_IN})
+    opset: int | None = _row(
+        None, read.opset, "N", "What may change", "Opset",
+        "Convert the model to this opset, from 11 up.", example="as the model has it", needs="opset")
     aggressive: bool = _switch(
         "What may change", "Aggressive",
         "Also change operators where that removes Transposes. It can be slower on a CPU.", needs="transposes")
@@ -143,6 +146,7 @@ class Keywords(TypedDict, total=False):
     passes: Iterable[str] | None
     extra_passes: Pass | Iterable[Pass] | None
     target: str | os.PathLike[str] | None
+    opset: SupportsIndex | str | None
     aggressive: bool | None
     freeze_initializers: bool | None
     avoid_ops: Iterable[str] | None

@@ -21,10 +21,10 @@ from optimizer.engine.journal import Journal
 from optimizer.engine.options import Options
 from optimizer.engine.rule import Rule
 from optimizer.engine.targets.wiring import Wiring
-from optimizer.engine.trace import Presence, Rebind, Remark, RemarkKind, Rewire, Step, Trace
+from optimizer.engine.trace import Dialect, Presence, Rebind, Remark, RemarkKind, Rewire, Step, Trace
 from optimizer.errors import InputError, Refusal, one_line
 from optimizer.ir.graph import Graph, Node, Role, Scope, Value, trimmed
-from optimizer.ir.schemas import is_current
+from optimizer.ir.schemas import attribute_defaults, is_current
 from optimizer.ir.tensor import Tensor, numpy_type
 from optimizer.sizes.inference import infer_node, share_knowledge
 
@@ -40,6 +40,7 @@ class Rewriter:
         self.trace = trace
         self.graph: Graph = trace.graph
         self.opset = self.graph.opset
+        self.dialect = trace.first_dialect  # as of the last step
         self.options = options
         self.target = options.back_end
         self.wiring = Wiring(self.opset)
@@ -66,6 +67,7 @@ class Rewriter:
         self._replaced: list[tuple[Value, Value]] = []
         self._details: dict[str, Any] = {}
         self._io: dict[str, tuple[int, ...]] = {}
+        self._next_dialect: Dialect | None = None
         self._first_id = _NO_ATTEMPT  # nodes and values with a higher id are this attempt's own
 
     @property
@@ -204,6 +206,14 @@ class Rewriter:
         self.set_output(self.graph.main, slot, value)
         self._io[self.graph.main.proto.output[slot].name] = tuple(perm)
 
+    def change_dialect(self, dialect: Dialect) -> None:
+        """Go on in another opset. The same step must respell each node that means something else there."""
+        self._next_dialect = dialect
+        self._set_opset(dialect.opset)
+
+    def _set_opset(self, opset: int) -> None:
+        self.opset = self.graph.opset = self.graph.opsets[""] = opset
+
     def _needs_identity(self, scope: Scope, value: Value) -> bool:
         if value.producer is None or value.producer.scope is not scope or value.exits:
             return True
@@ -279,7 +289,7 @@ class Rewriter:
             outcome = rule.function(node, self, *arguments)
             if isinstance(outcome, Refusal):
                 self.remark(rule.name, outcome.reason, *about)
-            elif self._journal.changes:
+            elif self._journal.changes or self._next_dialect:
                 summary = outcome if isinstance(outcome, str) else ""
                 step = self._commit(rule, node, summary or rule.description or rule.name)
         except Refusal as refusal:
@@ -316,6 +326,9 @@ class Rewriter:
         self._first_id = _NO_ATTEMPT
         if self._journal.changes:
             self._journal.undo()
+        if self._next_dialect:
+            self._next_dialect = None
+            self._set_opset(self.dialect.opset)
         if self._matched or self._successors or self._replaced or self._details or self._io:
             self._matched, self._successors, self._replaced, self._details, self._io = [], {}, [], {}, {}
 
@@ -325,7 +338,7 @@ class Rewriter:
         came = [c.node for c in changes if type(c) is Presence and c.added and c.node.alive]
         went = [c.node for c in changes if type(c) is Presence and not c.added and c.node.id < self._first_id]
         rewired = any(type(c) is Rebind or (type(c) is Rewire and c.node.alive) for c in changes)
-        if not went and not rewired:
+        if not went and not rewired and not self._next_dialect:
             return None
         self._check(came, went)
         is_ours = self.pass_name not in self._outside_passes
@@ -350,6 +363,10 @@ class Rewriter:
         # A step from outside is looked at only now that it is known to be sound.
         self._hazards.accept(self._hazards.review(changes) if findings is None else findings)
         self._forms.accept(stand_ins)
+        if self._next_dialect:
+            self.dialect, self._hazards = self._next_dialect, HazardGuard(self.graph)
+            for node in self.graph.nodes():
+                node.defaults = attribute_defaults(node.op, self.opset)
         heirs = self._name(came)
         edited = set(heirs.values())
         matched = dict.fromkeys([*([root] if root else []), *self._matched, *went])
@@ -367,6 +384,7 @@ class Rewriter:
             changes=tuple(changes),
             details=dict(self._details),
             io=dict(self._io),
+            dialect=self._next_dialect,
         )
         self._journal.clear()
         self.trace.rules.setdefault(rule.name, rule)

@@ -12,6 +12,8 @@ from optimizer.ir.dims import nominal_bytes
 from optimizer.ir.graph import Graph, Node, Role, Scope, Value, sort_nodes
 
 if TYPE_CHECKING:
+    import onnx
+
     from optimizer.engine.guards.skipping import Skips
 
 Inputs = tuple[Value | None, ...]
@@ -45,6 +47,13 @@ class Rebind(NamedTuple):
 Change = Presence | Rewire | Rebind
 
 
+class Dialect(NamedTuple):
+    """What gives the nodes their meaning: the standard opset, and the local functions written in it."""
+
+    opset: int
+    functions: tuple[onnx.FunctionProto, ...]
+
+
 @dataclass(frozen=True, slots=True, eq=False)
 class Step:
     """One application of a rule."""
@@ -62,6 +71,7 @@ class Step:
     changes: tuple[Change, ...]
     details: dict[str, Any]  # see `Rewriter.describe`
     io: dict[str, tuple[int, ...]]  # inputs and outputs with new = transpose(old, perm)
+    dialect: Dialect | None = None  # only in the step that changes the opset
 
 
 class RemarkKind(Enum):
@@ -124,6 +134,7 @@ class Trace:
         self.first_nodes: dict[Node, Inputs] = {node: tuple(node.inputs) for node in self.graph.nodes()}
         scopes = [self.graph.main, *(body for node in self.first_nodes for body in node.bodies)]
         self.first_inputs = tuple(self.graph.main.inputs)
+        self.first_dialect = Dialect(self.graph.opset, tuple(self.graph.proto.functions))
         self.first_outputs = {scope: tuple(scope.outputs) for scope in scopes}
 
     def passes_for(self, role: Role) -> list[str]:
@@ -162,7 +173,13 @@ class Snapshot:
         self.position = 0
         self.nodes: dict[Node, list[Value | None]] = {n: list(v) for n, v in trace.first_nodes.items()}
         self.inputs = list(trace.first_inputs)
+        self.dialect = trace.first_dialect
         self._outputs: dict[Scope, list[Value]] = {}  # filled on demand, since steps can add bodies
+
+    @property
+    def opset(self) -> int:
+        """At this step. `Graph.opset` is that of the latest."""
+        return self.dialect.opset
 
     def outputs(self, scope: Scope) -> list[Value]:
         if scope not in self._outputs:
@@ -182,11 +199,14 @@ class Snapshot:
         while self.position < position:
             for change in steps[self.position].changes:
                 self._apply(change, forward=True)
+            self.dialect = steps[self.position].dialect or self.dialect
             self.position += 1
         while self.position > position:
             self.position -= 1
             for change in reversed(steps[self.position].changes):
                 self._apply(change, forward=False)
+            if steps[self.position].dialect:  # a run has one such step at most
+                self.dialect = self.trace.first_dialect
 
     def _apply(self, change: Change, forward: bool) -> None:
         if isinstance(change, Presence):

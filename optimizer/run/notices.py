@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from optimizer.engine.options import TABLE, flag_of
 from optimizer.engine.rewriter import Rewriter
-from optimizer.passes import layout, rank
+from optimizer.passes import layout, opset, rank
 from optimizer.passes.layout.interface import ports_to_change
 from optimizer.passes.layout.lowering import has_operators_to_lower
 from optimizer.passes.rank.listing import give_notice
@@ -51,9 +51,11 @@ def _idle(rewriter: Rewriter) -> Iterator[str]:
 
 def _unfinished(rewriter: Rewriter) -> Iterator[str]:
     options, trace = rewriter.options, rewriter.trace
+    ended = f"The run was cut short after step {len(trace.steps)}, so"
+    if opset.needed(rewriter):
+        yield f"{ended} the model is still at opset {rewriter.opset}."
     if layout.PASS.name not in trace.passes:
         return
-    ended = f"The run was cut short after step {len(trace.steps)}, so"
     if options.io_layout == "free":
         yield f"{ended} inputs and outputs may not have their cheapest layout."
     elif options.io_layout != "keep" and (ports := ports_to_change(rewriter)):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 
 from optimizer.engine.options import Options
 from optimizer.engine.rewriter import Rewriter, Stop
@@ -12,7 +13,7 @@ from optimizer.engine.trace import Step, Trace
 from optimizer.engine.worklist import apply_rules
 from optimizer.errors import InputError, unknown
 from optimizer.ir.graph import Graph
-from optimizer.passes import cleanup, fusions, layout, legalize, rank, rules, transposes
+from optimizer.passes import cleanup, fusions, layout, legalize, opset, rank, rules, transposes
 from optimizer.passes.shapes import fusion
 from optimizer.run.notices import give_notices
 from optimizer.sizes.inference import infer_graph
@@ -20,8 +21,11 @@ from optimizer.sizes.inference import infer_graph
 
 def all_passes(options: Options) -> list[Pass]:
     """Every pass that these options know of, switched on or not."""
-    built_in = [cleanup.PASS, fusion.PASS, fusions.PASS, layout.PASS, transposes.PASS, rank.PASS]
+    built_in = [cleanup.PASS, fusion.PASS, opset.PASS, fusions.PASS, layout.PASS, transposes.PASS, rank.PASS]
     built_in += [legalize.PASS]
+    # A user's pass may be older than one of ours with its name.
+    taken = {each.name for each in options.extra_passes} & {opset.PASS.name, legalize.PASS.name}
+    built_in = [replace(p, name=f"built-in {p.name}") if p.name in taken else p for p in built_in]
     return [rules.user_pass(options), *options.extra_passes, *built_in]
 
 

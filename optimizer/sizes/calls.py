@@ -58,6 +58,11 @@ class Calls:
             inference.learn_content(value, output.content)
 
     def _infer_body(self, inference: Inference, node: Node, call: onnx.NodeProto) -> list[_Output]:
+        nested = self.body_of(inference, node, call)
+        return [_outside(value, set(nested.made)) for value in nested.graph.main.outputs]
+
+    def body_of(self, inference: Inference, node: Node, call: onnx.NodeProto) -> Inference:
+        """The body as this call runs it, with its types and sizes."""
         assert node.function is not None
         body = self._instance(node.function, call)
         self.spent += len(body.main.nodes)
@@ -71,7 +76,7 @@ class Calls:
             formal.content = content_of(actual)
         nested = inference.nested(body)
         nested.infer_all()
-        return [_outside(value, set(nested.made)) for value in body.main.outputs]
+        return nested
 
     def _instance(self, function: onnx.FunctionProto, call: onnx.NodeProto) -> Graph:
         """The body as a graph of its own, with the attributes and omitted inputs of this call."""

@@ -19,6 +19,7 @@ class SizeWriter:
 
     def __init__(self, snapshot: Snapshot) -> None:
         self._graph = graph = snapshot.graph
+        self._opset = snapshot.opset
         self.written: list[tuple[onnx.GraphProto, int]] = []  # each graph, and where our entries start
         self._taken = {dim.dim_param for dim in _declared_dims(graph.proto.graph)}
         self._names: dict[Dim, str] = {}
@@ -51,7 +52,7 @@ class SizeWriter:
 
     def _type(self, value: Value, shape: tuple[Dim, ...]) -> onnx.TypeProto:
         # ONNX gives an axis that such a Slice cuts the name of the whole, unless it has another.
-        if self._graph.opset == 10 and value.made_by("Slice"):
+        if self._opset == 10 and value.made_by("Slice"):
             sizes = [d if isinstance(d, int) else self._name(d) or self._fresh(d) for d in shape]
             return onnx.helper.make_tensor_type_proto(value.dtype, sizes)
         if (key := (value.dtype, shape)) not in self._types:

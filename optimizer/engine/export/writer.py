@@ -9,6 +9,7 @@ from onnx import AttributeProto, TensorProto, helper
 
 from optimizer.engine.export.annotations import Annotations
 from optimizer.engine.export.value_info import SizeWriter, keep_if_valid
+from optimizer.engine.export.versions import state_opset
 from optimizer.engine.trace import Snapshot
 from optimizer.ir.graph import Node, Scope, Value
 from optimizer.ir.schemas import attribute_types
@@ -51,10 +52,11 @@ class _Writer:
         self.sizes = SizeWriter(snapshot)
         self.annotations = Annotations(snapshot)
         self.io = snapshot.io()
-        self.lists_weights = graph.proto.ir_version < 4
+        self.is_converted = snapshot.dialect is not snapshot.trace.first_dialect
+        self.lists_weights = graph.proto.ir_version < 4 and not self.is_converted
         self.members: dict[Scope, list[Node]] = {}
         self.homes: dict[Value, Scope] = {}
-        self.functions = {(f.domain, f.name, f.overload): f for f in graph.proto.functions}
+        self.functions = {(f.domain, f.name, f.overload): f for f in snapshot.dialect.functions}
         self.domains: dict[str, None] = {}  # of the foreign operators that steps added
         self.names = {value: value.name for value in snapshot.inputs}
         self.taken = set(self.names.values())
@@ -133,6 +135,8 @@ class _Writer:
         for domain in self.domains:
             if domain not in self.graph.opsets:
                 model.opset_import.add(domain=domain, version=1)
+        if self.is_converted:
+            state_opset(model, self.snapshot.opset, {value.dtype for value in self.names})
         keep_if_valid(model, self.sizes.written)
         for tensor, target in self.large:
             name = target.name
@@ -220,7 +224,7 @@ class _Writer:
             target.name = _unique(node.name, node.id, node_names)
         target.input.extend(map(self.name, self.snapshot.nodes[node]))
         target.output.extend(map(self.name, node.outputs))
-        kinds = attribute_types(node.op, self.graph.opset)
+        kinds = attribute_types(node.op, self.snapshot.opset)
         for name, value in node.attrs.items():
             if isinstance(value, Scope):
                 self.scope(value, target.attribute.add(name=name, type=AttributeProto.GRAPH).g)

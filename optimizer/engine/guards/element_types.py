@@ -2,18 +2,23 @@
 
 from __future__ import annotations
 
+import re
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import cache, lru_cache
 from typing import Any
 
+from onnx import TypeProto
+
 from optimizer.errors import Refusal
-from optimizer.ir.graph import Node
+from optimizer.ir.graph import Node, Value
 from optimizer.ir.schemas import schema_of
 from optimizer.ir.traits import REARRANGING, SIZE_READERS
 from optimizer.ir.types import type_spelling
 
 # (type parameter, type) for each input and output, both spelled as in the schema: ("T", "tensor(float)").
 Binding = frozenset[tuple[str, str]]
+Operands = Sequence[Value | None]
 
 _FLOAT, _HALF = "tensor(float)", "tensor(float16)"
 _CONDITION = "B"  # the type parameter that can only be bool
@@ -37,6 +42,8 @@ def check_types(came: Sequence[Node], went: Sequence[Node], opset: int, needs_ke
         binding = _binding(node, opset)
         if forbidden := _forbidden(node.op, binding, opset):
             raise Refusal(f"it would need a {node.op} of {_names(forbidden)}, which opset {opset} lacks")
+        if mixed := _mixed(node.op, binding, opset):
+            raise Refusal(f"it would need a {node.op} that mixes {_names(mixed)}")
         if not needs_kernels or _is_certain(node.op, binding):
             continue
         before = [(old.op, _binding(old, opset)) for old in went]
@@ -45,6 +52,17 @@ def check_types(came: Sequence[Node], went: Sequence[Node], opset: int, needs_ke
         # A model for another runtime, in bfloat16 say, did not load before the step either.
         if not any(_cannot_run(op, types, opset) for op, types in before):
             raise Refusal(f"it would need a {node.op} of {_names(binding)}, which onnxruntime cannot run")
+
+
+def type_fault(op: str, inputs: Operands, outputs: Operands, opset: int, before: int) -> str | None:
+    """Why a call that has its types in the opset `before` cannot have them in `opset`."""
+    kinds = tuple(map(_kind_of, inputs)), tuple(map(_kind_of, outputs))
+    binding = _bind(op, *kinds, opset)
+    if forbidden := _forbidden(op, binding, opset):
+        return f"opset {opset} has no {op} of {_names(forbidden)}"
+    if _cannot_run(op, binding, opset) and not _cannot_run(op, _bind(op, *kinds, before), before):
+        return f"onnxruntime has no {op} of {_names(binding)} in opset {opset}"
+    return None
 
 
 def takes(op: str, dtype: int, opset: int) -> bool:
@@ -62,32 +80,46 @@ def _spelled(dtype: int) -> str:
     return f"tensor({type_spelling(dtype)})"
 
 
+def _kind_of(value: Value | None) -> str:
+    if value is not None and value.type is not None:
+        return _container(value.type)
+    return _spelled(value.dtype) if value and value.dtype else ""
+
+
+def _container(kind: TypeProto) -> str:
+    """A sequence or an optional as the schemas spell it. Empty where that is not known."""
+    for field, word in (("sequence_type", "seq"), ("optional_type", "optional")):
+        if kind.HasField(field) and (inner := _container(getattr(kind, field).elem_type)):
+            return f"{word}({inner})"
+    return _spelled(kind.tensor_type.elem_type) if kind.tensor_type.elem_type else ""
+
+
 def _names(binding: Binding) -> str:
     chosen = {kind for name, kind in binding if name not in (kind, _CONDITION)} or {
         kind for _, kind in binding
     }
     return " and ".join(
-        sorted(_NAMES.get(kind) or kind.removeprefix("tensor(").removesuffix(")") for kind in chosen)
+        sorted(_NAMES.get(kind) or re.sub(r"tensor\((\w+)\)", r"\1", kind) for kind in chosen)
     )
 
 
 def _binding(node: Node, opset: int) -> Binding:
     inputs, outputs = (
-        tuple(value.dtype if value and value.type is None else 0 for value in values)
+        tuple(_kind_of(value) if value and value.type is None else "" for value in values)
         for values in (node.inputs, node.outputs)
     )
     return _bind(node.op, inputs, outputs, opset)
 
 
 @lru_cache(maxsize=4096)
-def _bind(op: str, inputs: tuple[int, ...], outputs: tuple[int, ...], opset: int) -> Binding:
+def _bind(op: str, inputs: tuple[str, ...], outputs: tuple[str, ...], opset: int) -> Binding:
     schema = schema_of(op, opset)
     sides = ((schema.inputs, inputs), (schema.outputs, outputs)) if schema else ()
     return frozenset(
-        (formals[min(slot, len(formals) - 1)].type_str, _spelled(dtype))
-        for formals, dtypes in sides
-        for slot, dtype in enumerate(dtypes)
-        if dtype and formals
+        (formals[min(slot, len(formals) - 1)].type_str, kind)
+        for formals, kinds in sides
+        for slot, kind in enumerate(kinds)
+        if kind and formals
     )
 
 
@@ -96,6 +128,16 @@ def _forbidden(op: str, binding: Binding, opset: int) -> Binding:
     schema = schema_of(op, opset)
     allowed = {c.type_param_str: c.allowed_type_strs for c in schema.type_constraints} if schema else {}
     return frozenset((name, kind) for name, kind in binding if kind not in allowed.get(name, [name]))
+
+
+@lru_cache(maxsize=4096)
+def _mixed(op: str, binding: Binding, opset: int) -> Binding:
+    """The type parameters that stand for two types at once."""
+    schema = schema_of(op, opset)
+    formals = [*schema.inputs, *schema.outputs] if schema else []
+    free = {formal.type_str for formal in formals if not formal.is_homogeneous}
+    counts = Counter(name for name, _ in binding if name not in free)
+    return frozenset((name, kind) for name, kind in binding if counts[name] > 1)
 
 
 def _is_certain(op: str, binding: Binding) -> bool:

@@ -68,9 +68,10 @@ def function_of(kernel: Kernel, opset: int) -> onnx.FunctionProto:
     )
 
 
-def _is_ours(function: onnx.FunctionProto, opset: int) -> bool:
+def _is_ours(function: onnx.FunctionProto) -> bool:
     """Whether a function is the one that we write under its name. The name alone proves nothing."""
     kernel = _KERNELS.get(function.name)
+    opset = function.opset_import[0].version if function.opset_import else 0  # a run may change the model's
     if function.domain != DOMAIN or kernel is None or schema_of(kernel.op, opset) is None:
         return False
     ours = function_of(kernel, opset)
@@ -80,11 +81,11 @@ def _is_ours(function: onnx.FunctionProto, opset: int) -> bool:
 
 def kernel_of(node: Node, opset: int) -> Kernel | None:
     """What a lowered node is, whether this run lowered it or an earlier one."""
-    if node.function is not None and _is_ours(node.function, opset):
+    if node.function is not None and _is_ours(node.function):
         return _KERNELS[node.function.name]
     return None
 
 
 def names_taken(graph: Graph) -> set[str]:
     """The names in our domain under which the model has functions of its own."""
-    return {f.name for f in graph.proto.functions if f.domain == DOMAIN and not _is_ours(f, graph.opset)}
+    return {f.name for f in graph.proto.functions if f.domain == DOMAIN and not _is_ours(f)}

@@ -9,13 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from optimizer.errors import Refusal
-from optimizer.ir.dims import format_shape
-from optimizer.ir.graph import Graph, Node, Value
-from optimizer.ir.tensor import Tensor
-from optimizer.ir.traits import COMMUTATIVE, ELEMENTWISE, UNARY
-from optimizer.ir.types import ALL_FLOATS, type_spelling
-from optimizer.passes.rules.calls import (
+from optimizer.engine.calls import (
     CONSTANT_ATTRIBUTES,
     Call,
     constant_tensor,
@@ -23,7 +17,13 @@ from optimizer.passes.rules.calls import (
     same_data,
     shown,
 )
-from optimizer.passes.rules.opsets import translate
+from optimizer.engine.opsets import translate
+from optimizer.errors import Refusal
+from optimizer.ir.dims import format_shape
+from optimizer.ir.graph import Graph, Node, Value
+from optimizer.ir.tensor import Tensor
+from optimizer.ir.traits import COMMUTATIVE, ELEMENTWISE, UNARY
+from optimizer.ir.types import ALL_FLOATS, type_spelling
 from optimizer.passes.rules.pattern import Pattern, PatternNode, Ref
 
 _MOST_REORDERED = 5  # operands; more are matched in the order written

@@ -9,10 +9,10 @@ from typing import Any
 import onnx
 from onnx import AttributeProto, TensorProto
 
+from optimizer.engine.calls import CONSTANT_ATTRIBUTES
 from optimizer.ir.graph import trimmed
 from optimizer.ir.schemas import attribute_types, plain_attribute, schema_of
 from optimizer.ir.tensor import Tensor, array_of
-from optimizer.passes.rules.calls import CONSTANT_ATTRIBUTES
 from optimizer.passes.rules.pattern import Definition, Pattern, PatternNode, Ref
 from optimizer.passes.rules.syntax import Function, RuleError, read_functions
 from optimizer.phrases import counted

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Hashable
 
+from optimizer.engine.calls import fingerprint, identity
 from optimizer.engine.trace import Presence, Step, Trace
 from optimizer.errors import InputError
 from optimizer.ir.graph import Node, Value
-from optimizer.passes.rules.calls import fingerprint, identity
 from optimizer.phrases import listed
 
 _SPARE_NODES = 200  # what rules may add to their own results, beyond the size of the model

@@ -8,6 +8,8 @@ import re
 import onnx
 from onnx import helper
 
+from optimizer.engine.calls import Call, constant_tensor, loose_constant
+from optimizer.engine.opsets import translate
 from optimizer.engine.rewriter import Rewriter
 from optimizer.errors import Refusal
 from optimizer.ir.dims import Dim, format_shape, symbols_of
@@ -17,8 +19,6 @@ from optimizer.ir.tensor import proto_of
 from optimizer.ir.to_proto import node_proto
 from optimizer.ir.types import type_spelling
 from optimizer.passes.rules.binding import Match
-from optimizer.passes.rules.calls import Call, constant_tensor, loose_constant
-from optimizer.passes.rules.opsets import translate
 from optimizer.passes.rules.pattern import Definition, PatternNode, Ref
 from optimizer.passes.rules.reach import Reach
 
@@ -93,7 +93,7 @@ class Replacement:
         return None
 
     def _add(self, wanted: PatternNode, call: Call) -> Node:
-        functions = self.rewriter.graph.proto.functions if wanted.domain else ()
+        functions = self.rewriter.dialect.functions if wanted.domain else ()
         node = self.rewriter.add_node(
             wanted.op_type,
             [value and self._housed(value) for value in call.inputs],

@@ -4,10 +4,10 @@ import numpy as np
 import onnx
 import pytest
 
+from optimizer.engine import opsets
+from optimizer.engine.calls import Call
 from optimizer.errors import Refusal
 from optimizer.ir.graph import Value
-from optimizer.passes.rules import opsets
-from optimizer.passes.rules.calls import Call
 from tests.harness import attribute, ops, optimized, reasons
 from tests.optimizer.passes.rules.writing import LOG_SOFTMAX, SUBTRACT_NEGATED, only, rule_text
 
@@ -164,10 +164,10 @@ def test_the_default_axis_of_an_old_dft_becomes_an_input():
         (call("DequantizeLinear", 13, (2, 3), (3,)), 10),
         (call("BatchNormalization", 7, *[None] * 5, spatial=0), 9),
         (call("Pad", 19, None, None, mode="wrap"), 18),
-        (call("MaxPool", 12, None, kernel_shape=(2,), ceil_mode=1), 22),
+        (call("MaxPool", 12, None, kernel_shape=(2,), strides=(3,), ceil_mode=1), 22),
         (call("Sum", 13, (2, 3), (3,)), 7),
         (call("Concat", 13, None, axis=-1), 9),
-        (call("Upsample", 9, None, None), 13),
+        (call("Resize", 10, None, None), 13),
     ],
 )
 def test_other_changes_of_meaning_are_refused(given, opset):

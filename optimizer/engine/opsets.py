@@ -6,20 +6,28 @@ meaning. `_MOVED` and `_CHANGED` list all the others, up to the opset `REVIEWED`
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 from onnx import TensorProto
 
+from optimizer.engine.calls import (
+    AXIS_ATTRIBUTES,
+    CONSTANT_ATTRIBUTES,
+    Call,
+    constant_tensor,
+    loose_constant,
+    shown,
+)
 from optimizer.errors import Refusal
 from optimizer.ir.schemas import attribute_types, schema_of
 from optimizer.ir.tensor import Tensor, numpy_type
 from optimizer.ir.traits import REDUCTIONS
-from optimizer.passes.rules.calls import AXIS_ATTRIBUTES, Call, loose_constant, shown
 
 REVIEWED = 29
+_FOR_NN = "tf_half_pixel_for_nn"
 _LIKE_DATA = 0  # the element type of the first input
 
 
@@ -53,7 +61,19 @@ _MOVED: dict[str, tuple[int, dict[str, _Input]]] = {
 }
 
 
+# Operators that went on under another name: the opset from which, and that name.
+_RENAMED = {"Scatter": (11, "ScatterElements"), "Upsample": (10, "Resize")}
+
+
 def translate(call: Call, opset: int) -> Call:
+    version, heir = _RENAMED.get(call.op, (0, ""))
+    if call.opset < version <= opset:
+        call = translate(call, version - 1)
+        if heir == "Resize" and opset > 10:  # an Upsample never shrinks, whatever its scales are
+            call = replace(call, inputs=list(call.inputs), attrs=dict(call.attrs))
+            _sample_as_in_10(call, "floor")
+            version = 11
+        return translate(replace(call, op=heir, opset=version), opset)
     old, new = schema_of(call.op, call.opset), schema_of(call.op, opset)
     if new is None or new.deprecated:
         raise Refusal(f"opset {opset} has no {call.op}")
@@ -67,7 +87,7 @@ def translate(call: Call, opset: int) -> Call:
     try:
         if high > REVIEWED:
             raise Refusal(f"its version {high} is newer than those that passlens knows")
-        for version, adapt in _CHANGED.get(call.op, {}).items():
+        for version, adapt in sorted(_CHANGED.get(call.op, {}).items(), reverse=not upwards):
             if low < version <= high:
                 adapt(call, upwards)
         version, moved = _MOVED.get(call.op, (0, {}))
@@ -77,9 +97,22 @@ def translate(call: Call, opset: int) -> Call:
         _drop_newer_arguments(call, opset, new.max_input)
         if opset < 11 <= call.opset:
             _count_axes_from_front(call)
+        if call.outputs > new.max_output:
+            raise Refusal(f"opset {opset} lacks its output {call.outputs}")
     except Refusal as why:
         raise Refusal(f"{call.op} differs between opsets {call.opset} and {opset}: {why}") from None
     return replace(call, opset=opset)
+
+
+def only_adds(op: str, attributes: Iterable[str], source: int, goal: int) -> bool:
+    """Whether a call with these attributes means the same in both opsets, whatever their values."""
+    old, new = schema_of(op, source), schema_of(op, goal)
+    if old is None or new is None or new.deprecated:
+        return old is None and new is None
+    low, high = sorted((old.since_version, new.since_version))
+    versions = [*_CHANGED.get(op, ()), _MOVED.get(op, (0, {}))[0], REVIEWED + 1]
+    is_kept = new.max_input >= old.max_input and set(attributes) <= attribute_types(op, goal).keys()
+    return is_kept and not any(low < version <= high for version in versions)
 
 
 def _to_input(call: Call, name: str, place: _Input) -> None:
@@ -112,12 +145,20 @@ def _to_attribute(call: Call, name: str, place: _Input) -> None:
 
 def _drop_newer_arguments(call: Call, opset: int, most_inputs: int) -> None:
     for name in [name for name in call.attrs if name not in attribute_types(call.op, opset)]:
-        idle = name == "noop_with_empty_axes" and "axes" in call.attrs
-        if not idle and not call.agrees(name, None):
+        if not _is_idle(call, name) and not call.agrees(name, None):
             raise Refusal(f"opset {opset} cannot say {name} = {shown(call.attrs[name])}")
         del call.attrs[name]
     if len(call.inputs) > most_inputs:
         raise Refusal(f"opset {opset} lacks its input {len(call.inputs)}")
+
+
+def _is_idle(call: Call, name: str) -> bool:
+    """Whether the value of an attribute makes no difference to this call."""
+    if name == "noop_with_empty_axes":
+        return "axes" in call.attrs
+    if name in ("saturate", "round_mode"):  # only for the 8-bit floats that came with them
+        return True
+    return (call.op, name) in (("Dropout", "seed"), ("DequantizeLinear", "axis"), ("QuantizeLinear", "axis"))
 
 
 def _count_axes_from_front(call: Call) -> None:
@@ -154,13 +195,65 @@ def _slice(call: Call, upwards: bool) -> None:
 
 def _resize(call: Call, upwards: bool) -> None:
     """Before 13 an empty tensor stands for a roi or scales that is left out."""
-    _without("coordinate_transformation_mode", "tf_half_pixel_for_nn")(call, upwards)
+    name = "coordinate_transformation_mode"
+    if (call.attr(name), call.attr("mode"), call.attr("nearest_mode")) == (_FOR_NN, "nearest", "floor"):
+        call.attrs |= {name: "half_pixel", "nearest_mode": "round_prefer_ceil"}
+    _without(name, _FOR_NN)(call, upwards)
     for slot in (1, 2):
         value = call.optional(slot)
         if upwards and value and value.const and not value.const.size:
             call.set_input(slot, None)
         elif not upwards and value is None:
             call.set_input(slot, loose_constant(Tensor.of(np.zeros(0, np.float32))))
+
+
+def _first_resize(call: Call, upwards: bool) -> None:
+    """In opset 10 the nearest element is the one before where it grows, and after where it shrinks."""
+    if not upwards:
+        raise Refusal("it samples at other points from opset 11")
+    scales = value.numpy() if (value := call.optional(1)) else None
+    if call.attr("mode") != "nearest" or (scales is not None and (scales >= 1).all()):
+        _sample_as_in_10(call, "floor")
+    elif scales is not None and (scales <= 1).all():
+        _sample_as_in_10(call, "ceil")
+    else:
+        raise Refusal("it samples at other points from opset 11, unless it is known to only grow or shrink")
+
+
+def _sample_as_in_10(call: Call, rounding: str) -> None:
+    call.inputs.insert(1, loose_constant(Tensor.of(np.zeros(0, np.float32))))
+    call.attrs["coordinate_transformation_mode"] = "asymmetric"
+    if call.attr("mode") == "nearest":
+        call.attrs["nearest_mode"] = rounding
+
+
+def _constant(call: Call, upwards: bool) -> None:
+    if not upwards and call.attrs.keys() <= CONSTANT_ATTRIBUTES.keys():
+        call.attrs = {"value": constant_tensor(call.attrs)}
+
+
+def _dropout(call: Call, upwards: bool) -> None:
+    """Outside training its ratio does nothing."""
+    if not upwards and ((training := call.optional(2)) is None or training.ints() == [0]):
+        call.set_input(2, None)
+        if (ratio := call.optional(1)) and not (ratio.const and ratio.dtype == TensorProto.FLOAT):
+            call.set_input(1, None)
+
+
+def _has_no_empty_window(call: Call) -> bool:
+    """With ceil_mode a last window can start in the padding, and from opset 22 that one is left out."""
+    if not call.attr("ceil_mode"):
+        return True
+    kernel, data = call.attr("kernel_shape"), call.optional(0)
+    pads = call.attr("pads") or (0,) * 2 * len(kernel)
+    for axis, (stride, dilation) in enumerate(zip(call.attr("strides"), call.attr("dilations"), strict=True)):
+        before, after, span = pads[axis], pads[axis + len(kernel)], (kernel[axis] - 1) * dilation + 1
+        size = data.shape[2 + axis] if data and data.shape else None
+        if stride + after > span and (
+            not isinstance(size, int) or -((span - size - before - after) // stride) * stride >= size + before
+        ):
+            return False
+    return True
 
 
 def _grid_sample(call: Call, upwards: bool) -> None:
@@ -223,7 +316,7 @@ def _without(name: str, *words: str) -> Callable[[Call, bool], None]:
 _ONE_SCALE = {13: _same_if(_has_one_scale, "before opset 13 it has one scale for the whole tensor")}
 _SCATTER = {18: _without("reduction", "max", "min"), 29: _without("reduction", "mean")}
 _NO_BROADCAST = {8: _same_if(_has_one_shape, "before opset 8 it does not broadcast")}
-_LAST_WINDOW = {22: _same_if(lambda call: not call.attr("ceil_mode"), "ceil_mode changed in opset 22")}
+_LAST_WINDOW = {22: _same_if(_has_no_empty_window, "ceil_mode changed in opset 22")}
 _INFERENCE = _same_if(lambda call: call.outputs == 1, "its training outputs changed in opset 14")
 _EXPLICIT_PADS = _same_if(
     lambda call: call.attr("auto_pad") in ("NOTSET", "VALID") and "output_shape" not in call.attrs,
@@ -234,9 +327,11 @@ _EXPLICIT_PADS = _same_if(
 _CHANGED: dict[str, dict[int, Callable[[Call, bool], None]]] = {
     "AveragePool": _LAST_WINDOW,
     "BatchNormalization": {14: _INFERENCE},
+    "Constant": {12: _constant},
     "ConvTranspose": {11: _EXPLICIT_PADS},
     "DFT": {20: _dft},
     "DequantizeLinear": _ONE_SCALE,
+    "Dropout": {10: _same_if(lambda call: call.outputs == 1, "its mask is bool from opset 10"), 12: _dropout},
     "Gemm": {29: _same_if(lambda call: call.rank == 2, "before opset 29 its input must have rank 2")},
     "GridSample": {20: _grid_sample},
     "GroupNormalization": {21: _same_if(lambda call: False, "its scale is per channel from opset 21")},
@@ -252,11 +347,12 @@ _CHANGED: dict[str, dict[int, Callable[[Call, bool], None]]] = {
     "Pad": {19: _without("mode", "wrap")},
     "QuantizeLinear": _ONE_SCALE,
     "Resize": {
-        11: _same_if(lambda call: False, "it samples at other points from opset 11"),
+        11: _first_resize,
         13: _resize,
         19: _without("coordinate_transformation_mode", "half_pixel_symmetric"),
     },
     "RoiAlign": {16: _roi_align},
+    "Scan": {9: _same_if(lambda call: False, "it has no batch axis from opset 9")},
     "ScatterElements": _SCATTER,
     "ScatterND": _SCATTER,
     "Slice": {10: _slice},

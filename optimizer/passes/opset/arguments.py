@@ -1,0 +1,220 @@
+"""Nodes whose operator the other opset has, but not with these attributes or inputs."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+from onnx import TensorProto
+
+from optimizer.engine.definitions.stable import cast, formula, known_shape
+from optimizer.engine.operands import integers, widths_of
+from optimizer.engine.rewriter import Rewriter
+from optimizer.engine.rule import Outcome, rule
+from optimizer.errors import Refusal
+from optimizer.ir.graph import Node, Value
+from optimizer.ir.tensor import numpy_type
+from optimizer.ir.types import FLOATS
+from optimizer.passes.opset.conversion import Conversion
+from optimizer.sizes.arguments import content_of
+
+_END = np.iinfo(np.int64).max
+EMPTY_TENSORS = (
+    "Before opset 14 a Reshape target cannot hold a size of 0, and this model computes some at run time: "
+    "do not give it empty tensors, or choose opset 14 or later."
+)
+
+
+def sizes_of(rewriter: Rewriter, value: Value, axes: Any) -> Value:
+    """The size of an axis as a scalar, or those of a list of axes."""
+    if value.shape is not None:
+        sizes = [value.shape[axis] for axis in np.ravel(axes)]
+        if all(isinstance(size, int) for size in sizes):
+            return rewriter.constant(np.reshape(np.array(sizes, np.int64), np.shape(axes)))
+    return rewriter.add("Gather", rewriter.add("Shape", value), rewriter.constant(axes))
+
+
+def _sliced(rewriter: Rewriter, value: Value, axis: int, start: Value | int, end: Value | int) -> Value:
+    bounds = (each if isinstance(each, Value) else rewriter.constant([each]) for each in (start, end, axis))
+    return rewriter.add("Slice", value, *bounds)
+
+
+@rule("Softmax", "LogSoftmax", "Hardmax")
+def isolate_softmax_axis(node: Node, rewriter: Rewriter, conversion: Conversion) -> Outcome:
+    """Before opset 13 a Softmax spans its axis and all that follow. Over the last axis, both agree."""
+    x, axis = node.input(0), node.attr("axis")
+    if (conversion.source < 13) == (conversion.goal < 13) or axis in (-1, (x.rank or 0) - 1):
+        return None
+    if conversion.source < 13:
+        rows = rewriter.add("Flatten", x, axis=axis % x.rank if x.rank else axis)
+        shape = rewriter.constant(x.static_shape) if x.static_shape else rewriter.add("Shape", x)
+        rewriter.replace(node, rewriter.add("Reshape", rewriter.clone(node, [rows], axis=1).output, shape))
+        return f"{node.label} spans axis {axis} and all that follow, so it runs on them flattened into one."
+    perm = list(range(len(known_shape(x))))
+    perm[axis], perm[-1] = perm[-1], perm[axis]
+    moved = rewriter.clone(node, [rewriter.add("Transpose", x, perm=perm)], axis=-1)
+    rewriter.replace(node, rewriter.add("Transpose", moved.output, perm=perm))
+    return (
+        f"In opset {conversion.goal}, {node.label} would also span the axes after {axis}, so that goes last."
+    )
+
+
+@rule("Shape")
+def slice_whole_shape(node: Node, rewriter: Rewriter, conversion: Conversion) -> Outcome:
+    """Before opset 15 a Shape gives all sizes, so a Slice picks those that were asked for."""
+    if not node.attr("start") and "end" not in node.attrs:
+        return None
+    whole = rewriter.clone(node, start=None, end=None).output
+    rewriter.replace(node, _sliced(rewriter, whole, 0, node.attr("start"), node.attr("end", _END)))
+    return f"{node.label} gives all sizes, and a Slice picks from them."
+
+
+@rule("Reshape")
+def drop_allowzero(node: Node, rewriter: Rewriter, conversion: Conversion) -> Outcome:
+    """Before opset 14 a 0 in a Reshape target copies a size. That only matters for an empty tensor."""
+    if not node.attr("allowzero"):
+        return None
+    x, target = node.input(0), node.input(1)
+    if 0 in (shape := target.ints() or ()):
+        if not x.dtype:
+            return Refusal("the type of its input is unknown")
+        rewriter.replace(node, rewriter.constant(np.zeros(shape, numpy_type(x.dtype))))
+        return f"{node.label} always gives an empty tensor, which is a constant."
+    sizes, before = content_of(target), x.shape or ()
+    is_sure = sizes is not None and all(
+        size is not None and (size != 0 if isinstance(size, int) else before[axis : axis + 1] == (size,))
+        for axis, size in enumerate(sizes.flat)
+    )
+    if not is_sure:
+        rewriter.remark("drop_allowzero", EMPTY_TENSORS, notice=True)
+    rewriter.edit(node, allowzero=None)
+    return f"{node.label} needs no allowzero{'' if is_sure else ' as long as its input is not empty'}."
+
+
+@rule("Split")
+def spell_out_split(node: Node, rewriter: Rewriter, conversion: Conversion) -> Outcome:
+    """Older opsets cannot leave the last part of a Split smaller, or take its sizes at run time."""
+    add, x, axis, count = formula(rewriter), node.input(0), node.attr("axis"), len(node.outputs)
+    if (sizes := node.optional(1)) is not None and not sizes.const:
+        ends = add("CumSum", sizes, 0)
+        bounds = [_sliced(rewriter, ends, 0, part, part + 1) for part in range(count)]
+    elif "num_outputs" in node.attrs:
+        size = sizes_of(rewriter, x, [axis])
+        if known := size.ints():
+            most = math.ceil(known[0] / count)
+            parts = [min(most, max(0, known[0] - part * most)) for part in range(count)]
+            rewriter.edit(node, [x, rewriter.constant(parts)], num_outputs=None)
+            return f"{node.label} lists the sizes of its parts, {parts}."
+        step = add("Div", add("Add", size, count - 1), count)
+        bounds = [add("Mul", step, part + 1) for part in range(count)]
+    else:
+        return None
+    starts: list[Value | int] = [0, *bounds]
+    rewriter.replace(node, *(_sliced(rewriter, x, axis, *cut) for cut in zip(starts, bounds, strict=False)))
+    return f"The sizes of the parts of {node.label} are known only at run time, so each is a Slice."
+
+
+def _spread(rewriter: Rewriter, listed: Value, axes: list[int], rest: Value) -> Value:
+    """`rest`, which has entries for every axis, with those of `axes` taken from `listed`."""
+    add, (total,) = formula(rewriter), known_shape(rest)
+    assert isinstance(total, int)
+    places = [axes.index(axis) if axis in axes else len(axes) + axis for axis in range(total)]
+    return add("Gather", add("Concat", listed, rest, axis=0), rewriter.constant(places))
+
+
+@rule("Pad")
+def pad_all_axes(node: Node, rewriter: Rewriter, conversion: Conversion) -> Outcome:
+    """Before opset 18 a Pad lists its widths for every axis."""
+    if node.optional(3) is None or conversion.goal >= 18:
+        return None
+    if (axes := integers(node, "axes", 3)) is None:
+        return Refusal("its axes are known only at run time")
+    rank = len(known_shape(node.input(0)))
+    places = [axis % rank + side for side in (0, rank) for axis in axes]
+    pads = _spread(rewriter, node.input(1), places, rewriter.constant([0] * 2 * rank))
+    rewriter.edit(node, [node.input(0), pads, node.optional(2)])
+    return f"{node.label} lists its widths for all {rank} axes."
+
+
+@rule("Pad")
+def spell_out_wrap(node: Node, rewriter: Rewriter, conversion: Conversion) -> Outcome:
+    """Before opset 19 a Pad cannot wrap around, so each axis is gathered modulo its size."""
+    if node.attr("mode") != "wrap" or conversion.goal >= 19:
+        return None
+    add, y = formula(rewriter), node.input(0)
+    widths = widths_of(node, y.rank)
+    if not widths or min(widths) < 0:
+        return Refusal("its widths are negative, or known only at run time")
+    rank = len(widths) // 2
+    for axis in range(rank):
+        if widths[axis] or widths[axis + rank]:
+            size = sizes_of(rewriter, node.input(0), axis)
+            places = add("Range", -widths[axis], add("Add", size, widths[axis + rank]), 1)
+            y = rewriter.add("Gather", y, add("Mod", places, size), axis=axis)
+    rewriter.replace(node, y)
+    return f"{node.label} wraps around, which a Gather does for each axis."
+
+
+@rule("Resize")
+def resize_all_axes(node: Node, rewriter: Rewriter, conversion: Conversion) -> Outcome:
+    """Before opset 18 a Resize lists its scales or sizes for every axis."""
+    if "axes" not in node.attrs or conversion.goal >= 18:
+        return None
+    if node.attr("keep_aspect_ratio_policy") != "stretch":
+        return Refusal("it keeps the aspect ratio")
+    x = node.input(0)
+    rank = len(known_shape(x))
+    axes = [axis % rank for axis in node.attr("axes")]
+    roi, scales, sizes = (v if v and v.shape != (0,) else None for v in map(node.optional, (1, 2, 3)))
+    if roi and node.attr("coordinate_transformation_mode") == "tf_crop_and_resize":
+        whole = rewriter.constant([0] * rank + [1] * rank, roi.dtype)
+        roi = _spread(rewriter, roi, axes + [axis + rank for axis in axes], whole)
+    else:
+        roi = None
+    if sizes:
+        scales, sizes = None, _spread(rewriter, sizes, axes, sizes_of(rewriter, x, list(range(rank))))
+    elif scales:
+        scales = _spread(rewriter, scales, axes, rewriter.constant(np.ones(rank, np.float32)))
+    rewriter.edit(node, [x, roi, scales, sizes], axes=None)
+    return f"{node.label} lists its {'sizes' if sizes else 'scales'} for all {rank} axes."
+
+
+@rule("ReduceMax", "ReduceMean", "ReduceMin", "ReduceProd", "ReduceSum")
+def drop_empty_reduction(node: Node, rewriter: Rewriter, conversion: Conversion) -> Outcome:
+    """With noop_with_empty_axes, a reduction over no axes does nothing. Older opsets would reduce all."""
+    axes = node.optional(1)
+    if not node.attr("noop_with_empty_axes") or (axes is not None and axes.shape != (0,)):
+        return None
+    rewriter.replace(node, node.input(0))
+    return f"{node.label} reduces no axis."
+
+
+@rule("Pow")
+def cast_exponent(node: Node, rewriter: Rewriter, conversion: Conversion) -> Outcome:
+    """Before opset 12 the exponent of a Pow has the type of its base."""
+    base, exponent = node.input(0), node.input(1)
+    if base.dtype not in FLOATS or exponent.dtype in (0, base.dtype):
+        return None
+    narrow = cast(rewriter, exponent, base.dtype)
+    if narrow.const and exponent.const:
+        is_exact = np.array_equal(narrow.const.numpy(), exponent.const.numpy())
+    else:
+        is_exact = base.dtype != TensorProto.FLOAT16
+    if not is_exact:
+        return Refusal("its exponent would lose digits")
+    rewriter.edit(node, [base, narrow])
+    return f"The exponent of {node.label} gets the type of its base."
+
+
+RULES = [
+    isolate_softmax_axis,
+    slice_whole_shape,
+    drop_allowzero,
+    spell_out_split,
+    spell_out_wrap,
+    pad_all_axes,
+    resize_all_axes,
+    drop_empty_reduction,
+    cast_exponent,
+]

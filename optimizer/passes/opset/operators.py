@@ -1,0 +1,147 @@
+"""Operators that the other opset lacks, or lacks for these element types."""
+
+from __future__ import annotations
+
+from functools import reduce
+
+import numpy as np
+from onnx import TensorProto
+
+from optimizer.engine.definitions import expand
+from optimizer.engine.definitions.bodies import has_body
+from optimizer.engine.definitions.stable import cast, formula, known_shape
+from optimizer.engine.guards.element_types import takes
+from optimizer.engine.operands import add_with_axes, is_pure
+from optimizer.engine.rewriter import Rewriter
+from optimizer.engine.rule import ANY_OP, Outcome, rule
+from optimizer.ir.graph import Node, Value, present
+from optimizer.ir.schemas import is_current
+from optimizer.ir.tensor import numpy_type
+from optimizer.ir.types import INTEGERS, type_name
+from optimizer.passes.opset.arguments import sizes_of
+from optimizer.passes.opset.conversion import Conversion
+
+_HALVES = (TensorProto.FLOAT16, TensorProto.BFLOAT16)
+_SHORT = (TensorProto.BOOL, TensorProto.INT8, TensorProto.UINT8, TensorProto.INT16, TensorProto.UINT16)
+_PICKING = ("Clip", "Max", "MaxPool", "Min", "Pad", "ReduceMax", "ReduceMin", "Relu")  # exact in any type
+_WRAPPING = ("Add", "Div", "Mul", "Sub")  # exact in wider integers, once the result is cut back
+_TYPED = ("BitCast", "Cast", "CastLike", "DequantizeLinear", "QuantizeLinear")
+
+
+@rule(ANY_OP)
+def drop_unread_node(node: Node, rewriter: Rewriter, conversion: Conversion) -> Outcome:
+    """A node that nothing reads need not be converted."""
+    if not node.outputs or any(value.is_used for value in node.outputs):
+        return None
+    rewriter.remove(node)
+    return f"Nothing reads {node.label}, which opset {conversion.goal} could not hold."
+
+
+@rule("Trilu")
+def spell_out_trilu(node: Node, rewriter: Rewriter, conversion: Conversion) -> Outcome:
+    """Before opset 14 there is no Trilu, so a mask of row and column numbers picks the triangle."""
+    add, x = formula(rewriter), node.input(0)
+    if conversion.goal >= 14:
+        return None
+    rows, columns = (add("Range", 0, sizes_of(rewriter, x, axis), 1) for axis in (-2, -1))
+    diagonals = add("Sub", columns, add_with_axes(rewriter, "Unsqueeze", rows, [1]))
+    k = add("Reshape", given, rewriter.constant([1])) if (given := node.optional(1)) else rewriter.constant(0)
+    outside = add("Less" if node.attr("upper") else "Greater", diagonals, k)
+    is_mask = x.dtype == TensorProto.BOOL  # for which onnxruntime has no Where
+    rewriter.replace(node, add("And", x, add("Not", outside)) if is_mask else add("Where", outside, 0, x))
+    return f"Opset {conversion.goal} has no Trilu, so {node.label} is written with a mask."
+
+
+@rule("QuantizeLinear", "DequantizeLinear")
+def spell_out_quantizer(node: Node, rewriter: Rewriter, conversion: Conversion) -> Outcome:
+    """Where the opset lacks a quantizer per axis or of this type, its arithmetic is written out."""
+    add, x, scale = formula(rewriter), node.input(0), node.input(1)
+    if node.attr("block_size") or node.attr("precision"):
+        return None
+    is_quantize = node.op == "QuantizeLinear"
+    whole, real = (node.output.dtype, x.dtype) if is_quantize else (x.dtype, node.output.dtype)
+    if whole not in INTEGERS or real != scale.dtype or (is_quantize and real != TensorProto.FLOAT):
+        return None
+    if is_quantize and node.attr("output_dtype"):
+        zero = node.optional(2) or rewriter.constant(np.zeros(known_shape(scale), numpy_type(whole)))
+        rewriter.edit(node, [x, scale, zero], output_dtype=None)
+        return f"{node.label} takes its type from a zero point."
+
+    def along_axis(value: Value) -> Value:
+        value = cast(rewriter, value, TensorProto.FLOAT)
+        if scale.shape in ((), (1,)):
+            return add("Reshape", value, rewriter.constant([]))
+        rank = len(known_shape(x))
+        return add("Reshape", value, rewriter.constant([-1] + [1] * (rank - 1 - node.attr("axis") % rank)))
+
+    zero_point = node.optional(2)
+    if is_quantize:
+        y = add("Round", add("Div", x, along_axis(scale)))
+        y = add("Add", y, along_axis(zero_point)) if zero_point else y
+        limits = np.iinfo(numpy_type(whole))
+        y = add("Clip", y, limits.min, limits.max)
+    else:
+        y = rewriter.add("Cast", x, to=TensorProto.FLOAT)
+        y = rewriter.add("Sub", y, along_axis(zero_point)) if zero_point else y
+        y = rewriter.add("Mul", y, along_axis(scale))
+    rewriter.replace(node, cast(rewriter, y, node.output.dtype))
+    reason = f"Opset {conversion.goal} lacks some of the model's quantizers, which are now float arithmetic."
+    rewriter.remark(
+        "spell_out_quantizer", f"{reason} No back end will run those layers quantized.", notice=True
+    )
+    return f"Opset {conversion.goal} has no {node.op} like {node.label}, so its arithmetic is written out."
+
+
+@rule(ANY_OP)
+def compute_in_wider_type(node: Node, rewriter: Rewriter, conversion: Conversion) -> Outcome:
+    """Where the opset lacks an operator for a short type, it runs between Casts in a type that holds it."""
+    first = node.optional(0)
+    if not first or not is_pure(node) or node.op in _TYPED or not conversion.type_fault(node):
+        return None
+    narrow, choices = first.dtype, []
+    if narrow in _SHORT and node.op in _PICKING + _WRAPPING:
+        choices.append(TensorProto.INT32)
+    if narrow in _HALVES or (narrow in _SHORT and node.op in _PICKING):
+        choices.append(TensorProto.FLOAT)
+    if not (wide := next((each for each in choices if takes(node.op, each, conversion.goal)), 0)):
+        return None
+    inputs = [cast(rewriter, v, wide) if v and v.dtype == narrow else v for v in node.inputs]
+    pairs = zip(node.outputs, rewriter.clone(node, inputs).outputs, strict=True)
+    rewriter.replace(
+        node, *(cast(rewriter, new, narrow) if old.dtype == narrow else new for old, new in pairs)
+    )
+    lack = f"Opset {conversion.goal} has no {node.op} of {type_name(narrow)}"
+    return f"{lack}, so {node.label} runs in {type_name(wide)}."
+
+
+@rule("Clip", "Max", "Min", "Relu")
+def compare_integers(node: Node, rewriter: Rewriter, conversion: Conversion) -> Outcome:
+    """Older opsets have no Clip, Max, Min or Relu of integers, but can compare and choose."""
+    add, x = formula(rewriter), node.input(0)
+    if x.dtype not in INTEGERS:
+        return None
+    if node.op == "Relu":
+        y = add("Max", x, 0)
+    elif node.op == "Clip":
+        y = add("Max", x, low) if (low := node.optional(1)) else x
+        y = add("Min", y, high) if (high := node.optional(2)) else y
+    else:
+        wins = "Greater" if node.op == "Max" else "Less"
+        y = reduce(lambda a, b: add("Where", add(wins, a, b), a, b), present(node.inputs))
+    rewriter.replace(node, y)
+    return (
+        f"Opset {conversion.goal} has no {node.op} of {type_name(x.dtype)}, so {node.label} is written out."
+    )
+
+
+@rule(ANY_OP)
+def spell_out_operator(node: Node, rewriter: Rewriter, conversion: Conversion) -> Outcome:
+    """An operator that the opset lacks is written in the simpler ones that define it."""
+    if not has_body(node.op, conversion.source):
+        return None
+    rewriter.replace(node, *expand(node, rewriter))
+    lacks = f"another {node.op}" if is_current(node.op, conversion.goal) else f"no {node.op}"
+    return f"Opset {conversion.goal} has {lacks}, so {node.label} is written out by its definition."
+
+
+RULES = [spell_out_trilu, spell_out_quantizer, compute_in_wider_type, compare_integers, spell_out_operator]
