@@ -28,6 +28,7 @@ class Target:
     label: str = key("", keys.text)
     compiler: str = key("", keys.one_of("compiler", ("qnn", "rknn", "none")))
     max_rank: int | None = key(None, keys.whole(1))
+    min_opset: int | None = key(None, keys.whole(11))
     max_opset: int | None = key(None, keys.whole(11))
     fixed_sizes: bool = key(False, keys.switch)
     layout: str = key("nchw", keys.one_of("layout", ("nchw", "nhwc")))  # in which it runs convolutions
@@ -35,7 +36,6 @@ class Target:
     last_axis: tuple[str, ...] = key((), keys.operators, adds=True)  # transposed unless they work along it
     transposing_einsum: bool = key(False, keys.switch)  # `ik,jk->ij` is one product, with no Transpose
     quantized_groups: bool = key(False, keys.switch)  # integers move only between a Dequantize and a Quantize
-    fold_input_scales: bool = key(False, keys.switch)
     runs_in_order: bool = key(False, keys.switch)  # so the order of the file decides on the pieces
     typed_integers: bool = key(False, keys.switch)  # small int64 constants are not stored as raw bytes
     types: frozenset[int] | None = key(None, keys.types)  # for operators that list none of their own

@@ -18,7 +18,9 @@ from optimizer.passes.fusions import (
     views,
 )
 from optimizer.passes.fusions.branches import inline_constant_if
+from optimizer.passes.fusions.dense import fuse_gemm_of_rows
 from optimizer.passes.fusions.dilations import fuse_dilated_conv
+from optimizer.passes.fusions.group_norms import fuse_group_norm
 from optimizer.passes.fusions.input_scales import fuse_input_scale
 from optimizer.passes.fusions.normalization import fuse_layer_norm
 from optimizer.passes.fusions.reshapes import merge_reshapes
@@ -34,6 +36,7 @@ _PATTERNS = (
     *clips.RULES,
     *activations.RULES,
     fuse_layer_norm,
+    fuse_group_norm,
 )
 _NEIGHBOURS = (
     merge_reshapes,
@@ -59,6 +62,14 @@ def _run(rewriter: Rewriter) -> None:
     slices.split_all(rewriter)
 
 
+def _conclude(rewriter: Rewriter) -> None:
+    """No permutation crosses a Gemm of rows, so it waits until the Transposes have their places."""
+    before = len(rewriter.trace.steps)
+    apply_rules(rewriter, [fuse_gemm_of_rows])
+    if len(rewriter.trace.steps) > before:
+        apply_rules(rewriter, [merge_reshapes, layers.fuse_into_gemm])
+
+
 def _mention_overridable_weights(rewriter: Rewriter) -> None:
     if count := len(rewriter.graph.overridable):
         rewriter.remark(
@@ -72,6 +83,7 @@ def _mention_overridable_weights(rewriter: Rewriter) -> None:
 PASS = Pass(
     "fusions",
     "Join neighbouring operators into one.",
-    (*_PATTERNS, *_NEIGHBOURS, slices.join_slices_into_split),
+    (*_PATTERNS, *_NEIGHBOURS, slices.join_slices_into_split, fuse_gemm_of_rows),
     _run,
+    conclude=_conclude,
 )

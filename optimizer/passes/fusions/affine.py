@@ -38,6 +38,10 @@ class Affine(NamedTuple):
         with np.errstate(all="ignore"):
             return Affine(self.scale * later.scale, self.shift * later.scale + later.shift)
 
+    def is_per_channel(self, rank: int) -> bool:
+        """Whether it differs along no axis but axis 1 of a tensor of this rank."""
+        return all(size == 1 or axis == 1 for axis, size in enumerate(self.shape, rank - len(self.shape)))
+
     @property
     def scales(self) -> bool:
         return bool((self.scale != 1).any())

@@ -26,10 +26,7 @@ def _per_channel(value: Value, *ops: str) -> tuple[Node, Value, Affine] | None:
         return None
     x = node.input(1 if node.input(0).const else 0)
     step = affine_of(node, x, value.rank)
-    if step is None or x.shape != value.shape:
-        return None
-    sizes = enumerate(step.shape, value.rank - len(step.shape))
-    return (node, x, step) if all(size == 1 or axis == 1 for axis, size in sizes) else None
+    return (node, x, step) if step and x.shape == value.shape and step.is_per_channel(value.rank) else None
 
 
 def _follows(value: Value, ops: tuple[str, ...], depth: int) -> bool:
@@ -39,11 +36,9 @@ def _follows(value: Value, ops: tuple[str, ...], depth: int) -> bool:
     return node is not None and depth > 0 and any(_follows(node.input(i), ops, depth - 1) for i in (0, 1))
 
 
-@rule("Conv")
+@rule("Conv", on_request=True)
 def fuse_input_scale(node: Node, rewriter: Rewriter) -> Outcome:
     """A per-channel Mul before a convolution becomes part of its weights. An Add between the two stays."""
-    if not rewriter.target.fold_input_scales:
-        return None
     features, weight = node.input(0), node.input(1).const
     # In float16 the place of the factor is what keeps the products in range.
     if not weight or features.dtype != TensorProto.FLOAT or not is_trained(node):

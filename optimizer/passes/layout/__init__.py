@@ -80,10 +80,11 @@ PASS = Pass(
         *_FOR_TARGETS,
         wrapping.expose_target_transposes,
         wrapping.leave_transpose_to_target,
+        wrapping.hold_transpose_before_parts,
     ],
     run=_run,
     late=True,
-    conclude=wrapping.merge_all,
+    conclude=wrapping.conclude,
     role=Role.LEGALIZATION,
     will_change_layouts=awaits_lowering,
 )

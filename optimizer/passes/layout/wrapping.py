@@ -10,14 +10,18 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from optimizer.engine.materialize.reshaping import reshape
+from optimizer.engine.operands import cuts_of, integers
 from optimizer.engine.rewriter import Rewriter
 from optimizer.engine.rule import Outcome, rule
 from optimizer.engine.state import RunState
 from optimizer.engine.tally import operators
+from optimizer.engine.worklist import apply_rules
+from optimizer.errors import Refusal
 from optimizer.ir.graph import Node, Role, Value, present
 from optimizer.ir.permutation import Perm, inverse, is_identity, perm_of, permuted
 from optimizer.ir.schemas import DEQUANTIZE, QUANTIZE
-from optimizer.ir.traits import ELEMENTWISE, REDUCTIONS
+from optimizer.ir.traits import ELEMENTWISE, REDUCTIONS, RESHAPING_OPS
 from optimizer.passes.layout.names import SPATIAL, channels_first, channels_last, perm_between
 from optimizer.passes.transposes.weights import is_weight
 
@@ -110,13 +114,15 @@ def expose_target_transposes(_: Node, rewriter: Rewriter, makers: list[Node], re
     )
 
 
-def merge_all(rewriter: Rewriter) -> None:
-    """Once all Transposes have their place, two in a row are one for the compiler too."""
+def conclude(rewriter: Rewriter) -> None:
+    """Once all Transposes have their places, leaves them so that the compiler keeps them there."""
     for node in rewriter.graph.sorted_nodes():
         if node.alive and node.op == "Transpose" and (first := node.input(0).made_by("Transpose")):
             others = [each for each in (first, node) if each.role is not Role.WRAPPING]
             if len(others) < 2 and not any(map(rewriter.target.keeps_layout, others)):
                 rewriter.attempt(leave_transpose_to_target, node, first)
+    if rewriter.target.layout == "nhwc":
+        apply_rules(rewriter, [hold_transpose_before_parts])
 
 
 @rule()
@@ -129,3 +135,31 @@ def leave_transpose_to_target(node: Node, rewriter: Rewriter, first: Node) -> Ou
     rewriter.replace(node, source if is_identity(perm) else rewriter.add("Transpose", source, perm=perm))
     result = "cancel" if is_identity(perm) else f"merge into {list(perm)}"
     return f"Transposes {list(before)} and {list(after)} {result}, and {rewriter.target} adds what it needs."
+
+
+@rule("Transpose")
+def hold_transpose_before_parts(node: Node, rewriter: Rewriter) -> Outcome:
+    """A Reshape keeps a greedy compiler from pushing one Transpose into each of the parts cut from it."""
+    shape, cutters = node.output.static_shape, node.output.consumers
+    parts = [value for each in cutters for value in each.outputs]
+    if not shape or len(shape) < 4 or len(parts) < 2 or not all(map(_cuts_first_axis, cutters)):
+        return None
+    merged = reshape(rewriter, node.output, (shape[0], shape[1] * shape[2], *shape[3:]))
+    for cutter in cutters:
+        rewriter.anchor = cutter
+        made = rewriter.clone(cutter, [merged, *cutter.inputs[1:]]).outputs
+        for old, new in zip(cutter.outputs, made, strict=True):
+            view = old.only_consumer
+            end = view.output if view and view.op in RESHAPING_OPS and view.scope is cutter.scope else old
+            if end.static_shape is None:
+                raise Refusal(f"the sizes of {end.name} are not known")
+            rewriter.replace(end, reshape(rewriter, new, end.static_shape))
+    return (
+        f"{rewriter.target} would repeat {node.label} for each of its {len(parts)} parts, but for a Reshape."
+    )
+
+
+def _cuts_first_axis(node: Node) -> bool:
+    if node.op == "Split":
+        return bool(node.attr("axis") == 0)
+    return node.op == "Slice" and list(cuts_of(node) or ()) == [0] and integers(node, "axes", 3) in ([], [0])

@@ -139,3 +139,23 @@ def test_integers_move_inside_a_quantized_group():
 
 def test_a_scale_that_would_overflow_makes_no_group():
     assert "move_between_quantizers" not in [step.rule for step in quantized_squeeze(1e37).steps]
+
+
+def parts(cuts, axis=0):
+    return f"""g (float[2,5,2,3,2] x) => (float[2,3,5,2] y)
+        <int64[1] i = {{0}}, int64[1] j = {{1}}, int64[1] k = {{2}}, int64[1] axes = {{{axis}}}> {{
+        t = Transpose<perm=[2,0,3,1,4]>(x)  {cuts}
+        c = Squeeze(a, axes)  d = Squeeze(b, axes)  e = Softmax(c)  y = Mul(e, d) }}"""
+
+
+@pytest.mark.parametrize(
+    "cuts", ["a, b = Split<num_outputs=2>(t)", "a = Slice(t, i, j, axes)  b = Slice(t, j, k, axes)"]
+)
+def test_a_reshape_holds_a_transpose_in_front_of_its_parts(cuts):
+    result = optimized(parts(cuts), target="qnn", skip_rule=["permute_region"])
+    assert ops(result)[:2] == ["Transpose", "Reshape"]
+
+
+def test_but_not_of_parts_along_an_axis_that_it_would_merge():
+    text = parts("a, b = Split<axis=1, num_outputs=2>(t)", axis=1)
+    assert ops(optimized(text, target="qnn", skip_rule=["permute_region"]))[:2] == ["Transpose", "Split"]

@@ -1,0 +1,64 @@
+"""A group norm as PyTorch exports it: Reshape, InstanceNormalization, Reshape, Mul and Add."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from optimizer.engine import growth
+from optimizer.engine.rewriter import Rewriter
+from optimizer.engine.rule import Outcome, rule
+from optimizer.errors import Refusal
+from optimizer.ir.graph import Node, Value, present
+from optimizer.ir.traits import RESHAPING_OPS
+from optimizer.passes.fusions.affine import Affine, affine_of, rounded
+from optimizer.passes.fusions.matching import next_node, refuse_if_taken_apart
+from optimizer.passes.fusions.sensitivity import refuse_if_digits_count
+
+_PER_CHANNEL_SINCE = 21  # the opset from which a GroupNormalization has a scale for each channel
+
+
+@rule("InstanceNormalization", on_request=True)
+def fuse_group_norm(node: Node, rewriter: Rewriter) -> Outcome:
+    """An InstanceNormalization of regrouped channels, with the gain and bias after it, is one operator."""
+    gain, bias, grouped = node.input(1).numpy(), node.input(2).numpy(), node.input(0).shape
+    if gain is None or bias is None or (gain != 1).any() or bias.any() or not grouped:
+        return None
+    x, result = node.input(0), node.output
+    if (grouping := x.made_by(*RESHAPING_OPS)) and (back := next_node(result, *RESHAPING_OPS)):
+        x, result = grouping.input(0), back.output
+    if x.shape is None or x.shape != result.shape or len(x.shape) < 3 or x.shape[0] != grouped[0]:
+        return None
+    channels, groups = x.shape[1], gain.size
+    if not isinstance(channels, int) or not groups or channels % groups:
+        return None
+    followers, affine = _gain_and_bias(result)
+    if not followers and result is node.output:
+        return None
+    refuse_if_taken_apart(rewriter, node)
+    if groups != channels and rewriter.opset < _PER_CHANNEL_SINCE:
+        return Refusal(f"a GroupNormalization with a gain for each channel needs opset {_PER_CHANNEL_SINCE}")
+    result = followers[-1].output if followers else result
+    refuse_if_digits_count(rewriter, result)
+    arrays = [rounded(np.broadcast_to(each.ravel(), channels), x.dtype) for each in affine[:2]]
+    leaving = [node, *followers]
+    old = (value for each in leaving for value in present(each.inputs))
+    growth.pay(rewriter, sum(array.nbytes for array in arrays), old, leaving)
+    op = "InstanceNormalization" if groups == channels else "GroupNormalization"
+    attrs = {"epsilon": node.attr("epsilon"), "num_groups": None if groups == channels else groups}
+    fused = rewriter.add_node(op, [x, *map(rewriter.constant, arrays)], attrs, succeeds=node)
+    if objection := rewriter.target.refuses(fused, rewriter.wiring):
+        return Refusal(f"as one operator, {objection}")
+    rewriter.replace(result, fused.output)
+    return f"{node.label} and the operators around it are one {op} of {groups} groups."
+
+
+def _gain_and_bias(value: Value) -> tuple[list[Node], Affine]:
+    """A Mul and then an Add, in the order in which the operator itself applies them."""
+    nodes, total, shape = [], Affine(), value.shape or ()
+    for op in ("Mul", "Add"):
+        node = next_node(value, op)
+        step = affine_of(node, value, len(shape)) if node else None
+        if node and step and node.output.shape == shape and step.is_per_channel(len(shape)):
+            nodes.append(node)
+            total, value = total.then(step.flattened()), node.output
+    return nodes, total
