@@ -19,6 +19,7 @@ __all__ = [
     "Rewriter",
     "Step",
     "Value",
+    "compile_model",
     "optimize",
     "rule",
     "text_rule",

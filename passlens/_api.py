@@ -3,6 +3,7 @@
 
 from __future__ import annotations
 
+import os
 from inspect import Parameter, signature
 from typing import TYPE_CHECKING
 
@@ -21,6 +22,8 @@ from optimizer.run.result import Result
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
+    from optimizer.debug.compilers.compilation import Compilation
+
 
 def optimize(model_or_path: Source, **options: Unpack[Keywords]) -> Result:
     """Optimize an `onnx.ModelProto`, which is not changed, or the model in a file.
@@ -29,6 +32,25 @@ def optimize(model_or_path: Source, **options: Unpack[Keywords]) -> Result:
     Bad input raises `InputError`.
     """
     return result.optimize(model_or_path, Options.from_user(**options))
+
+
+def compile_model(
+    model_or_path: Source,
+    *,
+    python: str | os.PathLike[str] | None = None,
+    time_limit: float | None = None,
+    **options: Unpack[Keywords],
+) -> Compilation:
+    """Run the compiler of `target` on a model before and after `optimize`, whose options these are.
+
+    `python` is the one that has the compiler. A build that fails or outlasts `time_limit` is a result.
+    """
+    from optimizer.debug.compilers.building import find_compiler
+    from optimizer.debug.compilers.compilation import compile_result
+
+    checked = Options.from_user(**options)
+    compiler = find_compiler(checked.target, python, time_limit)
+    return compile_result(result.optimize(model_or_path, checked), compiler)
 
 
 def view(
@@ -52,6 +74,6 @@ _KEYWORDS = [
     Parameter(name, Parameter.KEYWORD_ONLY, default=TABLE[name].default, annotation=hint.__forward_arg__)
     for name, hint in Keywords.__annotations__.items()
 ]
-for _function in (optimize, view):
+for _function in (optimize, compile_model, view):
     _own = signature(_function)
     vars(_function)["__signature__"] = _own.replace(parameters=[*_own.parameters.values()][:-1] + _KEYWORDS)

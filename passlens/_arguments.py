@@ -100,6 +100,16 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     explain = command("explain", "MODEL [--csv FILE] [OPTIONS]", "say why each Transpose stays", "MODEL")
     explain.add_argument("--csv", metavar="FILE", help="also write the table as CSV")
 
+    build = command(
+        "compile",
+        "MODEL --target T [--json FILE] [--python PYTHON] [--time-limit S] [OPTIONS]",
+        "run the target's own compiler on the model, before and after",
+        "MODEL",
+    )
+    build.add_argument("--json", metavar="FILE", help="also write the figures as JSON")
+    build.add_argument("--python", metavar="PYTHON", help="the Python that has the compiler")
+    build.add_argument("--time-limit", metavar="S", type=float, help="seconds for each build (300)")
+
     bisect = command("bisect", "MODEL [OPTIONS]", "find the first step that changes the outputs", "MODEL")
 
     verify = command(
@@ -113,7 +123,7 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     passes.add_argument("--rules", metavar="FILE", action="append", help="list the rules in this file too")
 
     words = _with_shapes_attached(sys.argv[1:] if argv is None else argv)
-    for each in (view, optimize, explain, bisect, verify):
+    for each in (view, optimize, explain, build, bisect, verify):
         if each.prog.split()[-1] in words:  # `passlens --help` does without the table
             _add_options(each)
 

@@ -86,6 +86,23 @@ def explain(arguments: Namespace) -> int:
         return _printed(explanation)
 
 
+def compile(arguments: Namespace) -> int:
+    from optimizer.debug.compilers.building import find_compiler
+    from optimizer.debug.compilers.compilation import compile_result
+
+    target = Options.from_user(target=arguments.target).target
+    compiler = find_compiler(target, arguments.python, arguments.time_limit)
+    outputs = {"--json": arguments.json}
+    result = _optimized(arguments, outputs)
+    sides = ["the original"]
+    with progress(lambda: f"compiling {sides[-1]}"):
+        compilation = compile_result(result, compiler, on_side=sides.append)
+    if arguments.json:
+        write_text(arguments.json, json.dumps(compilation.report(), indent=1) + "\n")
+    with _clear_of(outputs):
+        return _printed(compilation)
+
+
 def bisect(arguments: Namespace) -> int:
     from optimizer.debug.verify.bisect import bisect
 
@@ -129,7 +146,7 @@ def passes(arguments: Namespace) -> int:
 
 
 COMMANDS: dict[str, Callable[[Namespace], int]] = {
-    command.__name__: command for command in (view, optimize, explain, bisect, verify, diff, passes)
+    command.__name__: command for command in (view, optimize, explain, compile, bisect, verify, diff, passes)
 }
 
 

@@ -41,6 +41,8 @@ def before_and_after(result: Result) -> Iterator[str]:
     per_pass = Counter(step.pass_name for step in result.steps)
     shares = ", ".join(f"{name} {count:,}" for name, count in per_pass.items())
     yield f"{'steps':23}{len(result.steps):>11,}{shares and f'  ({shares})'}"
+    if result.forecast:
+        yield from result.forecast.lines()
     yield from _changed_interface(result)
 
 

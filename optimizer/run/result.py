@@ -18,6 +18,7 @@ from optimizer.files.saving import needs_data_file, save
 from optimizer.passes.rank import tensors_above_limit
 from optimizer.passes.transposes.blockers import Remaining, remaining_transposes
 from optimizer.run.equalities import relied_on
+from optimizer.run.forecast import Forecast
 from optimizer.run.pipeline import Run
 
 REPORT_FORMAT = 1
@@ -46,6 +47,11 @@ class Result:
     @cached_property
     def above_max_rank(self) -> list[dict[str, Any]]:
         return tensors_above_limit(self.trace.graph, self.options)
+
+    @cached_property
+    def forecast(self) -> Forecast | None:
+        """What the target will make of the model, before and after. None without a target."""
+        return Forecast.of(self.trace, self.options.back_end) if self.options.target else None
 
     def model_at(self, k: int) -> onnx.ModelProto:
         """The model after `k` steps; 0 is the model as loaded."""
@@ -77,6 +83,7 @@ class Result:
             "format": REPORT_FORMAT,
             "before": totals[0]._asdict(),
             "after": totals[-1]._asdict(),
+            **({"target": self.forecast.report()} if self.forecast else {}),
             "steps": [
                 {
                     "index": step.index,

@@ -9,7 +9,7 @@ from typing import Any
 import onnx
 
 from optimizer.errors import InputError
-from optimizer.ir.dims import Dim, Shape, symbol
+from optimizer.ir.dims import Dim, Shape, nominal, symbol
 from optimizer.ir.graph import Graph
 from optimizer.ir.types import type_spelling
 from optimizer.sizes.spellings import DYNAMIC, ONLY_INPUT
@@ -52,6 +52,16 @@ def describe_inputs(graph: Graph) -> list[dict[str, Any]]:
                 "pinned": None if pinned is None else list(pinned),
             })  # fmt: skip
     return described
+
+
+def open_inputs(graph: Graph) -> dict[str, list[int] | None]:
+    """The inputs with a size that is neither fixed nor pinned, each with typical sizes if it has a rank."""
+    names = _tensors(graph)
+    return {
+        value.name: None if value.shape is None else [nominal(dim) for dim in value.shape]
+        for value in graph.main.inputs
+        if value.name in names and value.static_shape is None
+    }
 
 
 def _tensors(graph: Graph) -> dict[str, Declared]:

@@ -12,6 +12,7 @@ from optimizer.files.loading import Source
 from optimizer.ir.permutation import perm_of
 from optimizer.passes.transposes.blockers import Remaining
 from optimizer.phrases import byte_size
+from optimizer.run.forecast import Forecast
 from optimizer.run.result import Result
 
 
@@ -20,12 +21,20 @@ class Explanation:
     remaining: Sequence[Remaining]
     trials: Sequence[Trial]
     is_cut_short: bool = False
+    forecast: Forecast | None = None
     status = 0
 
     def cures(self, entry: Remaining) -> list[Trial]:
         return [trial for trial in self.trials if entry.node.key in trial.removes]
 
     def lines(self) -> list[str]:
+        return [*self._of_the_file(), *(["", *self.forecast.lines()] if self.forecast else [])]
+
+    def _fate(self, entry: Remaining) -> str:
+        is_cancelled = self.forecast and entry.node in self.forecast.after.cancelled
+        return "  (the target cancels it)" if is_cancelled else ""
+
+    def _of_the_file(self) -> list[str]:
         if not self.remaining:
             return ["No Transpose remains."]
         moved = byte_size(sum(entry.bytes for entry in self.remaining))
@@ -35,7 +44,9 @@ class Explanation:
             "",
         ]
         for entry in self.remaining:
-            lines.append(f"{byte_size(entry.bytes):>9}  {entry.node.label}  {perm_text(entry)}")
+            lines.append(
+                f"{byte_size(entry.bytes):>9}  {entry.node.label}  {perm_text(entry)}{self._fate(entry)}"
+            )
             lines.append(f"{'':9}  {entry.reason}")
             if cures := self.cures(entry):
                 lines.append(f"{'':9}  gone with {' or '.join(trial.flag for trial in cures)}")
@@ -61,7 +72,8 @@ class Explanation:
 
 def explain(result: Result, source: Source) -> Explanation:
     """`source` is what the result was made from. The trial runs start from it again."""
-    return Explanation(result.remaining, list(run_trials(result, source)), is_cut_short(result))
+    trials = list(run_trials(result, source))
+    return Explanation(result.remaining, trials, is_cut_short(result), result.forecast)
 
 
 def outcome(trial: Trial) -> str:

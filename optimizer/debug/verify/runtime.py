@@ -81,7 +81,7 @@ class Runtime:
             program, "open", program.proto.SerializeToString(), folder, program.optimized
         )
         if not loaded:
-            raise CannotRun(f"onnxruntime cannot load {program.title}: {_gist(error)}")
+            raise CannotRun(f"onnxruntime cannot load {program.title}: {gist(error)}")
         self._loaded = program
 
     def run(self, program: Program, feeds: Feeds) -> Outputs:
@@ -89,7 +89,7 @@ class Runtime:
             self.load(program)
         ran, answer = self._ask(program, "run", feeds)
         if not ran:
-            raise Rejected(_gist(answer))
+            raise Rejected(gist(answer))
         return answer
 
     def _ask(self, program: Program, *request: Any) -> tuple[bool, Any]:
@@ -130,7 +130,8 @@ def _exchange(child: subprocess.Popen[bytes], request: tuple[Any, ...], answers:
         answers.put(answer)
 
 
-def _gist(message: str) -> str:
+def gist(message: str) -> str:
+    """An error of onnxruntime in one line."""
     text = _NOISE.sub("", " ".join(message.split()))
     text = text.replace("Non-zero status code returned while running ", "").replace(" Status Message:", ":")
     return text.rstrip(". ") if len(text) <= 300 else text[:300] + "…"

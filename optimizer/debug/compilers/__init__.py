@@ -1,0 +1,1 @@
+"""What a vendor's own compiler makes of a model."""

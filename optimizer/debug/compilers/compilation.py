@@ -1,0 +1,157 @@
+"""Compiles a run's model before and after, and says which came out better."""
+
+from __future__ import annotations
+
+import tempfile
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import onnx
+
+from optimizer.debug.compilers.building import BuildFailed, Compiler
+from optimizer.debug.compilers.lineage import Lineage, kinds_on_cpu
+from optimizer.engine.trace import Snapshot
+from optimizer.errors import InputError
+from optimizer.files.saving import save
+from optimizer.ir.graph import Graph
+from optimizer.phrases import byte_size, listed
+from optimizer.run.forecast import forecast_at
+from optimizer.run.forecast.deployment import Deployment, Figures, cpu_lines, cpu_report, figure_lines
+from optimizer.run.result import Result
+from optimizer.sizes.inputs import open_inputs
+
+Sizes = Mapping[str, Sequence[int]]  # of inputs as the file has them, by name
+
+_NOISE = 1.02  # a smaller change in traffic counts as none
+_WORDS = {"on_cpu": "nodes on the CPU", "pieces": "pieces", "transposes": "Transposes", "traffic": "traffic"}
+
+
+@dataclass(frozen=True)
+class Build:
+    deployment: Deployment | None  # None if it failed
+    failure: str = ""
+    traffic: int = 0  # bytes; Qualcomm: what all layers but Reshape write. Rockchip: its own figure
+    kinds_on_cpu: dict[str, int] = field(default_factory=dict)
+
+    @property
+    def figures(self) -> dict[str, Any]:
+        if self.deployment is None:
+            return dict.fromkeys([*Figures._fields, "traffic"])
+        return self.deployment.figures._asdict() | {"traffic": self.traffic}
+
+    def report(self) -> dict[str, Any]:
+        nodes = cpu_report(self.deployment) if self.deployment else []
+        return self.figures | {
+            "failed": self.failure or None,
+            "cpu_ops": self.kinds_on_cpu,
+            "cpu_nodes": nodes,
+        }
+
+
+@dataclass(frozen=True)
+class Compilation:
+    target: str
+    compiler: str  # as a sentence names it
+    before: Build
+    after: Build
+
+    def _changes(self) -> Iterator[tuple[bool, str]]:
+        """Whether it rose, and how, for each figure that changed. The weightiest comes first."""
+        for name, word in _WORDS.items():
+            old, new = self.before.figures[name], self.after.figures[name]
+            slack, shown = (_NOISE, byte_size) if name == "traffic" else (1, "{:,}".format)
+            if max(old, new) > min(old, new) * slack:
+                yield new > old, f"{word} from {shown(old)} to {shown(new)}"
+
+    @property
+    def verdict(self) -> str:
+        """ "better", "same" or "worse"; "failed" if neither builds."""
+        if self.after.failure:
+            return "failed" if self.before.failure else "worse"
+        if self.before.failure:
+            return "better"
+        changes = [rose for rose, _ in self._changes()]
+        if not changes:
+            return "same"
+        # Transposes decide only where all else is level, since the traffic holds them.
+        decisive = [rose for rose, how in self._changes() if not how.startswith(_WORDS["transposes"])]
+        return "worse" if (decisive or changes)[0] else "better"
+
+    @property
+    def sentence(self) -> str:
+        if self.after.failure:
+            worse = "The result is worse than the original: the original builds, and the result does not."
+            return "Neither the original nor the result builds." if self.before.failure else worse
+        if self.before.failure:
+            return "The result builds, and the original does not."
+        if self.verdict == "same":
+            return "The result compiles to the same figures as the original."
+        is_worse = self.verdict == "worse"
+        main = listed(how for rose, how in self._changes() if rose == is_worse)
+        other = listed(how for rose, how in self._changes() if rose != is_worse)
+        but = f" {'Better' if is_worse else 'Worse'}: {other}." if other else ""
+        return f"The result is {self.verdict} than the original: {main}.{but}"
+
+    @property
+    def status(self) -> int:
+        return int(bool(self.after.failure))
+
+    def lines(self) -> Iterator[str]:
+        yield f"Measured by {self.compiler}, on the compiled graph and not on a device:"
+        yield from figure_lines(self.before.figures, self.after.figures)
+        for name, build in (("original", self.before), ("result", self.after)):
+            if build.deployment is None:
+                yield f"The {name} does not build: {build.failure}"
+            else:
+                yield from cpu_lines(build.deployment, f"On the CPU in the {name}:")
+        yield self.sentence
+
+    def report(self) -> dict[str, Any]:
+        sides = {"before": self.before.report(), "after": self.after.report()}
+        return {"target": self.target, **sides, "verdict": self.verdict, "summary": self.sentence}
+
+
+def check_sizes_are_fixed(graph: Graph, sizes: Sizes) -> None:
+    if missing := {name: dims for name, dims in open_inputs(graph).items() if name not in sizes}:
+        example = " ".join(f"{name}={','.join(map(str, dims or ['…']))}" for name, dims in missing.items())
+        raise InputError(f"the compiler needs fixed sizes; give them, as in --input-shape {example}")
+
+
+def compile_result(
+    result: Result,
+    compiler: Compiler,
+    sizes: Sizes | None = None,
+    on_side: Callable[[str], None] = lambda side: None,
+) -> Compilation:
+    """`sizes` fixes, for these builds only, inputs that the run left open."""
+    sizes = sizes or {}
+    check_sizes_are_fixed(result.trace.graph, sizes)
+    on_side("the original")
+    before = after = _build(result, result.trace.at(0), compiler, sizes)
+    if result.steps:
+        on_side("the result")
+        after = _build(result, result.trace.at(len(result.steps)), compiler, sizes)
+    return Compilation(result.options.back_end.name, compiler.title, before, after)
+
+
+def _build(result: Result, snapshot: Snapshot, compiler: Compiler, sizes: Sizes) -> Build:
+    with tempfile.TemporaryDirectory(prefix="passlens-") as folder:
+        path = Path(folder, "model.onnx")
+        save(snapshot, path)
+        model = onnx.load(path, load_external_data=False)
+        lineage = Lineage(snapshot, model.graph)
+        for info in model.graph.input:
+            if (dims := sizes.get(info.name)) is not None:
+                order = snapshot.io().get(info.name, range(len(dims)))
+                fixed = [onnx.TensorShapeProto.Dimension(dim_value=dims[axis]) for axis in order]
+                info.type.tensor_type.shape.CopyFrom(onnx.TensorShapeProto(dim=fixed))
+        path.write_bytes(model.SerializeToString())
+        del model
+        try:
+            layers = compiler.build(path)
+        except BuildFailed as failure:
+            return Build(None, lineage.untagged(str(failure)))
+    deployment = lineage.deployment(layers, forecast_at(snapshot, result.options.back_end))
+    return Build(deployment, "", sum(layer.traffic for layer in layers), kinds_on_cpu(layers))

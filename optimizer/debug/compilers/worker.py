@@ -1,0 +1,70 @@
+"""The child process that holds a vendor's compiler: `python worker.py qnn|rknn [MODEL]`.
+
+It is run by path, perhaps by another Python, and imports nothing of ours. It writes into its working
+directory. Without a model it only looks for the compiler.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+import threading
+from importlib.util import find_spec
+
+FOUND = "the compiler is here"
+
+
+def qnn(model: str) -> int:
+    import onnxruntime
+    import onnxruntime_qnn as plugin
+
+    onnxruntime.disable_telemetry_events()
+    onnxruntime.register_execution_provider_library(plugin.EP_NAME, plugin.get_library_path())
+    os.mkdir("graphs")
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = 3
+    options.add_session_config_entry("ep.context_enable", "1")
+    options.add_session_config_entry("ep.context_file_path", os.path.abspath("context.onnx"))
+    # Snapdragon 8 Gen 3, with the least effort on a schedule that nobody will run.
+    chip = {"soc_model": "57", "htp_arch": "75", "htp_graph_finalization_optimization_mode": "1"}
+    graphs = {"dump_json_qnn_graph": "1", "json_qnn_graph_dir": os.path.abspath("graphs")}
+    trace = {"enable_framework_op_trace": "1", "framework_op_trace_dir": os.getcwd()}
+    devices = [device for device in onnxruntime.get_ep_devices() if device.ep_name == plugin.EP_NAME]
+    options.add_provider_for_devices(
+        devices, {"backend_path": plugin.get_qnn_htp_path(), **chip, **graphs, **trace}
+    )
+    onnxruntime.InferenceSession(model, options)
+    return 0
+
+
+def rknn(model: str) -> int:
+    from rknn.api import RKNN
+
+    toolkit = RKNN(verbose=True)  # only then does it print its layers
+    toolkit.config(target_platform="rk3588")
+    return toolkit.load_onnx(model) or toolkit.build(do_quantization=False)
+
+
+def end_with_parent() -> None:
+    os.read(0, 1)
+    os._exit(1)
+
+
+def main(compiler: str, model: str = "") -> int:
+    package, build = {"qnn": ("onnxruntime_qnn", qnn), "rknn": ("rknn", rknn)}[compiler]
+    if not model:
+        print(FOUND if find_spec(package) else "")
+        return 0
+    threading.Thread(target=end_with_parent, daemon=True).start()
+    if hasattr(os, "nice"):
+        os.nice(5)  # the page comes first
+    try:
+        return build(model)
+    except Exception as error:
+        with open("error.txt", "w", encoding="utf-8", errors="replace") as file:
+            file.write(str(error) or type(error).__name__)
+        return 1
+
+
+if __name__ == "__main__":
+    sys.exit(main(*sys.argv[1:]))

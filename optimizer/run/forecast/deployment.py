@@ -1,0 +1,74 @@
+"""A model as its target runs it, whether forecast or measured by the target's compiler."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from optimizer.ir.graph import Node
+from optimizer.phrases import byte_size
+
+_TITLES = {"on_cpu": "on the CPU", "transposes": "Transposes", "transpose_bytes": "bytes moved"}
+_MOST_LINES = 8
+
+
+class Figures(NamedTuple):
+    on_cpu: int
+    pieces: int  # each further one costs a trip to the CPU and back
+    transposes: int  # of the compiled graph
+    transpose_bytes: int  # what those on the target write
+
+
+class Added(NamedTuple):
+    """A Transpose that the compiler puts next to a node."""
+
+    node: Node
+    is_before: bool
+    bytes: int
+    reason: str = ""
+
+
+@dataclass
+class Deployment:
+    figures: Figures
+    on_cpu: dict[Node, str] = field(default_factory=dict)  # with the reason
+    pieces: dict[Node, int] = field(default_factory=dict)  # in rising order, perhaps with gaps
+    cancelled: set[Node] = field(default_factory=set)  # of the file's own Transposes
+    added: list[Added] = field(default_factory=list)
+
+
+def figure_rows(*sides: Mapping[str, int | None]) -> Iterator[list[str]]:
+    """A title and a cell per side, for each figure. A build that failed has none."""
+    for name in sides[0]:
+        shown = byte_size if name in ("transpose_bytes", "traffic") else "{:,}".format
+        yield [_TITLES.get(name, name), *("-" if (n := side[name]) is None else shown(n) for side in sides)]
+
+
+def figure_lines(before: Mapping[str, int | None], after: Mapping[str, int | None]) -> Iterator[str]:
+    for title, left, right in (["", "before", "after"], *figure_rows(before, after)):
+        yield f"{title:12}{left:>11}{right:>11}"
+
+
+def by_reason(deployment: Deployment) -> list[tuple[str, list[Node]]]:
+    """The nodes on the CPU, by operator and reason, the commonest first."""
+    groups: dict[tuple[str, str], list[Node]] = {}
+    for node, reason in deployment.on_cpu.items():
+        groups.setdefault((node.op_type, reason), []).append(node)
+    return sorted(((reason, nodes) for (_, reason), nodes in groups.items()), key=lambda each: -len(each[1]))
+
+
+def cpu_lines(deployment: Deployment, heading: str) -> Iterator[str]:
+    if groups := by_reason(deployment):
+        yield heading
+    for reason, (first, *others) in groups[:_MOST_LINES]:
+        more = f" and {len(others):,} more" if others else ""
+        yield f"  {first.op_type} `{first.label}`{more}: {reason}"
+    if rest := sum(len(nodes) for _, nodes in groups[_MOST_LINES:]):
+        yield f"  and {rest:,} more, which the JSON lists"
+
+
+def cpu_report(deployment: Deployment) -> list[dict[str, str]]:
+    return [
+        {"node": node.label, "op": node.op_type, "reason": why} for node, why in deployment.on_cpu.items()
+    ]
