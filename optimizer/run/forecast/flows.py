@@ -27,7 +27,7 @@ class WatchedWiring(Wiring):
     """Of a snapshot that moves. A node that read something here is judged again when that changes."""
 
     def __init__(self, snapshot: Snapshot) -> None:
-        super().__init__(snapshot.graph.opset)
+        super().__init__(snapshot.opset)
         self.snapshot = snapshot
         self.flows: dict[Value, Flow] = {}
         self.uses: defaultdict[Value, dict[Node, None]] = defaultdict(dict)

@@ -66,6 +66,9 @@ class Forecaster:
         for node in nodes:
             if node in snapshot.nodes:
                 touched.update(self._link(node))
+        if wiring.opset != snapshot.opset:
+            wiring.opset = snapshot.opset
+            nodes.update(dict.fromkeys(snapshot.nodes))
         self._are_needs_stale = any(isinstance(c, Presence) and c.node.op == "Transpose" for c in changes)
         askers = (asker for each in (*touched, *nodes) for asker in wiring.watchers.pop(each, ()))
         self._update({*nodes, *filter(None, askers)})
