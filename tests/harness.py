@@ -89,11 +89,12 @@ def optimized(
 ):
     """The result for a model or its text, once it has passed the checker and given the same outputs.
 
-    `sizes` is a list of values for the named dimensions, with one run for each.
+    `sizes` is a list of values for the named dimensions, with one run for each. `opset` is that of the
+    text, and `opset_to` the option.
     """
     if isinstance(model, str):
         model = parse(model, opset, weights)
-    result = passlens.optimize(model, **options)
+    result = passlens.optimize(model, opset=options.pop("opset_to", None), **options)
     assert not faults(result)
     runs = (
         [feeds] if feeds else [random_feeds(model, each, seed) for seed, each in enumerate(sizes or [{}, {}])]

@@ -19,6 +19,8 @@ BETWEEN_PASSES = {
     ("layout.axes", "transposes.behaviours"): "layouts spread as permutations do",
     ("layout.axes", "transposes.table"): "layouts spread as permutations do",
     ("layout.free_ports", "transposes"): "a free port joins the placement of Transposes",
+    ("opset.conversion", "layout.functions"): "our channels-last functions are written anew",
+    ("opset.functions", "layout.functions"): "our channels-last functions are written anew",
 }
 
 

@@ -32,7 +32,7 @@ def needed(rewriter: Rewriter) -> int | None:
 def _preferred(rewriter: Rewriter) -> int | None:
     """The opset that the target gains by, if the model's is older."""
     target, newest = rewriter.target, onnx.defs.onnx_opset_version()
-    goal = min(getattr(target, "min_opset", 0) or 0, target.max_opset or newest, newest)
+    goal = min(target.min_opset or 0, target.max_opset or newest, newest)
     return goal if not rewriter.options.opset and 0 < rewriter.opset < goal else None
 
 
