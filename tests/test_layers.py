@@ -18,6 +18,7 @@ BETWEEN_PASSES = {
     ("layout.wrapping", "transposes.weights"): "a weight takes any layout, for a compiler too",
     ("layout.axes", "transposes.behaviours"): "layouts spread as permutations do",
     ("layout.axes", "transposes.table"): "layouts spread as permutations do",
+    ("legalize.ranks", "rank"): "axes are merged as that pass merges them",
     ("layout.free_ports", "transposes"): "a free port joins the placement of Transposes",
     ("opset.conversion", "layout.functions"): "our channels-last functions are written anew",
     ("opset.functions", "layout.functions"): "our channels-last functions are written anew",

@@ -78,15 +78,21 @@ class Journal:
                 self.remove(node)
 
     def undo(self) -> None:
-        for change in reversed(self.changes):
+        self.undo_from(0)
+        self._graph.order = self._order
+        self.clear()
+
+    def undo_from(self, start: int) -> None:
+        """Take back the latest changes only."""
+        self._graph.order = None
+        while len(self.changes) > start:
+            change = self.changes.pop()
             if isinstance(change, Presence):
                 (_unlink if change.added else link)(change.node)
             elif isinstance(change, Rewire):
                 _rewire(change.node, change.slot, change.old)
             else:
                 _rebind(change.scope, change.is_input, change.slot, change.old)
-        self._graph.order = self._order
-        self.clear()
 
     def clear(self) -> None:
         self.changes.clear()

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import sys
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from optimizer.engine.copying import copy_body
 from optimizer.engine.guards.element_types import check_types
 from optimizer.engine.guards.form_guard import FormGuard
 from optimizer.engine.guards.hazard_guard import HazardGuard
+from optimizer.engine.guards.legality import LegalityGuard, Verdicts
 from optimizer.engine.guards.runaway import RunawayGuard
 from optimizer.engine.guards.skipping import Skips
 from optimizer.engine.guards.soundness import Soundness, Unsound
@@ -61,6 +63,7 @@ class Rewriter:
         self.guard = RunawayGuard(trace, self._outside_passes)
         self._hazards = HazardGuard(self.graph)
         self._forms = FormGuard(self.graph, self.target)
+        self.legality = LegalityGuard(self.graph, self.target)
         self._remarked: set[tuple[str, str, tuple[int, ...]]] = set()
         self._matched: list[Node] = []
         self._successors: dict[Node, Node] = {}
@@ -212,7 +215,7 @@ class Rewriter:
         self._set_opset(dialect.opset)
 
     def _set_opset(self, opset: int) -> None:
-        self.opset = self.graph.opset = self.graph.opsets[""] = opset
+        self.opset = self.graph.opset = self.graph.opsets[""] = self.wiring.opset = opset
 
     def _needs_identity(self, scope: Scope, value: Value) -> bool:
         if value.producer is None or value.producer.scope is not scope or value.exits:
@@ -265,15 +268,42 @@ class Rewriter:
             remark = Remark(self.pass_name, rule, reason, nodes, len(self.trace.steps), notice, kind)
             self.trace.remarks.append(remark)
 
+    # Looking ahead, within one attempt
+
+    @contextmanager
+    def tentatively(self) -> Iterator[None]:
+        """A `Refusal` that leaves the block takes back only what the block changed."""
+        self._journal.sweep()
+        start, replaced = len(self._journal.changes), len(self._replaced)
+        try:
+            yield
+        except Refusal:
+            self._journal.undo_from(start)
+            del self._replaced[replaced:]
+            raise
+
+    def verdicts(self) -> Verdicts:
+        """What the target says to the changes so far. New nodes that nothing reads yet are removed."""
+        self._journal.sweep()
+        return self.legality.review(self._journal.changes)
+
+    def refuse_hazards(self) -> None:
+        """For a pass that is otherwise free to write what onnxruntime's optimizer gets wrong."""
+        self._hazards.check(self._hazards.review(self._journal.changes))
+
     # Driving
+
+    def skips(self, rule: Rule) -> bool:
+        return (
+            rule.name in self.options.skip_rule
+            or rule.name in self.guard.stopped
+            or (rule.name in self.target.skip_rules and self.pass_name not in self._outside_passes)
+            or (rule.on_request and rule.name not in self.target.extra_rules)
+        )
 
     def attempt(self, rule: Rule, node: Node | None, *arguments: Any) -> Step | None:
         """Try `rule.function(node, self, *arguments)`: all of its changes hold, or none."""
-        if rule.name in self.options.skip_rule or rule.name in self.guard.stopped:
-            return None
-        if rule.name in self.target.skip_rules and self.pass_name not in self._outside_passes:
-            return None
-        if rule.on_request and rule.name not in self.target.extra_rules:
+        if self.skips(rule):
             return None
         if self._journal.changes:
             self.drop_stray_changes()
@@ -348,6 +378,9 @@ class Rewriter:
             self._hazards.check(findings)
         # What the user or the target asks for outright comes before a fusion.
         is_optional = is_ours and self._role is not Role.LEGALIZATION
+        verdicts = self.legality.review(changes) if is_optional else None
+        if verdicts:
+            self.legality.check(verdicts)
         stand_ins = self._forms.review(changes, came, self._successors, self._replaced) if is_optional else {}
         ordinal = len(self.trace.steps) + 1 + len(self._skips.made)
         if self._skips.bans(rule.name, root, changes):
@@ -363,6 +396,7 @@ class Rewriter:
         # A step from outside is looked at only now that it is known to be sound.
         self._hazards.accept(self._hazards.review(changes) if findings is None else findings)
         self._forms.accept(stand_ins)
+        self.legality.accept(self.legality.review(changes) if verdicts is None else verdicts)
         if self._next_dialect:
             self.dialect, self._hazards = self._next_dialect, HazardGuard(self.graph)
             for node in self.graph.nodes():

@@ -18,7 +18,13 @@ def give_notices(rewriter: Rewriter, is_whole: bool) -> None:
     """A run is not whole if it was cancelled, or stopped after a step."""
     rewriter.pass_name = ""
     ending = rewriter.unreached_skips() if is_whole else _unfinished(rewriter)
-    for reason in (*_pinned(rewriter), *_idle(rewriter), *fixed_anyway(rewriter.graph), *ending):
+    for reason in (
+        *_pinned(rewriter),
+        *_open(rewriter),
+        *_idle(rewriter),
+        *fixed_anyway(rewriter.graph),
+        *ending,
+    ):
         rewriter.remark("", reason, notice=True)
     if not is_whole and rank.PASS.name in rewriter.trace.passes:
         give_notice(rewriter)
@@ -33,6 +39,16 @@ def _pinned(rewriter: Rewriter) -> Iterator[str]:
         if sizes != dims:
             now, before = (f"[{', '.join(map(str, shape))}]" for shape in (sizes, dims))
             yield f"Callers are bound by the pinned sizes: `{name}` takes only {now}, where it took {before}."
+
+
+def _open(rewriter: Rewriter) -> Iterator[str]:
+    target, graph = rewriter.target, rewriter.graph
+    tensors = (value for value in graph.main.inputs if value.type is None and value not in graph.overridable)
+    if target.fixed_sizes and (names := [f"`{v.name}`" for v in tensors if v.static_shape is None]):
+        yield (
+            f"{target} needs fixed sizes, and those of {listed(names[:5] + ['more'] * (len(names) > 5))} "
+            "are open. Pin them with --input-shape."
+        )
 
 
 def _idle(rewriter: Rewriter) -> Iterator[str]:

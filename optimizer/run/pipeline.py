@@ -21,8 +21,8 @@ from optimizer.sizes.inference import infer_graph
 
 def all_passes(options: Options) -> list[Pass]:
     """Every pass that these options know of, switched on or not."""
-    built_in = [cleanup.PASS, fusion.PASS, opset.PASS, fusions.PASS, layout.PASS, transposes.PASS, rank.PASS]
-    built_in += [legalize.PASS]
+    built_in = [cleanup.PASS, fusion.PASS, opset.PASS, fusions.PASS, legalize.PASS]
+    built_in += [layout.PASS, transposes.PASS, rank.PASS]
     # A user's pass may be older than one of ours with its name.
     taken = {each.name for each in options.extra_passes} & {opset.PASS.name, legalize.PASS.name}
     built_in = [replace(p, name=f"built-in {p.name}") if p.name in taken else p for p in built_in]
@@ -116,6 +116,7 @@ class Run:
         if rewriter.shapes_are_stale:
             rewriter.shapes_are_stale = False
             infer_graph(self.graph)
+            rewriter.legality.refresh()
         if each.run:
             self._guarded(each, each.run, rewriter)
         elif each.rules:

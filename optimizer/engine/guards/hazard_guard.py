@@ -30,7 +30,7 @@ class HazardGuard:
 
     def review(self, changes: Sequence[Change]) -> dict[Node, Finding]:
         """The findings that these changes, which the graph shows already, may have altered."""
-        touched = set(_touched(changes))
+        touched = set(touched_by(changes))
         roots = {node for node in touched if inlined_op(node) in _BY_ROOT}
         roots.update(root for node in touched for root in self._watchers.get(node, ()))
         return {node: self._examine(node) for node in sorted(roots, key=lambda node: node.id)}
@@ -60,7 +60,7 @@ class HazardGuard:
         return Finding({hazard: risk for hazard, risk in risks if risk}, view.seen)
 
 
-def _touched(changes: Sequence[Change]) -> Iterator[Node]:
+def touched_by(changes: Sequence[Change]) -> Iterator[Node]:
     """The nodes that came or went, or that have other inputs or other readers."""
     for change in changes:
         if not isinstance(change, Rebind):

@@ -8,9 +8,12 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
+from onnx import TensorProto
+
 from optimizer.engine.targets.wiring import Wiring
 from optimizer.ir.graph import Node, Value, present
 from optimizer.ir.schemas import DEQUANTIZE, QUANTIZE
+from optimizer.ir.types import type_name
 
 Condition = Callable[[Node, Wiring], str | None]
 Form = Callable[[Node, Wiring], bool]
@@ -44,6 +47,21 @@ def one_input(node: Node, wiring: Wiring) -> str | None:
 def not_last_axis(node: Node, wiring: Wiring) -> str | None:
     axis, rank = node.attr("axis", -1), node.output.rank
     return None if axis == -1 or axis + 1 == rank else f"it works on axis {axis}, and not on the last alone"
+
+
+@condition
+def cast_in_one_step(node: Node, wiring: Wiring) -> str | None:
+    source, made = wiring.input(node, 0), node.output
+    had = source.dtype if source else 0
+    if had == TensorProto.FLOAT16 and made.dtype in (TensorProto.BOOL, TensorProto.UINT8):
+        return f"it casts float16 straight to {type_name(made.dtype)}"
+    if (
+        made.dtype == TensorProto.INT64
+        and wiring.is_output(made)
+        and had not in (TensorProto.INT32, made.dtype)
+    ):
+        return f"it makes an output of int64 from {type_name(had)}"
+    return None
 
 
 @condition

@@ -1,16 +1,49 @@
 """Rewrites what the target refuses into what it takes."""
 
 from optimizer.engine.rewriter import Rewriter
-from optimizer.engine.rule import Pass, Rule
+from optimizer.engine.rule import Pass
 from optimizer.engine.worklist import apply_rules
 from optimizer.ir.graph import Role
+from optimizer.passes.legalize import identities, moves, operands, products, ranks, sums
+from optimizer.passes.legalize.search import for_refused_nodes
 
-_RULES: list[Rule] = []
+# The first that serves is taken, so those that change least come first.
+_REWRITES = [
+    operands.drop_defaults,
+    operands.pad_every_axis,
+    identities.sqrt_as_pow,
+    ranks.merge_axes,
+    ranks.pool_in_two_steps,
+    *identities.IDENTITIES,
+    sums.reduce_by_sum,
+    sums.product_by_factors,
+    sums.global_pool_as_reduction,
+    sums.batch_norm_by_arithmetic,
+    sums.divide_by_norm,
+    sums.plain_running_sum,
+    products.gemm_by_parts,
+    products.einsum_by_parts,
+    moves.view_as_reshape,
+    moves.split_as_slices,
+    moves.repeat_by_concat,
+    moves.blocks_by_transpose,
+    moves.triangle_by_mask,
+    identities.write_out_definition,
+    operands.cast_in_two_steps,
+    operands.widen_type,
+    moves.move_by_gather,
+]
+_RULES = for_refused_nodes(_REWRITES)
 
 
 def _run(rewriter: Rewriter) -> None:
-    if rewriter.target.name:
-        apply_rules(rewriter, _RULES)
+    if refused := rewriter.legality.refused:
+        apply_rules(rewriter, _RULES, [node for node in rewriter.graph.sorted_nodes() if node in refused])
+
+
+def _tell_what_stays(rewriter: Rewriter) -> None:
+    for node, objection in sorted(rewriter.legality.refused.items(), key=lambda pair: pair[0].position):
+        rewriter.remark("", f"no rule rewrites it for {rewriter.target}, which refuses it: {objection}", node)
 
 
 PASS = Pass(
@@ -20,4 +53,5 @@ PASS = Pass(
     run=_run,
     late=True,
     role=Role.LEGALIZATION,
+    conclude=_tell_what_stays,
 )

@@ -69,7 +69,7 @@ def _broadcast(node: Node, rewriter: Rewriter, operands: Sequence[Value]) -> Nod
     roles = [
         None if set(sizes) == {1} else tuple(s == 1 for s in sizes) for sizes in zip(*shapes, strict=True)
     ]
-    groups = _groups(roles, rewriter.rank_limit)
+    groups = groups_of(roles, rewriter.rank_limit)
     inputs = []
     for value in operands:
         missing = len(result) - len(_shape(value))
@@ -82,7 +82,7 @@ def _along_an_axis(node: Node, rewriter: Rewriter, operands: Sequence[Value]) ->
     (data,) = operands
     rank = len(_shape(data))
     axis = _axis_of(node) % rank
-    groups = _groups([index == axis for index in range(rank)], rewriter.rank_limit)
+    groups = groups_of([index == axis for index in range(rank)], rewriter.rank_limit)
     inputs = [_merged(rewriter, data, groups), *node.inputs[1:]]
     moved = groups.index((axis,))
     if node.op != "Slice":
@@ -102,7 +102,7 @@ def _axis_of(node: Node) -> int:
     return axes[0]
 
 
-def _groups(roles: Sequence[Hashable], limit: int) -> list[Axes]:
+def groups_of(roles: Sequence[Hashable], limit: int) -> list[Axes]:
     """Merge neighbours of one role, last first, until the limit is met. None goes with any role."""
     groups: list[Axes] = [(axis,) for axis in range(len(roles))]
     for index in reversed(range(len(groups) - 1)):

@@ -1,0 +1,93 @@
+"""Knows the nodes that the target refuses, so that no step adds to them."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from optimizer.engine.guards.hazard_guard import touched_by
+from optimizer.engine.targets.target import Target
+from optimizer.engine.targets.wiring import Wiring
+from optimizer.engine.trace import Change
+from optimizer.errors import Refusal
+from optimizer.ir.graph import Graph, Node, Value, present
+from optimizer.ir.schemas import DEQUANTIZE
+
+
+class Verdict(NamedTuple):
+    objection: str | None
+    seen: set[Node]  # only a change at one of these can change the objection
+
+
+Verdicts = dict[Node, Verdict]
+
+
+class _Watched(Wiring):
+    def __init__(self, opset: int) -> None:
+        super().__init__(opset)
+        self.seen: set[Node] = set()
+
+    def inputs(self, node: Node) -> Sequence[Value | None]:
+        self.seen.add(node)
+        return node.inputs
+
+    def readers(self, value: Value) -> list[Node]:
+        self.seen.update(filter(None, (value.producer, *value.consumers)))
+        return value.consumers
+
+
+class LegalityGuard:
+    def __init__(self, graph: Graph, target: Target) -> None:
+        self.refused: dict[Node, str] = {}  # after the last step, each with the reason
+        self._graph, self._target = graph, target
+        self._watchers: defaultdict[Node, set[Node]] = defaultdict(set)
+        self.refresh()
+
+    def refresh(self) -> None:
+        """Inference may have found ranks and types since."""
+        if self._target.name:
+            self.accept({node: self._examine(node) for node in self._graph.nodes()})
+
+    def review(self, changes: Sequence[Change]) -> Verdicts:
+        """The verdicts that these changes, which the graph shows already, may have altered."""
+        if not self._target.name:
+            return {}
+        nodes = set(touched_by(changes))
+        nodes.update([each for node in nodes for each in self._watchers.get(node, ())])
+        return {node: self._examine(node) for node in sorted(nodes, key=lambda node: node.id)}
+
+    def growth(self, verdicts: Verdicts) -> int:
+        """How many more nodes are refused now."""
+        return sum(bool(each.objection) - (node in self.refused) for node, each in verdicts.items())
+
+    def newly_refused(self, verdicts: Verdicts) -> dict[Node, str]:
+        return {n: v.objection for n, v in verdicts.items() if v.objection and n not in self.refused}
+
+    def check(self, verdicts: Verdicts, most: int = 0) -> None:
+        """Refuse a step whose `growth` is above `most`."""
+        if self.growth(verdicts) > most:
+            for node, objection in self.newly_refused(verdicts).items():
+                raise Refusal(f"it would leave a {node.op_type} that {self._target} refuses: {objection}")
+            raise Refusal(f"{self._target} would refuse as many nodes as before")
+
+    def accept(self, verdicts: Verdicts) -> None:
+        for node, (objection, seen) in verdicts.items():
+            if objection:
+                self.refused[node] = objection
+            else:
+                self.refused.pop(node, None)
+            for other in seen - {node}:
+                self._watchers[other].add(node)
+
+    def _examine(self, node: Node) -> Verdict:
+        wiring = _Watched(self._graph.opset)
+        is_run = node.alive and not _is_folded(node)
+        return Verdict(self._target.refuses(node, wiring) if is_run else None, wiring.seen)
+
+
+def _is_folded(node: Node) -> bool:
+    """Whether a compiler computes it beforehand, once sizes are fixed."""
+    if node.op in DEQUANTIZE or node.bodies or not node.outputs or not node.inputs:
+        return False
+    return node.output.content is not None or all(value.const for value in present(node.inputs))
