@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     import onnx
 
     from optimizer.engine.guards.skipping import Skips
+    from optimizer.engine.targets.target import Target
 
 Inputs = tuple[Value | None, ...]
 
@@ -127,6 +128,7 @@ class Trace:
     remarks: list[Remark] = field(default_factory=list)
     rules: dict[str, Rule] = field(default_factory=dict)  # every rule that made a step, by name
     passes: dict[str, Pass] = field(default_factory=dict)  # of this run, in order and by name
+    target: Target | None = None  # whose needs an export meets
     skips: Skips | None = None  # once the passes have begun
     remaining: dict[int, list[Any]] = field(default_factory=dict)  # `remaining_transposes`, by step count
 

@@ -8,6 +8,7 @@ import onnx
 from onnx import AttributeProto, TensorProto, helper
 
 from optimizer.engine.export.annotations import Annotations
+from optimizer.engine.export.schedule import scheduled
 from optimizer.engine.export.value_info import SizeWriter, keep_if_valid
 from optimizer.engine.export.versions import state_opset
 from optimizer.engine.trace import Snapshot
@@ -52,6 +53,9 @@ class _Writer:
         self.sizes = SizeWriter(snapshot)
         self.annotations = Annotations(snapshot)
         self.io = snapshot.io()
+        # Before the first step stands the original, as a compiler would have met it.
+        target = snapshot.trace.target if snapshot.position or not snapshot.trace.steps else None
+        self.types_integers = target is not None and target.typed_integers
         self.is_converted = snapshot.dialect is not snapshot.trace.first_dialect
         self.lists_weights = graph.proto.ir_version < 4 and not self.is_converted
         self.members: dict[Scope, list[Node]] = {}
@@ -76,7 +80,8 @@ class _Writer:
         self.exits = set(snapshot.outputs(graph.main))
         for value in snapshot.outputs(graph.main):
             self.house(value, graph.main)
-        for node in snapshot.sorted_nodes():
+        nodes = scheduled(snapshot, target) if target and target.runs_in_order else snapshot.sorted_nodes()
+        for node in nodes:
             self.members.setdefault(node.scope, []).append(node)
             for used in snapshot.nodes[node]:
                 self.house(used, node.scope)
@@ -108,10 +113,14 @@ class _Writer:
         self.taken.update(value.name for value in values)
 
     def store(self, tensor: Tensor, target: TensorProto) -> None:
-        if tensor.size <= MOST_ARGUMENTS:
-            return self.store_now(tensor, target)
-        store_header(tensor, target)
-        self.large.append((tensor, target))
+        if tensor.size > MOST_ARGUMENTS:
+            store_header(tensor, target)
+            self.large.append((tensor, target))
+        elif self.types_integers and tensor.dtype == TensorProto.INT64:
+            store_header(tensor, target)
+            target.int64_data.extend(tensor.numpy().ravel().tolist())
+        else:
+            self.store_now(tensor, target)
 
     def name(self, value: Value | None) -> str:
         if value is None or not value.name:

@@ -7,7 +7,7 @@ import math
 
 from onnx import TensorProto
 
-from optimizer.engine.operands import cuts_of, widths_of
+from optimizer.engine.operands import cuts_of, integers, widths_of
 from optimizer.engine.targets.named import condition, form, gelu_spelling
 from optimizer.engine.targets.wiring import Wiring
 from optimizer.ir.graph import Node, Value, present
@@ -69,8 +69,8 @@ def uneven_interpolation(node: Node, wiring: Wiring) -> str | None:
 @condition
 def narrow_dividend(node: Node, wiring: Wiring) -> str | None:
     dividend, shape = wiring.input(node, 0), _source_shape(node, wiring)
-    if dividend is not None and dividend.const and dividend.const.size == 1:
-        return "it divides a constant number"
+    if dividend is not None and dividend.const:
+        return "it divides a constant"
     divisor = wiring.input(node, 1)
     if divisor is not None and not divisor.const and divisor.shape == shape and len(shape) > 3:
         return "it divides one number per channel" if 1 < shape[1] == math.prod(shape) else None
@@ -104,8 +104,26 @@ def half_quantized_first(node: Node, wiring: Wiring) -> str | None:
 @form
 def pytorch_gelu(node: Node, wiring: Wiring) -> bool:
     """a float32 Gelu spelled x · (erf(x / √2) + 1) · 0.5"""
-    spelling = gelu_spelling(node, wiring)
-    return node.output.dtype == TensorProto.FLOAT and spelling in (("Div", "product"), ("Div", "gate"))
+    scale, half = gelu_spelling(node, wiring) or ("", "")
+    if scale != "Div" or half == "input" or node.output.dtype != TensorProto.FLOAT:
+        return False
+    (add,) = wiring.readers(node.output)
+    (product,) = wiring.readers(add.output)
+    # The compiler looks for the operands in this order.
+    return wiring.input(add, 0) is node.output and (half == "gate" or wiring.input(product, 1) is add.output)
+
+
+@form
+def keras_layer_norm(node: Node, wiring: Wiring) -> bool:
+    """a layer normalization as Keras spells it"""
+    source: Node | None = node
+    for op in ("Sqrt", "Add", "ReduceMean"):
+        value = source and wiring.input(source, 0)
+        source = value and value.made_by(op)
+    gain, rank = wiring.only_reader(node.output, "Mul"), node.output.rank or 0
+    if source is None or gain is None or integers(source, "axes", 1) not in ([-1], [rank - 1]):
+        return False
+    return [each.op for each in wiring.readers(gain.output)] == ["Mul", "Mul"]
 
 
 @form
