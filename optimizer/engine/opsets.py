@@ -109,6 +109,8 @@ def only_adds(op: str, attributes: Iterable[str], source: int, goal: int) -> boo
     old, new = schema_of(op, source), schema_of(op, goal)
     if old is None or new is None or new.deprecated:
         return old is None and new is None
+    if op == "Constant":
+        return set(attributes) <= attribute_types(op, goal).keys()
     low, high = sorted((old.since_version, new.since_version))
     versions = [*_CHANGED.get(op, ()), _MOVED.get(op, (0, {}))[0], REVIEWED + 1]
     is_kept = new.max_input >= old.max_input and set(attributes) <= attribute_types(op, goal).keys()
@@ -156,6 +158,9 @@ def _is_idle(call: Call, name: str) -> bool:
     """Whether the value of an attribute makes no difference to this call."""
     if name == "noop_with_empty_axes":
         return "axes" in call.attrs
+    if name == "allowzero":
+        sizes = target.ints() if (target := call.optional(1)) else None
+        return sizes is not None and 0 not in sizes
     if name in ("saturate", "round_mode"):  # only for the 8-bit floats that came with them
         return True
     return (call.op, name) in (("Dropout", "seed"), ("DequantizeLinear", "axis"), ("QuantizeLinear", "axis"))
@@ -196,9 +201,10 @@ def _slice(call: Call, upwards: bool) -> None:
 def _resize(call: Call, upwards: bool) -> None:
     """Before 13 an empty tensor stands for a roi or scales that is left out."""
     name = "coordinate_transformation_mode"
-    if (call.attr(name), call.attr("mode"), call.attr("nearest_mode")) == (_FOR_NN, "nearest", "floor"):
+    if upwards and call.attr(name) == _FOR_NN:
+        if (call.attr("mode"), call.attr("nearest_mode")) != ("nearest", "floor"):
+            raise Refusal(f"only one has {name} = {_FOR_NN}")
         call.attrs |= {name: "half_pixel", "nearest_mode": "round_prefer_ceil"}
-    _without(name, _FOR_NN)(call, upwards)
     for slot in (1, 2):
         value = call.optional(slot)
         if upwards and value and value.const and not value.const.size:
@@ -234,6 +240,8 @@ def _constant(call: Call, upwards: bool) -> None:
 
 def _dropout(call: Call, upwards: bool) -> None:
     """Outside training its ratio does nothing."""
+    if call.outputs > 1:
+        raise Refusal("before opset 12 its mask is not defined outside training")
     if not upwards and ((training := call.optional(2)) is None or training.ints() == [0]):
         call.set_input(2, None)
         if (ratio := call.optional(1)) and not (ratio.const and ratio.dtype == TensorProto.FLOAT):

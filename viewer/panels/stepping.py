@@ -92,7 +92,7 @@ def _about(session: Session) -> dict[str, Any]:
         "outdated": bool(original and original.is_outdated),
         "check": session.recipe.check,
         "comparison": session.comparison,
-        "opset": trace.graph.opset,
+        "opset": trace.first_dialect.opset,
         "producer": f"{trace.graph.proto.producer_name} {trace.graph.proto.producer_version}".strip(),
         "passes": [
             {"name": p.name, "description": p.description, "on": p.name in trace.passes} for p in passes

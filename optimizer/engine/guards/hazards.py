@@ -14,7 +14,7 @@ from optimizer.ir.schemas import DEQUANTIZE, QUANTIZE
 from optimizer.ir.tensor import Array, Tensor
 
 # onnxruntime copies a Quantize or Dequantize with one scale to the other side of these.
-_PROPAGATING = frozenset({"MaxPool", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze"})
+PROPAGATING = frozenset({"MaxPool", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze"})
 # It pushes no Transpose through these.
 _FIXED = frozenset({"Conv", "ConvTranspose", "Gemm", "MatMul", "AveragePool", "MaxPool", "Flatten", "Shape"})
 _PACKED = (TensorProto.INT4, TensorProto.UINT4, TensorProto.INT8, TensorProto.UINT8)  # by its MatMulNBits
@@ -204,11 +204,11 @@ def _scales_across_product(node: Node, view: View) -> Risk:
 
 
 def _scales_across_convolution(node: Node, view: View) -> Risk:
-    data = view.above(node.input(0), _PROPAGATING)[0].made_by(*DEQUANTIZE)
+    data = view.above(node.input(0), PROPAGATING)[0].made_by(*DEQUANTIZE)
     if data is None:
         return Risk.NONE
     weight, axis, _ = _dequantized(node.input(1), view)
-    reader, crossed = view.below(node.output, {*_PROPAGATING, "Relu", "Clip"})
+    reader, crossed = view.below(node.output, {*PROPAGATING, "Relu", "Clip"})
     if weight is None or reader is None or reader.op not in QUANTIZE:
         return Risk.NONE
     if not axis and has_one_scale(data) and has_one_scale(reader):
@@ -218,12 +218,12 @@ def _scales_across_convolution(node: Node, view: View) -> Risk:
 
 
 def _float_layer_between_quantizers(node: Node, view: View) -> Risk:
-    dequantize = view.above(node.input(0), _PROPAGATING)[0].made_by(*DEQUANTIZE)
+    dequantize = view.above(node.input(0), PROPAGATING)[0].made_by(*DEQUANTIZE)
     if dequantize is None or not has_one_scale(dequantize):
         return Risk.NONE
     # onnxruntime fuses these into the layer first, if their constants have a shape that it knows.
     affine = ("Add",) if node.op in ("MatMul", "Gemm") else ("Add", "Mul", "BatchNormalization")
-    reader, crossed = view.below(node.output, {*_PROPAGATING, "Relu", "Clip", *affine})
+    reader, crossed = view.below(node.output, {*PROPAGATING, "Relu", "Clip", *affine})
     fused = [each for each in crossed if each.op in affine]
     if (
         reader is None
@@ -247,7 +247,7 @@ def _floats_times_quantized_weight(node: Node, view: View) -> Risk:
         return Risk.NONE
     # It folds a Transpose into a weight only if that has one scale.
     fits = axis is None or (direct and axis == (0 if weight.attr("block_size") else 1))
-    if not fits or view.above(node.input(0), _PROPAGATING)[0].made_by(*DEQUANTIZE):
+    if not fits or view.above(node.input(0), PROPAGATING)[0].made_by(*DEQUANTIZE):
         return Risk.NONE
     # It first makes a Gemm of MatMul and Add, and leaves that alone unless the bias is a vector.
     add = view.below(node.output)[0]
@@ -279,7 +279,7 @@ def _requantized_along_other_axis(node: Node, view: View) -> Risk:
     return Risk.CERTAIN if direct else Risk.POSSIBLE
 
 
-def _signed_dequantize_propagated(node: Node, view: View) -> Risk:
+def signed_dequantize_propagated(node: Node, view: View) -> Risk:
     dtype = node.input(0).dtype
     # The Quantize that it adds has the wrong type: without a zero point before opset 21, and in int8 since.
     fails = (
@@ -297,7 +297,7 @@ def _signed_dequantize_propagated(node: Node, view: View) -> Risk:
     ops = {
         mover.op
         for mover in readers
-        if mover and mover.op in _PROPAGATING
+        if mover and mover.op in PROPAGATING
         if any(reader is None or reader.op not in QUANTIZE for reader in view.readers(mover.output))
     }
     # A Transpose may be cancelled before it comes to that.
@@ -368,7 +368,7 @@ HAZARDS = (
     ),
     Hazard(
         DEQUANTIZE,
-        _signed_dequantize_propagated,
+        signed_dequantize_propagated,
         "{}, of a signed type, before an operator that moves or regroups its elements",
         "fails to load the model or clips the values",
     ),

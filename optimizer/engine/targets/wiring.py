@@ -51,7 +51,7 @@ class SnapshotWiring(Wiring):
     """Of a snapshot where it stands now. Make another after a `seek`."""
 
     def __init__(self, snapshot: Snapshot) -> None:
-        super().__init__(snapshot.graph.opset)
+        super().__init__(snapshot.opset)
         self._inputs = snapshot.nodes
         self._readers: dict[Value, dict[Node, None]] = {}
         for node, inputs in snapshot.nodes.items():

@@ -56,7 +56,7 @@ def _lower(rewriter: Rewriter) -> None:
 
 def _lowered_nodes(rewriter: Rewriter) -> list[tuple[Node, Kernel]]:
     nodes = rewriter.graph.sorted_nodes()
-    return [(node, kernel) for node in nodes if (kernel := kernel_of(node, rewriter.opset))]
+    return [(node, kernel) for node in nodes if (kernel := kernel_of(node))]
 
 
 def _remark_on_function(rewriter: Rewriter, call: Node) -> None:

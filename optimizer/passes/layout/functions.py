@@ -79,7 +79,7 @@ def _is_ours(function: onnx.FunctionProto) -> bool:
     return function is ours or all(getattr(function, field) == getattr(ours, field) for field in fields)
 
 
-def kernel_of(node: Node, opset: int) -> Kernel | None:
+def kernel_of(node: Node) -> Kernel | None:
     """What a lowered node is, whether this run lowered it or an earlier one."""
     if node.function is not None and _is_ours(node.function):
         return _KERNELS[node.function.name]

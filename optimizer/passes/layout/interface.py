@@ -37,7 +37,7 @@ def ports_to_change(rewriter: Rewriter) -> list[Port]:
 
 def _image_ports(rewriter: Rewriter) -> Iterator[tuple[Port, Mapping[Layout, Node]]]:
     # The model as loaded tells most: by now the operators that gave a layout away may be gone.
-    loaded = Layouts(_needed_at_first(rewriter.trace).items(), rewriter.opset)
+    loaded = Layouts(_needed_at_first(rewriter.trace).items())
     current = Layouts.of_graph(rewriter.graph)
     for port in open_ports(rewriter):
         found = loaded.evidence(port.first) or current.evidence(port.value)

@@ -22,14 +22,14 @@ Links = dict[Value, list[tuple[Value, Perm]]]
 class Layouts:
     """A layout says what the axes of a tensor mean, so it holds at every step that has the tensor."""
 
-    def __init__(self, wiring: Wiring, opset: int) -> None:
+    def __init__(self, wiring: Wiring) -> None:
         self._made: Evidence = {}
         self._used: Evidence = {}
         self._conversions: dict[Node, tuple[Value, Perm]] = {}
         down: Links = {}
         up: Links = {}
         for node, inputs in wiring:
-            self._seed(node, inputs, opset)
+            self._seed(node, inputs)
             for source, result, perm in axis_links(node, inputs):
                 down.setdefault(source, []).append((result, perm))
                 up.setdefault(result, []).append((source, inverse(perm)))
@@ -45,7 +45,7 @@ class Layouts:
 
     @staticmethod
     def of_graph(graph: Graph) -> Layouts:
-        return Layouts(((node, node.inputs) for node in graph.nodes()), graph.opset)
+        return Layouts((node, node.inputs) for node in graph.nodes())
 
     @staticmethod
     def of_trace(trace: Trace) -> Layouts:
@@ -59,7 +59,7 @@ class Layouts:
                 elif type(change) is Rewire:
                     latest[change.node][change.slot] = change.new
         rewired = [(node, inputs) for node, inputs in latest.items() if tuple(inputs) != born[node]]
-        return Layouts([*born.items(), *rewired], trace.graph.opset)
+        return Layouts([*born.items(), *rewired])
 
     def evidence(self, value: Value) -> Mapping[Layout, Node]:
         """Each layout that some operator takes this value to have. More than one is a disagreement."""
@@ -84,10 +84,10 @@ class Layouts:
         layout = self.made_in(source)
         return conversion_name(layout, transposed(layout, perm)) if layout else None
 
-    def _seed(self, node: Node, inputs: Sequence[Value | None], opset: int) -> None:
+    def _seed(self, node: Node, inputs: Sequence[Value | None]) -> None:
         if node.op in OPERATORS:
             operator, rank, lowered = OPERATORS[node.op], feature_rank(node, inputs), False
-        elif kernel := kernel_of(node, opset):
+        elif kernel := kernel_of(node):
             operator, rank, lowered = OPERATORS[kernel.op], kernel.rank, True
         else:
             return

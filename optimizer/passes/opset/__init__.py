@@ -15,8 +15,15 @@ from optimizer.errors import InputError
 from optimizer.ir.graph import Node, Role
 from optimizer.passes.opset import arguments, operators
 from optimizer.passes.opset.conversion import Conversion, change_opset, inline_function
+from optimizer.passes.opset.quantizers import keep_dequantize_loadable, spell_out_quantizer, would_not_load
 
-_REWRITES = [operators.drop_unread_node, *arguments.RULES, inline_function, *operators.RULES]
+_REWRITES = [
+    operators.drop_unread_node,
+    *arguments.RULES,
+    inline_function,
+    spell_out_quantizer,
+    *operators.RULES,
+]
 
 # The nodes that stood in the way last time, each with the cause.
 _stuck: RunState[dict[Node, str]] = RunState(lambda _: {})
@@ -46,7 +53,19 @@ def _run(rewriter: Rewriter) -> None:
         stuck.update(_clear_the_way(conversion, nodes))
         if stuck:
             return
+    _keep_loadable(conversion)
     rewriter.attempt(change_opset, None, conversion)
+
+
+def _keep_loadable(conversion: Conversion) -> None:
+    rewriter, nodes = conversion.rewriter, conversion.rewriter.graph.sorted_nodes()
+    for node in nodes:  # grows by the new Dequantizes
+        if node.alive and would_not_load(node, conversion):
+            if step := rewriter.attempt(keep_dequantize_loadable, node, conversion):
+                nodes += (*step.added, *(new for _, new in step.edited))
+            else:
+                reason = f"In opset {conversion.goal}, onnxruntime's optimizer may fail at {node.label}."
+                rewriter.remark(keep_dequantize_loadable.name, reason, node, notice=True)
 
 
 def _clear_the_way(conversion: Conversion, nodes: Iterable[Node]) -> dict[Node, str]:
@@ -96,7 +115,7 @@ def _conclude(rewriter: Rewriter) -> None:
 PASS = Pass(
     "opset",
     "With --opset, or for a target: convert to another opset, and spell out the operators that it lacks.",
-    [*_REWRITES, change_opset],
+    [*_REWRITES, keep_dequantize_loadable, change_opset],
     _run,
     conclude=_conclude,
     role=Role.LEGALIZATION,

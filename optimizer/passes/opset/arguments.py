@@ -86,6 +86,8 @@ def drop_allowzero(node: Node, rewriter: Rewriter, conversion: Conversion) -> Ou
         size is not None and (size != 0 if isinstance(size, int) else before[axis : axis + 1] == (size,))
         for axis, size in enumerate(sizes.flat)
     )
+    if not is_sure and 0 in before:
+        return Refusal("its input is empty")
     if not is_sure:
         rewriter.remark("drop_allowzero", EMPTY_TENSORS, notice=True)
     rewriter.edit(node, allowzero=None)
@@ -190,6 +192,15 @@ def drop_empty_reduction(node: Node, rewriter: Rewriter, conversion: Conversion)
     return f"{node.label} reduces no axis."
 
 
+@rule("Dropout")
+def drop_unread_mask(node: Node, rewriter: Rewriter, conversion: Conversion) -> Outcome:
+    """The mask of a Dropout differs between opsets, and is left out if nothing reads it."""
+    if len(node.outputs) < 2 or node.outputs[1].is_used:
+        return None
+    rewriter.replace(node, rewriter.add_node(node.op, node.inputs, node.attrs, succeeds=node).output)
+    return f"Nothing reads the mask of {node.label}."
+
+
 @rule("Pow")
 def cast_exponent(node: Node, rewriter: Rewriter, conversion: Conversion) -> Outcome:
     """Before opset 12 the exponent of a Pow has the type of its base."""
@@ -216,5 +227,6 @@ RULES = [
     pad_all_axes,
     resize_all_axes,
     drop_empty_reduction,
+    drop_unread_mask,
     cast_exponent,
 ]

@@ -88,7 +88,7 @@ class Conversion:
 
     def _call_of_function(self, node: Node, call: Call) -> Call | None:
         assert node.function is not None
-        if not (kernel := kernel_of(node, self.source)):
+        if not (kernel := kernel_of(node)):
             self.functions.converted(node.function)
             return None if node.scope.is_sealed else call
         # The sizes of its inputs are in another order than the standard operator has them.

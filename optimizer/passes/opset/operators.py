@@ -4,19 +4,17 @@ from __future__ import annotations
 
 from functools import reduce
 
-import numpy as np
 from onnx import TensorProto
 
 from optimizer.engine.definitions import expand
 from optimizer.engine.definitions.bodies import has_body
-from optimizer.engine.definitions.stable import cast, formula, known_shape
+from optimizer.engine.definitions.stable import cast, formula
 from optimizer.engine.guards.element_types import takes
 from optimizer.engine.operands import add_with_axes, is_pure
 from optimizer.engine.rewriter import Rewriter
 from optimizer.engine.rule import ANY_OP, Outcome, rule
-from optimizer.ir.graph import Node, Value, present
+from optimizer.ir.graph import Node, present
 from optimizer.ir.schemas import is_current
-from optimizer.ir.tensor import numpy_type
 from optimizer.ir.types import INTEGERS, type_name
 from optimizer.passes.opset.arguments import sizes_of
 from optimizer.passes.opset.conversion import Conversion
@@ -50,46 +48,6 @@ def spell_out_trilu(node: Node, rewriter: Rewriter, conversion: Conversion) -> O
     is_mask = x.dtype == TensorProto.BOOL  # for which onnxruntime has no Where
     rewriter.replace(node, add("And", x, add("Not", outside)) if is_mask else add("Where", outside, 0, x))
     return f"Opset {conversion.goal} has no Trilu, so {node.label} is written with a mask."
-
-
-@rule("QuantizeLinear", "DequantizeLinear")
-def spell_out_quantizer(node: Node, rewriter: Rewriter, conversion: Conversion) -> Outcome:
-    """Where the opset lacks a quantizer per axis or of this type, its arithmetic is written out."""
-    add, x, scale = formula(rewriter), node.input(0), node.input(1)
-    if node.attr("block_size") or node.attr("precision"):
-        return None
-    is_quantize = node.op == "QuantizeLinear"
-    whole, real = (node.output.dtype, x.dtype) if is_quantize else (x.dtype, node.output.dtype)
-    if whole not in INTEGERS or real != scale.dtype or (is_quantize and real != TensorProto.FLOAT):
-        return None
-    if is_quantize and node.attr("output_dtype"):
-        zero = node.optional(2) or rewriter.constant(np.zeros(known_shape(scale), numpy_type(whole)))
-        rewriter.edit(node, [x, scale, zero], output_dtype=None)
-        return f"{node.label} takes its type from a zero point."
-
-    def along_axis(value: Value) -> Value:
-        value = cast(rewriter, value, TensorProto.FLOAT)
-        if scale.shape in ((), (1,)):
-            return add("Reshape", value, rewriter.constant([]))
-        rank = len(known_shape(x))
-        return add("Reshape", value, rewriter.constant([-1] + [1] * (rank - 1 - node.attr("axis") % rank)))
-
-    zero_point = node.optional(2)
-    if is_quantize:
-        y = add("Round", add("Div", x, along_axis(scale)))
-        y = add("Add", y, along_axis(zero_point)) if zero_point else y
-        limits = np.iinfo(numpy_type(whole))
-        y = add("Clip", y, limits.min, limits.max)
-    else:
-        y = rewriter.add("Cast", x, to=TensorProto.FLOAT)
-        y = rewriter.add("Sub", y, along_axis(zero_point)) if zero_point else y
-        y = rewriter.add("Mul", y, along_axis(scale))
-    rewriter.replace(node, cast(rewriter, y, node.output.dtype))
-    reason = f"Opset {conversion.goal} lacks some of the model's quantizers, which are now float arithmetic."
-    rewriter.remark(
-        "spell_out_quantizer", f"{reason} No back end will run those layers quantized.", notice=True
-    )
-    return f"Opset {conversion.goal} has no {node.op} like {node.label}, so its arithmetic is written out."
 
 
 @rule(ANY_OP)
@@ -144,4 +102,4 @@ def spell_out_operator(node: Node, rewriter: Rewriter, conversion: Conversion) -
     return f"Opset {conversion.goal} has {lacks}, so {node.label} is written out by its definition."
 
 
-RULES = [spell_out_trilu, spell_out_quantizer, compute_in_wider_type, compare_integers, spell_out_operator]
+RULES = [spell_out_trilu, compute_in_wider_type, compare_integers, spell_out_operator]
