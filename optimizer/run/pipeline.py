@@ -60,7 +60,7 @@ class Run:
         self.graph = graph
         self.options = options
         self.passes = chosen_passes(options)
-        self.trace = Trace(graph, passes={each.name: each for each in self.passes})
+        self.trace = Trace(graph, passes={each.name: each for each in self.passes}, target=options.target)
         self.current_pass = ""
         self.cancelled = False
 

@@ -4,7 +4,18 @@ from optimizer.engine.rewriter import Rewriter
 from optimizer.engine.rule import Pass
 from optimizer.engine.worklist import apply_rules
 from optimizer.ir.graph import Role
-from optimizer.passes.legalize import identities, moves, operands, products, ranks, sums
+from optimizer.passes.legalize import (
+    borders,
+    extremes,
+    gathers,
+    identities,
+    moves,
+    operands,
+    products,
+    ranks,
+    spellings,
+    sums,
+)
 from optimizer.passes.legalize.search import for_refused_nodes
 
 # The first that serves is taken, so those that change least come first.
@@ -14,6 +25,10 @@ _REWRITES = [
     identities.sqrt_as_pow,
     ranks.merge_axes,
     ranks.pool_in_two_steps,
+    *spellings.RULES,
+    *borders.RULES,
+    *gathers.RULES,
+    *extremes.RULES,
     *identities.IDENTITIES,
     sums.reduce_by_sum,
     sums.product_by_factors,

@@ -50,7 +50,7 @@ def _number(value: Value, beside: Value) -> float | None:
     return float(value.const.numpy().item()) if value.const and is_one else None
 
 
-def _has_no_sign(value: Value, depth: int = 8) -> bool:
+def has_no_sign(value: Value, depth: int = 8) -> bool:
     """Whether no element is negative or -0, which is where Sqrt and Pow part."""
     if value.const:
         return value.dtype in NUMPY_TYPES and not np.signbit(value.const.numpy()).any()
@@ -62,17 +62,21 @@ def _has_no_sign(value: Value, depth: int = 8) -> bool:
         return True
     if node.op == "Pow" and _number(node.input(1), node.input(0)) == 2:
         return True
+    if node.op in ("Max", "Clip"):
+        floors = present(node.inputs if node.op == "Max" else node.inputs[1:2])
+        above = present(node.inputs[2:]) if node.op == "Clip" else []
+        return any((_number(each, value) or 0) > 0 for each in floors) and not above
     count = 2 if node.op in ("Add", "Div", "Mul") else node.op in MOVING | {"ReduceMean", "ReduceSum", "Sqrt"}
-    return bool(count) and all(_has_no_sign(each, depth - 1) for each in present(node.inputs[:count]))
+    return bool(count) and all(has_no_sign(each, depth - 1) for each in present(node.inputs[:count]))
 
 
 def _root_as_power(add: Add, node: Node, x: Value) -> Value | None:
-    return add("Pow", x, 0.5) if _has_no_sign(x) else None
+    return add("Pow", x, 0.5) if has_no_sign(x) else None
 
 
 def _power(add: Add, node: Node, x: Value) -> Value | None:
     exponent = _number(node.input(1), x)
-    if exponent in (0.5, -0.5) and x.dtype in FLOATS and _has_no_sign(x):
+    if exponent in (0.5, -0.5) and x.dtype in FLOATS and has_no_sign(x):
         return add("Sqrt", x) if exponent > 0 else add("Div", 1, add("Sqrt", x))
     if exponent == -1 and x.dtype in FLOATS:
         return add("Div", 1, x)

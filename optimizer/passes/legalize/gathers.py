@@ -1,0 +1,117 @@
+"""Operators that pick or blend elements at fixed positions, written as Gathers."""
+
+from __future__ import annotations
+
+import functools
+
+import numpy as np
+from onnx import TensorProto
+
+from optimizer.engine.kernels import evaluate
+from optimizer.engine.operands import cuts_of
+from optimizer.engine.rewriter import Rewriter
+from optimizer.engine.rule import Outcome, rule
+from optimizer.errors import Refusal
+from optimizer.ir.graph import Node, Value
+from optimizer.ir.schemas import DEQUANTIZE
+from optimizer.ir.tensor import Array
+from optimizer.ir.types import FLOATS
+
+_LONGEST = 4096  # of an axis whose weights are found from an identity matrix
+_MOST_TAPS = 4  # those of a cubic
+
+
+def gathered(rewriter: Rewriter, x: Value, axis: int, positions: Array) -> Value:
+    return rewriter.add("Gather", x, rewriter.constant(positions, TensorProto.INT64), axis=axis)
+
+
+@rule("Slice")
+def slice_as_gather(node: Node, rewriter: Rewriter) -> Outcome:
+    """A Slice with steps that the target refuses is a Gather of the same positions."""
+    x, cuts = node.input(0), cuts_of(node)
+    shape, result = x.static_shape, node.output.static_shape
+    if not cuts or not shape or not result or 0 in result:
+        return None
+    strided = {axis: cut for axis, cut in cuts.items() if cut.step != 1}
+    if not strided:
+        return None
+    if plain := [(*cut[:2], axis) for axis, cut in cuts.items() if axis not in strided]:
+        x = rewriter.add("Slice", x, *(rewriter.constant(list(each)) for each in zip(*plain, strict=True)))
+    for axis, cut in strided.items():
+        positions = np.arange(shape[axis])[slice(*cut)]
+        if len(positions) != result[axis]:
+            return Refusal(f"it runs backwards from outside axis {axis}")
+        x = gathered(rewriter, x, axis, positions)
+    rewriter.replace(node, x)
+    return f"A Gather takes the positions that {node.label} steps through."
+
+
+@rule("Resize")
+def resize_as_gathers(node: Node, rewriter: Rewriter) -> Outcome:
+    """A Resize that the target refuses is, on each axis, a weighted sum of the neighbours that it reads."""
+    x = node.input(0)
+    shape, result = x.static_shape, node.output.static_shape
+    if not shape or not result or x.dtype not in FLOATS:
+        return None
+    mapping = node.attr("coordinate_transformation_mode")
+    if mapping in (None, "tf_crop_and_resize", "tf_half_pixel_for_nn") or node.attr("antialias"):
+        return Refusal("it crops, shifts or filters as it resizes")
+    if x.made_by(*DEQUANTIZE):
+        return Refusal("it is quantized, and the arithmetic in its place would not be")
+    if shape == result or 0 in (*shape, *result) or max(*shape, *result) > _LONGEST:
+        return None
+    for axis, scale in enumerate(_scales(node, len(shape))):
+        if scale != 1 and (scale or shape[axis] != result[axis]):
+            x = _blended(rewriter, x, axis, _weights(rewriter, node, shape[axis], result[axis], scale))
+    rewriter.replace(node, x)
+    return f"Gathers fetch the neighbours that {node.label} reads, and constants weigh them."
+
+
+def _scales(node: Node, rank: int) -> list[float | None]:
+    """By axis. None where the sizes are given instead."""
+    if node.optional(3) is not None:
+        return [None] * rank
+    given = node.input(2).numpy()
+    if given is None:
+        raise Refusal("its scales are not constant")
+    by_axis = {
+        axis % rank: float(each) for axis, each in zip(node.attr("axes") or range(rank), given, strict=True)
+    }
+    return [by_axis.get(axis, 1.0) for axis in range(rank)]
+
+
+def _weights(rewriter: Rewriter, resize: Node, size: int, wanted: int, scale: float | None) -> Array:
+    """[wanted, size]: what the Resize makes of an identity matrix, so that every mode is the runtime's."""
+    if size == wanted:
+        raise Refusal("it scales an axis whose size stays, where runtimes differ")
+    identity = rewriter.constant(np.eye(size, dtype=np.float32)[None, None])
+    none = rewriter.constant(np.zeros(0, np.float32)) if rewriter.opset < 13 else None
+    scales = none if scale is None else rewriter.constant(np.float32([1, 1, scale, 1]))
+    sizes = rewriter.constant([1, 1, wanted, size]) if scale is None else None
+    probe = rewriter.add_node("Resize", [identity, none, scales, sizes], resize.attrs | {"axes": None})
+    (weights,) = evaluate(probe, [value and value.const for value in probe.inputs], rewriter.opset)
+    assert weights is not None
+    return weights.numpy()[0, 0]
+
+
+def _blended(rewriter: Rewriter, x: Value, axis: int, weights: Array) -> Value:
+    # Rounding leaves crumbs on the neighbouring columns of the identity.
+    weights = np.where(np.abs(weights) < 1e-7, 0, weights)
+    taps = int(np.count_nonzero(weights, axis=1).max())
+    if taps > _MOST_TAPS:
+        raise Refusal(f"it reads {taps} elements of axis {axis} for each that it writes")
+    positions = np.argsort(-np.abs(weights), axis=1, kind="stable")[:, :taps]
+    factors = np.take_along_axis(weights, positions, axis=1)
+    # An unused tap reads the nearest element again, so that no infinity spreads from further off.
+    positions = np.where(factors == 0, positions[:, :1], positions)
+    along = [-1, *[1] * ((x.rank or 0) - axis - 1)]
+    terms = []
+    for taken, factor in zip(positions.T, factors.T, strict=True):
+        term = gathered(rewriter, x, axis, taken)
+        if (factor != 1).any():
+            term = rewriter.add("Mul", term, rewriter.constant(factor.reshape(along), x.dtype))
+        terms.append(term)
+    return functools.reduce(functools.partial(rewriter.add, "Add"), terms)
+
+
+RULES = (slice_as_gather, resize_as_gathers)

@@ -1,0 +1,77 @@
+"""Formulas that a target takes in one spelling and not in another."""
+
+from __future__ import annotations
+
+import math
+
+from onnx import TensorProto
+
+from optimizer.engine.materialize.reshaping import reshape
+from optimizer.engine.rewriter import Rewriter
+from optimizer.engine.rule import Outcome, rule
+from optimizer.engine.targets.named import gelu_spelling
+from optimizer.errors import Refusal
+from optimizer.ir.graph import Node, present
+from optimizer.passes.legalize.identities import has_no_sign
+
+
+@rule("Erf")
+def respell_gelu(node: Node, rewriter: Rewriter) -> Outcome:
+    """A Gelu that the target does not recognise is spelled as PyTorch does, in float32."""
+    spelling, dtype = gelu_spelling(node, rewriter.wiring), node.output.dtype
+    if not spelling or dtype not in (TensorProto.FLOAT, TensorProto.FLOAT16):
+        return None
+    scale = node.input(0).producer
+    assert scale is not None
+    source = next((value for value in present(scale.inputs) if not value.const), None)
+    last = node
+    for _ in range(2 if spelling[1] == "input" else 3):
+        (last,) = last.output.consumers
+    if source is None or last.output.rank != source.rank:
+        return None
+    x = source if dtype == TensorProto.FLOAT else rewriter.add("Cast", source, to=TensorProto.FLOAT)
+    root, one, half = (rewriter.constant(each, TensorProto.FLOAT) for each in (math.sqrt(2), 1, 0.5))
+    gate = rewriter.add("Add", rewriter.add("Erf", rewriter.add("Div", x, root)), one)
+    y = rewriter.add("Mul", rewriter.add("Mul", x, gate), half)
+    rewriter.replace(last, y if x is source else rewriter.add("Cast", y, to=dtype))
+    return f"The Gelu around {node.label} is now x · (erf(x / √2) + 1) · 0.5, in float32."
+
+
+@rule("Div", "Reciprocal")
+def inverse_root_as_pow(node: Node, rewriter: Rewriter) -> Outcome:
+    """To divide by a square root is to multiply by the power -0.5."""
+    root = node.input(len(node.inputs) - 1).made_by("Sqrt")
+    if root is None:
+        return None
+    if not has_no_sign(root.input(0)):
+        return Refusal(f"{root.label} may meet -0 or -inf, where a root and a power differ")
+    y = rewriter.add("Pow", root.input(0), rewriter.constant(-0.5, node.output.dtype))
+    rewriter.replace(node, rewriter.add("Mul", y, node.input(0)) if node.op == "Div" else y)
+    return f"{node.label} divides by {root.label}, and the power -0.5 does both."
+
+
+@rule("Split")
+def split_at_rank_4(node: Node, rewriter: Rewriter) -> Outcome:
+    """A Split of rank 3 that the target refuses is made with a fourth axis of size 1."""
+    shape = node.input(0).static_shape
+    if not shape or len(shape) != 3:
+        return None
+    lifted = reshape(rewriter, node.input(0), (*shape[:2], 1, shape[2]))
+    split = rewriter.clone(node, [lifted, *node.inputs[1:]], axis=(0, 1, 3)[node.attr("axis")])
+    parts = zip(split.outputs, node.outputs, strict=True)
+    rewriter.replace(node, *(reshape(rewriter, new, old.shape or ()) for new, old in parts))
+    return f"{node.label} splits at rank 4, between Reshapes."
+
+
+@rule("Mul")
+def swap_factors(node: Node, rewriter: Rewriter) -> Outcome:
+    """A product that the target takes only with its factors in the other order gets that order."""
+    swapped = rewriter.clone(node, node.inputs[::-1])
+    if rewriter.target.refuses(swapped, rewriter.wiring):
+        rewriter.remove(swapped)
+        return None
+    rewriter.replace(node, swapped.output)
+    return f"The factors of {node.label} change places."
+
+
+RULES = (respell_gelu, inverse_root_as_pow, split_at_rank_4, swap_factors)
