@@ -94,8 +94,8 @@ def test_the_old_softmax_is_the_new_one_on_the_last_axis(shape, written, axis):
         ((11, "t = Softmax(w)"), (13, "t = Softmax<axis=1>(x)"), "spans axis 1 and all that follow"),
         ((11, "t = Softmax(w)"), (13, "t = Softmax(x)"), "has axis = -1, not 1"),
         (
-            (13, ints("s", 0, 24) + "t = Reshape(w, s)"),
-            (14, ints("s", 0, 24) + "t = Reshape<allowzero=1>(x, s)"),
+            (13, "s = Shape(w) t = Reshape(w, s)"),
+            (14, "s = Shape(x) t = Reshape<allowzero=1>(x, s)"),
             "opset 13 cannot say allowzero = 1",
         ),
         ((13, "t = ReduceMax(w)"), (18, "t = ReduceMax<noop_with_empty_axes=1>(x)"), "cannot say noop_with"),
