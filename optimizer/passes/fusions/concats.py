@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from optimizer.engine.rewriter import Rewriter
 from optimizer.engine.rule import Outcome, rule
+from optimizer.errors import Refusal
 from optimizer.ir.graph import Node, Value, present
 from optimizer.passes.fusions.matching import holds_sizes, next_node
 from optimizer.passes.fusions.slices import piece_of
@@ -62,12 +63,19 @@ def cancel_split_concat(node: Node, rewriter: Rewriter) -> Outcome:
             slot += 1
     if not splits:
         return None
+    # OpenVINO copies out each part that nothing reads.
+    if len(inputs) > 1 and (kept := next((each for each in splits if _is_shared(each, node)), None)):
+        return Refusal(f"{kept.label} has other readers, so neither node would go")
     rewriter.match(*splits)
     if len(inputs) == 1:
         rewriter.replace(node, inputs[0])
     else:
         rewriter.edit(node, inputs)
     return f"{node.label} joins again what {splits[0].label} took apart, so the whole tensor is read instead."
+
+
+def _is_shared(split: Node, reader: Node) -> bool:
+    return any(part.only_consumer is not reader for part in split.outputs)
 
 
 @rule("Split", "Slice")

@@ -159,6 +159,18 @@ def test_a_concat_undoes_a_split_only_in_order(join, left):
     assert len(ops(result)) == left
 
 
+@pytest.mark.parametrize(("join", "left"), [("(a, b, c)", ["a", "b", "c"]), ("(a, b)", None)])
+def test_a_split_with_other_readers_is_bypassed_only_where_the_concat_goes(join, left):
+    result = fused(f"""
+        g (float[2,4] x) => (float[2,?] y, float[2,2] c) {{
+            a, b = Split<axis=1, num_outputs=2>(x)
+            c = Relu(b)
+            t = Concat<axis=1>{join}
+            y = Abs(t)
+        }}""")
+    assert next((node.input for node in result.model.graph.node if node.op_type == "Concat"), None) == left
+
+
 @pytest.mark.parametrize(
     ("cut", "gone"),
     [
