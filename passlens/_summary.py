@@ -43,6 +43,8 @@ def before_and_after(result: Result) -> Iterator[str]:
     yield f"{'steps':23}{len(result.steps):>11,}{shares and f'  ({shares})'}"
     if result.forecast:
         yield from result.forecast.lines()
+    if result.options.target is None:
+        yield "These count the file. An NPU lays a model out in its own way, and needs --target."
     yield from _changed_interface(result)
 
 
