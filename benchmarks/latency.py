@@ -1,4 +1,4 @@
-"""The latency of each model in onnxruntime, before and after passlens.
+"""The latency of each model in onnxruntime or OpenVINO, before and after passlens.
 
 Inputs come from NAME.npz beside NAME.onnx where there is one, and are otherwise those of `--verify`.
 """
@@ -8,7 +8,10 @@ from __future__ import annotations
 import statistics
 import tempfile
 import time
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import onnxruntime as ort
 
@@ -17,32 +20,48 @@ from benchmarks import measuring
 from optimizer.debug.verify.comparison import reference_of
 from optimizer.debug.verify.runtime import CannotRun, Feeds, Runtime
 
-LEVELS = {
-    "as written": ort.GraphOptimizationLevel.ORT_DISABLE_ALL,
-    "runtime's optimizer on": ort.GraphOptimizationLevel.ORT_ENABLE_ALL,
-}
+Session = Callable[[Feeds], object]
 _LEAST_ROUNDS = 8
 
 
-def session_of(path: Path, level: ort.GraphOptimizationLevel) -> ort.InferenceSession:
+def in_onnxruntime(path: Path, level: ort.GraphOptimizationLevel) -> Session:
     options = ort.SessionOptions()
     options.graph_optimization_level = level
     options.intra_op_num_threads, options.log_severity_level = 1, 4
-    return ort.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+    return partial(ort.InferenceSession(path, options, providers=["CPUExecutionProvider"]).run, None)
 
 
-def seconds_of(session: ort.InferenceSession, feeds: Feeds) -> float:
+def in_openvino(path: Path) -> Session:
+    import openvino
+
+    settings = {"INFERENCE_NUM_THREADS": 1, "INFERENCE_PRECISION_HINT": "f32", "ENABLE_CPU_PINNING": False}
+    try:
+        session: Session = openvino.Core().compile_model(path, "CPU", settings).create_infer_request().infer
+    except RuntimeError as error:
+        raise CannotRun("OpenVINO does not compile it") from error
+    return session
+
+
+# The columns of each runtime.
+RUNTIMES: dict[str, dict[str, Callable[[Path], Session]]] = {
+    "onnxruntime": {
+        "as written": partial(in_onnxruntime, level=ort.GraphOptimizationLevel.ORT_DISABLE_ALL),
+        "runtime's optimizer on": partial(in_onnxruntime, level=ort.GraphOptimizationLevel.ORT_ENABLE_ALL),
+    },
+    "openvino": {"compiled": in_openvino},
+}
+
+
+def seconds_of(session: Session, feeds: Feeds) -> float:
     start = time.perf_counter()
-    session.run(None, feeds)
+    session(feeds)
     return time.perf_counter() - start
 
 
-def compared(
-    before: ort.InferenceSession, after: ort.InferenceSession, feeds: Feeds, seconds: float
-) -> list[str]:
+def compared(before: Session, after: Session, feeds: Feeds, seconds: float) -> list[str]:
     """Runs go before, after, after, before, so that a drift in the machine's speed cancels."""
     for session in (before, after) * 2:
-        session.run(None, feeds)
+        session(feeds)
     rounds: list[tuple[float, float]] = []
     deadline = time.monotonic() + seconds
     while len(rounds) < _LEAST_ROUNDS or time.monotonic() < deadline:
@@ -53,37 +72,40 @@ def compared(
     return [f"{old:.2f} → {new:.2f}", f"{middle:.2f} ({low:.2f}–{high:.2f})"]
 
 
-def cells_of(path: Path, aggressive: bool, seconds: float) -> list[str]:
+def cells_of(path: Path, runtime_name: str, seconds: float, **options: Any) -> list[str]:
     given = path.with_suffix(".npz")
-    result = passlens.optimize(path, aggressive=aggressive, inputs=given if given.exists() else None)
+    result = passlens.optimize(path, inputs=given if given.exists() else None, **options)
     with Runtime() as runtime:
         feeds = reference_of(result, runtime, result.options).samples[0].feeds
     totals = result.trace.totals()
     cells = [f"{totals[0].transposes} → {totals[-1].transposes}"]
     with tempfile.TemporaryDirectory() as folder:
         optimized = result.save(Path(folder, "out.onnx"))[0]
-        for level in LEVELS.values():
-            cells += compared(session_of(path, level), session_of(optimized, level), feeds, seconds)
+        for start in RUNTIMES[runtime_name].values():
+            cells += compared(start(path), start(optimized), feeds, seconds)
     return cells
 
 
 def main() -> None:
     parser = measuring.folder_parser(__doc__)
+    parser.add_argument("--runtime", choices=RUNTIMES, default="onnxruntime")
+    parser.add_argument("--target", help="to optimize for")
     parser.add_argument("--aggressive", action="store_true")
     parser.add_argument("--seconds", type=float, default=2, help="to spend on each comparison")
     arguments = parser.parse_args()
     models = measuring.chosen_models(arguments)
     ort.set_default_logger_severity(4)
-    titles = (title for name in LEVELS for title in (f"{name} (ms)", "after / before"))
+    titles = (title for name in RUNTIMES[arguments.runtime] for title in (f"{name} (ms)", "after / before"))
     measuring.print_header("model", "Transposes", *titles)
+    options = {"aggressive": arguments.aggressive, "target": arguments.target}
     for path in models:
         try:
-            cells = cells_of(path, arguments.aggressive, arguments.seconds)
+            cells = cells_of(path, arguments.runtime, arguments.seconds, **options)
         except (CannotRun, passlens.InputError) as error:
             cells = [f"not run: {error}"]
         measuring.print_row(f"`{path.stem}`", *cells)
     print("\nOne thread. Medians, with the quartiles of the ratio in brackets.")
-    measuring.print_machine("onnxruntime")
+    measuring.print_machine(arguments.runtime)
 
 
 if __name__ == "__main__":
