@@ -101,19 +101,24 @@ def _path_back(value: Value, through: Collection[str], ends: Collection[str], re
 
 
 def _side_inputs(nodes: Sequence[Node]) -> list[Node]:
-    """What computes the masks, scales and positions that these nodes read, back to the inputs or sizes."""
+    """What computes the masks, scales and positions that these nodes read, back to the inputs or sizes.
+
+    The sizes of an Expand count too: as constants, they can make onnxruntime drop it before it looks.
+    """
+
+    def makers(node: Node) -> Iterator[Node]:
+        for value in map(source, present(node.inputs)) if node.op == "Expand" else _operands(node):
+            # onnxruntime tells PyTorch's fused attention by the Sqrt of its scale, constant or not.
+            if value.producer and (value.producer.op == "Sqrt" or not _is_weight(value)):
+                yield value.producer
+
     found = dict.fromkeys(nodes)
-    front = [node for node in nodes if node.op not in COMPUTE]
+    front = list(nodes)
     for _ in range(_FARTHEST):
-        makers = (value.producer for node in front for value in _operands(node))
-        fresh = [
-            node for node in dict.fromkeys(makers) if node and node not in found and node.op not in COMPUTE
-        ]
-        # onnxruntime tells PyTorch's fused attention by the Sqrt of its scale, constant or not.
-        fresh = [node for node in fresh if node.op == "Sqrt" or not _is_weight(node.output)]
-        found.update(dict.fromkeys(fresh))
-        front = [node for node in fresh if node.op not in SIZE_READERS]
-    return list(found)[len(set(nodes)) :]
+        readers = (node for node in front if node.op not in COMPUTE and node.op not in SIZE_READERS)
+        front = list(dict.fromkeys(each for node in readers for each in makers(node) if each not in found))
+        found.update(dict.fromkeys(front))
+    return [node for node in found if node not in nodes and node.op not in COMPUTE]
 
 
 def _around_softmax(softmax: Node) -> list[Node]:
@@ -163,7 +168,10 @@ def rotary_embedding(negation: Node) -> Sequence[Node]:
         return []
     halves = [_before(value, "Slice", "Split") for value in (negation.input(0), *_operands(rest[0])[1:])]
     products = [_before(value, "Mul") for value in _operands(rest[-1])]
-    return [*filter(None, [*halves, *products]), negation, *rest] if all(halves) and all(products) else []
+    if not all(halves) or not all(products):
+        return []
+    heads = [_before(half.input(0), "Transpose") for half in halves if half]  # which fixes the layout
+    return [*filter(None, [*heads, *halves, *products]), negation, *rest]
 
 
 @_form("embedding", "Gather")
@@ -183,7 +191,10 @@ def embedding(lookup: Node) -> Sequence[Node]:
 def flattened_gemm(gemm: Node) -> Sequence[Node]:
     """A Gemm on the rows of a sequence, between two Reshapes, as GPT-2 has it."""
     first, last = _before(gemm.input(0), "Reshape"), _after(gemm, "Reshape")
-    return [first, gemm, last] if first and last and last.output.rank == 3 else []
+    if first is None or last is None or len(last.inputs) < 2 or last.output.rank not in (3, None):
+        return []
+    sizes = [node for each in (first, last) if (node := _before(each.input(1), "Concat"))]
+    return [first, gemm, last, *sizes, *_side_inputs(sizes)]
 
 
 def _normalization(root: Node) -> list[Node]:
@@ -223,7 +234,10 @@ def layer_norm(root: Node) -> Sequence[Node]:
 def rms_norm(root: Node) -> Sequence[Node]:
     """x / √(mean(x²) + ε), with its gain."""
     nodes = _normalization(root)
-    return nodes if nodes and not _centring(nodes[0]) else []
+    if not nodes or _centring(nodes[0]):
+        return []
+    # The division is free to change: back ends that know a product with the reciprocal know a Div too.
+    return [*nodes[: nodes.index(root) + 1], *_with_weight([node for node in nodes[-1:] if node.op == "Mul"])]
 
 
 def _with_weight(nodes: Sequence[Node]) -> list[Node]:
