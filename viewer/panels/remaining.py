@@ -16,9 +16,10 @@ if TYPE_CHECKING:
 
 @endpoint("remaining", offline=True)
 def remaining(session: Session) -> dict[str, Any]:
-    from optimizer.debug.explain.table import perm_text
+    from optimizer.debug.explain.table import kind_of, perm_text
 
     regions: dict[int, tuple[int, list[int]]] = {}  # many Transposes border on one large region
+    kinds: dict[str, int] = {}
 
     def region(nodes: tuple[Node, ...]) -> int:
         if id(nodes) not in regions:
@@ -30,6 +31,7 @@ def remaining(session: Session) -> dict[str, Any]:
             "key": entry.node.key,
             "label": entry.node.label,
             "perm": perm_text(entry),
+            "kind": kinds.setdefault(kind_of(entry), len(kinds)),
             "bytes": entry.bytes,
             "reason": entry.reason,
             "region": region(entry.region),

@@ -49,6 +49,10 @@ function draw(limit = ROWS_AT_FIRST) {
   if (!rows.length) return fill(tab.body, h("p.empty", "No Transpose remains."));
   marks = [];
   const moved = rows.reduce((sum, row) => sum + row.bytes, 0);
+  // One line stands for a Transpose and its repeats in other layers.
+  const lines = [...Map.groupBy(rows, (row) => row.kind).values()]
+    .map((alike) => ({ ...alike[0], alike, bytes: alike.reduce((sum, row) => sum + row.bytes, 0) }))
+    .sort((a, b) => b.bytes - a.bytes);
   const columns = [
     { title: "Transpose, and why it stays", value: (row) => row.label, show: describe },
     { title: "Moves", value: (row) => row.bytes, show: (row) => bytes(row.bytes), numeric: true },
@@ -62,8 +66,8 @@ function draw(limit = ROWS_AT_FIRST) {
     tab.body,
     h("div.row.spread", h("p.lead", `${plural(rows.length, "Transpose")}, moving ${bytes(moved)}`), csv),
     trialsBox,
-    table(columns, rows.slice(0, limit), { onPick: pick }),
-    rows.length > limit && button(`Show all ${count(rows.length)}`, () => draw(Infinity)),
+    table(columns, lines.slice(0, limit), { onPick: (line) => pick(line, line) }),
+    lines.length > limit && button(`Show all ${count(lines.length)}`, () => draw(Infinity)),
   );
   drawTrials();
   if (tried === "not yet" && !page.offline) reporting(tryOptions)();
@@ -71,11 +75,12 @@ function draw(limit = ROWS_AT_FIRST) {
 
 function describe(row) {
   const cures = h("div.chips");
-  marks.push([row.key, cures]);
+  marks.push([row.alike.map((each) => each.key), cures]);
   const name = h(
     "div.row",
     h("b.name", { title: row.label }, tail(row.label, 20)),
     h("span.mono.muted", row.perm),
+    row.alike.length > 1 && h("span.gain.times", `× ${count(row.alike.length)}`),
   );
   return h(
     "div.why",
@@ -97,7 +102,8 @@ function keysOf(holders) {
   return holders.map((each) => ends.get(each) ?? each).filter((key) => page.trace.versions.has(key));
 }
 
-function pick(row) {
+/** `row` is the line itself, or one of its repeats. */
+function pick(line, row) {
   const [above, below] = [keysOf(row.above), keysOf(row.below)];
   const side = (title, keys) =>
     keys.length > 0 &&
@@ -106,14 +112,23 @@ function pick(row) {
       h("small", title),
       keys.slice(0, MOST_HOLDERS).map((key) => page.nodeLink(key, "warn")),
     );
-  const holders = tab.body.querySelector(`.holders[data-key="${row.key}"]`);
+  const holders = tab.body.querySelector(`.holders[data-key="${line.key}"]`);
   holders.onclick = holders.onkeydown = (event) => event.target.closest("button") && event.stopPropagation();
-  fill(holders, side("above", above), side("below", below));
+  const repeat = (each, index) =>
+    button(count(index + 1), () => pick(line, each), {
+      kind: "chip",
+      title: `${each.label}, moving ${bytes(each.bytes)}`,
+      ariaPressed: each.key === row.key,
+    });
+  const repeats = line.alike.length > 1 && h("div.chips.repeat-choices", line.alike.map(repeat));
+  fill(holders, repeats, repeats && h("small.mono", row.label), side("above", above), side("below", below));
+  const reason = holders.parentElement.querySelector(".reason");
+  fill(reason, prose(row.reason));
   page.goTo(page.last, { view: "after" });
   const lights = [
     { keys: known.regions[row.region], name: "region", tone: "info", label: "its region", tag: false },
     { keys: [...above, ...below], name: "blocker", tone: "warn", label: "holds it" },
-    { keys: [row.key], name: "remaining", tone: "accent", label: "stays" },
+    { keys: line.alike.map((each) => each.key), name: "remaining", tone: "accent", label: "stays" },
   ];
   page.light(
     "remaining",
@@ -172,12 +187,15 @@ function drawTrials() {
   trialsBox.hidden = !trialsBox.childElementCount;
   const removals = helpful.map((trial) => [trial, new Set(trial.removes)]);
   const isSettled = !isCutShort && (page.offline ? known.trials.length > 0 : tried === "done");
-  for (const [key, element] of marks) {
-    const cures = removals.filter(([, keys]) => keys.has(key));
+  for (const [alike, element] of marks) {
+    const cures = removals
+      .map(([trial, keys]) => [trial, alike.filter((key) => keys.has(key)).length])
+      .filter(([, number]) => number);
+    const some = (number) => (number < alike.length ? `${count(number)} ` : "");
     fill(
       element,
-      cures.map(([trial]) => h("span.chip.good", prose(`gone with ${optionName(trial)}`))),
-      isSettled && !cures.length && h("small", "No option that was tried removes it."),
+      cures.map(([trial, number]) => h("span.chip.good", prose(`${some(number)}gone with ${optionName(trial)}`))),
+      isSettled && !cures.length && h("small", `No option that was tried removes ${alike.length > 1 ? "them" : "it"}.`),
     );
   }
 }

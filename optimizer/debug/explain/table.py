@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import csv
 import io
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -11,9 +12,11 @@ from optimizer.debug.explain.trials import Trial, is_cut_short, run_trials
 from optimizer.files.loading import Source
 from optimizer.ir.permutation import perm_of
 from optimizer.passes.transposes.blockers import Remaining
-from optimizer.phrases import byte_size
+from optimizer.phrases import byte_size, listed
 from optimizer.run.forecast import Forecast
 from optimizer.run.result import Result
+
+MOST_NAMED = 2  # of the repeats of a row
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,13 @@ class Explanation:
 
     def cures(self, entry: Remaining) -> list[Trial]:
         return [trial for trial in self.trials if entry.node.key in trial.removes]
+
+    def folded(self) -> list[list[Remaining]]:
+        """The rows that stay for the same reason and go with the same options, those that move most first."""
+        groups: dict[tuple[str, ...], list[Remaining]] = {}
+        for entry in self.remaining:
+            groups.setdefault((kind_of(entry), *(each.flag for each in self.cures(entry))), []).append(entry)
+        return sorted(groups.values(), key=lambda group: -sum(entry.bytes for entry in group))
 
     def lines(self) -> list[str]:
         return [*self._of_the_file(), *(["", *self.forecast.lines()] if self.forecast else [])]
@@ -43,15 +53,17 @@ class Explanation:
             f"{count} {'Transpose remains' if count == 1 else 'Transposes remain'}, moving {moved} a run.",
             "",
         ]
-        for entry in self.remaining:
-            lines.append(
-                f"{byte_size(entry.bytes):>9}  {entry.node.label}  {perm_text(entry)}{self._fate(entry)}"
-            )
+        for entry, *repeats in self.folded():
+            size = byte_size(sum(each.bytes for each in (entry, *repeats)))
+            times = f"  × {len(repeats) + 1}" if repeats else ""
+            lines.append(f"{size:>9}  {entry.node.label}  {perm_text(entry)}{times}")
             lines.append(f"{'':9}  {entry.reason}")
+            if repeats:
+                lines.append(f"{'':9}  likewise {_names(repeats)}")
             if cures := self.cures(entry):
                 lines.append(f"{'':9}  gone with {' or '.join(trial.flag for trial in cures)}")
             elif not self.is_cut_short:
-                lines.append(f"{'':9}  no option that was tried removes it")
+                lines.append(f"{'':9}  no option that was tried removes {'them' if repeats else 'it'}")
         if self.is_cut_short:
             lines += ["", "The run was cut short, so no option was tried."]
         elif self.trials:
@@ -96,6 +108,17 @@ def outcome(trial: Trial) -> str:
 def _flags(trial: Trial) -> str:
     """With the option, the same rewrites can have other numbers."""
     return " ".join([trial.flag, *(f"--skip-step {k}" for k in trial.skips)])
+
+
+def kind_of(entry: Remaining) -> str:
+    """What a row says without names and sizes, which is what its repeats in other layers share."""
+    nameless = re.sub(r"`[^`]*`", "", entry.reason)
+    return perm_text(entry) + re.sub(r"\[[^\]]*\]", lambda shape: f"[{shape[0].count(',')}]", nameless)
+
+
+def _names(entries: Sequence[Remaining]) -> str:
+    names = [entry.node.label for entry in entries]
+    return listed(names if len(names) <= MOST_NAMED else [names[0], f"{len(names) - 1} more"])
 
 
 def perm_text(entry: Remaining) -> str:

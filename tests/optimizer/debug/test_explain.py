@@ -79,3 +79,19 @@ def test_pinning_is_compared_at_equal_sizes():
     size = 4 * math.prod(trial.changes["input_shape"]["x"])
     assert (trial.baseline.transpose_bytes, trial.totals.transpose_bytes) == (2 * size, size)
     assert outcome(trial).endswith(f"against {byte_size(2 * size)} now at these sizes")
+
+
+def test_folds_what_repeats_from_layer_to_layer_but_not_in_the_csv():
+    layers = " ".join(
+        f"[flip{i}] t{i} = Transpose<perm=[0,2,1,3]>(v{i}) v{i + 1} = MaxPool<kernel_shape=[1,2]>(t{i})"
+        for i in range(5)
+    )
+    model = parse(f"""g (float[1,2,9,8] x) => (float[?,?,?,?] y) {{
+        v0 = MaxPool<kernel_shape=[1,2]>(x) {layers} [other] y = Transpose<perm=[0,2,3,1]>(v5) }}""")
+    explanation = explained(model)
+    heads = [line.split() for line in explanation.lines() if "  [0," in line]
+    assert [head[2:] for head in heads] == [["flip0", "[0,2,1,3]", "×", "5"], ["other", "[0,2,3,1]"]]
+    moved = sum(entry.bytes for entry in explanation.remaining if entry.node.label != "other")
+    assert " ".join(heads[0][:2]) == byte_size(moved)
+    assert "likewise flip1 and 3 more" in "\n".join(explanation.lines())
+    assert len(list(csv.DictReader(io.StringIO(explanation.csv())))) == len(explanation.remaining) == 6

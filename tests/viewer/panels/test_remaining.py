@@ -60,3 +60,19 @@ def test_offers_after_a_skip_only_what_apply_delivers(visit):
     viewer.switching(lambda: viewer.page.click(".trial button"))
     viewer.page.wait_for_selector("#remaining-panel .lead:has-text('2 Transposes')")
     assert sorted(viewer.page.locator(".why .name").all_inner_texts()) == ["a", "b"]
+
+
+def test_repeats_share_a_line_that_leads_to_each(visit):
+    pool = "MaxPool<kernel_shape=[1,2]>"
+    layers = " ".join(
+        f"[flip{i}] t{i} = Transpose<perm=[0,2,1,3]>(v{i}) [pool{i + 1}] v{i + 1} = {pool}(t{i})"
+        for i in range(3)
+    )
+    viewer = visit(f"g (float[1,2,9,8] x) => (float[?,?,?,?] v3) {{ v0 = {pool}(x) {layers} }}")
+    viewer.page.click("#remaining-tab")
+    assert viewer.page.locator(".why .times").all_inner_texts() == ["× 3"]
+    viewer.page.click("#remaining-panel .reason")
+    assert viewer.classed("remaining") == ["flip0", "flip1", "flip2"]
+    viewer.page.click(".repeat-choices button:text-is('3')")
+    assert viewer.classed("blocker") == ["pool2", "pool3"]
+    assert "pool3" in viewer.page.inner_text("#remaining-panel .reason")
