@@ -71,8 +71,6 @@ def _inspector(tab_bodies: Sequence[html.Div]) -> html.Aside:
 
 
 def _footer() -> html.Footer:
-    controls = html.Div(
-        [html.Div(id="transport"), html.Div(id="step-position", role="status"), html.Div(id="breakpoints")],
-        id="controls",
-    )
+    place = html.Div([html.Div(id="step-position", role="status"), html.Div(id="leaps")], className="row")
+    controls = html.Div([html.Div(id="transport"), place, html.Div(id="breakpoints")], id="controls")
     return html.Footer([controls, html.Div(id="timeline")], id="footer")

@@ -1,4 +1,4 @@
-// The URL holds the run, the step, the view and the selection, so a reload or a link comes back to them.
+// The URL holds the run, the step or range, the view and the selection, so a reload or a link comes back to them.
 
 import { toast } from "passlens/dom";
 import { page } from "passlens/page";
@@ -17,6 +17,7 @@ async function follow() {
   const query = new URLSearchParams(location.search);
   const place = {
     step: Math.max(parseInt(query.get("step")) || 0, 0),
+    from: parseInt(query.get("from")) >= 0 ? parseInt(query.get("from")) : null,
     view: ["before", "after"].find((view) => view === query.get("view")),
     node: parseInt(query.get("node")),
   };
@@ -38,6 +39,7 @@ function write() {
   if (isFollowing) return;
   const parts = {
     run: !page.isHome && page.run,
+    from: page.from?.toString(),
     step: page.awaited || page.step,
     view: page.view !== "changes" && page.view,
     node: page.selected,

@@ -4,10 +4,11 @@
 
 import { byId, h, toast } from "passlens/dom";
 import { clamp, tail } from "passlens/format";
+import { rangeOf } from "passlens/range";
 import { ask } from "passlens/server";
 import { offline } from "passlens/settings";
 import { colour, onTheme } from "passlens/theme";
-import { isTranspose, Trace } from "passlens/trace";
+import { isTranspose, livesAtEnds, Trace } from "passlens/trace";
 
 const NEVER = new Promise(() => {});
 
@@ -24,6 +25,9 @@ class Page {
   activity = ""; // what the server is doing for the run that is shown
   step = 0;
   awaited = 0; // a step that was asked for before the passes had got there
+  /** @type {number | null} */
+  from = null; // with it, steps `from + 1` to `step` show as one change
+  change = null; // what is shown: a step, or that range
   view = "changes";
   selected = null;
   lights = new Map();
@@ -46,9 +50,18 @@ class Page {
     return this.about.comparison;
   }
 
+  get isRange() {
+    return this.change.index - this.change.from > 1;
+  }
+
+  /** Whether just these steps are shown. */
+  shows(first, last) {
+    return this.change.from === first - 1 && this.step === last;
+  }
+
   /** The steps after which the nodes in view exist: one, or two in the changes view. */
   get span() {
-    const before = Math.max(this.step - 1, 0);
+    const before = this.change?.from ?? 0;
     return [this.view === "after" ? this.step : before, this.view === "before" ? before : this.step];
   }
 
@@ -67,12 +80,21 @@ class Page {
     }
   }
 
-  goTo(step, { view = this.view } = {}) {
-    const from = this.step;
-    this.#aimAt(step);
-    if (from === this.step && view === this.view) return;
+  /** @type {(step: number, how?: { view?: string, from?: number | null }) => void} */
+  goTo(step, { view = this.view, from = null } = {}) {
+    const earlier = this.change;
+    this.#aimAt(step, from);
+    if (earlier === this.change && view === this.view) return;
     this.view = view;
-    this.emit("step", { from });
+    this.emit("step", { from: earlier.index, isSameChange: earlier === this.change });
+  }
+
+  showRange(first, last) {
+    this.goTo(last, { from: first - 1 });
+  }
+
+  setView(view) {
+    this.goTo(this.step, { view, from: this.from });
   }
 
   select(key) {
@@ -97,9 +119,12 @@ class Page {
   /** Selects a node and shows it, at the nearest step that has it. */
   visit(key) {
     const versions = this.trace.versions.get(key);
-    const [from, to] = this.span;
-    if (to < versions[0].born) this.goTo(versions[0].born, { view: "changes" });
-    else if (from >= versions.at(-1).died) this.goTo(versions.at(-1).died, { view: "changes" });
+    const isIn = (span) => livesAtEnds(this.trace.nodeIn(key, span), ...span);
+    if (!isIn(this.span)) {
+      const nearest = this.span[0] < versions[0].born ? versions[0].born : versions.at(-1).died;
+      if (isIn([this.change.from, this.step])) this.setView("changes");
+      else this.goTo(nearest, { view: "changes" });
+    }
     this.select(key);
     this.reveal([key]);
   }
@@ -147,7 +172,7 @@ class Page {
   }
 
   /** Shows another run once its graph has arrived. If it fails before that, the open one stays. */
-  async openRun(id, { step = 0, view = "changes", node = null } = {}) {
+  async openRun(id, { step = 0, from = null, view = "changes", node = null } = {}) {
     const opening = (this.#opening = { id });
     const cancel = () => {
       this.#opening = null;
@@ -171,12 +196,13 @@ class Page {
       isHome: id === "home",
       about: reply.about,
       trace: new Trace(),
+      change: null,
       view,
     });
     [this.#attempt, this.#cancelling] = [reply.attempt, null];
     this.lights.clear();
     this.#take(reply);
-    this.#aimAt(step);
+    this.#aimAt(step, from);
     this.selected = this.trace.versions.has(node) ? node : null;
     this.emit("run");
     if (this.finished) this.emit("finished");
@@ -192,10 +218,14 @@ class Page {
     return this.#plotly;
   }
 
-  #aimAt(step) {
+  #aimAt(step, from) {
     const isComplete = this.finished && !this.cancelled;
     this.step = clamp(step, 0, this.last);
     this.awaited = isComplete || step <= this.last ? 0 : step;
+    this.from = from !== null && from < (this.awaited || this.step) - 1 ? from : null;
+    if (this.from === null || this.from >= this.step - 1) this.change = this.trace.steps[this.step];
+    else if (this.change?.from !== from || this.change.index !== this.step)
+      this.change = rangeOf(this.trace, from, this.step);
   }
 
   async #follow() {
@@ -207,7 +237,8 @@ class Page {
         if (reply.attempt !== this.#attempt) return await this.#reopen();
         this.#take(reply);
         this.emit("steps");
-        if (this.awaited && (this.awaited <= this.last || this.finished)) this.goTo(this.awaited);
+        if (this.awaited && (this.awaited <= this.last || this.finished))
+          this.goTo(this.awaited, { from: this.from });
       }
       this.emit("finished");
     } catch (error) {
@@ -218,7 +249,7 @@ class Page {
   }
 
   async #reopen() {
-    const place = { step: this.awaited || this.step, view: this.view, node: this.selected };
+    const place = { step: this.awaited || this.step, from: this.from, view: this.view, node: this.selected };
     await this.openRun(this.isHome ? "home" : this.run, place);
   }
 

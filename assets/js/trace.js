@@ -4,6 +4,12 @@
 /** Whether a node or wire exists after any of the steps `from` to `to`. */
 export const lives = (thing, from, to = from) => thing.born <= to && thing.died > from;
 
+/** Whether it exists after step `from` or after step `to`. What comes and goes between them does not count. */
+export const livesAtEnds = (thing, from, to) => lives(thing, from) || lives(thing, to);
+
+/** Whether a layout of these steps has to hold it. */
+export const livesIn = (thing, { from, to, endsOnly }) => (endsOnly ? livesAtEnds : lives)(thing, from, to);
+
 export const inputsAt = (node, step) =>
   (node.wirings.findLast((each) => each.from <= step) ?? node.wirings[0]).inputs;
 
@@ -49,6 +55,7 @@ export class Trace {
       ...NO_CHANGES,
       ...step,
       ...(onlyConstants && { matched: readers }),
+      from: Math.max(index - 1, 0),
       index,
       readers,
       onlyConstants,
@@ -59,6 +66,12 @@ export class Trace {
   nodeAt(key, step) {
     const versions = this.versions.get(key);
     return versions && (versions.findLast((node) => node.born <= step) ?? versions[0]);
+  }
+
+  /** The version of a node that a view of these two steps draws. */
+  nodeIn(key, [from, to]) {
+    const [before, after] = [this.nodeAt(key, from), this.nodeAt(key, to)];
+    return before && lives(before, from) && !lives(after, to) ? before : after;
   }
 
   keyOf(label) {

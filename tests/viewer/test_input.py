@@ -110,9 +110,10 @@ def test_the_focus_survives_a_redraw(visit):
     page = viewer.page
     fold = page.locator("#step-list .pass-head button").first
     fold.click()
-    for expanded in ["true", "false"]:
+    for expanded in ["false", "true"]:
         viewer.press("Enter")
         expect(fold).to_have_attribute("aria-expanded", expanded)
+    viewer.press("Home", "ArrowRight")
     page.click("#break-on-rule")
     viewer.press("ArrowRight")
     expect(focused(viewer)).to_have_id("break-on-rule")

@@ -5,12 +5,12 @@ import { clamp, tail } from "passlens/format";
 import { DETAIL, linesOf, shapeCaption, sizeOf, TAG, textWidth, titleOf } from "passlens/graph/labels";
 import { assignRows } from "passlens/graph/layers";
 import { Sheet } from "passlens/graph/sheet";
-import { lives } from "passlens/trace";
+import { lives, livesIn } from "passlens/trace";
 
 const LONGEST_EDGE = 18; // rows; a longer one is cut, and drawn as two stubs
 const SHORT_EDGE = 4;
 const STUB = { width: 104, height: 18, captionWidth: 0 };
-const FOLDED_LINE = "0,000 nodes · 000 Transposes";
+const FOLDED_LINE = "0,000 nodes · 00 → 00 Transposes";
 
 export const groupTitle = (group) => tail(group.name, 44);
 
@@ -23,7 +23,7 @@ export class Arrangement {
   #homes = [0]; // for each group, the one whose frame takes its members
 
   /**
-   * `stretch` is `{ from, to, now }`; the edges that exist at step `now` are the straightest.
+   * `stretch` is `{ from, to, now, endsOnly? }`; the edges that exist at step `now` are the straightest.
    * `stateOf(group)` is "open", "folded" or "dissolved". With `only`, all other keys are left out.
    */
   constructor(trace, stretch, { stateOf = () => "dissolved", only = null } = {}) {
@@ -88,13 +88,13 @@ export class Arrangement {
     const { trace, stretch } = this;
     const itemOf = new Map();
     for (const node of trace.nodes.values()) {
-      if (!lives(node, stretch.from, stretch.to) || this.only?.has(node.key) === false) continue;
+      if (!livesIn(node, stretch) || this.only?.has(node.key) === false) continue;
       const item = this.itemOf(node) ?? this.#newItem(node);
       itemOf.set(node, item);
       if (!item.group) this.#makeRoom(item, node);
     }
     for (const wire of trace.wires) {
-      if (!lives(wire, stretch.from, stretch.to)) continue;
+      if (!livesIn(wire, stretch)) continue;
       const [source, target] = [itemOf.get(wire.source), itemOf.get(wire.target)];
       if (source && target && source !== target) this.#link(source, target, [wire]);
     }

@@ -14,7 +14,7 @@ export function closeUp(trace, index, span) {
   const step = trace.steps[index];
   if (step.details.region) return foldedRegion(trace, step);
   if (keysOf(step).length > MOST_NODES) return null;
-  const scene = composeScene(isolate(trace, index), { step: index, span, selected: null, lights: [] });
+  const scene = composeScene(isolate(trace, step), { change: step, span, selected: null, lights: [] });
   return svgOf(scene, { background: "none" });
 }
 

@@ -1,11 +1,11 @@
 // What to draw around a step: which nodes it is about, and for how many steps one layout can serve.
 
 import { Arrangement } from "passlens/graph/arrangement";
-import { inputsAt, isTranspose, lives } from "passlens/trace";
+import { inputsAt, isTranspose, lives, livesAtEnds } from "passlens/trace";
 
 const ROOM_FOR_NEW = 0.35; // the share of a drawing that may be kept free for nodes of other steps
 const LEAST_ROOM = 40;
-const MOST_ISOLATED = 300;
+export const MOST_ISOLATED = 300;
 const MOST_READERS = 4;
 
 export const keysOf = (step) => [
@@ -21,27 +21,28 @@ export function changedKeys(step) {
 /** What to show of a step too large for the window: Transposes before other nodes, removed before added. */
 export function leadingKeys(trace, step, span) {
   const inView = (keys) =>
-    keys.map((key) => trace.nodeAt(key, step.index)).filter((node) => node && lives(node, ...span));
+    keys.map((key) => trace.nodeIn(key, span)).filter((node) => node && livesAtEnds(node, ...span));
   const [removed, added] = [inView(step.removed), inView(step.added)];
   const choices = [removed.filter(isTranspose), added.filter(isTranspose), removed, added];
   return choices.find((nodes) => nodes.length)?.map((node) => node.key) ?? [];
 }
 
-/** The nodes of one step, with what feeds them and a few readers of those that changed. */
-export function isolate(trace, index) {
-  const core = new Set(keysOf(trace.steps[index]).slice(0, MOST_ISOLATED));
-  const changed = new Set(changedKeys(trace.steps[index]));
+/** The nodes of a step or range, with what feeds them and a few readers of those that changed. */
+export function isolate(trace, change) {
+  const { from, index } = change;
+  const core = new Set(keysOf(change).slice(0, MOST_ISOLATED));
+  const changed = new Set(changedKeys(change));
   const only = new Set(core);
   const readers = new Map();
   for (const wire of trace.wires) {
-    if (!lives(wire, index - 1, index)) continue;
+    if (!livesAtEnds(wire, from, index)) continue;
     const [source, target] = [wire.source.key, wire.target.key];
     if (core.has(target)) only.add(source);
     if (!core.has(source) || !changed.has(source) || only.has(target)) continue;
     readers.set(source, (readers.get(source) ?? 0) + 1);
     if (readers.get(source) <= MOST_READERS) only.add(target);
   }
-  return new Arrangement(trace, { from: index - 1, to: index, now: index - 1 }, { only });
+  return new Arrangement(trace, { from, to: index, now: from, endsOnly: true }, { only });
 }
 
 function aliveAt(trace, step) {
@@ -51,10 +52,10 @@ function aliveAt(trace, step) {
 }
 
 /** Whether two nodes change places in a step. No one layout reads from top to bottom on both sides of it. */
-export function swapsNodes(trace, { edited, index }) {
+export function swapsNodes(trace, { edited, from, index }) {
   const feeders = (key, step) => inputsAt(trace.nodeAt(key, step), step).map((value) => value?.producer?.key);
   return edited.some((key) =>
-    feeders(key, index).some((other) => other > 0 && feeders(other, index - 1).includes(key)),
+    feeders(key, index).some((other) => other > 0 && feeders(other, from).includes(key)),
   );
 }
 
@@ -76,6 +77,12 @@ export function stretchFrom(trace, step, direction, isFolded) {
     while (stretch.from > 0 && fits(steps[stretch.from], steps[stretch.from].removed)) stretch.from--;
   }
   return stretch;
+}
+
+/** The gaps in the before or after view of a range whose two ends are laid out together, per node in view. */
+export function gapsBeside(trace, { removed, added, from, index }, view) {
+  const hidden = { before: added, after: removed }[view]?.length;
+  return hidden ? hidden / aliveAt(trace, view === "before" ? from : index) : 0;
 }
 
 /** The gaps that the steps of a stretch have left before this one, per node that is still there. */

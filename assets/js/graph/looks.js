@@ -25,6 +25,8 @@ export const BOX_LOOKS = {
   edited: { ...tinted("warn"), stroke: 2.5 },
   added: { ...tinted("good"), stroke: 2.5 },
   removed: { ...tinted("bad"), stroke: 2.5, dashed: true },
+  // A folded group that outlasts the changes in it is itself neither removed nor new.
+  lasting: { fill: "info-soft", border: "info", ink: "ink", stroke: 2, dashed: false },
   ...Object.fromEntries(TONES.map((tone) => [`lit-${tone}`, { halo: tone }])),
 };
 

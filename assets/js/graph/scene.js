@@ -4,24 +4,25 @@ import { count, plural, tail } from "passlens/format";
 import { groupTitle } from "passlens/graph/arrangement";
 import { linesOf, shapeCaption, titleOf } from "passlens/graph/labels";
 import { layoutClass } from "passlens/graph/looks";
-import { inputsAt, isTranspose, lives } from "passlens/trace";
+import { inputsAt, isTranspose, lives, livesAtEnds } from "passlens/trace";
 
 export const CHANGES = ["matched", "edited", "added", "removed"];
 
-/** `state` is `{ step, span, selected, lights, byLayout }`. */
+/** `state` is `{ change, span, selected, lights, byLayout }`. */
 export function composeScene(arrangement, state) {
   const { trace } = arrangement;
   const [from, to] = state.span;
   const boxes = new Map(); // by item
-  const tallies = trace.groups.map(() => ({ nodes: 0, transposes: 0, shown: false, layouts: null }));
+  const tallies = trace.groups.map(() => ({ nodes: 0, transposes: 0, earlier: 0, shown: 0, layouts: null }));
   for (const node of trace.nodes.values()) {
-    if (!lives(node, from, to)) continue;
+    if (!livesAtEnds(node, from, to)) continue;
     const tally = tallies[node.group];
-    tally.shown = true;
+    tally.shown++;
     if (node.key > 0 && lives(node, to)) {
       tally.nodes++;
       if (isTranspose(node)) tally.transposes++;
     }
+    if (isTranspose(node) && lives(node, from)) tally.earlier++;
     if (state.byLayout && node.layout) (tally.layouts ??= new Set()).add(node.layout);
     const item = arrangement.hiddenBy[node.group] < 0 && arrangement.itemOf(node);
     if (item) boxes.set(item, nodeBox(trace, item, node, state));
@@ -30,7 +31,7 @@ export function composeScene(arrangement, state) {
   for (const item of arrangement.items.values()) {
     if (item.group && tallies[item.group.index].shown)
       boxes.set(item, groupBox(item, tallies[item.group.index]));
-    const wires = item.side && item.wires.filter((wire) => lives(wire, from, to));
+    const wires = item.side && item.wires.filter((wire) => livesAtEnds(wire, from, to));
     if (wires?.length) boxes.set(item, stubBox(item, wires));
   }
   mark(arrangement, boxes, state);
@@ -45,7 +46,8 @@ function sumUp(groups, tallies) {
     const [inner, outer] = [tallies[index], tallies[groups[index].parent]];
     outer.nodes += inner.nodes;
     outer.transposes += inner.transposes;
-    outer.shown ||= inner.shown;
+    outer.earlier += inner.earlier;
+    outer.shown += inner.shown;
     if (inner.layouts) outer.layouts = new Set([...inner.layouts, ...(outer.layouts ?? [])]);
   }
 }
@@ -64,7 +66,7 @@ function nodeBox(trace, item, node, { span, byLayout }) {
   const box = boxOf(item, {
     node,
     title: titleOf(node),
-    lines: linesOf(trace, node, inputsAt(node, span[1])),
+    lines: linesOf(trace, node, inputsAt(node, lives(node, span[1]) ? span[1] : span[0])),
     family: kind === "transpose" ? null : node.family,
     classes: new Set([kind]),
   });
@@ -72,13 +74,15 @@ function nodeBox(trace, item, node, { span, byLayout }) {
   return box;
 }
 
-function groupBox(item, { nodes, transposes, layouts }) {
-  const line = plural(nodes, "node") + (transposes ? ` · ${plural(transposes, "Transpose")}` : "");
+function groupBox(item, { nodes, transposes, earlier, shown, layouts }) {
+  const was = earlier === transposes ? "" : `${count(earlier)} → `;
+  const line = plural(nodes, "node") + (was || transposes ? ` · ${was}${plural(transposes, "Transpose")}` : "");
   const box = boxOf(item, {
     group: item.group,
     title: `▸ ${groupTitle(item.group)}`,
     lines: [line],
     transposes,
+    held: shown,
   });
   box.classes = new Set(["group"]);
   if (layouts?.size === 1) colourByLayout(box, [...layouts][0]);
@@ -98,21 +102,22 @@ function stubBox(item, wires) {
 }
 
 /** Adds the classes of the step, the lights and the selection. A folded group takes on those of its nodes. */
-function mark(arrangement, boxes, { step, span, lights, selected }) {
+function mark(arrangement, boxes, { change, span, lights, selected }) {
   const { trace } = arrangement;
   const boxesOf = (keys) => {
     const counts = new Map();
     for (const key of keys) {
-      const node = trace.nodeAt(key, span[1]);
-      const box = node && lives(node, ...span) && boxes.get(arrangement.itemOf(node));
+      const node = trace.nodeIn(key, span);
+      const box = node && livesAtEnds(node, ...span) && boxes.get(arrangement.itemOf(node));
       if (box) counts.set(box, (counts.get(box) ?? 0) + 1);
     }
     return counts;
   };
   for (const name of CHANGES) {
-    for (const [box, number] of boxesOf(trace.steps[step][name])) {
+    for (const [box, number] of boxesOf(change[name])) {
       box.classes.add(name);
       if (box.group) (box.changes ??= {})[name] = count(number);
+      if (box.group) box.classes[number < box.held ? "add" : "delete"]("lasting");
     }
   }
   for (const { keys, name, tone = "info", label, tag = true } of lights) {
@@ -124,16 +129,18 @@ function mark(arrangement, boxes, { step, span, lights, selected }) {
   for (const box of boxesOf([selected]).keys()) if (!box.group) box.classes.add("selected");
 }
 
-function edgesOf(arrangement, boxes, { step, span, selected }) {
+function edgesOf(arrangement, boxes, { change, span, selected }) {
   const edges = [];
+  const { endsOnly, from, to } = arrangement.stretch;
+  const knowsBothSides = !endsOnly || from < to;
   const isShown = (item) => boxes.has(item);
   for (const link of arrangement.links.values()) {
-    const wires = link.wires.filter((wire) => lives(wire, ...span));
+    const wires = link.wires.filter((wire) => livesAtEnds(wire, ...span));
     const [source, target] = [boxes.get(link.source), boxes.get(link.target)];
     if (!wires.length || !source || !target) continue;
     const classes = new Set();
-    if (step > 0 && !link.wires.some((wire) => lives(wire, step))) classes.add("cut");
-    if (step > 0 && !link.wires.some((wire) => lives(wire, step - 1))) classes.add("new");
+    if (knowsBothSides && !link.wires.some((wire) => lives(wire, change.index))) classes.add("cut");
+    if (knowsBothSides && !link.wires.some((wire) => lives(wire, change.from))) classes.add("new");
     if (source.node?.key === selected || target.node?.key === selected) classes.add("traced");
     // Of several tensors between two groups, the data says more than the sizes computed beside it.
     const wire = wires.findLast((each) => each.value?.type !== "int64") ?? wires.at(-1);

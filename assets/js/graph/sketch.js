@@ -32,9 +32,8 @@ export function sketch(nodes) {
   for (const node of nodes)
     if (node.state) trace.steps[0][node.state] = [...trace.steps[0][node.state], keyOf(node)];
   const arrangement = new Arrangement(trace, { from: 0, to: 0, now: 0 });
-  const picture = svgOf(composeScene(arrangement, { step: 0, span: [0, 0], selected: null, lights: [] }), {
-    background: "none",
-  });
+  const state = { change: trace.steps[0], span: [0, 0], selected: null, lights: [] };
+  const picture = svgOf(composeScene(arrangement, state), { background: "none" });
   picture.classList.add("sketch");
   return picture;
 }

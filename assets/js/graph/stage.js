@@ -7,9 +7,11 @@ import { Canvas } from "passlens/graph/canvas";
 import {
   changedKeys,
   gapsAt,
+  gapsBeside,
   isolate,
   keysOf,
   leadingKeys,
+  MOST_ISOLATED,
   stretchFrom,
   swapsNodes,
 } from "passlens/graph/focus";
@@ -21,6 +23,7 @@ import { page } from "passlens/page";
 
 const FEW_READERS = 40; // a step that changes the constants of more nodes is about no place in particular
 
+const FEW_GROUPS = 3; // a range that changes more is shown on the folded graph
 const FEW_GAPS = 0.15;
 const MOST_AT_ONCE = 600; // boxes
 const MOST_TO_MOVE = 100;
@@ -40,7 +43,7 @@ export class Stage {
     this.minimap = new Minimap(byId("minimap"), this.canvas, this.camera);
     page.on("run steps", () => (this.#avoided = avoidedLights()));
     page.on("run", () => this.#start());
-    page.on("step", ({ from }) => (from === page.step ? this.#changeView() : this.#follow(from)));
+    page.on("step", ({ from, isSameChange }) => (isSameChange ? this.#changeView() : this.#follow(from)));
     page.on("finished", () => this.#arrangement.isFinal || this.tidy());
     page.on("select lights", () => this.draw());
     page.on("reveal", (keys) => this.#show(keys));
@@ -60,15 +63,22 @@ export class Stage {
     return this.canvas.scene;
   }
 
+  get canIsolate() {
+    const { length } = keysOf(page.change);
+    return length > 0 && !(page.isRange && length > MOST_ISOLATED);
+  }
+
   get gaps() {
-    return gapsAt(page.trace, this.#arrangement.stretch, page.step);
+    const { stretch } = this.#arrangement;
+    if (page.isRange) return stretch.from < stretch.to ? gapsBeside(page.trace, page.change, page.view) : 0;
+    return gapsAt(page.trace, stretch, page.step);
   }
 
   draw() {
     if (!this.#arrangement) return;
-    const { step, span, selected } = page;
+    const { change, span, selected } = page;
     const lights = (this.lights = [...this.#avoided, ...[...page.lights.values()].flat()]);
-    const scene = composeScene(this.#arrangement, { step, span, selected, lights, byLayout: this.byLayout });
+    const scene = composeScene(this.#arrangement, { change, span, selected, lights, byLayout: this.byLayout });
     // A folded graph is laid out anew at many steps, and moving an element costs more than all else.
     this.canvas.show(scene, scene.boxes.length > (this.folding.isUnfolded ? MOST_AT_ONCE : MOST_TO_MOVE));
     this.minimap.draw();
@@ -86,7 +96,7 @@ export class Stage {
   }
 
   showStep() {
-    this.#reveal(focusKeys());
+    this.#revealChange();
     this.tidy();
     this.#frameStep(true);
   }
@@ -99,14 +109,14 @@ export class Stage {
 
   setIsolated(isolated) {
     this.isolated = isolated;
-    this.#reveal(focusKeys());
+    this.#revealChange();
     this.tidy();
     this.#frameStep(false);
     page.emit("isolated");
   }
 
   setFolded(folded) {
-    if (folded) this.folding.foldAll(page.step);
+    if (folded) this.folding.foldAll(firstStep());
     else this.folding.unfoldAll();
     this.tidy();
     this.camera.start(this.scene.boxes);
@@ -125,7 +135,8 @@ export class Stage {
   #start() {
     this.folding = new Folding(page.trace);
     this.#arrangement = null;
-    this.#reveal(page.selected ? [page.selected] : focusKeys());
+    if (page.selected) this.#reveal([page.selected]);
+    else this.#revealChange();
     this.tidy();
     this.camera.start(this.scene.boxes);
     this.#frameStep(false);
@@ -133,15 +144,16 @@ export class Stage {
   }
 
   #changeView() {
-    if (isSwap()) this.tidy();
+    const { from, to } = this.#arrangement.stretch;
+    if (isSwap() || (page.isRange && (from === to || this.gaps > FEW_GAPS))) this.tidy();
     else this.draw();
   }
 
   #follow(from) {
     const { step } = page;
     const { stretch, only } = this.#arrangement;
-    const opened = this.#reveal(focusKeys());
-    const covered = stretch.from <= Math.max(step - 1, 0) && step <= stretch.to;
+    const opened = this.#revealChange();
+    const covered = !page.isRange && !stretch.endsOnly && stretch.from <= Math.max(step - 1, 0) && step <= stretch.to;
     // After a leap nobody looks for a node in its old place, so that is the time to close gaps.
     const leapt = Math.abs(step - from) > 1 && this.gaps > FEW_GAPS;
     const isNew = !covered || leapt || opened || only || this.isolated;
@@ -152,7 +164,7 @@ export class Stage {
   }
 
   #frameStep(glide) {
-    const step = page.trace.steps[page.step];
+    const step = page.change;
     const boxes = focusKeys().length ? this.#boxesOf(changedKeys(step)) : [];
     const context = this.#arrangement.only
       ? this.scene.boxes
@@ -172,12 +184,20 @@ export class Stage {
     this.camera.frame(this.#boxesOf(keys));
   }
 
+  #revealChange() {
+    const isSpread = page.isRange && new Set(nodesOf(focusKeys()).map((node) => node.group)).size > FEW_GROUPS;
+    if (!isSpread || this.folding.isUnfolded) return this.#reveal(focusKeys());
+    this.folding.foldAll(firstStep());
+    return true;
+  }
+
   #reveal(keys) {
-    return this.folding.reveal(nodesOf(keys), page.step);
+    return this.folding.reveal(nodesOf(keys), firstStep());
   }
 
   #stretch(direction = 1) {
     const { step } = page;
+    if (page.isRange) return { from: page.span[0], to: page.span[1], now: page.span[0], endsOnly: true };
     if (page.view === "after" && isSwap()) return { from: step, to: step, now: step };
     return stretchFrom(page.trace, step, direction, !this.folding.isUnfolded);
   }
@@ -186,9 +206,9 @@ export class Stage {
   #arrange(stretch, anchor) {
     const earlier = this.#arrangement;
     const next =
-      this.isolated && keysOf(page.trace.steps[page.step]).length
-        ? isolate(page.trace, page.step)
-        : new Arrangement(page.trace, stretch, { stateOf: this.folding.states(stretch.now + 1) });
+      this.isolated && this.canIsolate
+        ? isolate(page.trace, page.change)
+        : new Arrangement(page.trace, stretch, { stateOf: this.folding.states(sizingStep(stretch)) });
     this.#arrangement = Object.assign(next, { isFinal: page.finished });
     if (!earlier) return;
     const { x, y } = this.camera.centre;
@@ -220,12 +240,17 @@ export class Stage {
   }
 }
 
-const nodesOf = (keys) => keys.map((key) => page.trace.nodeAt(key, page.span[1])).filter(Boolean);
+const nodesOf = (keys) => keys.map((key) => page.trace.nodeIn(key, page.span)).filter(Boolean);
 
-const isSwap = () => swapsNodes(page.trace, page.trace.steps[page.step]);
+const isSwap = () => swapsNodes(page.trace, page.change);
+
+const firstStep = () => Math.min(page.change.from + 1, page.step);
+
+/** The step whose sizes decide which groups are worth a frame. All views of a range have the same groups. */
+const sizingStep = (stretch) => (page.isRange ? firstStep() : stretch.now + 1);
 
 function focusKeys() {
-  const step = page.trace.steps[page.step];
+  const step = page.change;
   return step.onlyConstants && step.matched.length > FEW_READERS ? [] : keysOf(step);
 }
 

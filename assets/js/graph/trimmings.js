@@ -94,7 +94,7 @@ function drawMarks(pen, box) {
   let left = box.left - 9;
   for (const [name, { sign, tone }] of Object.entries(SIGNS)) {
     if (box.classes.has(name))
-      left += 3 + pill(pen, sign + (box.changes?.[name] ?? ""), left, box.top - 9, tone, SIGN);
+      left += 3 + pill(pen, sign + (box.changes?.[name] ?? ""), left, box.top - (box.group ? 13 : 9), tone, SIGN);
   }
   let top = box.top - 9;
   for (const { text, tone } of box.tags) {

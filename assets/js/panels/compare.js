@@ -62,7 +62,7 @@ function light() {
 }
 
 function describeStep() {
-  here.hidden = !known || !page.step;
+  here.hidden = !known || !page.step || page.isRange;
   if (!here.hidden)
     fill(here, h("b", `Step ${count(page.step)}. `), prose(page.trace.steps[page.step].summary));
 }

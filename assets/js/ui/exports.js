@@ -55,6 +55,10 @@ export function mountExports(stage) {
     return [
       !main.hidden && [
         item("final", "Final model", "A zip, if it has external data", () => fetchExport({ kind: "model" })),
+        page.isRange &&
+          item("from", `Model before step ${page.from + 1}`, stepHint(page.from), () =>
+            fetchExport({ kind: "model", step: page.from }),
+          ),
         item("step", `Model after step ${step}`, stepHint(step), () =>
           fetchExport({ kind: "model", step }),
         ),
@@ -82,6 +86,7 @@ function stepHint(step) {
 
 function save(blob, suffix) {
   const url = URL.createObjectURL(blob);
-  download(url, `${page.about.name.replace(/\.onnx$/, "")}.step${page.step}.${suffix}`);
+  const steps = page.isRange ? `steps${page.from + 1}-${page.step}` : `step${page.step}`;
+  download(url, `${page.about.name.replace(/\.onnx$/, "")}.${steps}.${suffix}`);
   setTimeout(() => URL.revokeObjectURL(url), 60_000);
 }

@@ -3,12 +3,15 @@
 import { byId, dialog, h } from "passlens/dom";
 import { keepFocus } from "passlens/keep-focus";
 import { page } from "passlens/page";
+import { leaps } from "passlens/ui/leaps";
 import { togglePlay } from "passlens/ui/playing";
 import { moves } from "passlens/ui/transport";
 
 const HELP = [
   [["←", "→"], "previous and next step"],
   [["Shift ←", "Shift →"], "previous and next pass"],
+  [["K", "J"], "previous and next step that removes a Transpose"],
+  [["P", "W"], "this pass, or the whole run, as one change"],
   [["Home", "End"], "first and last step"],
   [["Space"], "play, until a breakpoint"],
   [["B", "C", "A"], "before, changes, after"],
@@ -40,12 +43,16 @@ export const showKeys = () =>
   );
 
 export function mountKeys(stage) {
-  const view = (name) => () => page.goTo(page.step, { view: name });
+  const view = (name) => () => page.setView(name);
   const actions = {
     arrowleft: ({ shiftKey }) => (shiftKey ? moves.previousPass() : moves.previous()),
     arrowright: ({ shiftKey }) => (shiftKey ? moves.nextPass() : moves.next()),
     arrowup: () => stage.canvas.cy.panBy({ x: 0, y: 120 }),
     arrowdown: () => stage.canvas.cy.panBy({ x: 0, y: -120 }),
+    j: leaps.nextTranspose,
+    k: leaps.previousTranspose,
+    p: leaps.pass,
+    w: leaps.wholeRun,
     home: moves.first,
     end: moves.last,
     " ": togglePlay,

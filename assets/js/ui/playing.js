@@ -34,7 +34,8 @@ const stopsOf = (word) => page.trace.steps.slice(1).filter(queryOf(word).test);
 
 export function togglePlay() {
   if (isPlaying()) return stop();
-  if (page.step === page.last && page.finished) page.goTo(0);
+  if (page.isRange) page.goTo(page.change.from);
+  else if (page.step === page.last && page.finished) page.goTo(0);
   timer = setTimeout(advance);
   page.emit("playing");
 }
@@ -93,5 +94,5 @@ page.on("run", () => isPlaying() && stop());
 page.on("run finished", drawBreakpoints);
 page.on("step", () => {
   page.light("breakpoint", []);
-  if (isPlaying() && page.step !== expected) stop();
+  if (isPlaying() && (page.step !== expected || page.isRange)) stop();
 });

@@ -3,7 +3,7 @@
 import { button, fill, h, icon } from "passlens/dom";
 import { count, tail } from "passlens/format";
 import { page } from "passlens/page";
-import { lives } from "passlens/trace";
+import { livesAtEnds } from "passlens/trace";
 import { slot } from "passlens/ui/slots";
 
 const LISTED = 8;
@@ -65,9 +65,9 @@ export function mountSearch() {
   }
 
   function row({ node, name }, index) {
-    const when = lives(node, ...page.span)
+    const when = livesAtEnds(node, ...page.span)
       ? ""
-      : node.born > page.step
+      : node.born > page.span[1]
         ? `from step ${node.born}`
         : `until step ${node.died}`;
     const parts = [h("b", node.op), h("span", tail(name, 40)), h("small", when)];
@@ -115,11 +115,11 @@ function matches(text) {
   const ranked = [];
   const { span } = page;
   for (const key of page.trace.versions.keys()) {
-    const node = page.trace.nodeAt(key, span[1]);
+    const node = page.trace.nodeIn(key, span);
     const [rank, name] = namesOf(node)
       .map(([known, shown]) => [misfit(known.toLowerCase(), text), shown])
       .reduce((best, each) => (each[0] < best[0] ? each : best));
-    if (rank < Infinity) ranked.push({ node, name, rank: rank + (lives(node, ...span) ? 0 : 3) });
+    if (rank < Infinity) ranked.push({ node, name, rank: rank + (livesAtEnds(node, ...span) ? 0 : 3) });
   }
   // Exporters rename the weights that they transpose, so look for the module that held it.
   const module = text.replace(/\.(weight|bias)$/, "");

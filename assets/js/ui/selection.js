@@ -28,10 +28,11 @@ export function mountSelection() {
   }
 }
 
-const selectedNode = () => page.trace.nodeAt(page.selected, page.span[1]);
+const selectedNode = () => page.trace.nodeIn(page.selected, page.span);
 
 /** The step whose wiring is shown: the one in view, as far as the node exists then. */
-const stepFor = (node) => Math.max(Math.min(page.span[1], node.died - 1), node.born);
+const stepFor = (node) =>
+  page.span.findLast((step) => lives(node, step)) ?? Math.max(Math.min(page.span[1], node.died - 1), node.born);
 
 /** Changes whenever the panel would look different, so that most steps leave it alone. */
 function signature() {
@@ -61,9 +62,8 @@ function describe(node, body, section) {
   if (node.kind === "foreign") body.append(h("p.muted", node.note));
   if (!lives(node, page.span[1])) {
     const goes = node.died <= page.span[1];
-    body.append(
-      h("p.muted", goes ? "Removed in " : "Not there before ", page.stepLink(goes ? node.died : node.born)),
-    );
+    const when = goes ? trace.versions.get(node.key).at(-1).died : node.born;
+    body.append(h("p.muted", goes ? "Removed in " : "Not there before ", page.stepLink(when)));
   }
   if (node.attrs.length) {
     section("Attributes").append(

@@ -11,7 +11,7 @@ const VIEWS = ["before", "changes", "after"];
 
 export function mountStageTools(stage) {
   const views = VIEWS.map((view) =>
-    button(view, () => page.goTo(page.step, { view }), {
+    button(view, () => page.setView(view), {
       id: `view-${view}`,
       title: `Press ${view[0].toUpperCase()}`,
     }),
@@ -84,7 +84,7 @@ function mountTrail(stage) {
 }
 
 function unfold(stage) {
-  const nodes = stage.folding.total(page.step);
+  const nodes = Math.max(stage.folding.total(page.span[0]), stage.folding.total(page.step));
   if (nodes <= MOST_UNFOLDED) stage.setFolded(false);
   else
     toast(

@@ -1,45 +1,34 @@
 // The step in words: what happened, to which nodes, and by which rule.
 
 import { button, dialog, fill, growing, h, prose } from "passlens/dom";
-import { bytes, count, plural, signed } from "passlens/format";
+import { count } from "passlens/format";
 import { closeUp } from "passlens/graph/close-up";
 import { page } from "passlens/page";
 import { isTranspose } from "passlens/trace";
+import { effectBadges } from "passlens/ui/effects";
 import { addBreakpoint } from "passlens/ui/playing";
-import { noticeList } from "passlens/ui/remarks";
+import { rangeCard } from "passlens/ui/range-card";
 import { addTab } from "passlens/ui/slots";
+import { startCard } from "passlens/ui/start-card";
 import { detailSections } from "passlens/ui/step-details";
 
 const LISTED = 6;
 
 export function mountStepCard(stage) {
   const tab = addTab({ id: "step", title: "Step", order: 0, onShow: () => page.about && draw() });
-  const draw = () =>
-    tab.shown && fill(tab.body, page.step ? stepCard(page.trace.steps[page.step], stage) : startCard());
+  const card = () =>
+    page.isRange
+      ? rangeCard(page.change, !stage.showsWholeStep && tourButtons(stage))
+      : page.step
+        ? stepCard(page.change, stage)
+        : startCard();
+  const draw = () => {
+    page.light("range", []);
+    if (tab.shown) fill(tab.body, card());
+  };
   page.on("run step isolated", draw);
   page.on("finished notices", () => page.step === 0 && draw());
-}
-
-function startCard() {
-  const { lesson, opset, producer, comparison } = page.about;
-  const [nodes, transposes, moved] = page.totals[0];
-  const facts = `${plural(nodes, "node")}${transposes ? `, and ${plural(transposes, "Transpose")} among them moving ${bytes(moved)}` : ""}.`;
-  const outcome = comparison ? "The two models are the same." : "The passes found nothing to change.";
-  const begin = page.last > 0 || !page.finished;
-  return [
-    h("div.eyebrow", comparison ? "The first model" : "The model as loaded"),
-    h("p#step-summary", prose(facts)),
-    lesson && h("p", prose(lesson)),
-    h("p.muted", [`Opset ${opset}`, producer].filter(Boolean).join(" · ")),
-    begin
-      ? h(
-          "div.row",
-          button("First step", () => page.goTo(1), { kind: "primary" }),
-          h("span.muted", "or press ", h("kbd", "→")),
-        )
-      : h("p", outcome),
-    noticeList(),
-  ];
+  page.on("finished", () => page.isRange && draw());
 }
 
 function stepCard(step, stage) {
@@ -58,45 +47,33 @@ function stepCard(step, stage) {
   ];
   const isScattered = !stage.showsWholeStep && !step.onlyConstants;
   const picture = isScattered && closeUp(page.trace, step.index, page.span);
-  const tour = [
-    button("Next changes", () => stage.showMoreChanges(), {
-      id: "more-changes",
-      title: "Move on to the changes further down (N)",
-    }),
-    !stage.isolated &&
-      button("Isolate", () => stage.setIsolated(true), { title: "Draw only what each step touches (I)" }),
-    !stage.isolated &&
-      stage.folding.hasGroups &&
-      button("Fold", () => stage.setFolded(true), { title: "See the step on the folded graph" }),
-  ];
   return [
     h("div.eyebrow", `Step ${count(step.index)} · ${step.pass}`),
     h("p#step-summary", prose(step.summary)),
-    effects(step),
+    h("div#step-effects.chips", effectBadges(step)),
     step.onlyConstants &&
       h("p.muted", "Only constants changed. They are drawn inside the nodes that read them."),
     picture && h("div#close-up", picture),
-    isScattered && h("div.row.actions", tour),
+    isScattered && h("div.row.actions", tourButtons(stage)),
     detailSections(step),
     lists,
     !page.comparison && ruleSection(step),
   ];
 }
 
-function effects({ index }) {
-  const [nodes, transposes, moved] = page.totals[index].map(
-    (figure, column) => figure - page.totals[index - 1][column],
-  );
-  const effect = (change, text) => change !== 0 && h(`span.badge.${change < 0 ? "good" : "warn"}`, text);
-  const counted = (change, noun) =>
-    effect(change, `${signed(change)} ${noun}${Math.abs(change) === 1 ? "" : "s"}`);
-  const size = `${moved < 0 ? "−" : "+"}${bytes(Math.abs(moved))} moved`;
-  return h(
-    "div#step-effects.chips",
-    counted(transposes, "Transpose"),
-    effect(moved, size),
-    counted(nodes, "node"),
-  );
+function tourButtons(stage) {
+  return [
+    button("Next changes", () => stage.showMoreChanges(), {
+      id: "more-changes",
+      title: "Move on to the changes further down (N)",
+    }),
+    !stage.isolated &&
+      stage.canIsolate &&
+      button("Isolate", () => stage.setIsolated(true), { title: "Draw only what each step touches (I)" }),
+    !stage.isolated &&
+      stage.folding.hasGroups &&
+      button("Fold", () => stage.setFolded(true), { title: "See the step on the folded graph" }),
+  ];
 }
 
 /** Transposes come first, since they are what people look for. */

@@ -2,8 +2,9 @@
 
 import { namingControls } from "passlens/control-names";
 import { button, byId, fill, h, icon, iconButton, reporting } from "passlens/dom";
-import { count, plural, signed } from "passlens/format";
+import { count, plural } from "passlens/format";
 import { page } from "passlens/page";
+import { transposeChange } from "passlens/ui/effects";
 import { addBreakpoint } from "passlens/ui/playing";
 import { passStretches, stepQuery, stepWords } from "passlens/ui/step-query";
 
@@ -82,13 +83,20 @@ function foldsOf(steps) {
     .map((run) => ({ id: `rule ${run[0].index}`, steps: run }));
 }
 
-const holdsCurrent = ({ steps }) => steps.includes(page.trace.steps[page.step]);
+const holdsCurrent = ({ steps }) => steps.includes(page.change);
+
+const isShown = ({ steps }) => steps.length > 0 && page.shows(steps[0].index, steps.at(-1).index);
+
+const inRange = (steps) =>
+  page.isRange && steps[0].index > page.from && steps.at(-1).index <= page.step ? " in-range" : "";
 
 function isOpen(part) {
   const rowCount = sections.reduce((sum, section) => sum + section.folds.length, 0);
   return (
     toggled.get(part.id) ??
-    (holdsCurrent(part) || (part.folds !== undefined && (rowCount <= 16 || filter.value !== "")))
+    (holdsCurrent(part) ||
+      [part, ...(part.folds ?? [])].some(isShown) ||
+      (part.folds !== undefined && (rowCount <= 16 || filter.value !== "")))
   );
 }
 
@@ -97,6 +105,10 @@ const currentParts = () =>
 
 /** Most steps only move the mark. */
 function follow() {
+  if (page.isRange) {
+    draw();
+    return byId("step-list").querySelector("[aria-current], .in-range")?.scrollIntoView({ block: "nearest" });
+  }
   const parts = currentParts().filter((part) => part.folds || part.steps.length > 1);
   for (const { id } of parts) if (toggled.get(id) === false) toggled.delete(id);
   if (!rows.has(page.step) || String(parts.map((part) => part.id)) !== drawnFor) {
@@ -107,6 +119,7 @@ function follow() {
 }
 
 function markCurrent() {
+  if (page.isRange) return;
   for (const [index, row] of rows)
     if (row.ariaCurrent || index === page.step) row.ariaCurrent = index === page.step ? "step" : null;
   return rows.get(page.step);
@@ -119,6 +132,7 @@ function draw() {
       .filter((part) => part.folds || part.steps.length > 1)
       .map((part) => part.id),
   );
+  if (page.isRange) drawnFor = "a range";
   const start = button(
     [h("span.number", "0"), h("span.text", page.comparison ? "The first model" : "As loaded")],
     () => page.goTo(0),
@@ -134,13 +148,23 @@ function draw() {
   markCurrent();
 }
 
+/** A click shows the part's steps as one change. A second one, or one on the arrow, only folds or opens it. */
 function opener(part, kind, ...children) {
   const open = isOpen(part);
-  const toggle = () => {
-    toggled.set(part.id, !open);
-    draw();
+  const { id, steps } = part;
+  const choose = ({ target }) => {
+    if (isShown(part) || target.closest(".icon")) {
+      toggled.set(id, !open);
+      return draw();
+    }
+    toggled.delete(id);
+    page.showRange(steps[0].index, steps.at(-1).index);
   };
-  return button([icon(open ? "down" : "next"), children], toggle, { kind, ariaExpanded: open });
+  return button([icon(open ? "down" : "next"), children], choose, {
+    kind: kind + inRange(steps),
+    ariaExpanded: open,
+    ariaCurrent: page.isRange && isShown(part) ? "true" : null,
+  });
 }
 
 function sectionRows(section) {
@@ -217,12 +241,7 @@ const ruleName = (step) => step.rule.replaceAll("_", " ");
 
 function stepRow(step, text) {
   const parts = [h("span.number", `${step.index}`), h("span.text", text), transposeChange([step])];
-  const row = button(parts, () => page.goTo(step.index), { kind: "step", title: step.summary });
+  const row = button(parts, () => page.goTo(step.index), { kind: `step${inRange([step])}`, title: step.summary });
   rows.set(step.index, row);
   return row;
-}
-
-function transposeChange(steps) {
-  const change = steps.reduce((sum, { index }) => sum + page.totals[index][1] - page.totals[index - 1][1], 0);
-  return change !== 0 && h("span.gain", { title: `${signed(change)} Transposes` }, `${signed(change)} T`);
 }

@@ -42,7 +42,7 @@ export function passStretches() {
   for (const { pass, index } of page.trace.steps.slice(1)) {
     if (stretches.at(-1)?.pass !== pass) {
       rounds.set(pass, (rounds.get(pass) ?? 0) + 1);
-      stretches.push({ pass, round: rounds.get(pass), first: index });
+      stretches.push({ pass, round: rounds.get(pass), first: index, last: index });
     }
     stretches.at(-1).last = index;
   }

@@ -1,9 +1,15 @@
-// Transposes, bytes moved and nodes over the steps. Click or drag to go to a step.
+// Transposes, bytes moved and nodes over the steps. Click to go to a step, or drag over a range.
 
 import { byId, fill, h, reporting } from "passlens/dom";
-import { bytes, clamp, count, plural } from "passlens/format";
+import { bytes, count, plural } from "passlens/format";
 import { page } from "passlens/page";
+import { PassStrip } from "passlens/ui/pass-strip";
 import { passStretches } from "passlens/ui/step-query";
+import { nearestStep, stepPlaces } from "passlens/ui/time-scale";
+
+const LEAST_DRAG = 4; // px
+
+let places = [0]; // of each step, from 0 to 1
 
 // The three differ by orders of magnitude, so each is drawn as a share of its own peak.
 const SERIES = [
@@ -15,33 +21,53 @@ const SERIES = [
 export function mountTimeline() {
   const plot = h("div#plot");
   const cursor = h("div.cursor");
+  const band = h("div#range-band");
+  const strip = new PassStrip();
   const slider = h("input#slider", {
     type: "range",
     min: 0,
+    max: 1,
+    step: "any",
     "aria-label": "Step",
-    oninput: () => page.goTo(slider.valueAsNumber),
+    oninput: () => page.goTo(nearestStep(places, slider.valueAsNumber)),
+    onchange: () => (slider.value = places[page.step]),
   });
   const figures = SERIES.map(() => h("b"));
   const legend = SERIES.map(({ name, token, dash }, index) =>
     h("div", h(`span.stroke.${token}.${dash}`), name, figures[index]),
   );
-  const area = h("div.plot-area", plot, cursor);
-  fill(byId("timeline"), h("div.series", legend), h("div.track", area, slider));
+  const area = h("div.plot-area", plot, band, cursor);
+  fill(byId("timeline"), h("div.series", legend), h("div.track", strip.element, area, slider));
 
-  const seek = ({ clientX }) => {
+  const stepAt = ({ clientX }) => {
     const { left, width } = area.getBoundingClientRect();
-    page.goTo(clamp(Math.round(((clientX - left) / width) * page.last), 0, page.last));
+    return nearestStep(places, (clientX - left) / width);
   };
-  area.onpointerdown = (event) => {
-    seek(event);
+  area.onpointerdown = (start) => {
+    if (start.button) return;
+    const anchor = stepAt(start);
+    page.goTo(anchor);
+    const drag = (event) => {
+      const step = Math.abs(event.clientX - start.clientX) < LEAST_DRAG ? anchor : stepAt(event);
+      page.goTo(Math.max(anchor, step), { from: Math.min(anchor, step) });
+    };
     const dragging = new AbortController();
-    addEventListener("pointermove", seek, { signal: dragging.signal });
-    addEventListener("pointerup", () => dragging.abort(), { signal: dragging.signal });
+    addEventListener("pointermove", drag, { signal: dragging.signal });
+    for (const end of ["pointerup", "pointercancel"])
+      addEventListener(end, () => dragging.abort(), { signal: dragging.signal });
   };
 
+  page.on("run steps", () => {
+    const stretches = passStretches();
+    places = stepPlaces(stretches, page.totals);
+    strip.draw(stretches, places);
+  });
   page.on("run step steps", () => {
-    Object.assign(slider, { max: page.last, value: page.step });
-    cursor.style.left = `${(100 * page.step) / Math.max(page.last, 1)}%`;
+    const [from, to] = [places[page.change.from], places[page.step]];
+    Object.assign(slider, { value: to, ariaValueText: `${page.step} of ${page.last}` });
+    cursor.style.left = `${100 * to}%`;
+    band.hidden = !page.isRange;
+    Object.assign(band.style, { left: `${100 * from}%`, width: `${100 * (to - from)}%` });
     const totals = page.totals[page.span[1]];
     SERIES.forEach(({ column, format }, index) => (figures[index].textContent = format(totals[column])));
   });
@@ -78,6 +104,7 @@ function line({ name, column, token, dash }) {
     name,
     type: "scatter",
     mode: "lines",
+    x: page.last ? places : [0, 1],
     y: rows.map((row) => row[column] / peak),
     ...(dash === "solid" ? { text: rows.map(hoverText), hoverinfo: "text" } : { hoverinfo: "skip" }),
     line: {
@@ -91,47 +118,34 @@ function line({ name, column, token, dash }) {
 
 function layout() {
   const stretches = passStretches();
-  const last = Math.max(page.last, 1);
   const band = ({ first, last: end }) => ({
     type: "rect",
     layer: "below",
-    x0: first - 1,
-    x1: end,
+    x0: places[first - 1],
+    x1: places[end],
     yref: "paper",
     y0: 0,
     y1: 1,
     fillcolor: page.colour("sunken"),
     line: { width: 0 },
   });
-  const label = ({ pass, first }) => ({
-    text: pass.replaceAll("<", "&lt;"),
-    x: first - 1,
-    xanchor: "left",
-    xshift: 3,
-    yref: "paper",
-    y: 1,
-    yanchor: "top",
-    showarrow: false,
-  });
-  const hasRoom = ({ pass, first, last: end }) =>
-    ((end - first + 1) / last) * byId("plot").clientWidth > 6 * pass.length + 12;
   const axis = { visible: false, fixedrange: true };
   return {
     margin: { l: 0, r: 0, t: 0, b: 0 },
     paper_bgcolor: "rgba(0,0,0,0)",
     plot_bgcolor: "rgba(0,0,0,0)",
     font: { family: getComputedStyle(document.body).fontFamily, size: 10, color: page.colour("muted") },
-    xaxis: { ...axis, range: [0, last], showspikes: false },
-    yaxis: { ...axis, range: [-0.04, 1.4] },
+    xaxis: { ...axis, range: [0, 1], showspikes: false },
+    yaxis: { ...axis, range: [-0.05, 1.08] },
     showlegend: false,
     dragmode: false,
     hovermode: "x",
+    hoverdistance: -1,
     hoverlabel: {
       bgcolor: page.colour("raised"),
       bordercolor: page.colour("line"),
       font: { size: 11, color: page.colour("ink") },
     },
     shapes: stretches.filter((_, index) => index % 2 === 0).map(band),
-    annotations: stretches.filter(hasRoom).map(label),
   };
 }

@@ -1,0 +1,66 @@
+// The first card: what the run achieved, and where to look first.
+
+import { button, h, prose } from "passlens/dom";
+import { bytes, plural } from "passlens/format";
+import { page } from "passlens/page";
+import { differences, effectBadges, outcome, stepButton } from "passlens/ui/effects";
+import { leaps } from "passlens/ui/leaps";
+import { noticeList } from "passlens/ui/remarks";
+
+/** @typedef {import("passlens/range").Step} Step */
+
+const OFFERED = 3;
+
+export function startCard() {
+  const { lesson, opset, producer, comparison } = /** @type {any} */ (page.about);
+  const hasResult = page.finished && page.last > 0 && !comparison;
+  const whole = { from: 0, index: page.last };
+  const best = hasResult ? bestSteps() : [];
+  const summary = hasResult ? `In ${plural(page.last, "step")}, the run ${outcome(whole)}.` : asLoaded();
+  const begin = h(
+    "div.row",
+    button("First step", () => page.goTo(1), { kind: "primary" }),
+    page.last > 1 && button("All as one change", leaps.wholeRun),
+  );
+  const nothing = comparison ? "The two models are the same." : "The passes found nothing to change.";
+  return [
+    h("div.eyebrow", comparison ? "The first model" : "The model as loaded"),
+    h("p#step-summary", prose(summary)),
+    hasResult && h("div.chips", effectBadges(whole)),
+    lesson && h("p", prose(lesson)),
+    page.last > 0 || !page.finished ? begin : h("p", nothing),
+    best.length > 0 &&
+      h(
+        "section#best-steps",
+        h("h3", "Gained most"),
+        h(
+          "div.list",
+          best.map((step) => stepButton(step, h("span.chips", effectBadges(step)))),
+        ),
+      ),
+    h("p.muted", [`Opset ${opset}`, producer].filter(Boolean).join(" · ")),
+    noticeList(),
+  ];
+}
+
+function asLoaded() {
+  const [nodes, transposes, moved] = page.totals[0];
+  const among = `, and ${plural(transposes, "Transpose")} among them moving ${bytes(moved)}`;
+  return `${plural(nodes, "node")}${transposes ? among : ""}.`;
+}
+
+/** By the share of the Transposes, and of their bytes, that a step removes; then by nodes. */
+function bestSteps() {
+  /** @type {Step[]} */
+  const steps = page.trace.steps.slice(1);
+  const [, allTransposes, allMoved] = page.totals[0];
+  return steps
+    .map((step) => {
+      const [nodes, transposes, moved] = differences(step);
+      return { step, nodes, change: transposes / (allTransposes || 1) + moved / (allMoved || 1) };
+    })
+    .filter(({ change, nodes }) => (change || nodes) < 0)
+    .sort((a, b) => a.change - b.change || a.nodes - b.nodes)
+    .slice(0, OFFERED)
+    .map(({ step }) => step);
+}
