@@ -9,7 +9,7 @@ from typing import NamedTuple
 from optimizer.engine.guards.hazard_guard import touched_by
 from optimizer.engine.targets.target import Target
 from optimizer.engine.targets.wiring import Wiring
-from optimizer.engine.trace import Change
+from optimizer.engine.trace import Change, Presence, Rewire
 from optimizer.errors import Refusal
 from optimizer.ir.graph import Graph, Node, Value, present
 from optimizer.ir.schemas import DEQUANTIZE
@@ -18,6 +18,7 @@ from optimizer.ir.schemas import DEQUANTIZE
 class Verdict(NamedTuple):
     objection: str | None
     seen: set[Node]  # only a change at one of these can change the objection
+    is_revealed: bool = False  # by an input that became constant, as it would have in the compiler
 
 
 Verdicts = dict[Node, Verdict]
@@ -55,11 +56,16 @@ class LegalityGuard:
             return {}
         nodes = set(touched_by(changes))
         nodes.update([each for node in nodes for each in self._watchers.get(node, ())])
-        return {node: self._examine(node) for node in sorted(nodes, key=lambda node: node.id)}
+        learned = {c.node for c in changes if type(c) is Rewire and c.new is not None and c.new.const}
+        learned -= {c.node for c in changes if type(c) is Presence}
+        return {
+            node: self._examine(node)._replace(is_revealed=node in learned and node not in self.refused)
+            for node in sorted(nodes, key=lambda node: node.id)
+        }
 
     def growth(self, verdicts: Verdicts) -> int:
         """How many more nodes are refused now."""
-        return sum(bool(each.objection) - (node in self.refused) for node, each in verdicts.items())
+        return sum(bool(v.objection) - (n in self.refused) for n, v in verdicts.items() if not v.is_revealed)
 
     def newly_refused(self, verdicts: Verdicts) -> dict[Node, str]:
         return {n: v.objection for n, v in verdicts.items() if v.objection and n not in self.refused}
@@ -67,12 +73,16 @@ class LegalityGuard:
     def check(self, verdicts: Verdicts, most: int = 0) -> None:
         """Refuse a step whose `growth` is above `most`."""
         if self.growth(verdicts) > most:
-            for node, objection in self.newly_refused(verdicts).items():
+            # One that only takes the place of its like is the last to blame.
+            gone = {node.op for node, each in verdicts.items() if node in self.refused and not each.objection}
+            for node, objection in sorted(
+                self.newly_refused(verdicts).items(), key=lambda p: p[0].op in gone
+            ):
                 raise Refusal(f"it would leave a {node.op_type} that {self._target} refuses: {objection}")
             raise Refusal(f"{self._target} would refuse as many nodes as before")
 
     def accept(self, verdicts: Verdicts) -> None:
-        for node, (objection, seen) in verdicts.items():
+        for node, (objection, seen, _) in verdicts.items():
             if objection:
                 self.refused[node] = objection
             else:

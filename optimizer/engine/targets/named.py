@@ -6,13 +6,15 @@ A condition returns its objection to a node. A form says whether a node is part 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Iterator
 
 from onnx import TensorProto
 
 from optimizer.engine.targets.wiring import Wiring
 from optimizer.ir.graph import Node, Value, present
 from optimizer.ir.schemas import DEQUANTIZE, QUANTIZE
+from optimizer.ir.traits import REARRANGING
 from optimizer.ir.types import type_name
 
 Condition = Callable[[Node, Wiring], str | None]
@@ -20,6 +22,8 @@ Form = Callable[[Node, Wiring], bool]
 
 CONDITIONS: dict[str, Condition] = {}
 FORMS: dict[str, Form] = {}  # the docstring of each completes "only inside …"
+
+_CLIPS = ("Clip", "Relu")
 
 
 def condition(function: Condition) -> Condition:
@@ -65,6 +69,15 @@ def cast_in_one_step(node: Node, wiring: Wiring) -> str | None:
 
 
 @condition
+def more_than_a_matmul(node: Node, wiring: Wiring) -> str | None:
+    """Takes `…qd,…dk->…qk` and `…qd,…kd->…qk`."""
+    equation = "".join(node.attr("equation").split())
+    plain = re.fullmatch(r"(\w*)(\w)(\w),\1(?:\3(\w)|(\w)\3)->\1\2(?:\4|\5)", equation)
+    letters = "".join(filter(None, plain.groups())) if plain else ""
+    return None if plain and len(set(letters)) == len(letters) else f"`{equation}` is no plain matrix product"
+
+
+@condition
 def at_interface(node: Node, wiring: Wiring) -> str | None:
     source = wiring.input(node, 0)
     if node.op in QUANTIZE and source is not None and source.producer is None and source.const is None:
@@ -78,20 +91,41 @@ def at_interface(node: Node, wiring: Wiring) -> str | None:
 def quantized_group(node: Node, wiring: Wiring) -> bool:
     """a group of Dequantize, operator and Quantize"""
 
+    def maker(reader: Node) -> Node | None:
+        """Of its first input. A compiler carries the scale across what only rearranges."""
+        source = wiring.input(reader, 0)
+        while source is not None and (view := source.made_by(*REARRANGING)):
+            source = wiring.input(view, 0)
+        return source.producer if source else None
+
+    def readers(value: Value) -> Iterator[Node]:
+        for each in wiring.readers(value):
+            yield from readers(each.output) if each.op in REARRANGING else [each]
+
+    def ends_quantized(value: Value, tail: tuple[str, ...]) -> bool:
+        """`tail` is what the compiler fuses into the operator before it looks for the group."""
+        after = list(readers(value))
+        if len(after) == 1 and after[0].op in tail:
+            return ends_quantized(after[0].output, _CLIPS)
+        return bool(after) and all(each.op in QUANTIZE for each in after)
+
     def is_core(core: Node | None) -> bool:
-        source = core and wiring.input(core, 0)
-        if core is None or source is None or not source.made_by(*DEQUANTIZE):
+        if core is None or (before := maker(core)) is None or before.op not in DEQUANTIZE:
             return False
-        clipped = (wiring.only_reader(value, "Relu", "Clip") for value in core.outputs)
-        ends = [clip.output if clip else value for clip, value in zip(clipped, core.outputs, strict=True)]
-        return all(wiring.only_reader(value, *QUANTIZE) for value in ends if value.name)
+        tail = (*_CLIPS, "Add") if core.op == "MatMul" else _CLIPS
+        return all(ends_quantized(value, tail) for value in core.outputs if value.name)
+
+    def is_tail(last: Node | None) -> bool:
+        if last is None or is_core(last):
+            return last is not None
+        before = maker(last)
+        is_fused = last.op in _CLIPS or (last.op == "Add" and before is not None and before.op == "MatMul")
+        return is_fused and is_tail(before)
 
     if node.op in DEQUANTIZE:
-        return any(map(is_core, wiring.readers(node.output)))
+        return any(map(is_tail, (*wiring.readers(node.output), *readers(node.output))))
     if node.op in QUANTIZE and (source := wiring.input(node, 0)):
-        clip = source.made_by("Relu", "Clip")
-        before = clip and wiring.input(clip, 0)
-        return is_core(source.producer) or bool(before and is_core(before.producer))
+        return is_tail(source.producer) or is_tail(maker(node))
     return is_core(node)
 
 

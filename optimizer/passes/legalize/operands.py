@@ -127,6 +127,8 @@ def widen_type(node: Node, rewriter: Rewriter) -> Outcome:
         or (node.op in REDUCTIONS and 0 in (node.input(0).static_shape or [0]))
     ):
         return None
+    if node.op in ("GatherElements", "GatherND") and node.input(1).const:  # a Gather needs no Cast
+        return None
     if node.op == "Clip" and len(present(node.inputs)) < 3:  # and so does an omitted bound
         return None
     formals = [schema.inputs[min(i, len(schema.inputs) - 1)].type_str for i in range(len(node.inputs))]
