@@ -103,4 +103,6 @@ def _makers(node: Node) -> Iterator[tuple[int, Node]]:
 def _is_like(old: Node, new: Node) -> bool:
     if old.op != new.op or (old.op == "ReduceMean" and mean_axes(old) != mean_axes(new)):
         return False
+    if old.op == "MatMul" and old.input(0).const is None and new.input(0).const is not None:
+        return False  # the weight has changed sides
     return old.op == "Reshape" or old.attrs == new.attrs  # `allowzero` goes with the sizes

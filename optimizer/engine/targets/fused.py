@@ -187,6 +187,12 @@ def embedding(lookup: Node) -> Sequence[Node]:
     return [*sums, *lookups, *_side_inputs(lookups)] if len(lookups) > 1 else []
 
 
+@_form("dense layer", "MatMul", operator="Gemm")
+def dense(product: Node) -> Sequence[Node]:
+    """A product with the weight on the right, which a back end packs beforehand."""
+    return [product] if _varying(product) == _operands(product)[:1] else []
+
+
 @_form("dense layer", "Gemm")
 def flattened_gemm(gemm: Node) -> Sequence[Node]:
     """A Gemm on the rows of a sequence, between two Reshapes, as GPT-2 has it."""
@@ -222,9 +228,11 @@ def _centring(square: Node) -> list[Node]:
     return path if any(node.op == "Sub" for node in path) else []
 
 
-@_form("layer normalization", "Sqrt", operator="LayerNormalization")
+@_form("layer normalization", "Sqrt", "LayerNormalization", operator="LayerNormalization")
 def layer_norm(root: Node) -> Sequence[Node]:
     """(x - mean) / √(variance + ε), with its gain and bias."""
+    if root.op == "LayerNormalization":
+        return [root]
     nodes = _normalization(root)
     centring = _centring(nodes[0]) if nodes else []
     return centring and [*centring, *nodes, *_with_weight(_run_after(nodes[-1], ["Add"]))]

@@ -150,6 +150,16 @@ def test_transposes_cancel_across_an_elementwise_form(fusing):
     assert ops(result) == ["Add", "Clip", "Mul", "Div"]
 
 
+@pytest.mark.parametrize(
+    ("form", "layer"), [("dense", "MatMul(t, wq)"), ("layer_norm", "LayerNormalization(t, gain, bn)")]
+)
+def test_aggressive_does_not_turn_a_listed_layer(form, layer, fusing):
+    text = f"""g (float[2,8,5] x) => (float[2,8,5] y) {{
+        t = Transpose<perm=[0,2,1]>(x)  u = {layer}  y = Transpose<perm=[0,2,1]>(u) }}"""
+    assert "Transpose" not in ops(optimized(text, weights=WEIGHTS, aggressive=True))
+    assert not optimized(text, weights=WEIGHTS, aggressive=True, target=fusing(form)).steps
+
+
 def test_a_reciprocal_in_an_rms_norm_still_becomes_a_division():
     body = graph(f"{RMS}  i = Reciprocal(r)  n = Mul(x, i)  y = Mul(n, gain)")
     assert ops(optimized(body, opset=13, weights=WEIGHTS, target="onnxruntime"))[-2:] == ["Div", "Mul"]
