@@ -60,13 +60,19 @@ def view(
     browser: bool = True,
     **options: Unpack[Keywords],
 ) -> None:
-    """Serve the page for a model, or for a sample, until interrupted. The options are those of `optimize`."""
+    """Serve the page for a model, or for a sample, until interrupted. The options are those of `optimize`.
+
+    In Jupyter it shows the page in the cell, and returns.
+    """
     checked = Options.from_user(**options)
     chosen_passes(checked)  # a mistake in the options should not cost a server and a browser tab
 
-    from viewer.server import serve
+    from viewer import notebook, server
 
-    serve(model_or_path, checked, port, browser)
+    if notebook.is_in_notebook():
+        notebook.show(model_or_path, checked, port)
+    else:
+        server.serve(model_or_path, checked, port, browser)
 
 
 # `help` and `inspect.signature` list each option by name.

@@ -20,7 +20,7 @@ from optimizer.files.loading import load
 from optimizer.files.saving import check_model_path, check_spares_data
 from optimizer.run.pipeline import Run, all_passes
 from optimizer.run.result import Result
-from passlens._summary import before_and_after, caveat, notices
+from optimizer.run.summary import before_and_after, caveat, notices
 from passlens._terminal import progress, say, warn
 
 Outputs = dict[str, str | None]  # the files to write, by flag

@@ -49,14 +49,14 @@ def plotly_script() -> Path:
     return Path(str(files("plotly") / "package_data" / "plotly.min.js"))
 
 
-def create_app(sessions: Sessions) -> Dash:
+def create_app(sessions: Sessions, is_embedded: bool = False) -> Dash:
     # Windows' registry can map these to text/plain, which browsers refuse to run or apply.
     for suffix, kind in {".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}.items():
         mimetypes.add_type(kind, suffix)
     server = Flask(__name__, static_folder=None)
     server.json = _Json(server)
     server.extensions["sessions"] = sessions
-    guard(server)
+    guard(server, is_embedded)
     server.register_blueprint(api(sessions))
 
     @server.get("/plotly.min.js")

@@ -10,11 +10,14 @@ OWN_NAMES = ("127.0.0.1", "localhost")
 _POLICY = (
     "default-src 'self'; script-src 'self' 'unsafe-inline' 'unsafe-eval'; "
     "style-src 'self' 'unsafe-inline'; "
-    "img-src 'self' data: blob:; frame-ancestors 'none'"
+    "img-src 'self' data: blob:; frame-ancestors "
 )
+_NOTEBOOKS = "http://127.0.0.1:* http://localhost:* vscode-webview: vscode-file:"
 
 
-def guard(server: Flask) -> None:
+def guard(server: Flask, is_embedded: bool) -> None:
+    """An embedded page may stand in a frame of a notebook on this machine, and any other in none."""
+
     @server.before_request
     def refuse_strangers() -> Response | None:
         host = request.headers.get("Host", "")
@@ -29,6 +32,6 @@ def guard(server: Flask) -> None:
 
     @server.after_request
     def restrict(response: Response) -> Response:
-        response.headers["Content-Security-Policy"] = _POLICY
+        response.headers["Content-Security-Policy"] = _POLICY + (_NOTEBOOKS if is_embedded else "'none'")
         response.headers["X-Content-Type-Options"] = "nosniff"
         return response

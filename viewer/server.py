@@ -36,11 +36,12 @@ Source = str | os.PathLike[str] | onnx.ModelProto | None
 class Server:
     """Listens once it is made, and answers once `run` is called."""
 
-    def __init__(self, source: Source, options: Options, port: int | None) -> None:
+    def __init__(self, source: Source, options: Options, port: int | None, is_embedded: bool = False) -> None:
         if source is None:
             source = sample_path(catalogue()[0]["name"])
         listener = listen(port)
-        self.url = f"http://{HOST}:{listener.getsockname()[1]}/"
+        self.port: int = listener.getsockname()[1]
+        self.url = f"http://{HOST}:{self.port}/"
         self.sessions = Sessions()
         try:
             model = source if isinstance(source, onnx.ModelProto) else Path(source)
@@ -51,7 +52,7 @@ class Server:
         self._channels: dict[int, Any] = {}
         logging.getLogger("waitress.queue").setLevel(logging.ERROR)  # a page load is a burst, not a fault
         server = create_server(
-            create_app(self.sessions).server,
+            create_app(self.sessions, is_embedded).server,
             map=self._channels,
             sockets=[listener],
             threads=16,

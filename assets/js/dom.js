@@ -151,9 +151,10 @@ export function withMenu(opener, items) {
   });
   menu.onbeforetoggle = (event) => {
     if (event.newState !== "open") return;
-    const { left, right, bottom } = opener.getBoundingClientRect();
-    const side = left < innerWidth / 2 ? `auto auto ${left}px` : `${innerWidth - right}px auto auto`;
-    menu.style.inset = `${bottom + 6}px ${side}`;
+    const { left, right, top, bottom } = opener.getBoundingClientRect();
+    const [over, under] = top < innerHeight / 2 ? [`${bottom + 6}px`, "auto"] : ["auto", `${innerHeight - top + 6}px`];
+    const [before, after] = left < innerWidth / 2 ? [`${left}px`, "auto"] : ["auto", `${innerWidth - right}px`];
+    menu.style.inset = `${over} ${after} ${under} ${before}`;
     fill(menu, items());
     menu.querySelector("[role=menuitem]")?.toggleAttribute("autofocus");
   };

@@ -1,5 +1,7 @@
 // Light or dark. The colours live in CSS, and what is drawn on a canvas reads them from there.
 
+import { lasting } from "passlens/storage";
+
 const root = document.documentElement;
 const system = matchMedia("(prefers-color-scheme: dark)");
 const listeners = [];
@@ -14,13 +16,13 @@ export const onTheme = (listener) => listeners.push(listener);
 
 export function toggleTheme() {
   const dark = root.dataset.theme !== "dark";
-  if (dark === system.matches) localStorage.removeItem("passlens-theme");
-  else localStorage.setItem("passlens-theme", dark ? "dark" : "light");
+  if (dark === system.matches) lasting.removeItem("passlens-theme");
+  else lasting.setItem("passlens-theme", dark ? "dark" : "light");
   apply();
 }
 
 function apply() {
-  root.dataset.theme = localStorage.getItem("passlens-theme") ?? (system.matches ? "dark" : "light");
+  root.dataset.theme = lasting.getItem("passlens-theme") ?? (system.matches ? "dark" : "light");
   colours.clear();
   for (const listener of listeners) listener();
 }

@@ -37,6 +37,13 @@ def names(flag: str, value: Any) -> tuple[str, ...]:
     return tuple(dict.fromkeys(parts))
 
 
+def tensors(flag: str, value: Any) -> tuple[str, ...]:
+    """Not split, since only the model can tell whether a comma is part of a name."""
+    if not all(isinstance(name, str) and name.strip(", ") for name in items(value)):
+        raise InputError(f"{flag} takes names of tensors, not {value!r}")
+    return tuple(dict.fromkeys(items(value)))
+
+
 def operators(flag: str, value: Any) -> tuple[str, ...]:
     import onnx
 

@@ -107,6 +107,12 @@ class Options:
         "Shapes", "Distrust dimension names", "Never take two sizes to be equal because their names are.")
     shape_op: bool = _switch(
         "Shapes", "Shape operator", "Write what remains of each shape chain as one node.", needs="shapes")
+    cut_from: tuple[str, ...] = _row(
+        (), read.tensors, "TENSOR", "Cut", "Cut from",
+        "These tensors become the inputs.", example="the model's inputs", repeatable=True, per_model=True)
+    cut_to: tuple[str, ...] = _row(
+        (), read.tensors, "TENSOR", "Cut", "Cut to",
+        "These tensors become the outputs.", example="the model's outputs", repeatable=True, per_model=True)
     inputs: Any = _row(
         None, read.feeds, "FILE.npz", "Checking outputs", "",
         "Run the models on these arrays, not on seeded ones.", kind=None, per_model=True, private=True)
@@ -161,6 +167,8 @@ class Keywords(TypedDict, total=False):
     input_shape: Mapping[str, Iterable[Any]] | Iterable[SupportsIndex | str | None] | None
     distrust_dim_names: bool | None
     shape_op: bool | None
+    cut_from: Iterable[str] | None
+    cut_to: Iterable[str] | None
     inputs: str | os.PathLike[str] | Mapping[str, Any] | None
     tolerance: float | str | None
 

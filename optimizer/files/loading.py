@@ -13,6 +13,7 @@ from google.protobuf.message import DecodeError
 from optimizer import limits
 from optimizer.engine.options import Options
 from optimizer.errors import InputError, one_line
+from optimizer.files.cutting import cut_model
 from optimizer.files.formats import foreign_format
 from optimizer.ir.external import TensorSource, blob_store
 from optimizer.ir.from_proto import read_model
@@ -37,7 +38,7 @@ def load(source: Source, options: Options) -> Graph:
     if isinstance(source, onnx.ModelProto):
         own = onnx.ModelProto()
         own.CopyFrom(source)  # the caller may go on to change theirs
-        return read_model(own, options.freeze_initializers)
+        return _read(own, options, TensorSource())
     if not isinstance(source, str | os.PathLike):
         raise InputError(f"a model is a path or an onnx.ModelProto, not {type(source).__name__}")
     path = Path(source)
@@ -53,9 +54,18 @@ def _load_file(path: Path, options: Options) -> Graph:
     folder = Path(os.path.realpath(path.parent))
     tensors = TensorSource(folder, blob_store(path))
     try:
-        return read_model(proto, options.freeze_initializers, tensors)
+        return _read(proto, options, tensors)
     except InputError as error:
         raise InputError(f"{path.name}: {error}") from None
+
+
+def _read(proto: onnx.ModelProto, options: Options, tensors: TensorSource) -> Graph:
+    graph = read_model(proto, options.freeze_initializers, tensors)
+    if options.cut_from or options.cut_to:
+        gone = cut_model(graph, options)
+        graph = read_model(proto, options.freeze_initializers, tensors)
+        graph.cut_inputs = gone
+    return graph
 
 
 def _parse(path: Path) -> onnx.ModelProto:

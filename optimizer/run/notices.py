@@ -19,6 +19,7 @@ def give_notices(rewriter: Rewriter, is_whole: bool) -> None:
     rewriter.pass_name = ""
     ending = rewriter.unreached_skips() if is_whole else _unfinished(rewriter)
     for reason in (
+        *_cut(rewriter),
         *_pinned(rewriter),
         *_open(rewriter),
         *_idle(rewriter),
@@ -28,6 +29,15 @@ def give_notices(rewriter: Rewriter, is_whole: bool) -> None:
         rewriter.remark("", reason, notice=True)
     if not is_whole and rank.PASS.name in rewriter.trace.passes:
         give_notice(rewriter)
+
+
+def _cut(rewriter: Rewriter) -> Iterator[str]:
+    if rewriter.options.cut_from or rewriter.options.cut_to:
+        graph = rewriter.graph
+        inputs = [each["name"] for each in describe_inputs(graph)]
+        outputs = [info.name for info in graph.proto.graph.output]
+        takes, gives = (listed([f"`{name}`" for name in side] or ["nothing"]) for side in (inputs, outputs))
+        yield f"The model is cut: it takes {takes}, and gives {gives}."
 
 
 def _pinned(rewriter: Rewriter) -> Iterator[str]:

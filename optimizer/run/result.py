@@ -20,6 +20,7 @@ from optimizer.passes.transposes.blockers import Remaining, remaining_transposes
 from optimizer.run.equalities import relied_on
 from optimizer.run.forecast import Forecast
 from optimizer.run.pipeline import Run
+from optimizer.run.summary import before_and_after, notices
 
 REPORT_FORMAT = 1
 
@@ -52,6 +53,10 @@ class Result:
     def forecast(self) -> Forecast | None:
         """What the target will make of the model, before and after. None without a target."""
         return Forecast.of(self.trace, self.options.back_end) if self.options.target else None
+
+    def _repr_mimebundle_(self, **_: Any) -> dict[str, str]:
+        """What a notebook shows."""
+        return {"text/plain": "\n".join([*before_and_after(self), *notices(self)])}
 
     def model_at(self, k: int) -> onnx.ModelProto:
         """The model after `k` steps; 0 is the model as loaded."""

@@ -75,7 +75,8 @@ def pin_error(graph: Graph, fault: str) -> InputError:
 
 def checked_pins(graph: Graph, given: Pins) -> dict[str, tuple[int, ...]]:
     """The pins by the inputs' names. Raises `InputError` unless they fit the inputs as declared."""
-    inputs, pins = _tensors(graph), dict(given)
+    inputs = _tensors(graph)
+    pins = {name: sizes for name, sizes in given.items() if name not in graph.cut_inputs}
     if ONLY_INPUT in pins:
         if len(inputs) != 1:
             raise pin_error(graph, "put the input's name before its sizes, as in x=1,3")

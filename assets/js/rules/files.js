@@ -2,6 +2,7 @@
 
 import { button, download, fill, h, reporting } from "passlens/dom";
 import { EXAMPLES } from "passlens/rules/examples";
+import { ofThisTab } from "passlens/storage";
 
 const DRAFT = "passlens rule draft";
 const UNTITLED = "my.rules";
@@ -36,7 +37,7 @@ export class RuleFiles {
       button("Open…", () => this.picker.click(), { kind: "quiet", title: "Open a rule file" }),
       button("Save", () => this.#save(), { kind: "quiet", title: "Download the text, for --rules" }),
     ];
-    const draft = JSON.parse(sessionStorage.getItem(DRAFT));
+    const draft = JSON.parse(ofThisTab.getItem(DRAFT));
     this.#isPlaceholder = !draft;
     this.#show(draft?.name ?? UNTITLED, draft?.text ?? Object.values(EXAMPLES)[0]);
     this.#saved = draft?.saved ?? this.#saved;
@@ -48,7 +49,7 @@ export class RuleFiles {
 
   keepDraft() {
     this.#isPlaceholder = false;
-    sessionStorage.setItem(
+    ofThisTab.setItem(
       DRAFT,
       JSON.stringify({ name: this.name, text: this.code.text, saved: this.#saved }),
     );

@@ -51,8 +51,10 @@ def verify_result(
 def verify_files(a: Source, b: Source, options: Options, io: Io | None = None) -> Verdict:
     """Judge `b` against `a`. `io` names the inputs and outputs that `b` has in another layout."""
     io = io or {}
-    graph = load(a, Options())
-    first, second = _program("the first model", graph), _program("the second model", load(b, Options()))
+    # To cut a model that is cut already changes nothing.
+    cut = Options(cut_from=options.cut_from, cut_to=options.cut_to, input_shape=options.input_shape)
+    graph = load(a, cut)
+    first, second = _program("the first model", graph), _program("the second model", load(b, cut))
     _require_fit(io, first.proto)
     if reason := interface.clash(first.proto, second.proto, io):
         return Verdict(Status.DIFFERENT, reason)

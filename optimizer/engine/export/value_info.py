@@ -41,7 +41,7 @@ class SizeWriter:
         self.written.append((target, len(target.value_info)))
         for name, value in values.items():
             if (shape := self.shape_of(value)) is not None:
-                target.value_info.add(name=name, type=self._type(value, shape))
+                target.value_info.add(name=name, type=self.type_of(value, shape))
 
     def shape_of(self, value: Value) -> tuple[Dim, ...] | None:
         """The shape to state, if any."""
@@ -50,7 +50,7 @@ class SizeWriter:
             return None
         return self._lengths.get(value, value.shape)
 
-    def _type(self, value: Value, shape: tuple[Dim, ...]) -> onnx.TypeProto:
+    def type_of(self, value: Value, shape: tuple[Dim, ...]) -> onnx.TypeProto:
         # ONNX gives an axis that such a Slice cuts the name of the whole, unless it has another.
         if self._opset == 10 and value.made_by("Slice"):
             sizes = [d if isinstance(d, int) else self._name(d) or self._fresh(d) for d in shape]

@@ -1,13 +1,16 @@
-"""What `optimize` prints at its end."""
+"""What `optimize` prints at its end, and a notebook shows of a result."""
 
 from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 from optimizer.phrases import byte_size, counted, listed
 from optimizer.run.equalities import relied_on
-from optimizer.run.result import Result
+
+if TYPE_CHECKING:
+    from optimizer.run.result import Result
 
 _MOST_NOTICES = 8
 _MOST_NAMES = 3

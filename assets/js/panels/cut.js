@@ -1,0 +1,72 @@
+// In the selection panel: makes a tensor of the original an input or an output of the model.
+
+import { button, fill, h, menuItem, reporting, withMenu } from "passlens/dom";
+import { page } from "passlens/page";
+
+/** @typedef {"cut_from" | "cut_to"} Side */
+
+/** @type {Record<Side, string[]>} The tensors of a cut that is still being picked. */
+let marked = { cut_from: [], cut_to: [] };
+/** @type {Set<string> | undefined} */
+let originalNames;
+let picked = "";
+const note = h("div.stack#marked-cut");
+const opener = withMenu(h("button#cut-here", { type: "button" }, "Cut here"), () => [
+  menuItem("End the model here", "It becomes an output", () => cut("cut_to")),
+  menuItem("Start the model here", "It becomes an input", () => cut("cut_from")),
+  menuItem("Mark as an output", "Then pick more, such as a detector's other heads", () => mark("cut_to")),
+  menuItem("Mark as an input", "Then pick more", () => mark("cut_from")),
+]);
+
+page.on("run", () => {
+  originalNames = undefined;
+  unmark();
+});
+
+page.on("details", (/** @type {{ node: any, section: (title: string) => HTMLElement }} */ { node, section }) => {
+  if (page.offline || page.comparison) return;
+  /** @type {string[]} */
+  const names = node.outputs.map((/** @type {any} */ value) => value?.name).filter(isOriginal);
+  if (!names.length) return;
+  picked = names[0];
+  const choice = h(
+    "select",
+    { "aria-label": "Tensor to cut at", onchange: () => (picked = choice.value) },
+    names.map((name) => h("option", name)),
+  );
+  section("Cut").append(h("div.row", names.length > 1 && choice, opener), note);
+});
+
+/** @param {string} name The cut comes before the passes, so it knows no tensor that they made. */
+function isOriginal(name) {
+  originalNames ??= new Set(
+    [...page.trace.values.values()].filter((value) => value.producer?.born === 0).map((value) => value.name),
+  );
+  return Boolean(name) && originalNames.has(name);
+}
+
+/** @param {Side} side */
+function mark(side) {
+  marked[side] = [...new Set([...marked[side], picked])];
+  const lines = Object.entries({ Inputs: marked.cut_from, Outputs: marked.cut_to })
+    .filter(([, names]) => names.length)
+    .map(([title, names]) => h("div", h("span.muted", `${title}: `), h("span.mono", names.join(", "))));
+  fill(note, lines, h("div.row", button("Cut at the marks", apply), button("Clear the marks", unmark)));
+}
+
+function unmark() {
+  marked = { cut_from: [], cut_to: [] };
+  fill(note);
+}
+
+/** @param {Side} side */
+function cut(side) {
+  mark(side);
+  return apply();
+}
+
+const apply = reporting(() => {
+  const sides = Object.entries(marked).filter(([, names]) => names.length);
+  // The steps of the cut model are others.
+  return page.rerun({ ...Object.fromEntries(sides), skip_step: [], stop_after: null });
+});

@@ -1,0 +1,175 @@
+"""Cuts a model at inner tensors, which become its inputs or outputs. It comes before the passes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from typing import Any
+
+import onnx
+
+from optimizer.engine.export.value_info import SizeWriter
+from optimizer.engine.options import Options
+from optimizer.engine.trace import Trace
+from optimizer.errors import InputError, unknown
+from optimizer.ir.graph import Graph, Node, Value, present
+from optimizer.phrases import listed
+from optimizer.sizes.inference import infer_graph
+
+_MOST_NAMED = 6
+
+
+def cut_model(graph: Graph, options: Options) -> frozenset[str]:
+    """Edits `graph.proto`, so the graph is of no use afterwards. Returns the inputs that went."""
+    starts = _tensors(graph, "--cut-from", options.cut_from)
+    ends = _tensors(graph, "--cut-to", options.cut_to) or graph.main.outputs
+    needed = _needed(ends, starts)
+    if starts:
+        _require_closed(graph, starts, needed)
+    inputs = [*starts, *(value for value in graph.main.inputs if value in needed and value not in starts)]
+    gone = frozenset(value.name for value in graph.main.inputs if value not in inputs)
+    # Sizes that were pinned above the cut hold at the cut.
+    pins = {name: sizes for name, sizes in options.input_shape.items() if name in gone}
+    infer_graph(graph, pins, options.distrust_dim_names)
+    _rewrite(graph, inputs, starts, ends, needed)
+    return gone
+
+
+def _reads(node: Node) -> Iterator[Value]:
+    """With what its bodies read."""
+    yield from present(node.inputs)
+    for body in node.bodies:
+        yield from body.outputs
+
+
+def _needed(ends: Iterable[Value], starts: Collection[Value]) -> dict[Value, None]:
+    needed = dict.fromkeys(ends)
+    stack = list(needed)
+    while stack:
+        value = stack.pop()
+        if value.producer is not None and value not in starts:
+            # A body keeps its dead nodes, and so all that they read.
+            for each in _within(value.producer):
+                stack += (found := [v for v in dict.fromkeys(_reads(each)) if v not in needed])
+                needed |= dict.fromkeys(found)
+    return needed
+
+
+def _within(node: Node) -> Iterator[Node]:
+    yield node
+    for body in node.bodies:
+        for inner in body.nodes:
+            yield from _within(inner)
+
+
+def _tensors(graph: Graph, flag: str, names: Sequence[str]) -> list[Value]:
+    values = [v for node in graph.main.nodes for v in (*node.inputs, *node.outputs) if v and v.name]
+    known = {value.name: value for value in (*values, *graph.main.inputs, *graph.main.outputs)}
+    # A name may hold a comma, so only one that names no tensor is read as a list.
+    parts = (part for name in names for part in ([name] if name in known else name.split(",")))
+    found = []
+    for name in filter(None, (part if part in known else part.strip() for part in parts)):
+        if name not in known:
+            raise InputError(f"{flag}: {_why_absent(graph, name, known)}")
+        found.append(known[name])
+    return list(dict.fromkeys(found))
+
+
+def _why_absent(graph: Graph, name: str, known: Iterable[str]) -> str:
+    for node in graph.nodes():
+        outputs = [value.name for value in node.outputs if value.name]
+        if node.scope.owner is not None and name in outputs:
+            return f"{name!r} lies in a body of {node.scope.owner.label}; cut before or behind that node"
+        if node.scope.owner is None and name == node.name:
+            return f"{name!r} is a node; name a tensor, such as its output {outputs[0]!r}"
+    return str(unknown("tensor", name, known))
+
+
+def _require_closed(graph: Graph, starts: Sequence[Value], needed: Collection[Value]) -> None:
+    """The starts are all the inputs that the cut model gets."""
+    for value in starts:
+        if value not in needed and value not in graph.main.inputs:
+            raise InputError(f"--cut-from: no output of the cut needs {value.name!r}; leave it out")
+    fed = [v for v in graph.main.inputs if v not in graph.overridable and v not in graph.held]
+    if not (missing := [value for value in fed if value in needed and value not in starts]):
+        return
+    # What has to be cut as well: the tensors that come from those inputs and meet the cut part.
+    behind, beside, border = set(starts), set(missing), {}
+    for node in graph.sorted_nodes():
+        if node.scope.owner is None and any(v in needed and v not in starts for v in node.outputs):
+            reads = [value for each in _within(node) for value in _reads(each)]
+            if behind.intersection(reads):
+                behind.update(node.outputs)
+                border |= dict.fromkeys(value for value in reads if value in beside and value not in behind)
+            elif beside.intersection(reads):
+                beside.update(node.outputs)
+    still = _needed([value for value in needed if value.is_output and value in beside], border)
+    advice = _few([*border, *(value for value in missing if value in still and value not in border)])
+    raise InputError(
+        f"the cut leaves the input{'s' * (len(missing) > 1)} {_few(missing)} open, which its outputs need; "
+        f"add {advice or _few(missing)} to --cut-from, or end it earlier with --cut-to"
+    )
+
+
+def _few(values: Sequence[Value]) -> str:
+    names = [repr(value.name) for value in values]
+    if len(names) > _MOST_NAMED + 1:
+        names[_MOST_NAMED:] = [f"{len(names) - _MOST_NAMED} more"]
+    return listed(names) if names else ""
+
+
+def _rewrite(
+    graph: Graph, inputs: list[Value], starts: list[Value], ends: list[Value], needed: Collection[Value]
+) -> None:
+    main, sizes = graph.proto.graph, SizeWriter(Trace(graph).at(0))
+    ports = {info.name: info for info in (*main.output, *main.input)}
+    new_inputs, new_outputs = ([_port(graph, v, ports, sizes) for v in side] for side in (inputs, ends))
+    cut = {value.name for value in starts}
+    made = {value.name for value in needed} - cut
+    made |= {
+        entry.value
+        for annotation in main.quantization_annotation
+        if annotation.tensor_name in made | cut
+        for entry in annotation.quant_parameter_tensor_names
+    }
+    weights = {tensor.name for tensor in main.initializer} & made
+    # Weights are listed as inputs before IR version 4, and may be since.
+    listed_weights = [ports[name] for name in ports if name in weights - {value.name for value in inputs}]
+    new_inputs += (info for info in listed_weights if info in main.input)
+    _keep(main.node, lambda node: not made.isdisjoint(node.output))
+    _keep(main.initializer, lambda tensor: tensor.name in made)
+    _keep(main.sparse_initializer, lambda tensor: tensor.values.name in made)
+    _keep(main.value_info, lambda info: info.name in made)
+    _keep(main.quantization_annotation, lambda annotation: annotation.tensor_name in made | cut)
+    for node in main.node:  # one that stays for another of its outputs
+        node.output[:] = [
+            graph.unique_label(f"{name}_unused") if name in cut else name for name in node.output
+        ]
+    for side, infos in ((main.input, new_inputs), (main.output, new_outputs)):
+        count = len(side)
+        side.extend(infos)
+        del side[:count]
+    del graph.proto.training_info[:]
+
+
+def _keep(entries: Any, is_kept: Callable[[Any], bool]) -> None:
+    """In place, since to build the list anew would copy every weight."""
+    for index in reversed(range(len(entries))):
+        if not is_kept(entries[index]):
+            del entries[index]
+
+
+def _port(
+    graph: Graph, value: Value, ports: dict[str, onnx.ValueInfoProto], sizes: SizeWriter
+) -> onnx.ValueInfoProto:
+    if value.name in ports and not graph.pinned:
+        return ports[value.name]
+    if value.dtype and value.shape is not None and value.type is None:
+        return onnx.helper.make_value_info(value.name, sizes.type_of(value, value.shape))
+    if value in graph.declared:
+        return graph.declared[value]
+    if value.type is not None:
+        return onnx.helper.make_value_info(value.name, value.type)
+    unknown_part = "rank" if value.dtype else "type"
+    raise InputError(
+        f"an input or output needs a {unknown_part}, and that of {value.name!r} is unknown; cut elsewhere"
+    )
