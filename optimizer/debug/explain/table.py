@@ -6,7 +6,7 @@ import csv
 import io
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from optimizer.debug.explain.trials import Trial, is_cut_short, run_trials
 from optimizer.files.loading import Source
@@ -14,6 +14,7 @@ from optimizer.ir.permutation import perm_of
 from optimizer.passes.transposes.blockers import Remaining
 from optimizer.phrases import byte_size, listed
 from optimizer.run.forecast import Forecast
+from optimizer.run.forecast.following import written_bytes
 from optimizer.run.result import Result
 
 MOST_NAMED = 2  # of the repeats of a row
@@ -38,19 +39,16 @@ class Explanation:
         return sorted(groups.values(), key=lambda group: -sum(entry.bytes for entry in group))
 
     def lines(self) -> list[str]:
-        return [*self._of_the_file(), *(["", *self.forecast.lines()] if self.forecast else [])]
+        return [*self._of_transposes(), *(["", *self.forecast.lines()] if self.forecast else [])]
 
-    def _fate(self, entry: Remaining) -> str:
-        is_cancelled = self.forecast and entry.node in self.forecast.after.cancelled
-        return "  (the target cancels it)" if is_cancelled else ""
-
-    def _of_the_file(self) -> list[str]:
+    def _of_transposes(self) -> list[str]:
+        where = f" on {self.forecast.target}" if self.forecast else ""
         if not self.remaining:
-            return ["No Transpose remains."]
+            return [f"No Transpose remains{where}."]
         moved = byte_size(sum(entry.bytes for entry in self.remaining))
         count = len(self.remaining)
         lines = [
-            f"{count} {'Transpose remains' if count == 1 else 'Transposes remain'}, moving {moved} a run.",
+            f"{count} {'Transpose remains' if count == 1 else 'Transposes remain'}{where}, moving {moved} a run.",
             "",
         ]
         for entry, *repeats in self.folded():
@@ -84,8 +82,25 @@ class Explanation:
 
 def explain(result: Result, source: Source) -> Explanation:
     """`source` is what the result was made from. The trial runs start from it again."""
-    trials = list(run_trials(result, source))
-    return Explanation(result.remaining, trials, is_cut_short(result), result.forecast)
+    left = left_over(result)
+    trials = list(run_trials(result, source)) if left else []
+    return Explanation(left, trials, is_cut_short(result), result.forecast)
+
+
+def left_over(result: Result) -> list[Remaining]:
+    """With a target, those of its compiled graph. One that the compiler adds goes by the node beside it."""
+    if result.forecast is None:
+        return result.remaining
+    target, after = result.forecast.target, result.forecast.after
+    rows = [
+        replace(entry, bytes=0 if entry.node in after.on_cpu else written_bytes(entry.node.output, target))
+        for entry in result.remaining
+        if entry.node not in after.cancelled
+    ]
+    for node, is_before, size, reason in after.added:
+        where = f"The compiler adds it {'before' if is_before else 'after'} this {node.op_type}"
+        rows.append(Remaining(node, size, f"{where}: {reason}.", (), (), ()))
+    return sorted(rows, key=lambda entry: -entry.bytes)
 
 
 def outcome(trial: Trial) -> str:
@@ -122,6 +137,8 @@ def _names(entries: Sequence[Remaining]) -> str:
 
 
 def perm_text(entry: Remaining) -> str:
+    if entry.node.op != "Transpose":
+        return "added"
     perm = perm_of(entry.node)
     return "reversed" if perm is None else f"[{','.join(map(str, perm))}]"
 

@@ -82,6 +82,8 @@ def _tried(trial: Trial, result: Result, source: Source, cancel: threading.Event
         return replace(trial, failure="it was cancelled")
     before, after = result.trace.totals()[-1], other.trace.totals()[-1]
     trial = replace(trial, totals=after, baseline=baseline, skips=tuple(skips_of(other.trace)))
+    if result.forecast and other.forecast:
+        return _on_target(trial, result, other)
     if after.transposes < before.transposes or (
         baseline and after.transpose_bytes < baseline.transpose_bytes
     ):
@@ -89,6 +91,18 @@ def _tried(trial: Trial, result: Result, source: Source, cancel: threading.Event
         new = after.transposes - (before.transposes - len(gone))
         return replace(trial, helps=True, new=new, removes=gone)
     return trial
+
+
+def _on_target(trial: Trial, result: Result, other: Result) -> Trial:
+    """Only the compiled graph counts, and no Transpose is worth a node on the CPU."""
+    assert result.forecast and other.forecast and trial.totals
+    old, new = result.forecast.after.figures, other.forecast.after.figures
+    totals = trial.totals._replace(transposes=new.transposes, transpose_bytes=new.transpose_bytes)
+    helps = new.on_cpu <= old.on_cpu and new.transposes < old.transposes
+    beside = [{added.node.key for added in each.after.added} for each in (result.forecast, other.forecast)]
+    spared = (beside[0] - beside[1]) & {node.key for node in result.trace.first_nodes}
+    removes = _gone(result, other) | spared if helps else frozenset()
+    return replace(trial, totals=totals, baseline=None, helps=helps, removes=removes)
 
 
 def _totals_at(result: Result, shapes: Mapping[str, tuple[int, ...]]) -> Totals | None:

@@ -50,6 +50,10 @@ class Target:
     def __str__(self) -> str:
         return self.name
 
+    @property
+    def has_compiler(self) -> bool:
+        return self.compiler not in ("", "none")
+
     def conditions(self, op: str) -> Conditions | None:
         return self.ops.get(op, _PLAIN if self.takes_others or op == "Constant" else None)
 

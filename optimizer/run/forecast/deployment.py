@@ -33,7 +33,7 @@ class Added(NamedTuple):
 class Deployment:
     figures: Figures
     on_cpu: dict[Node, str] = field(default_factory=dict)  # with the reason
-    pieces: dict[Node, int] = field(default_factory=dict)  # in rising order, perhaps with gaps
+    pieces: dict[Node, int] = field(default_factory=dict)  # from 1
     cancelled: set[Node] = field(default_factory=set)  # of the file's own Transposes
     added: list[Added] = field(default_factory=list)
 

@@ -174,5 +174,5 @@ class Forecaster:
 
 def written_bytes(value: Value, target: Target) -> int:
     """Both vendors' compilers turn float32 into float16."""
-    is_halved = target.compiler not in ("", "none") and value.dtype == TensorProto.FLOAT
+    is_halved = target.has_compiler and value.dtype == TensorProto.FLOAT
     return nominal_bytes(TensorProto.FLOAT16 if is_halved else value.dtype, value.shape)

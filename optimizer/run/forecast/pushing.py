@@ -79,7 +79,7 @@ def _then(flow: Flow, perm: Perm, transpose: Node | None) -> Flow:
     if lacking := max(len(perm) - len(flow.perm), 0):  # broadcasting puts axes in front
         flow = flow._replace(perm=(*range(lacking), *(axis + lacking for axis in flow.perm)))
     both = permuted(flow.perm, perm) if sorted(perm) == sorted(flow.perm) else perm
-    return Flow(flow.root) if is_identity(both) else Flow(flow.root, both, transpose or flow.origin)
+    return Flow(flow.root) if is_identity(both) else Flow(flow.root, both, flow.origin or transpose)
 
 
 def _data(node: Node, operands: list[Value], wiring: WatchedWiring) -> list[Value]:

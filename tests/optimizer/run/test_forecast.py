@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import passlens
+from optimizer.debug.explain.table import explain
 from optimizer.run.forecast import forecast_at
 from optimizer.run.forecast.following import Forecaster
 from passlens.cli import main
@@ -96,4 +97,11 @@ def test_the_report_and_the_summary_hold_it(tmp_path, capsys):
         printed = capsys.readouterr().out
         assert "Forecast for qnn, once --input-shape fixes the sizes" in printed
         assert "and 8 more: it has rank 5" in printed
-    assert "(the target cancels it)" in printed
+    assert "No Transpose remains on qnn." in printed
+
+
+def test_explain_lists_what_the_compiler_adds():
+    model = parse(CASES["a bare Conv is wrapped"][1], weights=FILTER)
+    text = "\n".join(explain(passlens.optimize(model, target="qnn", stop_after=0), model).lines())
+    assert "2 Transposes remain on qnn, moving 240 bytes" in text
+    assert "The compiler adds it before this Conv: Conv runs channels-last." in text
