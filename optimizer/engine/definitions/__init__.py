@@ -19,4 +19,6 @@ def expand(node: Node, rewriter: Rewriter, opset: int | None = None) -> list[Val
         return STABLE[node.op](node, rewriter, opset)
     if node.op in ("LogCumSumExp", "ReduceLogSumExp"):
         raise Refusal(f"the definition of {node.op} overflows where the operator does not")
+    if node.op == "DynamicQuantizeLinear":
+        raise Refusal("the definition of DynamicQuantizeLinear divides by 0 where all elements are 0")
     return inline_body(node, rewriter, opset)

@@ -15,6 +15,7 @@ from optimizer.passes.legalize import (
     ranks,
     spellings,
     sums,
+    windows,
 )
 from optimizer.passes.legalize.search import for_refused_nodes
 
@@ -36,6 +37,10 @@ _REWRITES = [
     sums.batch_norm_by_arithmetic,
     sums.divide_by_norm,
     sums.plain_running_sum,
+    windows.pool_by_taps,
+    windows.lp_pool_by_average,
+    windows.last_index_from_first,
+    windows.hardmax_by_argmax,
     products.gemm_by_parts,
     products.einsum_by_parts,
     moves.view_as_reshape,

@@ -1,4 +1,4 @@
-"""Arithmetic in other operators. Each identity also holds at NaN, at the infinities and for either zero."""
+"""Arithmetic in other operators. Each identity also holds at NaN, at the infinities and at 0."""
 
 from __future__ import annotations
 

@@ -88,6 +88,8 @@ class _Lowering:
         return self.on(self.merged(self.x, groups), *vectors, axis=len(lead))
 
     def per_channel(self) -> Node:
+        if self.node.op == "LRN" and self.limit < 4:
+            raise Refusal("onnxruntime has no LRN below rank 4")
         groups = groups_of(["batch", "channel", *["space"] * (self.rank - 2)], self.limit)
         return self.on(self.merged(self.x, groups))
 

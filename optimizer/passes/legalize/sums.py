@@ -35,7 +35,7 @@ def _sliced(rewriter: Rewriter, x: Value, axis: int, start: int, end: int, step:
     return add_with(rewriter, "Slice", x, operands).output
 
 
-def _widened(rewriter: Rewriter, x: Value) -> Value:
+def widened(rewriter: Rewriter, x: Value) -> Value:
     """A sum of halves can overflow where its mean or root does not."""
     return cast(rewriter, x, TensorProto.FLOAT) if x.dtype == TensorProto.FLOAT16 else x
 
@@ -46,7 +46,7 @@ def reduce_by_sum(node: Node, rewriter: Rewriter) -> Outcome:
     add, x, axes = formula(rewriter), node.input(0), _axes(node)
     if x.dtype not in FLOATS and node.op not in ("ReduceL1", "ReduceSumSquare"):
         return None
-    y = x if node.op in ("ReduceL1", "ReduceSumSquare") else _widened(rewriter, x)
+    y = x if node.op in ("ReduceL1", "ReduceSumSquare") else widened(rewriter, x)
     if node.op in ("ReduceL1", "ReduceL2", "ReduceSumSquare"):
         y = add("Abs", y) if node.op == "ReduceL1" else add("Mul", y, y)
     y = add_with(rewriter, "ReduceSum", y, {"axes": axes, "keepdims": node.attr("keepdims")}).output
@@ -65,7 +65,7 @@ def reduce_by_sum(node: Node, rewriter: Rewriter) -> Outcome:
 def product_by_factors(node: Node, rewriter: Rewriter) -> Outcome:
     """A product over short axes multiplies their slices."""
     x, axes = node.input(0), _axes(node)
-    y = _widened(rewriter, x)
+    y = widened(rewriter, x)
     for axis in axes:
         size = known_shape(x)[axis]
         if not isinstance(size, int) or not 0 < size <= _MOST_FACTORS:
@@ -91,10 +91,10 @@ def batch_norm_by_arithmetic(node: Node, rewriter: Rewriter) -> Outcome:
     add, x = formula(rewriter), node.input(0)
     if node.attr("training_mode") or len(node.outputs) > 1 or not node.attr("spatial", 1):
         return Refusal("it is not the plain form for inference")
-    scale, bias, mean, variance = (_widened(rewriter, node.input(slot)) for slot in range(1, 5))
+    scale, bias, mean, variance = (widened(rewriter, node.input(slot)) for slot in range(1, 5))
     deviation = add("Sqrt", add("Add", variance, node.attr("epsilon")))
     factor = add("Div", scale, cast(rewriter, deviation, scale.dtype))
-    y = _widened(rewriter, x)
+    y = widened(rewriter, x)
     for op, vector in (("Sub", mean), ("Mul", factor), ("Add", bias)):
         y = add(op, y, per_channel(rewriter, cast(rewriter, vector, y.dtype), len(known_shape(x))))
     rewriter.replace(node, cast(rewriter, y, x.dtype))
@@ -104,7 +104,7 @@ def batch_norm_by_arithmetic(node: Node, rewriter: Rewriter) -> Outcome:
 @rule("LpNormalization")
 def divide_by_norm(node: Node, rewriter: Rewriter) -> Outcome:
     """An LpNormalization divides by the norm, wherever that is not 0."""
-    add, x = formula(rewriter), _widened(rewriter, node.input(0))
+    add, x = formula(rewriter), widened(rewriter, node.input(0))
     norm = add_with_axes(rewriter, f"ReduceL{node.attr('p')}", x, [node.attr("axis")])
     y = add("Div", x, add("Where", add("Equal", norm, 0), 1, norm))
     rewriter.replace(node, cast(rewriter, y, node.output.dtype))

@@ -117,6 +117,13 @@ OTHERS = [
       for equation, sizes in [("abc,adc->dab", "2,5,4"), ("...c,ce", "4,5"), ("abc,d->cd", "5"),
                               ("abc,abc->", "2,3,4")]),
     case("einsum_by_parts", 'Einsum<equation="abc->ca">(x)'),
+    *(case("pool_by_taps", f"{op}, kernel_shape=[2,3], dilations=[2,1], strides=[1,2], pads=[1,0,0,1]>(x)",
+           X4, table("only.dilations = 1"), opset=19)
+      for op in ["MaxPool<ceil_mode=1", "AveragePool<ceil_mode=0", "AveragePool<count_include_pad=1"]),
+    case("lp_pool_by_average", "LpPool<p=3, kernel_shape=[2,3], pads=[1,0,0,1]>(x)", X4),
+    case("last_index_from_first", "a = Sign(x) y = ArgMax<axis=-1, select_last_index=1>(a)", X,
+         table("only.select_last_index = 0")),
+    case("hardmax_by_argmax", "a = Sign(x) y = Hardmax<axis=1>(a)"),
     case("view_as_reshape", "Flatten(x)"),
     case("split_as_slices", "y, z = Split<axis=-1>(x, s)", s=[1, 3]),
     case("repeat_by_concat", "Tile(x, r)", r=[2, 1, 3]),
@@ -151,7 +158,8 @@ REFUSALS = [
     case("as many nodes|leave a Reshape", "Tanh(x)", X5, "max_rank = 4"),
     case("", 'LSTM<hidden_size=2, activations=["Relu","Tanh","Tanh"]>(x, w, r)', X,
          table("absent = 'activations'"), **LSTM),
-    case("", "MaxPool<kernel_shape=[3,3], strides=[2,2], ceil_mode=1>(x)", X4, table("only.ceil_mode = 0")),
+    case("", "MaxPool<kernel_shape=[9], strides=[2], ceil_mode=1>(x)", "float[1,2,12] x",
+         table("only.ceil_mode = 0")),
     case("", "Transpose<perm=[1,0]>(x)", "int64[N,3] x", table("types = 'int32'")),
     case("not constant", "GatherND(x, i)", f"{X}, int64[2,2] i"),
     case("diagonal", 'Einsum<equation="aab->ab">(x)', "float[2,2,3] x"),
@@ -169,7 +177,7 @@ def legalized(tmp_path):
 
 
 def test_every_general_rewrite_has_a_case():
-    files = ("identities.py", "moves.py", "operands.py", "products.py", "ranks.py", "sums.py")
+    files = ("identities.py", "moves.py", "operands.py", "products.py", "ranks.py", "sums.py", "windows.py")
     assert {each.values[0] for each in ELEMENTWISE + OTHERS} == {
         rule.name for rule in PASS.rules if rule.file.endswith(files)
     }
