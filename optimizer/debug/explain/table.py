@@ -12,7 +12,7 @@ from optimizer.debug.explain.trials import Trial, is_cut_short, run_trials
 from optimizer.files.loading import Source
 from optimizer.ir.permutation import perm_of
 from optimizer.passes.transposes.blockers import Remaining
-from optimizer.phrases import byte_size, listed
+from optimizer.phrases import byte_size, counted, listed
 from optimizer.run.forecast import Forecast
 from optimizer.run.forecast.following import written_bytes
 from optimizer.run.result import Result
@@ -46,11 +46,8 @@ class Explanation:
         if not self.remaining:
             return [f"No Transpose remains{where}."]
         moved = byte_size(sum(entry.bytes for entry in self.remaining))
-        count = len(self.remaining)
-        lines = [
-            f"{count} {'Transpose remains' if count == 1 else 'Transposes remain'}{where}, moving {moved} a run.",
-            "",
-        ]
+        verb = "remains" if len(self.remaining) == 1 else "remain"
+        lines = [f"{counted(len(self.remaining), 'Transpose')} {verb}{where}, moving {moved} a run.", ""]
         for entry, *repeats in self.folded():
             size = byte_size(sum(each.bytes for each in (entry, *repeats)))
             times = f"  × {len(repeats) + 1}" if repeats else ""
