@@ -7,6 +7,8 @@ import { Arrangement } from "passlens/graph/arrangement";
 import { linesOf, sizeOf, titleOf } from "passlens/graph/labels";
 import { inputsAt, lives, Trace } from "passlens/trace";
 
+import { dice } from "./dice.js";
+
 const SEEDS = Array.from({ length: 25 }, (_, index) => index + 1);
 const STEPS = 6;
 const GROUPS = 5;
@@ -15,11 +17,6 @@ const ROUNDING = 1e-6;
 
 /** @typedef {{ x: number, left: number, right: number, top: number, bottom: number }} Box */
 /** @typedef {{ id: string, box: Box, parent?: Thing }} Thing */
-
-/** @param {number} seed */
-function dice(seed) {
-  return (/** @type {number} */ sides) => (seed = (seed * 48271) % 2147483647) % sides;
-}
 
 /**
  * Node `id` writes value `id`.
@@ -117,6 +114,22 @@ for (const [folding, stateOf] of Object.entries(FOLDINGS)) {
     for (const seed of SEEDS) {
       for (const { id, source, target } of arrange(randomTrace(seed), stateOf).links.values())
         assert.ok(source.box.bottom < target.box.top, `seed ${seed}: ${id}`);
+    }
+  });
+
+  test(`no edge passes through a box, ${folding}`, () => {
+    for (const seed of SEEDS) {
+      const arrangement = arrange(randomTrace(seed), stateOf);
+      for (const link of arrangement.links.values()) {
+        /** @type {number[][]} */
+        const route = arrangement.routeOf(link, () => true);
+        route.slice(1).forEach(([x, bottom], index) => {
+          const [before, top] = route[index];
+          const swept = { x, left: Math.min(x, before), right: Math.max(x, before), top, bottom };
+          const hit = [...arrangement.items.values()].find(({ box }) => overlap(box, swept));
+          assert.equal(hit?.id, undefined, `seed ${seed}: ${link.id}`);
+        });
+      }
     }
   });
 

@@ -3,11 +3,12 @@
 
 import { clamp, tail } from "passlens/format";
 import { DETAIL, linesOf, shapeCaption, sizeOf, TAG, textWidth, titleOf } from "passlens/graph/labels";
-import { assignRows } from "passlens/graph/layers";
+import { assignRows, linesThrough } from "passlens/graph/rows";
 import { Sheet } from "passlens/graph/sheet";
 import { lives, livesIn } from "passlens/trace";
 
 const LONGEST_EDGE = 18; // rows; a longer one is cut, and drawn as two stubs
+const LONGEST_DROP = 50; // rows, with those of open groups
 const SHORT_EDGE = 4;
 const STUB = { width: 104, height: 18, captionWidth: 0 };
 const FOLDED_LINE = "0,000 nodes · 00 → 00 Transposes";
@@ -124,15 +125,15 @@ export class Arrangement {
     const link = this.links.get(id);
     for (const wire of wires) {
       link.wires.push(wire);
-      // Sizes and weights give way to the data, and what is yet to come gives way to both.
+      // Sizes and weights give way to the data, and the edges of other steps to those of this one.
       const isAside = wire.value?.type === "int64" || !wire.source.isFed;
-      if (lives(wire, this.stretch.now)) link.weight = Math.max(link.weight, isAside ? 3 : 8);
+      link.weight = Math.max(link.weight, (isAside ? 1 : 3) * (lives(wire, this.stretch.now) ? 3 : 2));
     }
   }
 
   #cutLongLinks() {
     const links = [...this.links.values()];
-    const ends = links.map((link) => siblings(link.source, link.target));
+    const ends = links.map((link) => [...siblings(link.source, link.target), link.weight]);
     const edges = Map.groupBy(ends, ([from]) => from.parent);
     for (const frame of this.frames.values()) assignRows(frame.sheet.members, edges.get(frame) ?? []);
     const lengths = ends.map(([from, to]) => to.row - from.row);
@@ -140,9 +141,17 @@ export class Arrangement {
     const farReaching = new Set(
       links.filter((_, index) => lengths[index] > LONGEST_EDGE).map((link) => link.source),
     );
+    // An open group is one row of its parent, and many to the eye.
+    const lines = linesThrough(this.root);
+    const drop = ({ source, target }) => lines.get(target) - lines.get(source);
+    const drops = Map.groupBy(
+      links.filter((link) => drop(link) > LONGEST_DROP),
+      (link) => link.source,
+    );
     links.forEach((link, index) => {
-      if (lengths[index] > 0 && lengths[index] <= (farReaching.has(link.source) ? SHORT_EDGE : LONGEST_EDGE))
-        return;
+      const longest = farReaching.has(link.source) ? SHORT_EDGE : LONGEST_EDGE;
+      const feedsMany = drops.get(link.source)?.length > 1 && drop(link) > LONGEST_EDGE;
+      if (lengths[index] > 0 && lengths[index] <= longest && !feedsMany) return;
       this.links.delete(link.id);
       this.#link(link.source, this.#stub("to", link.source, link), link.wires);
       this.#link(this.#stub("from", link.target, link), link.target, link.wires);
@@ -189,7 +198,8 @@ const shifted = (points, { x, top }) => points.map((point) => [point[0] + x, poi
 /** Edges that come from the side land beside the centre, so that their arrows do not pile up. */
 function fanIn(points, target) {
   const reach = target.width / 2 - 14;
-  points.at(-1)[0] += clamp((points.at(-2)[0] - target.x) * 0.2, -reach, reach);
+  const shift = clamp((points.at(-3)[0] - target.x) * 0.2, -reach, reach);
+  for (const point of points.slice(-2)) point[0] += shift;
   return points;
 }
 

@@ -1,17 +1,18 @@
 // Moves the view. The wheel scrolls, as suits a tall drawing; with Ctrl, or as a pinch, it zooms.
 
 import { clamp } from "passlens/format";
+import { roomOn } from "passlens/graph/room";
 import { boundsOf } from "passlens/graph/scene";
 
 const READABLE = 0.62; // the least zoom to which the camera goes by itself
 const COMFORTABLE = 0.75;
-const INSET = { left: 56, right: 96, top: 76, bottom: 46 }; // what the tools on the stage cover
 const GLIDE = 200; // ms
 const calm = matchMedia("(prefers-reduced-motion: reduce)");
 
 export class Camera {
   #liked = 1; // the zoom to come back to after a step that needed less
   #glide = 0;
+  #room = null; // measured before each move, as the legend and the tools come and go
 
   constructor(cy) {
     this.cy = cy;
@@ -26,21 +27,27 @@ export class Camera {
   }
 
   /**
-   * Shows the boxes, and as much of their `context` as stays readable. Where the boxes themselves are too
+   * Shows the boxes, as many of their `neighbours` as stay readable, and some `context`. Where the boxes are too
    * far apart, shows the first, of `leading` if there are any, and those near it. Returns the area in view.
    */
-  frame(wanted, { context: around = [], leading = [], glide = true } = {}) {
+  frame(wanted, { neighbours = [], context = [], leading = [], glide = true } = {}) {
     if (!wanted.length) return null;
-    const [boxes, context] = [wanted.map(withTrimmings), around.map(withTrimmings)];
+    this.#measure();
+    const boxes = wanted.map(withTrimmings);
     const candidates = leading.length ? leading.map(withTrimmings) : boxes;
     const first = candidates.reduce((a, b) => (b.top < a.top ? b : a));
     const fits = this.#zoomFor(boundsOf(boxes)) >= READABLE;
     let bounds = fits ? boundsOf(boxes) : first;
-    const distance = (box) => Math.hypot(box.x - first.x, box.y - first.y);
-    for (const box of (fits ? context : boxes).toSorted((a, b) => distance(a) - distance(b))) {
-      const wider = boundsOf([bounds, box]);
-      if (this.#zoomFor(wider) >= COMFORTABLE) bounds = wider;
-    }
+    const { x, y } = middleOf(bounds);
+    const distance = (box) => Math.hypot(box.x - x, box.y - y);
+    const takeIn = (others, leastZoom) => {
+      for (const box of others.toSorted((a, b) => distance(a) - distance(b))) {
+        const wider = boundsOf([bounds, withTrimmings(box)]);
+        if (this.#zoomFor(wider) >= leastZoom) bounds = wider;
+      }
+    };
+    if (fits) takeIn(neighbours, READABLE);
+    takeIn(fits ? context : [...wanted, ...neighbours], COMFORTABLE);
     const zoom = clamp(this.#zoomFor(bounds), READABLE, this.#liked);
     if (glide && Math.abs(Math.log(zoom / this.cy.zoom())) < 0.15 && this.#holds(bounds)) this.#stop();
     else this.#moveTo(middleOf(bounds), zoom, glide);
@@ -50,6 +57,7 @@ export class Camera {
   /** The whole drawing if it can be read so, or else its beginning. */
   start(boxes) {
     if (!boxes.length) return;
+    this.#measure();
     const bounds = boundsOf(boxes);
     this.#liked = this.cy.height() > 760 ? 1.15 : 1;
     if (this.#zoomFor(bounds) >= 0.7) return void this.frame(boxes, { glide: false });
@@ -62,11 +70,13 @@ export class Camera {
   }
 
   fit(boxes) {
+    this.#measure();
     const bounds = boundsOf(boxes);
     if (boxes.length) this.#moveTo(middleOf(bounds), Math.min(this.#zoomFor(bounds), 1.25), false);
   }
 
   centreOn(point) {
+    this.#measure();
     this.#moveTo(point, this.cy.zoom(), false);
   }
 
@@ -76,24 +86,20 @@ export class Camera {
     this.#liked = Math.max(this.cy.zoom(), READABLE);
   }
 
-  get #room() {
-    const [width, height] = [
-      this.cy.width() - INSET.left - INSET.right,
-      this.cy.height() - INSET.top - INSET.bottom,
-    ];
-    return { width: Math.max(width, 100), height: Math.max(height, 100) };
+  #measure() {
+    this.#room = roomOn(this.cy.container());
   }
 
   #zoomFor({ left, right, top, bottom }) {
     return Math.min(this.#room.width / (right - left + 4), this.#room.height / (bottom - top + 4));
   }
 
-  /** Whether this is in view, with enough around it to see what it is joined to. */
+  /** Whether this is in view, and under no tool. */
   #holds({ left, right, top, bottom }) {
-    const { x1, x2, y1, y2 } = this.cy.extent();
-    const zoom = this.cy.zoom();
-    const across = left > x1 + INSET.left / zoom && right < x2 - INSET.right / zoom;
-    return across && top > y1 + INSET.top / zoom + 50 && bottom < y2 - INSET.bottom / zoom - 50;
+    const [room, zoom, pan] = [this.#room, this.cy.zoom(), this.cy.pan()];
+    const [x, y] = [pan.x - room.left, pan.y - room.top];
+    const across = x + left * zoom >= 0 && x + right * zoom <= room.width;
+    return across && y + top * zoom >= 0 && y + bottom * zoom <= room.height;
   }
 
   #moveTo({ x, y }, wishedZoom, glide) {
@@ -101,8 +107,8 @@ export class Camera {
     this.#stop();
     const zoom = clamp(wishedZoom, cy.minZoom(), cy.maxZoom());
     const pan = {
-      x: INSET.left + this.#room.width / 2 - x * zoom,
-      y: INSET.top + this.#room.height / 2 - y * zoom,
+      x: this.#room.left + this.#room.width / 2 - x * zoom,
+      y: this.#room.top + this.#room.height / 2 - y * zoom,
     };
     const far = Math.hypot(x - this.centre.x, y - this.centre.y) * zoom > 1.5 * cy.height();
     if (!glide || far || calm.matches) return void cy.viewport({ zoom, pan });
@@ -142,6 +148,7 @@ const withTrimmings = (box) => ({
   ...box,
   left: Math.min(box.left - 9, box.x - 8 - (box.captionWidth ?? 0)),
   top: box.top - 9,
+  bottom: box.bottom + (box.captionWidth ? 16 : 0),
 });
 
 const middleOf = ({ left, right, top, bottom }) => ({ x: (left + right) / 2, y: (top + bottom) / 2 });

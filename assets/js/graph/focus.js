@@ -27,6 +27,14 @@ export function leadingKeys(trace, step, span) {
   return choices.find((nodes) => nodes.length)?.map((node) => node.key) ?? [];
 }
 
+/** The boxes of a scene that an edge joins to one of these items. */
+export function neighboursOf({ edges }, items) {
+  const ids = new Set(items.map((item) => item.id));
+  return edges
+    .filter(({ source, target }) => ids.has(source.id) !== ids.has(target.id))
+    .map(({ source, target }) => (ids.has(source.id) ? target : source));
+}
+
 /** The nodes of a step or range, with what feeds them and a few readers of those that changed. */
 export function isolate(trace, change) {
   const { from, index } = change;

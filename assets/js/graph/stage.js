@@ -11,6 +11,7 @@ import {
   isolate,
   keysOf,
   leadingKeys,
+  neighboursOf,
   MOST_ISOLATED,
   stretchFrom,
   swapsNodes,
@@ -170,7 +171,8 @@ export class Stage {
       ? this.scene.boxes
       : this.#boxesOf([...step.matched, ...step.readers]);
     const leading = this.#boxesOf(leadingKeys(page.trace, step, page.span));
-    const shown = this.camera.frame(boxes, { context, leading, glide });
+    const neighbours = neighboursOf(this.scene, this.#itemsOf(changedKeys(step)));
+    const shown = this.camera.frame(boxes, { neighbours, context, leading, glide });
     this.showsWholeStep = !shown || this.#boxesOf(keysOf(step)).every((box) => overlaps(box, shown));
   }
 
@@ -218,9 +220,12 @@ export class Stage {
     if (kept) next.alignWith(earlier.find(kept.id));
   }
 
+  #itemsOf(keys) {
+    return [...new Set(nodesOf(keys).map((node) => this.#arrangement.itemOf(node)))].filter(Boolean);
+  }
+
   #boxesOf(keys) {
-    const items = new Set(nodesOf(keys).map((node) => this.#arrangement.itemOf(node)));
-    return [...items].filter(Boolean).map((item) => item.box);
+    return this.#itemsOf(keys).map((item) => item.box);
   }
 
   #changedBoxes() {
