@@ -17,7 +17,7 @@ _LONGEST_FORMULA = 48  # characters
 class SizeWriter:
     """Two sizes get one name only if they are one expression over the named dimensions of the inputs."""
 
-    def __init__(self, snapshot: Snapshot) -> None:
+    def __init__(self, snapshot: Snapshot, unstated_rank: int | None = None) -> None:
         self._graph = graph = snapshot.graph
         self._opset = snapshot.opset
         self.written: list[tuple[onnx.GraphProto, int]] = []  # each graph, and where our entries start
@@ -28,6 +28,7 @@ class SizeWriter:
                 if isinstance(symbol := as_factor(dim), Symbol) and symbol.name in self._taken:
                     self._names[dim] = symbol.name
         self._named = {symbol for dim in self._names for symbol in symbols_of(dim)}
+        self._unstated_rank = None if graph.proto.graph.value_info else unstated_rank
         self._types: dict[tuple[int, tuple[Dim, ...]], onnx.TypeProto] = {}
         # onnxruntime loads a Resize only if the length of `sizes` is stated or can be inferred.
         self._lengths: dict[Value | None, tuple[Dim, ...]] = {
@@ -47,6 +48,8 @@ class SizeWriter:
         """The shape to state, if any."""
         is_sealed = value.producer is not None and value.producer.scope.is_sealed
         if is_sealed or not value.dtype or value in self._graph.unstated:
+            return None
+        if value.rank is not None and value.rank == self._unstated_rank and not value.exits:
             return None
         return self._lengths.get(value, value.shape)
 

@@ -50,11 +50,11 @@ class _Writer:
         self.graph = graph = snapshot.graph
         self.store_now = store
         self.large: list[tuple[Tensor, TensorProto]] = []  # stored last, once the sizes are checked
-        self.sizes = SizeWriter(snapshot)
         self.annotations = Annotations(snapshot)
         self.io = snapshot.io()
         # Before the first step stands the original, as a compiler would have met it.
         target = snapshot.trace.target if snapshot.position or not snapshot.trace.steps else None
+        self.sizes = SizeWriter(snapshot, target.unstated_rank if target else None)
         self.types_integers = target is not None and target.typed_integers
         self.is_converted = snapshot.dialect is not snapshot.trace.first_dialect
         self.lists_weights = graph.proto.ir_version < 4 and not self.is_converted

@@ -37,6 +37,7 @@ class Target:
     transposing_einsum: bool = key(False, keys.switch)  # `ik,jk->ij` is one product, with no Transpose
     quantized_groups: bool = key(False, keys.switch)  # integers move only between a Dequantize and a Quantize
     runs_in_order: bool = key(False, keys.switch)  # so the order of the file decides on the pieces
+    unstated_rank: int | None = key(None, keys.whole(1))  # such shapes go only into a file that had shapes
     typed_integers: bool = key(False, keys.switch)  # small int64 constants are not stored as raw bytes
     types: frozenset[int] | None = key(None, keys.types)  # for operators that list none of their own
     skip_rules: tuple[str, ...] = key((), keys.names, adds=True)

@@ -97,6 +97,16 @@ def test_onnxruntime_still_finds_attention(tmp_path):
     assert ops(result)[-1] == "Add" and "Identity" not in ops(result)
 
 
+def test_onnxruntime_is_told_the_sizes_of_sequences_only_by_a_file_that_had_sizes():
+    def stated_ranks(model):
+        result = optimized(model, atol=1e-3, target="onnxruntime")
+        return {len(info.type.tensor_type.shape.dim) for info in result.model.graph.value_info}
+
+    model = parse(BERT, 11, WEIGHTS)
+    assert stated_ranks(model) == {4}
+    assert stated_ranks(onnx.shape_inference.infer_shapes(model)) == {3, 4}
+
+
 def test_attention_with_a_stored_bias_for_each_head_is_optimized():
     swin = BERT.replace("Add(s2, m)", "Add(s2, bias)")
     result = optimized(swin, opset=11, weights=WEIGHTS, sizes=[{"s": 5}], target="onnxruntime")
