@@ -11,15 +11,17 @@ from optimizer.ir.graph import Node, present
 def scheduled(snapshot: Snapshot, target: Target) -> list[Node]:
     """All that is ready for the CPU, then all that is ready for the target, and so on, for the fewest pieces.
 
-    Within each turn, nodes keep the file's order.
+    The target's nodes keep the file's order. The CPU's go breadth first, since a compiler may put a node that
+    it rebuilds straight after its producer.
     """
     nodes = snapshot.sorted_nodes()
     if any(node.bodies for node in nodes):
         return nodes
     wiring = SnapshotWiring(snapshot)
-    turns: dict[Node, int] = {}  # even on the CPU
+    places: dict[Node, tuple[int, int]] = {}  # the turn, which is even on the CPU, and the depth within it
     for node in nodes:
         makers = (value.producer for value in present(wiring.inputs(node)))
-        turn = max((turns[maker] for maker in makers if maker), default=0)
-        turns[node] = turn + (turn % 2 == bool(target.refuses(node, wiring)))
-    return sorted(nodes, key=turns.__getitem__)
+        turn, depth = max((places[maker] for maker in makers if maker), default=(0, -1))
+        on_cpu = target.refuses(node, wiring) is not None
+        places[node] = (turn + 1, 0) if turn % 2 == on_cpu else (turn, depth + 1 if on_cpu else 0)
+    return sorted(nodes, key=places.__getitem__)

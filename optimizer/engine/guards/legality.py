@@ -57,6 +57,8 @@ class LegalityGuard:
         nodes = set(touched_by(changes))
         nodes.update([each for node in nodes for each in self._watchers.get(node, ())])
         learned = {c.node for c in changes if type(c) is Rewire and c.new is not None and c.new.const}
+        if learned and not any(type(c) is Presence and c.added for c in changes):
+            learned = set(nodes)  # a folded constant can also decide on a node further off
         learned -= {c.node for c in changes if type(c) is Presence}
         return {
             node: self._examine(node)._replace(is_revealed=node in learned and node not in self.refused)

@@ -11,9 +11,13 @@ from optimizer.engine.operands import cuts_of, integers, widths_of
 from optimizer.engine.targets.named import condition, form, gelu_spelling
 from optimizer.engine.targets.wiring import Wiring
 from optimizer.ir.graph import Node, Value, present
+from optimizer.ir.permutation import without
 from optimizer.ir.schemas import DEQUANTIZE, QUANTIZE
+from optimizer.ir.traits import REARRANGING
 
 _CHANNEL_BLOCK = 8  # float16 channels that the NPU stores side by side
+_LONGEST_STRIDE = 8  # of a Conv that stays one layer
+_LONG_WINDOW = 128
 _FAILS = "the compiler fails on"
 
 
@@ -69,7 +73,8 @@ def uneven_interpolation(node: Node, wiring: Wiring) -> str | None:
 @condition
 def narrow_dividend(node: Node, wiring: Wiring) -> str | None:
     dividend, shape = wiring.input(node, 0), _source_shape(node, wiring)
-    if dividend is not None and dividend.const:
+    view = dividend and dividend.made_by(*REARRANGING)
+    if (stored := wiring.input(view, 0) if view else dividend) is not None and stored.const:
         return "it divides a constant"
     divisor = wiring.input(node, 1)
     if divisor is not None and not divisor.const and divisor.shape == shape and len(shape) > 3:
@@ -82,8 +87,44 @@ def batch_of_reshaped_conv(node: Node, wiring: Wiring) -> str | None:
     source, shape = wiring.input(node, 0), _source_shape(node, wiring)
     view = source and source.made_by("Reshape", "Squeeze")
     before = view and wiring.input(view, 0)
-    if before and before.made_by("Conv") and len(shape) == 3 and shape[0] > 1:
+    if not (source and before and before.made_by("Conv") and len(shape) == 3 and shape[0] > 1):
+        return None
+    # The compiler makes one Split of Slices side by side.
+    if node.op == "Split" or sum(each.op == "Slice" for each in wiring.readers(source)) > 1:
         return f"{_FAILS} a batch from a Conv that is reshaped to rank 3 and then split"
+    return None
+
+
+@condition
+def five_moving_blocks(node: Node, wiring: Wiring) -> str | None:
+    shape = _source_shape(node, wiring)
+    if len(shape) < 5 or len(perm := node.attr("perm") or ()) != len(shape):
+        return None
+    order = without(perm, [axis for axis, size in enumerate(shape) if size == 1])
+    blocks = 1 + sum(b != a + 1 for a, b in itertools.pairwise(order))
+    return f"it moves {blocks} blocks of axes apart, and the NPU at most 4" if blocks > 4 else None
+
+
+@condition
+def scaled_rotation(node: Node, wiring: Wiring) -> str | None:
+    def has_constant(product: Node | None) -> bool:
+        return product is not None and any(value.const for value in present(wiring.inputs(product)))
+
+    queries = wiring.input(node, 0)
+    scale = queries and queries.made_by("Mul", "Div")
+    for value in present(wiring.inputs(scale)) if scale and has_constant(scale) else ():
+        total = value.made_by("Add")
+        if total and all(has_constant(term.made_by("Mul")) for term in present(wiring.inputs(total))):
+            return "the compiler never ends on queries that are scaled after a constant rotary embedding"
+    return None
+
+
+@condition
+def long_strided_window(node: Node, wiring: Wiring) -> str | None:
+    filters, stride = wiring.input(node, 1), (node.attr("strides") or [1])[-1]
+    width = ((filters and filters.static_shape) or [0])[-1]
+    if width >= _LONG_WINDOW and stride > _LONGEST_STRIDE:
+        return f"the compiler takes minutes to cut up windows of {width} with a stride of {stride}"
     return None
 
 

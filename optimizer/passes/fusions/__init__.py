@@ -22,7 +22,7 @@ from optimizer.passes.fusions.dense import fuse_gemm_of_rows
 from optimizer.passes.fusions.dilations import fuse_dilated_conv
 from optimizer.passes.fusions.group_norms import fuse_group_norm
 from optimizer.passes.fusions.input_scales import fuse_input_scale
-from optimizer.passes.fusions.normalization import fuse_layer_norm
+from optimizer.passes.fusions.normalization import fuse_instance_norm, fuse_layer_norm
 from optimizer.passes.fusions.reshapes import merge_reshapes
 from optimizer.passes.fusions.scales import hoist_scale
 from optimizer.passes.fusions.sequences import unpack_sequence
@@ -36,6 +36,7 @@ _PATTERNS = (
     *clips.RULES,
     *activations.RULES,
     fuse_layer_norm,
+    fuse_instance_norm,
     fuse_group_norm,
 )
 _NEIGHBOURS = (

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 
 from optimizer.engine import growth
+from optimizer.engine.materialize.reshaping import reshape
 from optimizer.engine.operands import integers
 from optimizer.engine.rewriter import Rewriter
 from optimizer.engine.rule import Outcome, rule
@@ -72,6 +74,35 @@ def fuse_layer_norm(node: Node, rewriter: Rewriter) -> Outcome:
     rewriter.replace(tail.last, fused)
     over = "the last axis" if len(sizes) == 1 else f"the last {len(sizes)} axes"
     return f"The nodes around {node.label} normalize {over}, which is one LayerNormalization."
+
+
+@rule("Sqrt", on_request=True)
+def fuse_instance_norm(node: Node, rewriter: Rewriter) -> Outcome:
+    """A normalization of each channel or group over all that follows it is an InstanceNormalization."""
+    found = _statistics(node)
+    shape = found and found.x.static_shape
+    if not found or not shape or 0 in shape or len(shape) < 4 or found.axes != list(range(2, len(shape))):
+        return None
+    x = found.x
+    tail = _centred_tail(node.output, found, shape) or _folded_tail(node.output, found, shape)
+    if tail is None:
+        return None
+    refuse_if_taken_apart(rewriter, node)
+    if _is_still_needed(found, tail):
+        return Refusal("this is an InstanceNormalization, but a value inside it is also read elsewhere")
+    refuse_before_step(rewriter, tail.last.output)
+    # At rank 3, with the gain and bias after it, as PyTorch writes a group normalization.
+    rows = reshape(rewriter, x, (*shape[:2], math.prod(shape[2:])))
+    one, zero = (rewriter.constant([each] * shape[1], x.dtype) for each in (1, 0))
+    y = reshape(
+        rewriter, rewriter.add("InstanceNormalization", rows, one, zero, epsilon=found.epsilon), shape
+    )
+    for op, operand in (("Mul", tail.gain), ("Add", tail.bias)):
+        y = rewriter.add(op, y, operand) if operand else y
+    rewriter.replace(tail.last, y)
+    return (
+        f"The nodes around {node.label} normalize each of {shape[1]} groups, as InstanceNormalization does."
+    )
 
 
 def _is_still_needed(found: _Statistics, tail: _Tail) -> bool:

@@ -18,6 +18,7 @@ from optimizer.ir.tensor import Array
 from optimizer.ir.types import FLOATS
 
 _LONGEST = 4096  # of an axis whose weights are found from an identity matrix
+_LARGEST_BLOCK = 4
 _MOST_TAPS = 4  # those of a cubic
 
 
@@ -44,6 +45,18 @@ def slice_as_gather(node: Node, rewriter: Rewriter) -> Outcome:
         x = gathered(rewriter, x, axis, positions)
     rewriter.replace(node, x)
     return f"A Gather takes the positions that {node.label} steps through."
+
+
+@rule("SpaceToDepth", on_request=True)
+def blocks_by_gathers(node: Node, rewriter: Rewriter) -> Outcome:
+    """SpaceToDepth is a Concat of one strided selection for each place in a block."""
+    x, size = node.input(0), node.attr("blocksize")
+    if (shape := x.static_shape) is None or size > _LARGEST_BLOCK:
+        return None
+    rows = [gathered(rewriter, x, 2, np.arange(first, shape[2], size)) for first in range(size)]
+    parts = [gathered(rewriter, row, 3, np.arange(j, shape[3], size)) for row in rows for j in range(size)]
+    rewriter.replace(node, rewriter.add("Concat", *parts, axis=1))
+    return f"Gathers take each of the {size * size} places of a block, and a Concat stacks them."
 
 
 @rule("Resize")
@@ -114,4 +127,4 @@ def _blended(rewriter: Rewriter, x: Value, axis: int, weights: Array) -> Value:
     return functools.reduce(functools.partial(rewriter.add, "Add"), terms)
 
 
-RULES = (slice_as_gather, resize_as_gathers)
+RULES = (slice_as_gather, blocks_by_gathers, resize_as_gathers)

@@ -7,12 +7,17 @@ import math
 from onnx import TensorProto
 
 from optimizer.engine.materialize.reshaping import reshape
+from optimizer.engine.operands import add_with
 from optimizer.engine.rewriter import Rewriter
 from optimizer.engine.rule import Outcome, rule
 from optimizer.engine.targets.named import gelu_spelling
 from optimizer.errors import Refusal
-from optimizer.ir.graph import Node, present
+from optimizer.ir.graph import Node, Value, present
+from optimizer.ir.schemas import DEQUANTIZE
+from optimizer.ir.types import FLOATS
 from optimizer.passes.legalize.identities import has_no_sign
+
+_MOST_SHRINKING = 32  # attention scales by 1 / √(size of a head)
 
 
 @rule("Erf")
@@ -63,6 +68,62 @@ def split_at_rank_4(node: Node, rewriter: Rewriter) -> Outcome:
     return f"{node.label} splits at rank 4, between Reshapes."
 
 
+@rule("MatMul")
+def move_scale_across(node: Node, rewriter: Rewriter) -> Outcome:
+    """A scalar factor on the left of a matrix product can stand on its right instead."""
+    scale = node.input(0).made_by("Mul", "Div")
+    if scale is None or node.output.dtype not in FLOATS:
+        return None
+    x, factor = scale.input(0), scale.input(1)
+    if scale.op == "Mul" and x.const:
+        x, factor = factor, x
+    if not factor.const or factor.const.size != 1 or x.rank != scale.output.rank:
+        return None
+    # What shrinks cannot overflow on the other side.
+    number = abs(float(factor.const.numpy().item()))
+    if not 1 / _MOST_SHRINKING <= (number if scale.op == "Mul" else 1 / max(number, 1e-9)) <= 1:
+        return Refusal(f"the factor of {scale.label} could take the other operand out of range")
+    moved = rewriter.add(scale.op, node.input(1), rewriter.constant(factor.const.reshaped(())))
+    rewriter.edit(node, [x, moved])
+    return f"The factor of {scale.label} now scales the other operand."
+
+
+@rule("Conv")
+def conv_by_phases(node: Node, rewriter: Rewriter) -> Outcome:
+    """A strided Conv along one axis is a shorter one, with the phases of its stride as channels."""
+    x, filters = node.input(0), node.input(1)
+    shape, kernel, result = x.static_shape, filters.static_shape, node.output.static_shape
+    strides = node.attr("strides")
+    if not shape or not kernel or not result or not strides or math.prod(shape[2:]) != shape[-1]:
+        return None
+    if (phases := math.gcd(kernel[-1], strides[-1])) == 1 or x.made_by(*DEQUANTIZE):
+        return None
+    *across, before = (pads := node.attr("pads") or [0] * 2 * len(strides))[: len(strides)]
+    if max(node.attr("dilations") or [1]) > 1 or node.attr("auto_pad").startswith("SAME"):
+        return Refusal("it is dilated, or pads by itself")
+    if any(across) or any(pads[len(strides) : -1]):
+        return Refusal("it pads a second axis")
+    read = (result[-1] - 1) * strides[-1] + kernel[-1]
+    if before or read > shape[-1]:
+        widths = [0] * 2 * len(shape)
+        widths[len(shape) - 1], widths[-1] = before, max(read - before - shape[-1], 0)
+        x = add_with(rewriter, "Pad", x, {"pads": widths}).output
+    if read < before + shape[-1]:
+        x = add_with(rewriter, "Slice", x, {"starts": [0], "ends": [read], "axes": [len(shape) - 1]}).output
+
+    def dealt(value: Value) -> Value:
+        count, channels, *ones, length = value.static_shape or ()
+        rows = reshape(rewriter, value, (count, channels, length // phases, phases))
+        columns = rewriter.add("Transpose", rows, perm=[0, 1, 3, 2])
+        return reshape(rewriter, columns, (count, channels * phases, *ones, length // phases))
+
+    shorter = [*strides[:-1], strides[-1] // phases]
+    rewriter.edit(
+        node, [dealt(x), dealt(filters), *node.inputs[2:]], strides=shorter, pads=None, kernel_shape=None
+    )
+    return f"With {phases} phases as channels, its window is only {kernel[-1] // phases} long."
+
+
 @rule("Mul")
 def swap_factors(node: Node, rewriter: Rewriter) -> Outcome:
     """A product that the target takes only with its factors in the other order gets that order."""
@@ -74,4 +135,4 @@ def swap_factors(node: Node, rewriter: Rewriter) -> Outcome:
     return f"The factors of {node.label} change places."
 
 
-RULES = (respell_gelu, inverse_root_as_pow, split_at_rank_4, swap_factors)
+RULES = (respell_gelu, inverse_root_as_pow, split_at_rank_4, move_scale_across, conv_by_phases, swap_factors)

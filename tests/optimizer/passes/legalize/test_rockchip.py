@@ -207,3 +207,77 @@ def test_stores_pads_in_the_typed_field():
 def test_lists_the_work_of_the_cpu_together():
     body = "a = Exp(x)  b = Tanh(a)  c = Sin(x)  d = Relu(c)  y = Add(b, d)"
     assert ops(for_rknn([2, 8], body)) == ["Exp", "Sin", "Tanh", "Relu", "Add"]
+
+
+def test_splits_slices_of_a_batch_from_a_conv_at_rank_4():
+    body = """c = Conv(x, w)  r = Reshape(c, s)
+        a = Slice(r, zero, two, one)  b = Slice(r, two, four, one)  y = Sub(a, b)"""
+    result = for_rknn(
+        [2, 3, 2, 5], body, 3, w=(4, 3, 1, 1), s=[2, 4, 10], zero=[0], one=[1], two=[2], four=[4]
+    )
+    assert [node.output.rank for node in result.trace.graph.nodes() if node.op in ("Split", "Slice")] == [4]
+
+
+@pytest.mark.parametrize(("size", "op"), [(2, "Gather"), (3, "Gather"), (6, "Transpose")])
+def test_gathers_small_blocks_into_channels(size, op):
+    assert op in ops(for_rknn([1, 2, 12, 18], f"y = SpaceToDepth<blocksize={size}>(x)"))
+
+
+ROTATED = "a = Mul(x, cos)  t = Tanh(x)  b = Mul(t, sin)  r = Add(a, b)  q = Mul(r, s)  y = MatMul(q, t)"
+
+
+def test_scales_the_keys_in_place_of_rotated_queries():
+    result = for_rknn([2, 4, 4], ROTATED, cos=(4, 4), sin=(4, 4), s=np.float32(0.25))
+    (product,) = (node for node in result.trace.graph.nodes() if node.op == "MatMul")
+    assert [value.producer.op for value in product.inputs] == ["Add", "Mul"]
+
+
+def test_moves_no_scale_that_could_overflow():
+    result = for_rknn([2, 4, 4], ROTATED, cos=(4, 4), sin=(4, 4), s=np.float32(1e6))
+    assert "out of range" in reasons(result, "move_scale_across")
+
+
+@pytest.mark.parametrize(
+    ("shape", "filters", "window", "kernel"),
+    [
+        ([2, 3, 700], (4, 3, 128), "strides=[32]", 4),
+        ([1, 4, 1, 1001], (6, 2, 1, 400), "strides=[1,160], pads=[0,200,0,200], group=2", 5),
+        ([1, 1, 500], (2, 1, 128), "strides=[128], pads=[3,60]", 1),
+        ([1, 1, 500], (2, 1, 128), "strides=[4]", 128),
+        ([1, 1, 900], (2, 1, 128), "strides=[16], dilations=[2]", 128),
+    ],
+)
+def test_deals_a_long_strided_window_out_to_channels(shape, filters, window, kernel):
+    result = for_rknn(shape, f"y = Conv<{window}>(x, w, b)", w=filters, b=filters[:1])
+    (conv,) = (node for node in result.trace.graph.nodes() if node.op == "Conv")
+    assert conv.input(1).shape[-1] == kernel
+
+
+@pytest.mark.parametrize(
+    ("shape", "axes", "gain", "is_fused"),
+    [
+        ([2, 3, 2, 4, 5], [2, 3, 4], (1, 3, 2, 1, 1), True),
+        ([2, 3, 4, 5], [2, 3], (3, 1, 1), True),
+        ([2, 3, 4, 5], [1, 2], (5,), False),
+    ],
+)
+def test_fuses_the_norm_of_each_group_as_keras_spells_it(shape, axes, gain, is_fused):
+    body = """m = ReduceMean(x, axes)  d = Sub(x, m)  q = Mul(d, d)  v = ReduceMean(q, axes)  e = Add(v, eps)
+        r = Sqrt(e)  i = Reciprocal(r)  k = Mul(i, gain)  a = Mul(x, k)  b = Mul(m, k)  c = Sub(bias, b)
+        y = Add(a, c)"""
+    result = for_rknn(shape, body, axes=axes, eps=np.float32(1e-3), gain=gain, bias=gain)
+    assert ("InstanceNormalization" in ops(result)) == is_fused
+    assert not {"Div", "Reciprocal"} & set(ops(result))
+
+
+def test_leaves_a_layer_norm_of_an_old_opset_as_keras_spells_it():
+    body = """m = ReduceMean<axes=[2]>(x)  d = Sub(x, m)  q = Mul(d, d)  v = ReduceMean<axes=[2]>(q)
+        e = Add(v, eps)  r = Sqrt(e)  i = Reciprocal(r)  k = Mul(i, gain)  a = Mul(x, k)  b = Mul(m, k)
+        c = Sub(bias, b)  y = Add(a, c)"""
+    assert not for_rknn([1, 3, 8], body, opset=15, eps=np.float32(1e-3), gain=(8,), bias=(8,)).steps
+
+
+def test_merges_no_transposes_into_one_that_moves_five_blocks():
+    body = "t = Transpose<perm=[0,2,1,3,4]>(x)  y = Transpose<perm=[0,1,2,4,3]>(t)"
+    assert ops(for_rknn([2, 3, 4, 5, 6], body)) == ["Transpose", "Transpose"]
+    assert ops(for_rknn([1, 3, 4, 5, 6], body)) == ["Transpose"]
