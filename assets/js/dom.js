@@ -232,3 +232,6 @@ export function growing(list, items, show, atFirst) {
 export function download(href, name) {
   h("a", { href, download: name }).click();
 }
+
+// The graph swallows clicks, so in a notebook the keys would go on to the page around this frame.
+addEventListener("pointerdown", () => document.hasFocus() || focus(), true);
