@@ -15,7 +15,7 @@ from optimizer.engine.trace import Dialect
 from optimizer.errors import Refusal
 from optimizer.ir.dims import symbol
 from optimizer.ir.graph import Graph, Node, Value, present
-from optimizer.ir.schemas import is_current, schema_of
+from optimizer.ir.schemas import attribute_types, is_current, schema_of
 from optimizer.ir.to_proto import node_proto
 from optimizer.passes.layout.functions import function_of, kernel_of
 from optimizer.passes.opset.functions import Functions, key_of
@@ -23,7 +23,8 @@ from optimizer.sizes.inference import Inference
 
 # onnxruntime ran this one in the standard domain before ONNX took it over, with the same meaning.
 _ADOPTED = "LayerNormalization"
-_NO_EXPERIMENTS = 10  # the opset that dropped the experimental operators, which onnx no longer lists
+# Experiments that opset 10 dropped. onnx no longer lists them, and onnxruntime runs them only before it.
+_EXPERIMENTS = ("Affine", "Crop", "DynamicSlice", "ImageScaler", "ParametricSoftplus", "Scale", "ScaledTanh")
 
 
 class Conversion:
@@ -78,11 +79,12 @@ class Conversion:
         return inference.calls.body_of(inference, node, node_proto(node, self.source)).graph
 
     def _vendors_own(self, call: Call) -> Call | None:
-        if self.source < _NO_EXPERIMENTS:
-            raise Refusal(f"it is no standard operator, and may be one that opset {_NO_EXPERIMENTS} dropped")
+        if self.source < 10 and call.op in _EXPERIMENTS:
+            raise Refusal("it is an experimental operator, which opset 10 dropped")
         if schema_of(call.op, self.goal) is None:
             return None
-        if call.op != _ADOPTED:
+        is_plain = len({value.dtype for value in present(call.inputs)}) == 1
+        if call.op != _ADOPTED or not is_plain or call.attrs.keys() - attribute_types(call.op, self.goal):
             raise Refusal(f"it is a vendor's own, and would pass for the standard one of opset {self.goal}")
         return call
 

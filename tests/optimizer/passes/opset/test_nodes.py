@@ -229,6 +229,8 @@ def test_a_reshape_to_an_empty_tensor_stays_empty():
             "int64[4] k",
             "its input is empty",
         ),
+        (13, 17, "y = LayerNormalization(x, s)", "float16[4] s", "vendor's own"),
+        (9, 13, "y = ImageScaler(x)", "bool b", "experimental"),
         (13, 20, "y = Gelu(x)", "bool b", "vendor's own"),
     ],
 )
