@@ -13,6 +13,7 @@ from onnx import TensorProto
 
 from optimizer.engine.targets.wiring import Wiring
 from optimizer.ir.graph import Node, Value, present
+from optimizer.ir.quantizers import has_one_scale
 from optimizer.ir.schemas import DEQUANTIZE, QUANTIZE
 from optimizer.ir.traits import REARRANGING
 from optimizer.ir.types import type_name
@@ -85,6 +86,69 @@ def at_interface(node: Node, wiring: Wiring) -> str | None:
     if node.op in DEQUANTIZE and wiring.is_output(node.output):
         return "it dequantizes an output of the model"
     return None
+
+
+@condition
+def reduces_nothing(node: Node, wiring: Wiring) -> str | None:
+    axes = wiring.input(node, 1)
+    is_idle = node.attr("noop_with_empty_axes") and (axes is None or axes.shape == (0,))
+    return "it reduces over no axis" if is_idle else None
+
+
+@condition
+def rank_5_times_matrix(node: Node, wiring: Wiring) -> str | None:
+    """With a bias the two are one Gemm."""
+    ranks = [value.rank for value in present(wiring.inputs(node))]
+    is_bare = ranks == [5, 2] and not wiring.only_reader(node.output, "Add")
+    return "it multiplies a tensor of rank 5 by a matrix" if is_bare else None
+
+
+@condition
+def resizes_channels(node: Node, wiring: Wiring) -> str | None:
+    source, after = wiring.input(node, 0), node.output.shape
+    pairs = zip((source and source.shape or ())[:2], after or (), strict=False)
+    changes = any(isinstance(old, int) and isinstance(new, int) and old != new for old, new in pairs)
+    return "it resizes axis 0 or 1, which stand for batch and channels" if changes else None
+
+
+@condition
+def rare_rounding(node: Node, wiring: Wiring) -> str | None:
+    """Of a Resize to the nearest element."""
+    grid, rounding = node.attr("coordinate_transformation_mode"), node.attr("nearest_mode")
+    if node.attr("mode") != "nearest" or rounding is None:
+        return None
+    if node.output.rank in (4, None):
+        is_taken = grid != "asymmetric" or rounding in ("floor", "round_prefer_ceil")
+    elif rounding == "floor":
+        is_taken = grid != "pytorch_half_pixel"
+    else:
+        is_taken = (grid, rounding) == ("align_corners", "round_prefer_ceil")
+    return None if is_taken else f"it rounds {grid} positions by {rounding}"
+
+
+@form
+def rank_6_shuffle(node: Node, wiring: Wiring) -> bool:
+    """a Reshape, Transpose and Reshape of rank 6 that leave an axis of size 1 in place"""
+    source = wiring.input(node, 0)
+    middles = (node, source and source.producer, wiring.only_reader(node.output, "Transpose"))
+    for middle in (each for each in middles if each and each.op == "Transpose"):
+        opened, last = wiring.input(middle, 0), wiring.only_reader(middle.output, "Reshape")
+        if opened and last and (first := opened.made_by("Reshape")) and wiring.readers(opened) == [middle]:
+            moves = enumerate(zip(middle.attr("perm", ()), opened.shape or (), strict=False))
+            stays = any(axis == origin and size == 1 for axis, (origin, size) in moves)
+            ends = present([wiring.input(first, 0), last.output])
+            if stays and opened.rank == 6 and all((end.rank or 0) < 6 for end in ends):
+                return node in (first, middle, last)
+    return False
+
+
+@form
+def quantizer_pair(node: Node, wiring: Wiring) -> bool:
+    """a Quantize and the Dequantize right after it, with one scale"""
+    source = wiring.input(node, 0)
+    if node.op in DEQUANTIZE:
+        return source is not None and source.made_by(*QUANTIZE) is not None and has_one_scale(node)
+    return wiring.only_reader(node.output, *DEQUANTIZE) is not None and has_one_scale(node)
 
 
 @form
