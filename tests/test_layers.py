@@ -14,7 +14,6 @@ LAYERS = ["ir", "sizes", "engine", "passes", "files", "run", "debug"]
 BETWEEN_PASSES = {
     ("fusions.normalization", "transposes.lookahead"): "a norm that is about to run permuted is not fused",
     ("layout", "transposes.group_norms"): "a group norm is written out before it would be lowered",
-    ("layout", "transposes.native_axes"): "an operator is permuted into the axes that a target runs it on",
     ("layout.wrapping", "transposes.weights"): "a weight takes any layout, for a compiler too",
     ("layout.axes", "transposes.behaviours"): "layouts spread as permutations do",
     ("layout.axes", "transposes.table"): "layouts spread as permutations do",

@@ -211,7 +211,7 @@ def gelu_spelling(erf: Node, wiring: Wiring) -> tuple[str, str] | None:
         return array is not None and math.isclose(float(array.flat[0]), number, rel_tol=1e-3)
 
     scaled = wiring.input(erf, 0) if erf.op == "Erf" else None
-    scale = scaled and scaled.made_by("Div", "Mul")
+    scale = scaled.made_by("Div", "Mul") if scaled else None
     add = wiring.only_reader(erf.output, "Add")
     if scale is None or add is None or not is_number(other(add, erf.output), 1):
         return None

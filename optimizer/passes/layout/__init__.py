@@ -11,10 +11,8 @@ from optimizer.passes.layout.functions import DOMAIN, Kernel, kernel_of, names_t
 from optimizer.passes.layout.lowering import awaits_lowering, has_lowered, lower_to_channels_last
 from optimizer.passes.layout.operators import OPERATORS
 from optimizer.passes.layout.quantized_groups import move_between_quantizers
-from optimizer.passes.transposes import native_axes
 from optimizer.passes.transposes.group_norms import write_out_group_norm
 
-_FOR_TARGETS = (*native_axes.RULES, move_between_quantizers)
 VENDOR_NOTICE = (
     f"This model has channels-last operators in the domain {DOMAIN}. onnxruntime runs them, but no vendor's "
     "compiler knows that domain: for one of those, use --io-layout alone, which writes standard ONNX."
@@ -29,7 +27,7 @@ def _run(rewriter: Rewriter) -> None:
     if options.layout == "nhwc":
         _lower(rewriter)
     elif rewriter.target.name and trace.passes_for(Role.PLACEMENT):
-        apply_rules(rewriter, _FOR_TARGETS)
+        apply_rules(rewriter, [move_between_quantizers])
         wrapping.expose_all(rewriter)
     # The choice waits until the Transpose pass has placed the new conversions, and needs it afterwards.
     if options.io_layout == "free" and len(trace.steps) == before and trace.passes_for(Role.PLACEMENT):
@@ -77,7 +75,7 @@ PASS = Pass(
         conversions.merge_conversions,
         filters.store_filter,
         free_ports.choose_io_layout,
-        *_FOR_TARGETS,
+        move_between_quantizers,
         wrapping.expose_target_transposes,
         wrapping.leave_transpose_to_target,
         wrapping.hold_transpose_before_parts,

@@ -7,7 +7,7 @@ from optimizer.engine.rule import Pass
 from optimizer.engine.worklist import apply_rules
 from optimizer.ir.graph import Node, Role
 from optimizer.ir.permutation import inverse, perm_of, permuted
-from optimizer.passes.transposes import chains, joins, neighbours, quantized, rows
+from optimizer.passes.transposes import chains, joins, native_axes, neighbours, quantized, rows
 from optimizer.passes.transposes.blockers import remark_on_remaining
 from optimizer.passes.transposes.group_norms import write_out_group_norm
 from optimizer.passes.transposes.plans import Context
@@ -58,6 +58,7 @@ def _run(rewriter: Rewriter) -> None:
     ]
     steps = rewriter.trace.steps
     _learn_ranks(rewriter)
+    apply_rules(rewriter, native_axes.RULES)
     settled = False
     while not settled:
         apply_rules(rewriter, _LOCAL, _transposes(rewriter))
@@ -71,7 +72,14 @@ def _run(rewriter: Rewriter) -> None:
 PASS = Pass(
     "transposes",
     "Cancel Transposes, and place the rest where they move the fewest bytes.",
-    [*_LOCAL, neighbours.transpose_to_reshape, write_out_group_norm, permute_region, *_LAST],
+    [
+        *_LOCAL,
+        neighbours.transpose_to_reshape,
+        write_out_group_norm,
+        permute_region,
+        *_LAST,
+        *native_axes.RULES,
+    ],
     _run,
     conclude=remark_on_remaining,
     role=Role.PLACEMENT,
