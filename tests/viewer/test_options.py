@@ -9,7 +9,9 @@ from playwright.sync_api import expect
 
 import passlens
 from optimizer.engine.options import TABLE, Options
+from viewer.panels.options import rerun_with
 from viewer.samples import sample_path
+from viewer.sessions import Sessions
 
 
 def submit_options(viewer, fields):
@@ -199,3 +201,20 @@ def test_the_form_by_keys_with_reset_and_without_a_server(visit):
     expect(page.locator("#apply-options")).to_be_enabled()
     viewer.press("Escape")
     expect(page.locator("#options")).to_be_focused()
+
+
+def test_a_target_of_ones_own_stays_as_it_was_read_and_the_page_can_name_no_file(visit, tmp_path):
+    path = tmp_path / "npu.toml"
+    path.write_text("lacks = 'Relu'")
+    viewer = visit("residual_block", target=path)
+    path.write_text("no longer TOML")
+    apply_options(viewer, {"Aggressive": True})
+    viewer.page.get_by_role("button", name=re.compile("^Options")).click()
+    expect(viewer.page.get_by_role("dialog").get_by_label(re.compile("^Target"))).to_have_value("npu.toml")
+
+    sessions = Sessions()
+    try:
+        with pytest.raises(passlens.InputError, match="there is no target"):
+            rerun_with(sessions.open(sample_path("residual_block"), Options()), {"target": str(path)})
+    finally:
+        sessions.close()

@@ -93,8 +93,8 @@ def _add(
         ((name, data),) = attrs.items()
         return [rewriter.constant(np.float32(data) if name.startswith("value_float") else data)]
     first = inputs[0]
-    if op == "CastLike" and inputs[1] is not None and inputs[1].dtype:
-        op, inputs, attrs = "Cast", [first], {"to": inputs[1].dtype}
+    if op == "CastLike" and (like := inputs[1]) is not None and like.dtype:
+        op, inputs, attrs = "Cast", [first], {"to": like.dtype}
     if op == "Identity" or (op == "Cast" and first is not None and first.dtype == attrs["to"]):
         return [first]
     if op == "Shape" and first is not None and first.shape is not None:
@@ -142,7 +142,7 @@ def folded(rewriter: Rewriter, node: Node) -> Sequence[Value | None]:
         return node.outputs
     if all(value.const for value in present(node.inputs)):
         tensors = evaluate(node, [value.const if value else None for value in node.inputs], rewriter.opset)
-        return [tensor and rewriter.constant(tensor) for tensor in tensors]
+        return [rewriter.constant(tensor) if tensor else None for tensor in tensors]
     content = node.output.content
     if len(shapes) == 1 and content is not None and all(type(each) is int for each in content.flat):
         return [rewriter.constant(content.tolist(), node.output.dtype)]

@@ -80,7 +80,7 @@ def _power(add: Add, node: Node, x: Value) -> Value | None:
         return add("Sqrt", x) if exponent > 0 else add("Div", 1, add("Sqrt", x))
     if exponent == -1 and x.dtype in FLOATS:
         return add("Div", 1, x)
-    if exponent not in range(2, _HIGHEST_POWER + 1):
+    if exponent is None or exponent not in range(2, _HIGHEST_POWER + 1):
         return None
     result = x
     for bit in f"{int(exponent):b}"[1:]:

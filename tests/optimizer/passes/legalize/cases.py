@@ -18,6 +18,8 @@ def model_of(inputs, body, opset=18, **weights):
     given = {name: w if isinstance(w, tuple) else np.asarray(w) for name, w in weights.items()}
     body = body if re.search(r"\by\b", body) else f"y = {body}"
     outputs = "y, z" if re.search(r"\bz\b", body) else "y"
+    if "GroupNormalization" in body:  # of which onnx 1.18 infers nothing
+        outputs = inputs.replace(" x", " y")
     return onnx.shape_inference.infer_shapes(
         parse(f"g ({inputs}) => ({outputs}) {{ {body} }}", opset, used | given)
     )

@@ -115,8 +115,8 @@ OTHERS = [
          w=(4, 3), b=(4,)),
     *(case("einsum_by_parts", f'Einsum<equation="{equation}">(x, v)', f"{X}, float[{sizes}] v")
       for equation, sizes in [("abc,adc->dab", "2,5,4"), ("...c,ce", "4,5"), ("abc,d->cd", "5"),
-                              ("abc,abc->", "2,3,4")]),
-    case("einsum_by_parts", 'Einsum<equation="abc->ca">(x)'),
+                              ("abc,abc->a", "2,3,4")]),
+    case("einsum_by_parts", 'Einsum<equation="abc->cab">(x)'),
     *(case("pool_by_taps", f"{op}, kernel_shape=[2,3], dilations=[2,1], strides=[1,2], pads=[1,0,0,1]>(x)",
            X4, table("only.dilations = 1"), opset=19)
       for op in ["MaxPool<ceil_mode=1", "AveragePool<ceil_mode=0", "AveragePool<count_include_pad=1"]),
@@ -139,7 +139,7 @@ OTHERS = [
     case("move_by_gather", "ScatterND(x, i, v)", f"{X}, float[2,4] v", i=[[1, 2], [0, 0]]),
     case("move_by_gather", "ReverseSequence<batch_axis=0, time_axis=1>(x, n)", n=[3, 2]),
     case("move_by_gather", "Transpose<perm=[1,0,2]>(x)", "int64[2,3,4] x"),
-    case("write_out_definition", "y, z = LayerNormalization<axis=1>(x, g, b)", g=(3, 4), b=(4,)),
+    case("write_out_definition", "y, z = LayerNormalization<axis=1>(x, g, b)", g=(3, 4), b=(3, 4)),
     case("write_out_definition", "InstanceNormalization(x, g, b)", g=(3,), b=(3,)),
     case("write_out_definition", "GroupNormalization<num_groups=2>(x, g, b)", X4, opset=21, g=(4,), b=(4,)),
     case("write_out_definition", "MeanVarianceNormalization<axes=[0,2,3]>(x)", X4),
