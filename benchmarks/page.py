@@ -91,22 +91,30 @@ def first_picture(browser: Browser, model: Path, runs: int, netron: bool = False
     return statistics.median(seconds)
 
 
-def step_times(browser: Browser, model: Path, presses: int) -> list[float]:
-    """Milliseconds from each press of → to the painted frame, in four stretches spread over the run."""
+def step_times(browser: Browser, model: Path, presses: int) -> tuple[list[float], list[float]]:
+    """Milliseconds from a key to the painted frame, for steps and for ranges, at four places in the run."""
     with opened(browser, model) as (page, _):
         page.wait_for_selector("#frame[data-finished='true'] #plot svg", state="attached")
         last = int(page.inner_text("#step-position").split("/")[1])
         page.evaluate(TIME_KEYS)
         slider = page.locator("#slider").bounding_box()
         assert slider
+        steps: list[float] = []
+        ranges: list[float] = []
         for quarter in range(4):
-            first, end = quarter * last // 4, (quarter + 1) * last // 4
-            page.mouse.click(slider["x"] + slider["width"] * first / last, slider["y"] + slider["height"] / 2)
-            for _ in range(min(presses // 4, end - first)):
-                page.wait_for_timeout(300)
-                page.keyboard.press("ArrowRight")
-        times: list[float] = page.evaluate("Promise.all(times)")
-        return times
+            page.mouse.click(slider["x"] + slider["width"] * quarter / 4, slider["y"] + slider["height"] / 2)
+            left = last - int(page.inner_text("#step-position").split("/")[0])
+            steps += key_times(page, ["ArrowRight"] * min(presses // 4, left))
+            ranges += key_times(page, ["p", "w"])
+        return steps, ranges
+
+
+def key_times(page: Page, keys: list[str]) -> list[float]:
+    for key in keys:
+        page.wait_for_timeout(300)
+        page.keyboard.press(key)
+    times: list[float] = page.evaluate("Promise.all(times.splice(0))")
+    return times
 
 
 def described(model: Path) -> str:
@@ -131,13 +139,14 @@ def main() -> None:
         for model in (small, large):
             seconds = first_picture(browser, model, arguments.runs)
             print(f"| passlens, {described(model)} | {seconds:.1f} s | {seconds / netron:.2f} |")
-        print("\n| From a key to the painted step | Median | 90th percentile | Times the sample |")
-        print("|---|--:|--:|--:|")
+        print("\n| From a key to the painted step | Median | 90th percentile | Times the sample | A range |")
+        print("|---|--:|--:|--:|--:|")
         times = {model: step_times(browser, model, arguments.presses) for model in (SAMPLE, small, large)}
-        for model, each in times.items():
+        for model, (each, ranges) in times.items():
             median, slow = statistics.median(each), statistics.quantiles(each, n=10)[-1]
-            ratio = median / statistics.median(times[SAMPLE])
-            print(f"| {described(model)} | {median:.0f} ms | {slow:.0f} ms | {ratio:.2f} |")
+            ratio = median / statistics.median(times[SAMPLE][0])
+            whole = statistics.median(ranges)
+            print(f"| {described(model)} | {median:.0f} ms | {slow:.0f} ms | {ratio:.2f} | {whole:.0f} ms |")
 
 
 if __name__ == "__main__":

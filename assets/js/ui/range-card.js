@@ -1,6 +1,6 @@
 // A range in words: what it achieves, by which rules, and which operators come and go.
 
-import { button, fill, growing, h, prose } from "passlens/dom";
+import { button, fill, growing, h, icon, prose } from "passlens/dom";
 import { count, plural } from "passlens/format";
 import { keysOf } from "passlens/graph/focus";
 import { page } from "passlens/page";
@@ -49,6 +49,7 @@ function subject(steps, rounds, round) {
   if (steps.length === page.last) return page.comparison ? "The whole comparison" : "The whole run";
   if (round) return rounds.length > 1 ? `Round ${round.round} of the ${pass} pass` : `The ${pass} pass`;
   if (steps.every((step) => step.rule === rule)) return `\`${rule}\` × ${count(steps.length)}`;
+  if (steps[steps.length - 1].rule === rule) return `The range from the first \`${rule}\` to the last`;
   return `This range of ${plural(steps.length, "step")}`;
 }
 
@@ -101,7 +102,7 @@ function toggle(chooser, { label, keys, list, content }) {
   for (const other of document.querySelectorAll("#step-panel .chosen")) fill(other);
   chooser.ariaExpanded = String(opens);
   if (opens) fill(list, content());
-  page.light("range", opens ? [{ keys, name: "chosen", tone: "accent", label }] : []);
+  page.light("range", opens ? [{ keys, name: "chosen", tone: "accent", label, tag: "count" }] : []);
 }
 
 /**
@@ -124,7 +125,8 @@ function byRule(range, steps) {
       const keys = [...new Set(repeats.flatMap(keysOf))].filter((key) => shown.has(key));
       toggle(head, { label, keys, list, content });
     };
-    const parts = [h("span.text", label), transposeChange(repeats), h("span.count", `× ${count(repeats.length)}`)];
+    const times = h("span.count", `× ${count(repeats.length)}`);
+    const parts = [icon("next"), h("span.text", label), transposeChange(repeats), times];
     const head = Object.assign(button(parts, choose, { kind: "list-row rule-row" }), { ariaExpanded: false });
     return h("div", head, list);
   };
@@ -144,10 +146,11 @@ function byOperator(title, sign, tone, all) {
   operators.sort(([a, some], [b, more]) => +(b === "Transpose") - +(a === "Transpose") || more.length - some.length);
   const list = h("div.chosen");
   /** @param {[string, number[]]} operator */
-  const chip = ([label, keys]) => {
+  const chip = ([op, keys]) => {
+    const label = `${title.toLowerCase()} ${op}`;
     const content = () => growing(h("div.chips"), keys, (/** @type {number} */ key) => page.nodeLink(key), LISTED);
     const choose = () => toggle(element, { label, keys, list, content });
-    const element = button([h("b", label), `× ${count(keys.length)}`], choose, { kind: `chip ${tone}` });
+    const element = button([h("b", op), `× ${count(keys.length)}`], choose, { kind: `chip ${tone}` });
     return Object.assign(element, { ariaExpanded: false });
   };
   return h(

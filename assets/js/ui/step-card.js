@@ -26,7 +26,8 @@ export function mountStepCard(stage) {
     page.light("range", []);
     if (tab.shown) fill(tab.body, card());
   };
-  page.on("run step isolated", draw);
+  page.on("run isolated", draw);
+  page.on("step", ({ isSameChange }) => (isSameChange && page.isRange) || draw());
   page.on("finished notices", () => page.step === 0 && draw());
   page.on("finished", () => page.isRange && draw());
 }
