@@ -177,6 +177,9 @@ def interleaved_slices(node: Node, wiring: Wiring) -> bool:
         return False
     parts = [_offsets(value, wiring) for value in present(wiring.inputs(readers[0]))]
     source, first = parts[0]
+    sizes = {size for axis, size in enumerate(source.shape or ()) if axis in first}
+    if len(sizes) > 1 and len(cuts_of(node) or ()) < len(first):
+        return False  # one Slice after another is fused only on a square image
     # The lowest axis must change fastest.
     orders = (each[::-1] for each in itertools.product((0, 1), repeat=len(first)))
     return bool(first) and parts == [(source, dict(zip(sorted(first), each, strict=True))) for each in orders]

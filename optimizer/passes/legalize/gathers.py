@@ -27,6 +27,22 @@ def gathered(rewriter: Rewriter, x: Value, axis: int, positions: Array) -> Value
 
 
 @rule("Slice")
+def slice_in_readers(node: Node, rewriter: Rewriter) -> Outcome:
+    """Slices that all cut the result of another on other axes can each do its cut as well."""
+    first, readers = cuts_of(node), node.output.consumers
+    if not first or node.output.is_output or rewriter.opset < 10:
+        return None
+    later = [cuts_of(each) if each.op == "Slice" and each.scope is node.scope else None for each in readers]
+    if not all(cuts and not cuts.keys() & first.keys() for cuts in later):
+        return None
+    for reader, cuts in zip(readers, later, strict=True):
+        both = dict(sorted((first | (cuts or {})).items()))
+        starts, ends, steps = map(list, zip(*both.values(), strict=True))
+        rewriter.edit(reader, [node.input(0), *map(rewriter.constant, (starts, ends, list(both), steps))])
+    return "The Slices after it take its cut over."
+
+
+@rule("Slice")
 def slice_as_gather(node: Node, rewriter: Rewriter) -> Outcome:
     """A Slice with steps that the target refuses is a Gather of the same positions."""
     x, cuts = node.input(0), cuts_of(node)
@@ -127,4 +143,4 @@ def _blended(rewriter: Rewriter, x: Value, axis: int, weights: Array) -> Value:
     return functools.reduce(functools.partial(rewriter.add, "Add"), terms)
 
 
-RULES = (slice_as_gather, blocks_by_gathers, resize_as_gathers)
+RULES = (slice_in_readers, slice_as_gather, blocks_by_gathers, resize_as_gathers)

@@ -89,15 +89,18 @@ def test_gathers_what_a_slice_steps_through(starts, ends, steps, expected):
     assert ops(result) == expected
 
 
-@pytest.mark.parametrize(("order", "is_fused"), [("a, b, c, d", True), ("a, c, b, d", False)])
-def test_leaves_the_slices_of_a_focus_layer_whole(order, is_fused):
+@pytest.mark.parametrize(
+    ("order", "width", "expected"),
+    [("a, b, c, d", 8, ["Slice"] * 6), ("a, b, c, d", 6, ["Slice"] * 4), ("a, c, b, d", 8, ["Gather"] * 6)],
+)
+def test_writes_a_focus_layer_as_the_compiler_fuses_it(order, width, expected):
     body = f"""
         even = Slice(x, zero, end, rows, two)    odd = Slice(x, one, end, rows, two)
         a = Slice(even, zero, end, columns, two)  b = Slice(odd, zero, end, columns, two)
         c = Slice(even, one, end, columns, two)   d = Slice(odd, one, end, columns, two)
         y = Concat<axis=1>({order})"""
-    result = for_rknn([1, 3, 8, 6], body, zero=[0], one=[1], two=[2], end=[99], rows=[2], columns=[3])
-    assert set(ops(result)) == {"Slice" if is_fused else "Gather", "Concat"}
+    result = for_rknn([1, 3, 8, width], body, zero=[0], one=[1], two=[2], end=[99], rows=[2], columns=[3])
+    assert ops(result) == [*expected, "Concat"]
 
 
 @pytest.mark.parametrize(
