@@ -7,7 +7,7 @@ can call the functions here to act on the page. A node is named by its `key`.
 from __future__ import annotations
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -18,7 +18,8 @@ from optimizer.errors import InputError, one_line
 from viewer.sessions import Session
 
 STATE = ("run", "step", "selection")
-_COMMANDS = ("open-run", "go-to", "select", "light", "reveal", "complain")  # in the order of their effect
+# In the order of their effect.
+_COMMANDS = ("open-run", "go-to", "select", "light", "overlay", "measured", "reveal", "complain")
 
 _FORWARD = """() => {
     const detail = dash_clientside.callback_context.triggered;
@@ -69,6 +70,20 @@ def reveal(keys: Iterable[int]) -> None:
 def light(keys: Iterable[int], label: str = "", tone: str = "accent") -> None:
     """Mark nodes, until the next call, run or tab. The tones are accent, good, bad, warn and info."""
     _send("light", keys=list(keys), label=label, tone=tone)
+
+
+def overlay(marks: Mapping[int, str] | Mapping[int, float], label: str = "", unit: str = "") -> None:
+    """Colour the graph by a category or a number per node, until the next call, run or tab.
+
+    A folded group shows the count of each category, or the sum of the numbers.
+    """
+    pairs = [(int(key), mark if isinstance(mark, str) else float(mark)) for key, mark in marks.items()]
+    _send("overlay", marks=[pair for pair in pairs if pair[1] == pair[1]], label=label, unit=unit)  # no NaN
+
+
+def show_measured(by_step: Mapping[int, Any]) -> None:
+    """Put a compiler's verdict in place of the forecast. `deployments.measured_json` writes it."""
+    _send("measured", by_step=by_step)
 
 
 def complain(error: Exception) -> None:

@@ -66,6 +66,11 @@ def table(frame: pd.DataFrame) -> Any:
     )
 
 
+def prose(text: str) -> Any:
+    """A sentence in which `this` is set as code, and flags go by their names on the page."""
+    return _component("Prose", text=text)
+
+
 def dialog(title: str, children: Any, className: str = "") -> Any:
     """Opens as the child of `dialog-host`, which it leaves when it is closed."""
     id = f"dialog-{secrets.token_hex(4)}"  # so that it is never taken for the one before

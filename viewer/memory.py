@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from optimizer.debug.compilers.compilation import Compilation
     from optimizer.debug.explain.trials import Trial
     from optimizer.debug.history.lineage import History
     from optimizer.ir.graph import Graph
@@ -21,6 +22,8 @@ class Memory:
     verdict: dict[str, Any] | None = None
     culprit: dict[str, Any] | None = None
     trials: list[Trial] = field(default_factory=list)
+    forecast: dict[str, Any] | None = None  # of each step, as the page gets it
+    compilation: Compilation | None = None
     history: History | None = None
     rule_graphs: dict[int, Graph] = field(default_factory=dict)  # the rule editor's own, by step
     rule_lock: threading.Lock = field(default_factory=threading.Lock)

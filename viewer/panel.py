@@ -11,6 +11,7 @@ from dash.exceptions import PreventUpdate
 from optimizer.errors import InputError
 from viewer import bridge
 from viewer.background import job
+from viewer.components import prose
 from viewer.endpoints import panel_modules
 from viewer.sessions import Session
 
@@ -23,14 +24,20 @@ class Panel:
     """`components()` is called when the tab is shown on a new run.
 
     The inputs `run`, `step` and `selection` follow the page only while the tab is shown and the passes
-    are done.
+    are done. With an `option`, the tab is there only for runs that have it set.
     """
 
     def __init__(
-        self, id: str, title: str, components: Callable[[], Any], order: int = 60, wide: bool = False
+        self,
+        id: str,
+        title: str,
+        components: Callable[[], Any],
+        order: int = 60,
+        wide: bool = False,
+        option: str = "",
     ) -> None:
         self.id = id
-        self.tab = {"id": id, "title": title, "order": order, "wide": wide}
+        self.tab = {"id": id, "title": title, "order": order, "wide": wide, "option": option}
         self.run, self.step, self.selection = (Input(f"{id}-{name}", "data") for name in bridge.STATE)
         self._components = components
         self._progress: list[Any] = []
@@ -49,7 +56,7 @@ class Panel:
 
         return register
 
-    def slow_callback(self, output: Output, *inputs: Input) -> Callable[[F], F]:
+    def slow_callback(self, output: Output, *inputs: Input | State) -> Callable[[F], F]:
         """Runs `function(session, job, *values)` in a thread, once per run and values, with a spinner.
 
         It may set `job.progress` to a text, and should end once `job.is_set()`: nobody is waiting then.
@@ -76,7 +83,7 @@ class Panel:
                 try:
                     answer = work.poll()
                 except InputError as error:
-                    return None, html.Div(str(error), className="notice bad"), no_update
+                    return None, html.Div(prose(str(error)), className="notice bad"), no_update
                 if answer:
                     return answer[0], None, no_update
                 spinner = [html.Span(className="spinner"), work.progress or "Working…"]

@@ -2,6 +2,7 @@
 
 import { components, showProblem } from "passlens/components";
 import { byId, reporting } from "passlens/dom";
+import { byKey } from "passlens/graph/overlays";
 import { page } from "passlens/page";
 import { GONE } from "passlens/server";
 import { settings } from "passlens/settings";
@@ -46,6 +47,11 @@ const COMMANDS = {
   select: ({ key }) => (page.trace.versions.has(key) ? page.visit(key) : page.select(null)),
   light: ({ keys, label, tone }) =>
     page.light("dash", keys.length ? [{ keys: new Set(keys), name: "lit", tone, label, tag: false }] : []),
+  overlay: (given) => page.overlay("dash", given.marks.length ? [byKey(given)] : []),
+  measured: ({ by_step }) => {
+    if (page.target) page.target.measured = by_step;
+    page.emit("measured");
+  },
   reveal: ({ keys }) => page.reveal(keys),
   complain: ({ text }) => showProblem(text),
 };
@@ -63,7 +69,7 @@ async function obey(changed) {
 }
 
 /**
- * @param {{ id: string, title: string, order: number, wide: boolean }} parts
+ * @param {{ id: string, title: string, order: number, wide: boolean, option: string }} parts
  * @returns {() => void} Brings the tab's stores up to date, if it is shown.
  */
 function addDashTab(parts) {
@@ -83,9 +89,14 @@ function addDashTab(parts) {
   });
   const onHide = () => {
     page.light("dash", []);
+    page.overlay("dash", []);
     if (published.has(`${parts.id}-shown`)) publish(`${parts.id}-shown`, false);
   };
   const tab = addTab({ ...parts, body, onShow: update, onHide });
+  if (parts.option) {
+    tab.setHidden(true);
+    page.on("run", () => tab.setHidden(!page.options[parts.option] || page.comparison));
+  }
   return update;
 }
 

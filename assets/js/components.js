@@ -77,6 +77,13 @@ function Table({ columns, rows, keys }) {
   return createElement("div", { ref, className: "scrolls" });
 }
 
+/** @param {Props} props */
+function Prose({ text }) {
+  /** @param {HTMLElement | null} element */
+  const ref = (element) => void (element && fill(element, prose(text)));
+  return window.React.createElement("span", { ref });
+}
+
 /** @param {unknown} cell */
 function shown(cell) {
   if (typeof cell !== "number") return String(cell ?? "");
@@ -93,4 +100,4 @@ export function showProblem(text) {
   fill(notice, prose(text));
 }
 
-export const components = { Dialog, Field, Form, Table };
+export const components = { Dialog, Field, Form, Prose, Table };

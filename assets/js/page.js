@@ -1,6 +1,7 @@
 // The state of this tab, and the one place where panels read it, change it and hear of changes.
 //
-// Events: run, renamed (the same steps have become another run), steps (more have arrived), finished, progress, step, select, details, lights, reveal, theme.
+// Events: run, renamed (the same steps have become another run), steps (more have arrived), finished, progress, step, select, details, lights, reveal, theme,
+// measured (a compiler has given its verdict).
 
 import { byId, h, toast } from "passlens/dom";
 import { clamp, tail } from "passlens/format";
@@ -19,7 +20,9 @@ class Page {
   isHome = true; // the run that the server was started on
   about = null; // name, passes and options
   trace = new Trace();
-  totals = []; // [nodes, Transposes, bytes] after each step
+  totals = []; // [nodes, Transposes, bytes] after each step; with a target, as target/deployment.js has them
+  /** @type {any} */
+  target = null; // its forecast, once the run is finished
   finished = false;
   cancelled = false;
   activity = ""; // what the server is doing for the run that is shown
@@ -31,6 +34,7 @@ class Page {
   view = "changes";
   selected = null;
   lights = new Map();
+  overlays = new Map();
 
   #listeners = new Map();
   #opening = null;
@@ -114,6 +118,14 @@ class Page {
     else this.lights.delete(owner);
     this.emit("lights");
     if (reveal) this.reveal(lights.flatMap((light) => [...light.keys]));
+  }
+
+  /** Replaces an owner's colourings of the graph, as graph/overlays.js describes them. */
+  overlay(owner, overlays) {
+    if (!overlays.length && !this.overlays.has(owner)) return;
+    if (overlays.length) this.overlays.set(owner, overlays);
+    else this.overlays.delete(owner);
+    this.emit("lights");
   }
 
   /** Selects a node and shows it, at the nearest step that has it. */
@@ -201,6 +213,7 @@ class Page {
     });
     [this.#attempt, this.#cancelling] = [reply.attempt, null];
     this.lights.clear();
+    for (const owner of ["target", "dash"]) this.overlays.delete(owner);
     this.#take(reply);
     this.#aimAt(step, from);
     this.selected = this.trace.versions.has(node) ? node : null;
@@ -261,6 +274,7 @@ class Page {
     activity,
     shapes = [],
     layouts,
+    target = null,
   }) {
     for (const entry of entries) this.trace.add(entry);
     for (const [id, shape] of shapes) this.trace.values.get(id).shape = shape;
@@ -268,7 +282,7 @@ class Page {
       Object.assign(this.trace.nodes.get(id) ?? {}, { layout, conversion });
     }
     for (const [id, layout] of layouts?.values ?? []) this.trace.values.get(id).layout = layout;
-    Object.assign(this, { totals, finished, cancelled, activity: finished ? "" : activity });
+    Object.assign(this, { totals, target, finished, cancelled, activity: finished ? "" : activity });
   }
 
   async #ask(name, parts) {

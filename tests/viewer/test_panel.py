@@ -31,7 +31,7 @@ from viewer.panel import Panel
 
 go_on = threading.Event()
 panel = Panel("mine", "Mine", lambda: [
-    *(html.Button(name, id=f"mine-{name}") for name in ["visit", "rerun", "fail", "measure"]),
+    *(html.Button(name, id=f"mine-{name}") for name in "visit rerun fail measure heat kinds".split()),
     html.Div(id="mine-selected"), html.Div(id="mine-answer"),
 ])
 
@@ -52,6 +52,15 @@ def rerun(session, _):
 @panel.callback(Input("mine-fail", "n_clicks"))
 def fail(session, _):
     raise InputError("no such compiler")
+
+@panel.callback(Input("mine-heat", "n_clicks"))
+def heat(session, _):
+    marks = {node.key: 1000 if node.op == "Conv" else 1 for node in session.trace.first_nodes}
+    bridge.overlay(marks, "Work", "MAC")
+
+@panel.callback(Input("mine-kinds", "n_clicks"))
+def kinds(session, _):
+    bridge.overlay({node.key: "layer" for node in session.trace.first_nodes if node.op == "Conv"}, "Kind")
 
 @panel.slow_callback(Output("mine-answer", "children"), Input("mine-measure", "n_clicks"))
 def measure(session, job, _):
@@ -124,6 +133,25 @@ def test_callbacks_act_on_the_page(add_panel, visit):
     expect(page.locator("#mine-answer")).to_have_text("")
     page.click("#mine-measure")
     expect(page.locator("#mine-answer")).to_have_text("1 steps")
+
+
+def test_an_overlay_colours_nodes_and_sums_up_on_folded_groups(add_panel, visit):
+    add_panel(ACTING)
+    viewer = visit("tf2onnx_unet_raw")
+    page = viewer.page
+    convs = sum(node.op == "Conv" for node in viewer.server.sessions.get("home").trace.first_nodes)
+    page.click("#mine-tab")
+    page.click("#fold-all")
+    page.click("#mine-kinds")
+    expect(page.locator("#legend")).to_contain_text("Kindlayer")
+    picture = viewer.download("#export-more", "#export-svg").path().read_text(encoding="utf-8")
+    assert sum(int(number or 1) for number in re.findall(r">layer(?: × (\d+))?<", picture)) == convs
+    page.click("#unfold-all")
+    page.click("#mine-heat")
+    expect(page.locator("#legend")).to_contain_text("1K MAC")
+    assert viewer.cy("cy.nodes('.heat-4').map(n => n.data('op'))") == ["Conv"] * convs
+    page.click("#step-tab")
+    assert not viewer.classed("heat-4")
 
 
 def test_a_name_stays_text_in_a_table_a_chart_and_options(add_panel, visit):

@@ -12,6 +12,7 @@ from flask import request
 from optimizer.engine.guards.skipping import skips_of
 from optimizer.engine.options import TABLE, Options, flag_of
 from optimizer.engine.targets import BUILT_IN
+from optimizer.engine.targets.target import Target
 from optimizer.errors import unknown
 from viewer.endpoints import endpoint
 from viewer.sessions import Session
@@ -33,6 +34,12 @@ def changed_labels(session: Session) -> list[str]:
     return [row.label for name, row in TABLE.items() if row.kind and values.get(name) != row.default]
 
 
+def own_targets(session: Session) -> dict[str, Target]:
+    """The user's target files that the page may choose, by name."""
+    known = (session.sessions.home_options.target, session.options.target)
+    return {each.name: each for each in known if each and each.path}
+
+
 @endpoint("rerun", method="POST")
 def rerun(session: Session) -> dict[str, str]:
     return {"run": rerun_with(session, dict(request.get_json())).id}
@@ -50,7 +57,7 @@ def rerun_with(session: Session, changes: dict[str, Any]) -> Session:
             raise unknown("option", name, _PLAIN)
     if (target := changes.get("target")) is not None and target not in list(BUILT_IN):
         # The page may name no file. It knows the one that the command line gave by its name.
-        own = {str(each): each for each in (session.sessions.home_options.target, given["target"]) if each}
+        own = own_targets(session)
         if str(target) not in own:
             raise unknown("target", target, [*BUILT_IN, *own])
         changes["target"] = own[str(target)]

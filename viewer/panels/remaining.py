@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 @endpoint("remaining", offline=True)
 def remaining(session: Session) -> dict[str, Any]:
-    from optimizer.debug.explain.table import kind_of, perm_text
+    from optimizer.debug.explain.table import kind_of, left_over, perm_text
 
     regions: dict[int, tuple[int, list[int]]] = {}  # many Transposes border on one large region
     kinds: dict[str, int] = {}
@@ -38,7 +38,7 @@ def remaining(session: Session) -> dict[str, Any]:
             "above": _holders(entry.above),
             "below": _holders(entry.below),
         }
-        for entry in session.result().remaining
+        for entry in left_over(session.result())
     ]
     trials = [_trial(trial) for trial in session.memory.trials]
     return {"rows": rows, "regions": [keys for _, keys in regions.values()], "trials": trials}
@@ -54,10 +54,10 @@ def trials(session: Session) -> dict[str, Any]:
 
 @endpoint("remaining-csv", method="POST")
 def remaining_csv(session: Session) -> dict[str, Any]:
-    from optimizer.debug.explain.table import Explanation
+    from optimizer.debug.explain.table import Explanation, left_over
 
     found = _trials(session).poll()
-    return {"answer": None if found is None else Explanation(session.result().remaining, found).csv()}
+    return {"answer": None if found is None else Explanation(left_over(session.result()), found).csv()}
 
 
 def _trials(session: Session) -> Job[list[Trial]]:

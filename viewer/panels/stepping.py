@@ -7,12 +7,14 @@ from typing import Any
 
 from flask import request
 
+from optimizer.engine.targets import BUILT_IN
 from optimizer.engine.trace import Totals
 from optimizer.passes.layout.regions import Layouts
 from optimizer.run.pipeline import all_passes
+from viewer.deployments import forecast_json, measured_json
 from viewer.endpoints import endpoint
 from viewer.feed import is_drawn
-from viewer.panels.options import changed_labels, options_json
+from viewer.panels.options import changed_labels, options_json, own_targets
 from viewer.samples import lesson_of
 from viewer.sessions import Session
 
@@ -47,6 +49,8 @@ def _has_placed_skips(session: Session) -> bool:
 
 
 def whole_feed(session: Session) -> dict[str, Any]:
+    if _has_target(session):
+        _forecast(session)
     return _reply(session, 0, len(session.result().steps) + 1)
 
 
@@ -55,13 +59,16 @@ def _reply(session: Session, start: int, most: int) -> dict[str, Any]:
         session.result()  # raises what ended the run
     known = len(session.trace.steps) + 1
     stop = min(known, start + most)
+    is_whole = done and stop == known
+    if is_whole and _has_target(session) and session.memory.forecast is None:
+        is_whole = start > 0  # the first picture does not wait for the forecast
     reply: dict[str, Any] = {
         "id": session.id,
         "attempt": session.attempt,
-        "activity": "loading the steps" if done else session.activity,
+        "activity": _last_work(session, stop == known) if done else session.activity,
         "entries": session.feed.entries(start, stop),
         "totals": _totals(session)[:stop],
-        "finished": done and stop == known,
+        "finished": is_whole,
     }
     if start == 0:
         reply["about"] = _about(session)
@@ -69,7 +76,28 @@ def _reply(session: Session, start: int, most: int) -> dict[str, Any]:
         reply["cancelled"] = session.cancelled
         reply["shapes"] = session.feed.later_shapes()
         reply["layouts"] = _layouts(session)
+        if _has_target(session):
+            forecast = _forecast(session)
+            reply["totals"] = forecast["totals"]
+            reply["target"] = {
+                "marks": forecast["marks"],
+                "measured": measured_json(session.result(), session.memory.compilation),
+                "isNpu": session.options.back_end.has_compiler,
+            }
     return reply
+
+
+def _last_work(session: Session, has_all_steps: bool) -> str:
+    return "forecasting" if has_all_steps and _has_target(session) else "loading the steps"
+
+
+def _has_target(session: Session) -> bool:
+    return session.options.target is not None and not session.comparison
+
+
+def _forecast(session: Session) -> dict[str, Any]:
+    session.memory.forecast = session.memory.forecast or forecast_json(session.result())
+    return session.memory.forecast
 
 
 def _totals(session: Session) -> list[Totals]:
@@ -98,6 +126,7 @@ def _about(session: Session) -> dict[str, Any]:
             {"name": p.name, "description": p.description, "on": p.name in trace.passes} for p in passes
         ],
         "options": options_json(session),
+        "targets": [*BUILT_IN.items(), *((name, each.label) for name, each in own_targets(session).items())],
         "changed": changed_labels(session),
     }
 

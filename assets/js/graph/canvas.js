@@ -89,6 +89,7 @@ export class Canvas {
     const visible = {
       frames: this.scene.frames.filter((frame) => overlaps(frame, near)),
       boxes: this.scene.boxes.filter((box) => overlaps(box, near)),
+      edges: this.scene.edges.filter(({ source, target }) => source.outline && passes(source, target, near)),
     };
     drawBelow(this.#penFor(this.#below), visible);
     const pen = this.#penFor(this.#above);
@@ -114,9 +115,11 @@ const holds = (outer, inner) =>
   outer.top <= inner.top &&
   inner.bottom <= outer.bottom;
 
+const passes = (source, target, area) => source.top < area.bottom && area.top < target.bottom;
+
 /** The part of a scene in an area, with both ends of each edge that passes, and all that is marked. */
 function within({ boxes, edges }, area) {
-  const passing = edges.filter(({ source, target }) => source.top < area.bottom && area.top < target.bottom);
+  const passing = edges.filter(({ source, target }) => passes(source, target, area));
   const ends = new Set(passing.flatMap(({ source, target }) => [source, target]));
   return {
     edges: passing,

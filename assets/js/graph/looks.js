@@ -5,6 +5,10 @@ import { colour } from "passlens/theme";
 const TONES = ["info", "warn", "good", "bad", "accent"];
 const tinted = (tone) => ({ fill: `${tone}-soft`, border: tone, ink: `${tone}-ink` });
 
+// The classes that overlays give to categories and to numbers.
+export const SHADES = ["channels-first", "channels-last", "other-layout", "piece-0", "on-cpu", "piece-1"];
+export const HEATS = [0, 1, 2, 3, 4].map((level) => `heat-${level}`);
+
 export const PLAIN_BOX = { fill: "node", border: "node-line", ink: "ink", stroke: 1, dashed: false };
 export const PLAIN_EDGE = { border: "edge", stroke: 1.25, dashed: false };
 
@@ -15,12 +19,10 @@ export const BOX_LOOKS = {
   stub: { fill: "canvas", border: "node-line", ink: "muted", dashed: true },
   group: { fill: "group", border: "edge", stroke: 1.25 },
   transpose: { ...tinted("transpose"), stroke: 1.25 },
-  ...Object.fromEntries(
-    ["channels-first", "channels-last", "other-layout"].map((name) => [
-      name,
-      { fill: `${name}-soft`, border: name, ink: "ink" },
-    ]),
-  ),
+  inserted: { ...tinted("transpose"), dashed: true },
+  cancelled: { fill: "canvas", border: "faded", ink: "faded", stroke: 1, dashed: true },
+  ...Object.fromEntries(SHADES.map((name) => [name, { fill: `${name}-soft`, border: name, ink: "ink" }])),
+  ...Object.fromEntries(HEATS.map((name) => [name, { fill: name, border: "heat", ink: "ink" }])),
   matched: { border: "info", stroke: 2.5 },
   edited: { ...tinted("warn"), stroke: 2.5 },
   added: { ...tinted("good"), stroke: 2.5 },

@@ -2,6 +2,7 @@
 
 import { h } from "passlens/dom";
 import { clamp } from "passlens/format";
+import { HEATS, SHADES } from "passlens/graph/looks";
 import { boundsOf } from "passlens/graph/scene";
 import { colour } from "passlens/theme";
 
@@ -19,8 +20,9 @@ const MARKS = {
   added: "good",
   edited: "warn",
   matched: "info",
+  "on-cpu": "on-cpu",
 };
-const TINTS = ["transpose", "channels-first", "channels-last", "other-layout"];
+const TINTS = [...HEATS, ...SHADES, "transpose"];
 
 export class Minimap {
   #picture = h("canvas");

@@ -23,6 +23,10 @@ export class CanvasPen {
     context.setLineDash([]);
   }
 
+  path(d, { border, stroke }) {
+    Object.assign(this.context, { strokeStyle: border, lineWidth: stroke }).stroke(new Path2D(d));
+  }
+
   text(text, x, y, { font, ink, align = "center" }) {
     const { context } = this;
     if (this.font !== font) context.font = cssFont((this.font = font));

@@ -3,7 +3,7 @@
 import { TAG, TITLE } from "passlens/graph/labels";
 import { BOX_LOOKS, EDGE_LOOKS, lookOf, PLAIN_BOX, PLAIN_EDGE } from "passlens/graph/looks";
 import { SvgPen } from "passlens/graph/pens";
-import { boundsOf, controlPoints } from "passlens/graph/scene";
+import { boundsOf, pathOf } from "passlens/graph/scene";
 import { drawAbove, drawBelow, RADIUS, titleRise } from "passlens/graph/trimmings";
 import { colour } from "passlens/theme";
 
@@ -61,11 +61,6 @@ function wholeOf({ boxes, frames, edges }) {
 function drawEdge(pen, { route, classes }) {
   const look = lookOf(classes, EDGE_LOOKS, PLAIN_EDGE);
   const [x, y] = route.at(-1);
-  const controls = controlPoints(route);
-  const curves = controls.map(([cx, cy], index) => {
-    const next = controls[index + 1];
-    return `Q${cx} ${cy} ${next ? `${(cx + next[0]) / 2} ${(cy + next[1]) / 2}` : `${x} ${y - 5}`}`;
-  });
-  pen.path(`M${route[0].join(" ")}${curves.join("")}L${x} ${y - 5}`, look);
+  pen.path(pathOf(route), look);
   pen.path(`M${x} ${y}l-3.5 -7h7z`, { fill: look.border });
 }

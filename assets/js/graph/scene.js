@@ -3,17 +3,17 @@
 import { count, plural, tail } from "passlens/format";
 import { groupTitle } from "passlens/graph/arrangement";
 import { linesOf, shapeCaption, titleOf } from "passlens/graph/labels";
-import { layoutClass } from "passlens/graph/looks";
+import { paintOverlays } from "passlens/graph/overlays";
 import { inputsAt, isTranspose, lives, livesAtEnds } from "passlens/trace";
 
 export const CHANGES = ["matched", "edited", "added", "removed"];
 
-/** `state` is `{ change, span, selected, lights, byLayout }`. */
+/** `state` is `{ change, span, selected, lights, overlays }`. */
 export function composeScene(arrangement, state) {
   const { trace } = arrangement;
   const [from, to] = state.span;
   const boxes = new Map(); // by item
-  const tallies = trace.groups.map(() => ({ nodes: 0, transposes: 0, earlier: 0, shown: 0, layouts: null }));
+  const tallies = trace.groups.map(() => ({ nodes: 0, transposes: 0, earlier: 0, shown: 0 }));
   for (const node of trace.nodes.values()) {
     if (!livesAtEnds(node, from, to)) continue;
     const tally = tallies[node.group];
@@ -23,7 +23,6 @@ export function composeScene(arrangement, state) {
       if (isTranspose(node)) tally.transposes++;
     }
     if (isTranspose(node) && lives(node, from)) tally.earlier++;
-    if (state.byLayout && node.layout) (tally.layouts ??= new Set()).add(node.layout);
     const item = arrangement.hiddenBy[node.group] < 0 && arrangement.itemOf(node);
     if (item) boxes.set(item, nodeBox(trace, item, node, state));
   }
@@ -34,6 +33,7 @@ export function composeScene(arrangement, state) {
     const wires = item.side && item.wires.filter((wire) => livesAtEnds(wire, from, to));
     if (wires?.length) boxes.set(item, stubBox(item, wires));
   }
+  paintOverlays(state.overlays ?? [], arrangement, boxes, state.span);
   mark(arrangement, boxes, state);
   const frames = [...arrangement.frames.values()]
     .filter(({ group }) => group.index > 0 && tallies[group.index].shown)
@@ -48,7 +48,6 @@ function sumUp(groups, tallies) {
     outer.transposes += inner.transposes;
     outer.earlier += inner.earlier;
     outer.shown += inner.shown;
-    if (inner.layouts) outer.layouts = new Set([...inner.layouts, ...(outer.layouts ?? [])]);
   }
 }
 
@@ -61,7 +60,7 @@ const boxOf = (item, parts) => ({
   ...parts,
 });
 
-function nodeBox(trace, item, node, { span, byLayout }) {
+function nodeBox(trace, item, node, { span }) {
   const kind = isTranspose(node) ? "transpose" : node.kind;
   const box = boxOf(item, {
     node,
@@ -70,11 +69,10 @@ function nodeBox(trace, item, node, { span, byLayout }) {
     family: kind === "transpose" ? null : node.family,
     classes: new Set([kind]),
   });
-  if (byLayout && node.layout && kind !== "transpose") colourByLayout(box, node.layout);
   return box;
 }
 
-function groupBox(item, { nodes, transposes, earlier, shown, layouts }) {
+function groupBox(item, { nodes, transposes, earlier, shown }) {
   const was = earlier === transposes ? "" : `${count(earlier)} → `;
   const line = plural(nodes, "node") + (was || transposes ? ` · ${was}${plural(transposes, "Transpose")}` : "");
   const box = boxOf(item, {
@@ -85,13 +83,7 @@ function groupBox(item, { nodes, transposes, earlier, shown, layouts }) {
     held: shown,
   });
   box.classes = new Set(["group"]);
-  if (layouts?.size === 1) colourByLayout(box, [...layouts][0]);
   return box;
-}
-
-function colourByLayout(box, layout) {
-  box.classes.add(layoutClass(layout));
-  box.tags.push({ text: layout, tone: layoutClass(layout) });
 }
 
 function stubBox(item, wires) {
@@ -181,4 +173,15 @@ export function controlPoints(route) {
   const [x, y] = route.at(-1);
   if (controls.length && y - runStart > 30) controls.push([x, runStart + 14]);
   return controls;
+}
+
+/** A route as the `d` of a path, which ends where the arrow's head begins. */
+export function pathOf(route) {
+  const [x, y] = route.at(-1);
+  const controls = controlPoints(route);
+  const curves = controls.map(([cx, cy], index) => {
+    const next = controls[index + 1];
+    return `Q${cx} ${cy} ${next ? `${(cx + next[0]) / 2} ${(cy + next[1]) / 2}` : `${x} ${y - 5}`}`;
+  });
+  return `M${route[0].join(" ")}${curves.join("")}L${x} ${y - 5}`;
 }

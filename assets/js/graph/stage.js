@@ -30,10 +30,10 @@ const MOST_AT_ONCE = 600; // boxes
 const MOST_TO_MOVE = 100;
 
 export class Stage {
-  byLayout = false;
   isolated = false; // only the nodes of the step are drawn
   showsWholeStep = true;
   lights = [];
+  overlays = [];
   #arrangement = null;
   #avoided = [];
   #visits = 0;
@@ -79,7 +79,8 @@ export class Stage {
     if (!this.#arrangement) return;
     const { change, span, selected } = page;
     const lights = (this.lights = [...this.#avoided, ...[...page.lights.values()].flat()]);
-    const scene = composeScene(this.#arrangement, { change, span, selected, lights, byLayout: this.byLayout });
+    const overlays = (this.overlays = [...page.overlays.values()].flat());
+    const scene = composeScene(this.#arrangement, { change, span, selected, lights, overlays });
     // A folded graph is laid out anew at many steps, and moving an element costs more than all else.
     this.canvas.show(scene, scene.boxes.length > (this.folding.isUnfolded ? MOST_AT_ONCE : MOST_TO_MOVE));
     this.minimap.draw();

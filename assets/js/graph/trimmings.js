@@ -2,9 +2,12 @@
 
 import { DETAIL, LINE_HEIGHT, TAG, textWidth, TITLE, TITLE_HEIGHT } from "passlens/graph/labels";
 import { BOX_LOOKS, lookOf, PLAIN_BOX, SIGNS } from "passlens/graph/looks";
+import { pathOf } from "passlens/graph/scene";
 import { colour } from "passlens/theme";
 
 const SIGN = { size: 12, weight: 700 };
+
+const BAND = 8; // between a box and the outline around it
 
 export const RADIUS = 7;
 
@@ -27,7 +30,7 @@ export function frameTab(frame) {
 // Nested frames take turns, so that depth shows without getting ever darker.
 const groundOf = ({ level }) => (level % 2 ? "frame" : "canvas");
 
-export function drawBelow(pen, { frames, boxes }) {
+export function drawBelow(pen, { frames, boxes, edges }) {
   for (const frame of frames) {
     const dashed = frame.group.kind === "body";
     pen.rectangle(frame, {
@@ -37,6 +40,7 @@ export function drawBelow(pen, { frames, boxes }) {
       dashed,
     });
   }
+  drawOutlines(pen, boxes, edges);
   for (const box of boxes) {
     const look = lookOf(box.classes, BOX_LOOKS, PLAIN_BOX);
     if (look.halo)
@@ -45,6 +49,16 @@ export function drawBelow(pen, { frames, boxes }) {
       const sheet = { ...box, left: box.left + 4, top: box.top + 4 };
       pen.rectangle(sheet, { radius: RADIUS, fill: look.fill, border: colour("node-line") });
     }
+  }
+}
+
+/** Boxes with the same outline, and the edges between them, merge into one shape: first its rim, then its inside. */
+function drawOutlines(pen, boxes, edges) {
+  const inner = edges.filter(({ source, target }) => source.outline && source.outline.name === target.outline?.name);
+  for (const [rim, suffix] of [[1.25, ""], [0, "-soft"]]) {
+    const tint = ({ outline }) => colour(`piece-${outline.shade}${suffix}`);
+    for (const { route, source } of inner) pen.path(pathOf(route), { border: tint(source), stroke: 2 * (BAND + rim) });
+    for (const box of boxes) if (box.outline) pen.rectangle(grown(box, BAND + rim), { radius: 14 + rim, fill: tint(box) });
   }
 }
 
@@ -60,6 +74,7 @@ export function drawAbove(pen, { frames, boxes }) {
   }
   for (const box of boxes) {
     drawDetails(pen, box);
+    drawInserted(pen, box);
     drawMarks(pen, box);
   }
 }
@@ -81,10 +96,22 @@ function drawDetails(pen, box) {
     pen.rectangle({ left: box.x - width / 2, top: titleY, width, height: 1 }, { fill: look.ink });
   }
   if (box.caption) {
-    const [right, y, width] = [box.x - 8, box.bottom + (box.group ? 12 : 9), textWidth(box.caption, DETAIL)];
+    const [aside, below] = box.outline ? [BAND + 4, BAND + 8] : [8, box.group ? 12 : 9];
+    const [right, y, width] = [box.x - aside, box.bottom + below, textWidth(box.caption, DETAIL)];
     const ground = `${colour(groundOf(box))}d0`; // fades the edges that pass behind the text
     pen.rectangle({ left: right - width, top: y - 6, width, height: 12 }, { fill: ground });
     pen.text(box.caption, right, y, { font: DETAIL, ink: colour("muted"), align: "right" });
+  }
+}
+
+/** The Transposes that a compiler adds. They are in no file, so they stand beside the edge and take no room. */
+function drawInserted(pen, box) {
+  const look = box.inserted && lookOf(new Set(["inserted"]), BOX_LOOKS, PLAIN_BOX);
+  for (const [side, number] of Object.entries(box.inserted ?? {})) {
+    const text = number > 1 ? `+ ${number} Transposes` : "+ Transpose";
+    const [left, top, width] = [box.x + 7, side === "before" ? box.top - 26 : box.bottom + 6, textWidth(text, TAG) + 12];
+    pen.rectangle({ left, top, width, height: 16 }, { ...look, radius: 5 });
+    pen.text(text, left + width / 2, top + 8.5, { font: TAG, ink: look.ink });
   }
 }
 
@@ -95,6 +122,10 @@ function drawMarks(pen, box) {
   for (const [name, { sign, tone }] of Object.entries(SIGNS)) {
     if (box.classes.has(name))
       left += 3 + pill(pen, sign + (box.changes?.[name] ?? ""), left, box.top - (box.group ? 13 : 9), tone, SIGN);
+  }
+  if (box.outline?.isNamed) {
+    const { name, shade } = box.outline;
+    pill(pen, name, box.left - textWidth(name, TAG) - 14, box.y - 9, `piece-${shade}`, TAG);
   }
   let top = box.top - 9;
   for (const { text, tone } of box.tags) {

@@ -4,6 +4,7 @@ import { button, download, fill, h, icon, prose, reporting, table } from "passle
 import { bytes, count, plural, tail } from "passlens/format";
 import { page } from "passlens/page";
 import { answerOf } from "passlens/polling";
+import { cpuList, nodesOnCpu } from "passlens/target/cpu-list";
 import { addTab } from "passlens/ui/slots";
 
 const ROWS_AT_FIRST = 300;
@@ -26,13 +27,13 @@ page.on("finished", reporting(load));
 page.on("step", () => page.step === page.last || putOut());
 page.on("details", ({ key, section }) => {
   const row = known?.rows.find((each) => each.key === key);
-  if (row) section("Why it stays").append(h("p", prose(row.reason)));
+  if (row && row.perm !== "added") section("Why it stays").append(h("p", prose(row.reason)));
 });
 
 async function load() {
   if (page.comparison) return;
   known = await page.get("remaining");
-  tab.setCount(known.rows.length);
+  tab.setCount(known.rows.length + nodesOnCpu(page.last).length);
   draw();
   if (known.rows.some((row) => row.key === page.selected)) page.select(page.selected);
 }
@@ -46,7 +47,9 @@ function draw(limit = ROWS_AT_FIRST) {
   if (!tab.shown) return;
   if (!known) return fill(tab.body, h("p.empty", "The passes are still running."));
   const { rows } = known;
-  if (!rows.length) return fill(tab.body, h("p.empty", "No Transpose remains."));
+  const where = page.target ? ` on ${page.options.target}` : "";
+  const onCpu = cpuList(page.last);
+  if (!rows.length) return fill(tab.body, onCpu, h("p.empty", `No Transpose remains${where}.`));
   marks = [];
   const moved = rows.reduce((sum, row) => sum + row.bytes, 0);
   // One line stands for a Transpose and its repeats in other layers.
@@ -64,7 +67,8 @@ function draw(limit = ROWS_AT_FIRST) {
   });
   fill(
     tab.body,
-    h("div.row.spread", h("p.lead", `${plural(rows.length, "Transpose")}, moving ${bytes(moved)}`), csv),
+    onCpu,
+    h("div.row.spread", h("p.lead", `${plural(rows.length, "Transpose")}${where}, moving ${bytes(moved)}`), csv),
     trialsBox,
     table(columns, lines.slice(0, limit), { onPick: (line) => pick(line, line) }),
     lines.length > limit && button(`Show all ${count(lines.length)}`, () => draw(Infinity)),

@@ -7,26 +7,29 @@ import { page } from "passlens/page";
 /** @typedef {{ from: number, index: number }} Ends */
 
 /**
- * The change in nodes, Transposes and bytes moved.
+ * The change in nodes, Transposes and bytes moved, and with a target in the nodes on its CPU.
  * @param {Ends} ends
  */
 export const differences = ({ from, index }) =>
-  [0, 1, 2].map((column) => page.totals[index][column] - page.totals[from][column]);
+  page.totals[index].map((/** @type {number} */ figure, /** @type {number} */ column) => figure - page.totals[from][column]);
 
 /** @param {Ends} ends */
 export function effectBadges(ends) {
-  const [nodes, transposes, moved] = differences(ends);
+  const [nodes, transposes, moved, onCpu = 0] = differences(ends);
   /** @type {(change: number, text: string) => unknown} */
   const effect = (change, text) => change !== 0 && h(`span.badge.${change < 0 ? "good" : "warn"}`, text);
   /** @type {(change: number, noun: string) => unknown} */
   const counted = (change, noun) => effect(change, `${signed(change)} ${noun}${Math.abs(change) === 1 ? "" : "s"}`);
   const size = `${moved < 0 ? "−" : "+"}${bytes(Math.abs(moved))} moved`;
-  return [counted(transposes, "Transpose"), effect(moved, size), counted(nodes, "node")];
+  const cpu = effect(onCpu, `${signed(onCpu)} on the CPU`);
+  return [cpu, counted(transposes, "Transpose"), effect(moved, size), counted(nodes, "node")];
 }
 
 /** @param {Ends[]} steps */
 export function transposeChange(steps) {
   const change = steps.reduce((sum, step) => sum + differences(step)[1], 0);
+  const onCpu = steps.reduce((sum, step) => sum + (differences(step)[3] ?? 0), 0);
+  if (onCpu) return h("span.gain.on-cpu", { title: `${signed(onCpu)} on the CPU` }, `${signed(onCpu)} CPU`);
   return change !== 0 && h("span.gain", { title: `${signed(change)} Transposes` }, `${signed(change)} T`);
 }
 
@@ -39,7 +42,8 @@ export function outcome({ from, index }) {
   /** @type {(noun: string, column: number) => string | false} */
   const part = (noun, column) =>
     before[column] !== after[column] && `${noun} from ${count(before[column])} to ${count(after[column])}`;
-  const parts = [part("the Transposes", 1), part("the nodes", 0)].filter(Boolean);
+  const onTarget = [part("the nodes on the CPU", 3), part("the pieces", 4)];
+  const parts = [...onTarget, part("the Transposes", 1), part("the nodes", 0)].filter(Boolean).slice(0, 2);
   return parts.length ? `takes ${parts.join(", and ")}` : "leaves as many nodes and Transposes as before";
 }
 

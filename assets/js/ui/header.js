@@ -4,6 +4,7 @@ import { setStore } from "passlens/bridge";
 import { button, byId, fill, h, icon, iconButton, menuItem, withMenu } from "passlens/dom";
 import { bytes, count } from "passlens/format";
 import { page } from "passlens/page";
+import { countsCpu, sourceOf, totalsAt } from "passlens/target/deployment";
 import { toggleTheme } from "passlens/theme";
 import { showKeys } from "passlens/ui/keys";
 import { acceptDrops, chooseModel, filePicker, openFiles, openModel, sampleItems } from "passlens/ui/opening";
@@ -38,7 +39,7 @@ export function mountHeader() {
     changed.textContent = page.about.changed.length || "";
     options.title = page.about.changed.join(", ");
   });
-  page.on("run steps finished", () => {
+  page.on("run steps finished measured", () => {
     showTotals();
     showActivity();
   });
@@ -57,7 +58,7 @@ const modelMenu = () => [
 ];
 
 function showTotals() {
-  const [before, after] = [page.totals[0], page.totals.at(-1)];
+  const [before, after] = [totalsAt(0), totalsAt(page.totals.length - 1)];
   const figure = (column, label, format, title) => {
     const trend = page.comparison
       ? ""
@@ -73,9 +74,11 @@ function showTotals() {
     );
     return h("div.total", { title }, figures, h("small", label));
   };
+  const where = page.target ? sourceOf(0, page.last) : null;
   fill(
     byId("totals"),
-    figure(1, "Transposes", count),
+    countsCpu() && [figure(3, "on the CPU", count, where), figure(4, "pieces", count, where)],
+    figure(1, "Transposes", count, where),
     figure(
       2,
       "moved by them",

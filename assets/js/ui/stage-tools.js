@@ -4,6 +4,7 @@ import { button, byId, fill, h, iconButton, toast } from "passlens/dom";
 import { count } from "passlens/format";
 import { MOST_UNFOLDED } from "passlens/graph/folding";
 import { BOX_LOOKS, SIGNS } from "passlens/graph/looks";
+import { LAYOUTS } from "passlens/graph/overlays";
 import { page } from "passlens/page";
 
 const MANY_GAPS = 0.5;
@@ -32,8 +33,8 @@ export function mountStageTools(stage) {
   );
   const layouts = iconButton("layers", "Colour by layout (L)", toggleLayouts, { id: "colour-layouts" });
   function toggleLayouts() {
-    layouts.ariaPressed = stage.byLayout = !stage.byLayout;
-    stage.draw();
+    page.overlay("layouts", page.overlays.has("layouts") ? [] : [LAYOUTS]);
+    layouts.ariaPressed = page.overlays.has("layouts");
   }
   fill(
     byId("zoom-tools"),
@@ -94,17 +95,17 @@ function unfold(stage) {
 }
 
 function legendEntries(stage) {
-  const names = stage.byLayout
-    ? ["channels-first", "channels-last", "other-layout"]
-    : ["matched", "removed", "added", "edited"];
+  const keys = stage.overlays.flatMap(({ legend }) => legend?.(page.span[1], stage.scene.boxes) ?? []);
+  const names = keys.length && !page.step ? [] : ["matched", "removed", "added", "edited"];
   const lights = stage.lights.filter(({ label }) => label && !names.includes(label));
   return [
     { label: "Transpose", look: BOX_LOOKS.transpose },
     ...names.map((name) => ({
-      label: name.replace("other-", "other "),
+      label: name,
       look: BOX_LOOKS[name],
       sign: SIGNS[name]?.sign,
     })),
+    ...keys.map(({ label, look }) => ({ label, look: BOX_LOOKS[look] })),
     ...lights.map(({ label, tone = "info" }) => ({
       label,
       look: { fill: `${tone}-soft`, border: tone },
@@ -113,7 +114,9 @@ function legendEntries(stage) {
   ];
 }
 
-function legendEntry({ label, look: { fill: background = "node", border, dashed }, sign, round }) {
+function legendEntry({ label, look, sign, round }) {
+  if (!look) return h("span", h("b", label));
+  const { fill: background = "node", border, dashed } = look;
   const style = `background: var(--${background}); color: var(--${border}); border-style: ${dashed ? "dashed" : "solid"}`;
   return h("span", h(round ? "i.round" : "i", { style }, sign), label);
 }

@@ -10,6 +10,7 @@ import { noticeList } from "passlens/ui/remarks";
 /** @typedef {import("passlens/range").Step} Step */
 
 const OFFERED = 3;
+const CPU_WEIGHT = 10; // a trip to the CPU outweighs any Transpose
 
 export function startCard() {
   const { lesson, opset, producer, comparison } = /** @type {any} */ (page.about);
@@ -28,6 +29,7 @@ export function startCard() {
     h("p#step-summary", prose(summary)),
     hasResult && h("div.chips", effectBadges(whole)),
     lesson && h("p", prose(lesson)),
+    !comparison && targetNote(),
     page.last > 0 || !page.finished ? begin : h("p", nothing),
     best.length > 0 &&
       h(
@@ -43,9 +45,17 @@ export function startCard() {
   ];
 }
 
+function targetNote() {
+  const { target } = page.options;
+  const text = target
+    ? `Transposes are counted as the compiler of ${target} will leave them, not as the file has them.`
+    : "No target is chosen. An NPU needs one, since its compiler lays the model out anew.";
+  return h("p#target-note.muted", text);
+}
+
 function asLoaded() {
   const [nodes, transposes, moved] = page.totals[0];
-  const among = `, and ${plural(transposes, "Transpose")} among them moving ${bytes(moved)}`;
+  const among = `, and ${plural(transposes, "Transpose")} ${page.target ? "on the target" : "among them"} moving ${bytes(moved)}`;
   return `${plural(nodes, "node")}${transposes ? among : ""}.`;
 }
 
@@ -53,11 +63,14 @@ function asLoaded() {
 function bestSteps() {
   /** @type {Step[]} */
   const steps = page.trace.steps.slice(1);
-  const [, allTransposes, allMoved] = page.totals[0];
+  /** @param {number} column With a target, a figure can start at 0 and rise on the way. */
+  const peak = (column) => page.totals.reduce((most, row) => Math.max(most, row[column] ?? 0), 1);
+  const [allTransposes, allMoved, allOnCpu] = [1, 2, 3].map(peak);
   return steps
     .map((step) => {
-      const [nodes, transposes, moved] = differences(step);
-      return { step, nodes, change: transposes / (allTransposes || 1) + moved / (allMoved || 1) };
+      const [nodes, transposes, moved, onCpu = 0] = differences(step);
+      const trips = (onCpu / allOnCpu) * CPU_WEIGHT;
+      return { step, nodes, change: trips + transposes / allTransposes + moved / allMoved };
     })
     .filter(({ change, nodes }) => (change || nodes) < 0)
     .sort((a, b) => a.change - b.change || a.nodes - b.nodes)

@@ -3,6 +3,7 @@
 import { byId, fill, h, reporting } from "passlens/dom";
 import { bytes, count, plural } from "passlens/format";
 import { page } from "passlens/page";
+import { countsCpu, totalsAt } from "passlens/target/deployment";
 import { PassStrip } from "passlens/ui/pass-strip";
 import { passStretches } from "passlens/ui/step-query";
 import { nearestStep, stepPlaces } from "passlens/ui/time-scale";
@@ -17,6 +18,9 @@ const SERIES = [
   { name: "Moved", column: 2, format: bytes, token: "warn", dash: "dot" },
   { name: "Nodes", column: 0, format: count, token: "muted", dash: "dash" },
 ];
+const ON_CPU = { name: "On the CPU", column: 3, format: count, token: "on-cpu", dash: "dash" };
+
+const series = () => (page.totals[0][3] || page.totals.at(-1)[3] ? [...SERIES.slice(0, 2), ON_CPU] : SERIES);
 
 export function mountTimeline() {
   const plot = h("div#plot");
@@ -32,12 +36,9 @@ export function mountTimeline() {
     oninput: () => page.goTo(nearestStep(places, slider.valueAsNumber)),
     onchange: () => (slider.value = places[page.step]),
   });
-  const figures = SERIES.map(() => h("b"));
-  const legend = SERIES.map(({ name, token, dash }, index) =>
-    h("div", h(`span.stroke.${token}.${dash}`), name, figures[index]),
-  );
+  const legend = h("div.series");
   const area = h("div.plot-area", plot, band, cursor);
-  fill(byId("timeline"), h("div.series", legend), h("div.track", strip.element, area, slider));
+  fill(byId("timeline"), legend, h("div.track", strip.element, area, slider));
 
   const stepAt = ({ clientX }) => {
     const { left, width } = area.getBoundingClientRect();
@@ -62,14 +63,16 @@ export function mountTimeline() {
     places = stepPlaces(stretches, page.totals);
     strip.draw(stretches, places);
   });
-  page.on("run step steps", () => {
+  page.on("run step steps measured", () => {
     const [from, to] = [places[page.change.from], places[page.step]];
     Object.assign(slider, { value: to, ariaValueText: `${page.step} of ${page.last}` });
     cursor.style.left = `${100 * to}%`;
     band.hidden = !page.isRange;
     Object.assign(band.style, { left: `${100 * from}%`, width: `${100 * (to - from)}%` });
-    const totals = page.totals[page.span[1]];
-    SERIES.forEach(({ column, format }, index) => (figures[index].textContent = format(totals[column])));
+    const totals = totalsAt(page.span[1]);
+    const figure = ({ name, column, format, token, dash }) =>
+      h("div", h(`span.stroke.${token}.${dash}`), name, h("b", format(totals[column])));
+    fill(legend, series().map(figure));
   });
 
   // Plotly is large, and the graph must not wait for it.
@@ -77,7 +80,7 @@ export function mountTimeline() {
   const draw = reporting(async () => {
     const Plotly = await page.plotly();
     timer = null;
-    await Plotly.react(plot, SERIES.map(line), layout(), {
+    await Plotly.react(plot, series().map(line), layout(), {
       displayModeBar: false,
       responsive: true,
       doubleClick: false,
@@ -91,9 +94,10 @@ export function mountTimeline() {
   });
 }
 
-function hoverText([nodes, transposes, moved], step) {
+function hoverText([nodes, transposes, moved, onCpu], step) {
   const title = step && page.last ? `Step ${count(step)}` : "As loaded";
-  return `<b>${title}</b><br>${plural(transposes, "Transpose")} · ${bytes(moved)} · ${plural(nodes, "node")}`;
+  const rest = countsCpu() ? ` · ${count(onCpu)} on the CPU` : "";
+  return `<b>${title}</b><br>${plural(transposes, "Transpose")} · ${bytes(moved)} · ${plural(nodes, "node")}${rest}`;
 }
 
 function line({ name, column, token, dash }) {

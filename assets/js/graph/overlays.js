@@ -1,0 +1,112 @@
+// Colours the graph by any category or number per node. A folded group shows the sum of its nodes.
+
+import { count } from "passlens/format";
+import { HEATS, layoutClass, SHADES } from "passlens/graph/looks";
+import { lives } from "passlens/trace";
+
+/**
+ * @typedef {string | number | undefined} Mark
+ * @typedef {{ categories: Map<string, number>, sum: number }} Tally Of the nodes that one box stands for.
+ * @typedef {{ label: string, look?: string }} Key A line of the legend. `look` is a class of looks.js.
+ * @typedef {object} Overlay
+ * @property {(node: any, step: number) => Mark} markOf
+ * @property {(box: any, tally: Tally) => void} paint Called for each box that has a marked node.
+ * @property {(step: number, boxes: any[]) => Key[]} [legend]
+ */
+
+/**
+ * @param {Overlay[]} overlays
+ * @param {any} arrangement
+ * @param {Map<unknown, any>} boxes By item.
+ * @param {[number, number]} span
+ */
+export function paintOverlays(overlays, arrangement, boxes, [from, to]) {
+  if (!overlays.length) return;
+  const tallies = overlays.map(() => new Map());
+  for (const node of arrangement.trace.nodes.values()) {
+    const stays = lives(node, to);
+    const box = (stays || lives(node, from)) && boxes.get(arrangement.itemOf(node));
+    // A node that the step removes keeps its marks, but no longer counts for its group.
+    if (!box || (box.group ? !stays : box.node !== node)) continue;
+    overlays.forEach(({ markOf }, index) => {
+      const mark = markOf(node, stays ? to : from);
+      if (mark === undefined) return;
+      const tally = tallies[index].get(box) ?? { categories: new Map(), sum: 0 };
+      tallies[index].set(box, tally);
+      if (typeof mark === "number") tally.sum += mark;
+      else tally.categories.set(mark, (tally.categories.get(mark) ?? 0) + 1);
+    });
+  }
+  overlays.forEach(({ paint }, index) => tallies[index].forEach((tally, box) => paint(box, tally)));
+  nameOutlines([...boxes.values()]);
+}
+
+/** @param {any[]} boxes The highest of those with one outline shows its name. */
+function nameOutlines(boxes) {
+  const highest = new Map();
+  for (const box of boxes)
+    if (box.outline && !(highest.get(box.outline.name)?.top <= box.top)) highest.set(box.outline.name, box);
+  for (const { outline } of highest.values()) outline.isNamed = true;
+}
+
+/**
+ * Each category gets a tag, which on a group has its count. A box with only one is filled.
+ * @param {Overlay["markOf"]} markOf
+ * @param {(category: string) => string} lookOf
+ * @param {Overlay["legend"]} [legend]
+ * @returns {Overlay}
+ */
+export const byCategory = (markOf, lookOf, legend) => ({
+  markOf,
+  legend,
+  paint(box, { categories }) {
+    const commonest = [...categories].sort((a, b) => b[1] - a[1]);
+    if (commonest.length === 1) box.classes.add(lookOf(commonest[0][0]));
+    for (const [category, number] of commonest.slice(0, 2))
+      box.tags.push({ text: box.group ? `${category} × ${count(number)}` : category, tone: lookOf(category) });
+  },
+});
+
+const compact = new Intl.NumberFormat("en-US", { notation: "compact", maximumSignificantDigits: 3 }).format;
+
+/**
+ * The heat of a box is its share of the largest number of one node, on a scale that keeps small ones apart.
+ * @param {Overlay["markOf"]} markOf
+ * @param {{ label: string, unit: string, most: number }} scale
+ * @returns {Overlay}
+ */
+export const byNumber = (markOf, { label, unit, most }) => ({
+  markOf,
+  legend: () => [
+    { label: `${label}: little`, look: HEATS[0] },
+    { label: `${compact(most)} ${unit}`.trim(), look: HEATS.at(-1) },
+  ],
+  paint(box, { sum }) {
+    const share = Math.sqrt(Math.abs(sum) / (most || 1));
+    box.classes.add(HEATS[Math.min(Math.floor(share * HEATS.length), HEATS.length - 1)]);
+    box.tags.push({ text: `${compact(sum)} ${unit}`.trim(), tone: "heat" });
+  },
+});
+
+/**
+ * What `bridge.overlay` sends: all numbers, or all categories.
+ * @param {{ marks: [number, string | number][], label: string, unit: string }} given Marks go by key.
+ */
+export function byKey({ marks, label, unit }) {
+  const found = new Map(marks);
+  const distinct = [...new Set(found.values())];
+  /** @type {Overlay["markOf"]} */
+  const markOf = (node) => found.get(node.key);
+  if (distinct.every((mark) => typeof mark === "number"))
+    return byNumber(markOf, { label, unit, most: distinct.reduce((a, b) => Math.max(a, Math.abs(b)), 0) });
+  const looks = new Map(distinct.map((name, index) => [String(name), SHADES[index % SHADES.length]]));
+  const keys = [...looks].slice(0, SHADES.length).map(([name, look]) => ({ label: name, look }));
+  return byCategory(markOf, (name) => looks.get(name) ?? SHADES[0], () => [{ label }, ...keys]);
+}
+
+/** The layout that each node runs in. Transposes lie between two, and keep their own colour. */
+export const LAYOUTS = byCategory(
+  (node) => (node.op !== "Transpose" && node.layout) || undefined,
+  layoutClass,
+  () => SHADES.slice(0, 3).map((look) => ({ label: look.replace("other-", "other "), look })),
+);

@@ -1,0 +1,83 @@
+"""What the target makes of each step, as JSON. `assets/js/target/deployment.js` reads it.
+
+A layer lists (step, mark, node ids): from that step on, those nodes have that mark. Null clears it.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any
+
+from optimizer.ir.graph import Node
+from optimizer.run.forecast.deployment import Deployment, Figures
+from optimizer.run.forecast.following import Forecaster
+from optimizer.run.result import Result
+
+if TYPE_CHECKING:
+    from optimizer.debug.compilers.compilation import Compilation
+
+Mark = str | int | None
+
+
+class _Marks:
+    def __init__(self) -> None:
+        self.changes: dict[str, list[tuple[int, Mark, list[int]]]] = {}
+        self._now: dict[str, dict[Node, Mark]] = {}
+        self._added: object = None
+
+    def record(self, step: int, found: Deployment | Forecaster, changed: Iterable[Node]) -> None:
+        """Only the `changed` nodes can have moved to another piece, or to or from the CPU."""
+        self._write("cpu", step, found.on_cpu, changed)
+        self._write("piece", step, found.pieces, changed)
+        if found.added is self._added:  # as after most steps
+            return
+        self._added = found.added
+        layers: dict[str, Mapping[Node, Mark]] = {
+            "cancelled": dict.fromkeys(found.cancelled, 1),
+            "before": Counter(each.node for each in found.added if each.is_before),
+            "after": Counter(each.node for each in found.added if not each.is_before),
+            "added": {each.node: each.reason for each in found.added},
+        }
+        for name, marks in layers.items():
+            if marks != self._now.get(name):
+                self._write(name, step, marks, {*marks, *self._now.get(name, ())})
+
+    def _write(self, layer: str, step: int, marks: Mapping[Node, Mark], nodes: Iterable[Node]) -> None:
+        now, alike = self._now.setdefault(layer, {}), dict[Mark, list[int]]()
+        for node in nodes:
+            mark = marks.get(node)
+            if mark != now.pop(node, None):
+                alike.setdefault(mark, []).append(node.id)
+            if mark is not None:
+                now[node] = mark
+        self.changes.setdefault(layer, []).extend((step, mark, sorted(ids)) for mark, ids in alike.items())
+
+
+def _totals(nodes: int, figures: Figures) -> list[int]:
+    """The first three are as in the file's own totals."""
+    return [nodes, figures.transposes, figures.transpose_bytes, figures.on_cpu, figures.pieces]
+
+
+def forecast_json(result: Result) -> dict[str, Any]:
+    forecaster = Forecaster(result.trace.at(0), result.options.back_end)
+    marks, totals = _Marks(), []
+    for step, own in enumerate(result.trace.totals()):
+        if step:
+            forecaster.advance()
+        marks.record(step, forecaster, forecaster.changed)
+        totals.append(_totals(own.nodes, forecaster.figures))
+    return {"totals": totals, "marks": marks.changes}
+
+
+def measured_json(result: Result, compilation: Compilation | None) -> dict[int, Any]:
+    """By step: the first and the last, as far as they built."""
+    if compilation is None:
+        return {}
+    measured, totals = {}, result.trace.totals()
+    for step, build in ((0, compilation.before), (len(result.steps), compilation.after)):
+        if found := build.deployment:
+            marks = _Marks()
+            marks.record(step, found, [*found.on_cpu, *found.pieces])
+            measured[step] = {"totals": _totals(totals[step].nodes, found.figures), "marks": marks.changes}
+    return measured
