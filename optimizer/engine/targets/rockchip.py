@@ -11,7 +11,7 @@ from optimizer.engine.operands import cuts_of, integers, widths_of
 from optimizer.engine.targets.named import condition, form, gelu_spelling
 from optimizer.engine.targets.wiring import Wiring
 from optimizer.ir.graph import Node, Value, present
-from optimizer.ir.permutation import without
+from optimizer.ir.permutation import perm_of, without
 from optimizer.ir.schemas import DEQUANTIZE, QUANTIZE
 from optimizer.ir.traits import REARRANGING
 
@@ -30,7 +30,12 @@ def _source_shape(node: Node, wiring: Wiring) -> tuple[int, ...]:
 def padded_channels(node: Node, wiring: Wiring) -> str | None:
     shape = _source_shape(node, wiring)
     widths = widths_of(node, len(shape))
-    if len(shape) != 4 or not widths or not (widths[1] or widths[5]):
+    if len(shape) != 4 or not widths:
+        return None
+    axis = None if node.attr("mode") == "constant" else _channels_of_input(node, wiring)
+    if axis is not None and (widths[axis] or widths[axis + 4]):
+        return f"the compiler pads the model's input before its Transpose, in mode {node.attr('mode')}"
+    if not (widths[1] or widths[5]):
         return None
     if node.attr("mode") != "constant":
         return f"it pads axis 1 in mode {node.attr('mode')}"
@@ -42,6 +47,16 @@ def padded_channels(node: Node, wiring: Wiring) -> str | None:
     if not is_alone and any(each.op in ("Split", "Slice", "Gather") for each in wiring.readers(node.output)):
         return f"{_FAILS} a Pad of axis 1 and another, whose result is then cut up"
     return None
+
+
+def _channels_of_input(node: Node, wiring: Wiring) -> int | None:
+    """Where the node reads a Transpose of a model's input: the place that the input's axis 1 has now."""
+    value = wiring.input(node, 0)
+    transpose = value and value.made_by("Transpose")
+    source = transpose and wiring.input(transpose, 0)
+    if not transpose or not source or source.producer or source.const:
+        return None
+    return (perm_of(transpose) or (0, 1)).index(1)
 
 
 @condition

@@ -284,3 +284,9 @@ def test_merges_no_transposes_into_one_that_moves_five_blocks():
     body = "t = Transpose<perm=[0,2,1,3,4]>(x)  y = Transpose<perm=[0,1,2,4,3]>(t)"
     assert ops(for_rknn([2, 3, 4, 5, 6], body)) == ["Transpose", "Transpose"]
     assert ops(for_rknn([1, 3, 4, 5, 6], body)) == ["Transpose"]
+
+
+def test_mirrors_a_channels_last_input_with_a_gather():
+    body = 'p = Pad<mode="reflect">(x, widths)  t = Transpose<perm=[0,3,1,2]>(p)  y = Conv(t, w)'
+    result = for_rknn([1, 6, 7, 3], body, widths=[0, 1, 1, 0, 0, 1, 1, 0], w=(4, 3, 3, 3))
+    assert "Gather" in ops(result)
