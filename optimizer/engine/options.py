@@ -69,7 +69,8 @@ class Options:
         "Convert the model to this opset, from 11 up.", example="as the model has it", needs="opset")
     aggressive: bool = _switch(
         "What may change", "Aggressive",
-        "Also change operators where that removes Transposes. It can be slower on a CPU.", needs="transposes")
+        "Also change operators where that removes Transposes from the file. It can slow a CPU or an NPU.",
+        needs="transposes")
     freeze_initializers: bool = _switch(
         "What may change", "Freeze initializers", "Treat weights that are also inputs as constants.")
     avoid_ops: tuple[str, ...] = _row(

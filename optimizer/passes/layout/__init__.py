@@ -15,7 +15,7 @@ from optimizer.passes.transposes.group_norms import write_out_group_norm
 
 VENDOR_NOTICE = (
     f"This model has channels-last operators in the domain {DOMAIN}. onnxruntime runs them, but no vendor's "
-    "compiler knows that domain: for one of those, use --io-layout alone, which writes standard ONNX."
+    "compiler knows that domain: for one of those, use --target instead, which writes standard ONNX."
 )
 
 

@@ -149,13 +149,13 @@ def test_keeps_an_operator_type_or_a_node_channels_first(kept):
     assert "--keep-layout" in reasons(result, "lower_to_channels_last")
 
 
-def test_points_users_of_vendor_compilers_to_io_layout():
+def test_points_users_of_vendor_compilers_to_a_target():
     def notices(**options):
         result = passlens.optimize(parse(CHAIN, weights=CHAIN_WEIGHTS), **options)
         return [remark.reason for remark in result.remarks if remark.notice]
 
     (notice,) = notices(layout="nhwc")
-    assert "vendor" in notice and "--io-layout" in notice
+    assert "vendor" in notice and "--target" in notice
     assert notice in notices(layout="nhwc", stop_after=1)
     assert notices(io_layout="nhwc") == notices(layout="nhwc", keep_layout=("Conv", "MaxPool")) == []
 
