@@ -16,6 +16,17 @@ def byte_size(number: int) -> str:
     return counted(number, "byte")
 
 
+def duration(seconds: float) -> str:
+    unit, scale = ("s", 1) if seconds >= 1 else ("ms", 1e3) if seconds >= 1e-3 else ("µs", 1e6)
+    return f"{seconds * scale:.{3 + (seconds * scale >= 999.5)}g} {unit}"
+
+
+def inert(text: str) -> str:
+    """A spreadsheet would run a cell that starts like a formula."""
+    text = "".join(character if character.isprintable() else " " for character in text)
+    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
+
+
 def listed(words: Iterable[str]) -> str:
     """As "a, b and c"."""
     *others, last = list(words) or [""]

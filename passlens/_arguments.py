@@ -110,6 +110,14 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     build.add_argument("--python", metavar="PYTHON", help="the Python that has the compiler")
     build.add_argument("--time-limit", metavar="S", type=float, help="seconds for each build (300)")
 
+    profile = command(
+        "profile",
+        "MODEL [--json FILE] [OPTIONS]",
+        "count the work, and time each node before and after",
+        "MODEL",
+    )
+    profile.add_argument("--json", metavar="FILE", help="also write the figures of each node as JSON")
+
     bisect = command("bisect", "MODEL [OPTIONS]", "find the first step that changes the outputs", "MODEL")
 
     verify = command(
@@ -123,7 +131,7 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     passes.add_argument("--rules", metavar="FILE", action="append", help="list the rules in this file too")
 
     words = _with_shapes_attached(sys.argv[1:] if argv is None else argv)
-    for each in (view, optimize, explain, build, bisect, verify):
+    for each in (view, optimize, explain, build, profile, bisect, verify):
         if each.prog.split()[-1] in words:  # `passlens --help` does without the table
             _add_options(each)
 

@@ -97,10 +97,18 @@ def compile(arguments: Namespace) -> int:
     sides = ["the original"]
     with progress(lambda: f"compiling {sides[-1]}"):
         compilation = compile_result(result, compiler, on_side=sides.append)
-    if arguments.json:
-        write_text(arguments.json, json.dumps(compilation.report(), indent=1) + "\n")
-    with _clear_of(outputs):
-        return _printed(compilation)
+    return _reported(compilation, outputs)
+
+
+def profile(arguments: Namespace) -> int:
+    from optimizer.debug.profile import timing
+
+    outputs = {"--json": arguments.json}
+    result = _optimized(arguments, outputs)
+    stages = ["finding inputs"]
+    with progress(lambda: stages[-1]):
+        measured = timing.profile(result, on_progress=stages.append)
+    return _reported(measured, outputs)
 
 
 def bisect(arguments: Namespace) -> int:
@@ -146,7 +154,8 @@ def passes(arguments: Namespace) -> int:
 
 
 COMMANDS: dict[str, Callable[[Namespace], int]] = {
-    command.__name__: command for command in (view, optimize, explain, compile, bisect, verify, diff, passes)
+    command.__name__: command
+    for command in (view, optimize, explain, compile, profile, bisect, verify, diff, passes)
 }
 
 
@@ -170,6 +179,13 @@ def _optimized(arguments: Namespace, outputs: Outputs) -> Result:
 def _printed(outcome: Any) -> int:
     say(*outcome.lines())
     return outcome.status
+
+
+def _reported(outcome: Any, outputs: Outputs) -> int:
+    if path := outputs["--json"]:
+        write_text(path, json.dumps(outcome.report(), indent=1) + "\n")
+    with _clear_of(outputs):
+        return _printed(outcome)
 
 
 def _clear_of(outputs: Outputs) -> AbstractContextManager[object]:

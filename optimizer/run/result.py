@@ -17,6 +17,7 @@ from optimizer.files.loading import Source, load
 from optimizer.files.saving import needs_data_file, save
 from optimizer.passes.rank import tensors_above_limit
 from optimizer.passes.transposes.blockers import Remaining, remaining_transposes
+from optimizer.run.costs import Costs, costs_at, sizes_sentence
 from optimizer.run.equalities import relied_on
 from optimizer.run.forecast import Forecast
 from optimizer.run.pipeline import Run
@@ -54,6 +55,11 @@ class Result:
         """What the target will make of the model, before and after. None without a target."""
         return Forecast.of(self.trace, self.options.back_end) if self.options.target else None
 
+    @cached_property
+    def costs(self) -> tuple[Costs, Costs]:
+        """Before and after."""
+        return costs_at(self._at(0)), costs_at(self._at(None))
+
     def _repr_mimebundle_(self, **_: Any) -> dict[str, str]:
         """What a notebook shows."""
         return {"text/plain": "\n".join([*before_and_after(self), *notices(self)])}
@@ -83,11 +89,11 @@ class Result:
         return self.trace.at(len(self.steps) if step is None else step)
 
     def report(self) -> dict[str, Any]:
-        totals = self.trace.totals()
+        totals, (before, after) = self.trace.totals(), self.costs
         return {
             "format": REPORT_FORMAT,
-            "before": totals[0]._asdict(),
-            "after": totals[-1]._asdict(),
+            "before": totals[0]._asdict() | before.totals,
+            "after": totals[-1]._asdict() | after.totals,
             **({"target": self.forecast.report()} if self.forecast else {}),
             "steps": [
                 {
@@ -118,6 +124,11 @@ class Result:
                 }
                 for remark in self.remarks
             ],
+            "costs": {
+                "sizes": sizes_sentence(self.trace.graph),
+                "before": before.rows(),
+                "after": after.rows(),
+            },
             "equalities": relied_on(self.trace),
             "above_max_rank": self.above_max_rank,
             "io": {name: list(perm) for name, perm in self.io.items()},

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from optimizer.phrases import byte_size, counted, listed
+from optimizer.run.costs import sizes_sentence
 from optimizer.run.equalities import relied_on
 
 if TYPE_CHECKING:
@@ -49,6 +50,25 @@ def before_and_after(result: Result) -> Iterator[str]:
     if result.options.target is None:
         yield "These count the file. An NPU lays a model out in its own way, and needs --target."
     yield from _changed_interface(result)
+
+
+def cost_rows(result: Result) -> Iterator[tuple[str, str, str]]:
+    before, after = (costs.totals for costs in result.costs)
+    for name, title in (("macs", "multiply-adds"), ("parameters", "parameters")):
+        yield title, f"{before[name]:,}", f"{after[name]:,}"
+    yield "peak activations", byte_size(before["peak_bytes"]), byte_size(after["peak_bytes"])
+
+
+def cost_notes(result: Result) -> Iterator[str]:
+    yield sizes_sentence(result.trace.graph)
+    if left_out := [node.op_type for costs in result.costs for node in costs.uncounted]:
+        yield f"The multiply-adds of {_few(left_out)} are left out where the operator or a size is unknown."
+
+
+def cost_lines(result: Result) -> Iterator[str]:
+    for title, left, right in (("", "before", "after"), *cost_rows(result)):
+        yield f"{title:22}{left:>16}{right:>16}"
+    yield from cost_notes(result)
 
 
 def caveat(result: Result, is_checked: bool) -> str:

@@ -12,7 +12,7 @@ from optimizer.debug.explain.trials import Trial, is_cut_short, run_trials
 from optimizer.files.loading import Source
 from optimizer.ir.permutation import perm_of
 from optimizer.passes.transposes.blockers import Remaining
-from optimizer.phrases import byte_size, counted, listed
+from optimizer.phrases import byte_size, counted, inert, listed
 from optimizer.run.forecast import Forecast
 from optimizer.run.forecast.following import written_bytes
 from optimizer.run.result import Result
@@ -72,7 +72,7 @@ class Explanation:
         for entry in self.remaining:
             flags = "; ".join(trial.flag.removeprefix("--") for trial in self.cures(entry))
             writer.writerow(
-                [_inert(entry.node.label), perm_text(entry), entry.bytes, _inert(entry.reason), flags]
+                [inert(entry.node.label), perm_text(entry), entry.bytes, inert(entry.reason), flags]
             )
         return text.getvalue()
 
@@ -138,9 +138,3 @@ def perm_text(entry: Remaining) -> str:
         return "added"
     perm = perm_of(entry.node)
     return "reversed" if perm is None else f"[{','.join(map(str, perm))}]"
-
-
-def _inert(text: str) -> str:
-    """A spreadsheet would run a cell that starts like a formula."""
-    text = "".join(character if character.isprintable() else " " for character in text)
-    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text

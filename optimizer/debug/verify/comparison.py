@@ -54,7 +54,7 @@ def verify_files(a: Source, b: Source, options: Options, io: Io | None = None) -
     # To cut a model that is cut already changes nothing.
     cut = Options(cut_from=options.cut_from, cut_to=options.cut_to, input_shape=options.input_shape)
     graph = load(a, cut)
-    first, second = _program("the first model", graph), _program("the second model", load(b, cut))
+    first, second = program_of("the first model", graph), program_of("the second model", load(b, cut))
     _require_fit(io, first.proto)
     if reason := interface.clash(first.proto, second.proto, io):
         return Verdict(Status.DIFFERENT, reason)
@@ -92,7 +92,7 @@ def reference_of(result: Result, runtime: Runtime, options: Options) -> Referenc
     graph = result.trace.graph
     overridable = [value.name for value in graph.overridable]
     options = replace(options, input_shape=checked_pins(graph, options.input_shape))
-    return Reference(runtime, _program("the original", graph), result.trace.at(0), options, overridable)
+    return Reference(runtime, program_of("the original", graph), result.trace.at(0), options, overridable)
 
 
 def judge(reference: Reference, program: Program, io: Io, also_optimized: bool = True) -> Verdict:
@@ -123,7 +123,7 @@ def read_io(report: str | os.PathLike[str]) -> dict[str, list[int]]:
     raise InputError(f"{report} is no report with a valid `io`; write one with `optimize --report`")
 
 
-def _program(title: str, graph: Graph) -> Program:
+def program_of(title: str, graph: Graph) -> Program:
     if graph.folder is None:
         return Program(title, graph.proto, None)
     return Program(title, *without_links(graph.proto, graph.folder, graph.data_files))

@@ -73,12 +73,12 @@ class Runtime:
             with suppress(OSError), child:  # closes the pipes and waits
                 pass
 
-    def load(self, program: Program) -> None:
+    def load(self, program: Program, threads: int = 0, profiled: bool = False) -> None:
         """Start afresh, which also rewinds the model's random generators."""
         self._loaded = None
         folder = str(program.folder.resolve()) if program.folder else ""
         loaded, error = self._ask(
-            program, "open", program.proto.SerializeToString(), folder, program.optimized
+            program, "open", program.proto.SerializeToString(), folder, program.optimized, threads, profiled
         )
         if not loaded:
             raise CannotRun(f"onnxruntime cannot load {program.title}: {gist(error)}")
@@ -87,7 +87,20 @@ class Runtime:
     def run(self, program: Program, feeds: Feeds) -> Outputs:
         if self._loaded is not program:
             self.load(program)
-        ran, answer = self._ask(program, "run", feeds)
+        return self._on_loaded("run", feeds)
+
+    def time(self, feeds: Feeds, runs: int) -> float:
+        """The seconds of one run of the loaded model."""
+        return self._on_loaded("time", feeds, runs)
+
+    def profile(self, program: Program, feeds: Feeds, runs: int) -> list[tuple[int, str, str, float]]:
+        """The run, name, operator and seconds of each node that onnxruntime executes."""
+        self.load(program, threads=1, profiled=True)
+        return self._on_loaded("profile", feeds, runs)
+
+    def _on_loaded(self, *request: Any) -> Any:
+        assert self._loaded is not None
+        ran, answer = self._ask(self._loaded, *request)
         if not ran:
             raise Rejected(gist(answer))
         return answer

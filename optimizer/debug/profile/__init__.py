@@ -1,0 +1,1 @@
+"""Where the time goes in onnxruntime, before and after."""

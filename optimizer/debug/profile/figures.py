@@ -1,0 +1,140 @@
+"""Measured times, and what may be claimed from them."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from optimizer.ir.graph import Node
+from optimizer.phrases import duration
+from optimizer.run.costs import Costs
+from optimizer.run.result import Result
+from optimizer.run.summary import cost_lines
+
+LEAST_CHANGE = 1.05  # of the time; sessions of one model differ by less
+_MOST_OPERATORS = 8
+
+
+class Spread(NamedTuple):
+    low: float  # the first quartile
+    median: float
+    high: float
+
+    @staticmethod
+    def of(samples: ArrayLike) -> Spread:
+        return Spread(*map(float, np.percentile(np.asarray(samples, float), [25, 50, 75])))
+
+    def report(self) -> dict[str, Any]:
+        return {"seconds": self.median, "spread": [self.low, self.high]}
+
+    def __str__(self) -> str:
+        return f"{duration(self.median)} ± {(self.high - self.low) / 2 / self.median:.0%}"
+
+
+class NodeTime(NamedTuple):
+    node: Node | None  # None for one of onnxruntime's own that stands for none of ours
+    name: str
+    op: str  # as onnxruntime runs it
+    seconds: Spread
+
+    def report(self) -> dict[str, Any]:
+        return {"node": self.node.label if self.node else self.name, "op": self.op, **self.seconds.report()}
+
+
+@dataclass(frozen=True)
+class Timing:
+    seconds: Spread  # of a whole run, without the profiler
+    nodes: list[NodeTime]
+
+    @property
+    def by_operator(self) -> dict[str, float]:
+        """Shares of the nodes' time."""
+        sums: defaultdict[str, float] = defaultdict(float)
+        for each in self.nodes:
+            sums[each.op] += each.seconds.median
+        total = sum(sums.values()) or 1
+        return {op: seconds / total for op, seconds in sums.items()}
+
+    @property
+    def transpose_share(self) -> float:
+        return self.by_operator.get("Transpose", 0.0)
+
+    def report(self, costs: Costs | None = None) -> dict[str, Any]:
+        rows = [
+            each.report() | (costs.nodes[each.node]._asdict() if costs and each.node else {})
+            for each in self.nodes
+        ]
+        totals = costs.totals if costs else {}
+        return self.seconds.report() | totals | {"transpose_share": self.transpose_share, "nodes": rows}
+
+
+@dataclass(frozen=True)
+class Comparison:
+    before: Timing
+    after: Timing
+    ratio: Spread  # after over before, of the rounds
+    session_ratios: list[float]
+
+    @property
+    def verdict(self) -> str:
+        """A change counts only if every pair of sessions shows it, and three rounds in four."""
+        if max(self.session_ratios) < 1 / LEAST_CHANGE and self.ratio.high < 1:
+            return "faster"
+        return "slower" if min(self.session_ratios) > LEAST_CHANGE and self.ratio.low > 1 else "within noise"
+
+    @property
+    def sentence(self) -> str:
+        shares = f"{self.before.transpose_share:.1%} of the time before, and {self.after.transpose_share:.1%}"
+        change = f"The result is {self.verdict}: it takes {self.ratio.median:.2f} of the time."
+        if self.verdict == "within noise":
+            change = "The difference in time is within noise."
+        return f"{change} Transposes take {shares} after."
+
+
+@dataclass(frozen=True)
+class Profile:
+    result: Result
+    inputs: str
+    as_written: Comparison
+    optimized: Comparison  # with onnxruntime's optimizer on
+
+    status = 0
+
+    @property
+    def modes(self) -> dict[str, Comparison]:
+        return {"As written": self.as_written, "With onnxruntime's optimizer on": self.optimized}
+
+    @property
+    def method(self) -> str:
+        return (
+            f"Timed on one thread of this CPU, at {self.inputs}: the median, ± half the interquartile range."
+        )
+
+    def report(self) -> dict[str, Any]:
+        written, optimized, (first, last) = self.as_written, self.optimized, self.result.costs
+        return {
+            "before": written.before.report(first) | {"optimized": optimized.before.report()},
+            "after": written.after.report(last) | {"optimized": optimized.after.report()},
+            "inputs": self.inputs,
+            "verdict": {"as_written": written.verdict, "optimized": optimized.verdict},
+        }
+
+    def lines(self) -> Iterator[str]:
+        yield from cost_lines(self.result)
+        for title, each in self.modes.items():
+            yield from (
+                "",
+                f"{title}:",
+                f"  {'one run':20}{each.before.seconds!s:>16}{each.after.seconds!s:>16}",
+            )
+            before, after = each.before.by_operator, each.after.by_operator
+            weightiest = sorted(before | after, key=lambda op: -max(before.get(op, 0), after.get(op, 0)))
+            for op in weightiest[:_MOST_OPERATORS]:
+                yield f"  {op:20}{before.get(op, 0):>16.1%}{after.get(op, 0):>16.1%}"
+            yield f"  {each.sentence}"
+        yield from ("", self.method)

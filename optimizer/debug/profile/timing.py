@@ -1,0 +1,121 @@
+"""Times the original and the result in turns, each in a child process, and then each of their nodes."""
+
+from __future__ import annotations
+
+import re
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+import numpy as np
+import onnx
+
+from optimizer.debug.profile.figures import Comparison, NodeTime, Profile, Spread, Timing
+from optimizer.debug.verify.comparison import exported, program_of
+from optimizer.debug.verify.runtime import Cancelled, CannotRun, Feeds, Program, Runtime
+from optimizer.debug.verify.samples import Sample, Sampler
+from optimizer.engine.export.value_info import graphs_in
+from optimizer.errors import InputError
+from optimizer.ir.graph import Node
+from optimizer.run.result import Result
+from optimizer.sizes.inputs import checked_pins, open_inputs
+
+_SESSIONS = 3  # where a session's memory lies can shift its time by a few percent
+_LEAST_ROUNDS, _ROUNDS_SECONDS = 4, 0.4  # for each pair of sessions
+_TURN_SECONDS = 0.01  # a shorter run is repeated within one turn
+_MOST_EVENTS = 100_000  # in onnxruntime's profile of one model
+_TAG = re.compile(r"~(\d+|inner)~")
+
+
+def profile(
+    result: Result, cancel: threading.Event | None = None, on_progress: Callable[[str], None] = lambda _: None
+) -> Profile:
+    """Raises `InputError` where a model cannot be run."""
+    try:
+        with (
+            Runtime(cancel) as first,
+            Runtime(cancel) as second,
+            exported(result, len(result.steps)) as export,
+        ):
+            original = program_of("the original", result.trace.graph)
+            sample = _sample(first, original, result)
+            moved = {n: a.transpose(result.io[n]).copy() for n, a in sample.feeds.items() if n in result.io}
+            main = result.trace.graph.main
+            in_file = sorted((n for n in result.trace.first_nodes if n.scope is main), key=lambda n: n.id)
+            before = _Side(first, original, sample.feeds, in_file)
+            in_export = [node for node in result.costs[1].nodes if node.scope is main]
+            after = _Side(second, export, sample.feeds | moved, in_export)
+            comparisons = []
+            for optimized in (False, True):
+                on_progress(f"timing with onnxruntime's optimizer {'on' if optimized else 'off'}")
+                comparisons.append(_compare(before, after, optimized))
+    except CannotRun as error:
+        raise InputError(str(error)) from error
+    return Profile(result, sample.describe(), *comparisons)
+
+
+def _sample(runtime: Runtime, original: Program, result: Result) -> Sample:
+    """At the sizes of the counted costs, if the model takes them."""
+    graph, model, options = result.trace.graph, result.trace.at(0), result.options
+    pins = checked_pins(graph, options.input_shape)
+    if options.inputs is not None:
+        return Sampler(runtime, original, model, pins).given(options.inputs)[0]
+    if usual := {name: tuple(dims) for name, dims in open_inputs(graph).items() if dims}:
+        try:
+            return Sampler(runtime, original, model, pins | usual).drawn([])[0]
+        except Cancelled:
+            raise
+        except CannotRun:
+            pass
+    return Sampler(runtime, original, model, pins).drawn([])[0]
+
+
+class _Side:
+    def __init__(self, runtime: Runtime, program: Program, feeds: Feeds, nodes: list[Node]) -> None:
+        self.runtime, self.feeds, self._nodes = runtime, feeds, nodes
+        # Names may be missing or repeated, and a fused node keeps a part of one.
+        proto = onnx.ModelProto()
+        proto.CopyFrom(program.proto)
+        for graph in graphs_in(proto.graph):
+            for place, node in enumerate(graph.node):
+                node.name = f"~{place if graph is proto.graph else 'inner'}~"
+        self.program = replace(program, proto=proto)
+        self._makers = {name: n for n, p in zip(nodes, proto.graph.node, strict=True) for name in p.output}
+
+    def node_times(self, optimized: bool) -> Iterator[NodeTime]:
+        runs = min(max(_MOST_EVENTS // (len(self._nodes) + 1), 3), 15)
+        events = self.runtime.profile(replace(self.program, optimized=optimized), self.feeds, runs)
+        times: defaultdict[tuple[str, str], list[float]] = defaultdict(lambda: [0.0] * runs)
+        for run, name, op, seconds in events:
+            times[name, op][run] += seconds
+        for (name, op), each in times.items():
+            tag = _TAG.search(name)
+            if not tag:  # what it makes for its own layout is named after a tensor
+                yield NodeTime(self._makers.get(name.removesuffix("_nchwc")), name, op, Spread.of(each))
+            elif tag[1] != "inner":  # whose time is in that of the If or Loop
+                yield NodeTime(self._nodes[int(tag[1])], name, op, Spread.of(each))
+
+
+def _compare(before: _Side, after: _Side, optimized: bool) -> Comparison:
+    sessions = [np.array(list(_rounds(before, after, optimized))) for _ in range(_SESSIONS)]
+    rounds = np.concatenate(sessions)
+    sides = (
+        Timing(Spread.of(rounds[:, column]), list(side.node_times(optimized)))
+        for column, side in enumerate((before, after))
+    )
+    ratios = [float(np.median(each[:, 1] / each[:, 0])) for each in sessions]
+    return Comparison(next(sides), next(sides), Spread.of(rounds[:, 1] / rounds[:, 0]), ratios)
+
+
+def _rounds(before: _Side, after: _Side, optimized: bool) -> Iterator[tuple[float, float]]:
+    """The seconds of one run of each, in fresh sessions. The order within a round cancels any drift."""
+    for side in (before, after):
+        side.runtime.load(replace(side.program, optimized=optimized), threads=1)
+        side.runtime.time(side.feeds, 1)  # the first run allocates
+    runs = max(1, round(_TURN_SECONDS / before.runtime.time(before.feeds, 1)))
+    end, count = time.monotonic() + _ROUNDS_SECONDS, 0
+    while (count := count + 1) <= _LEAST_ROUNDS or time.monotonic() < end:
+        a, b, c, d = (side.runtime.time(side.feeds, runs) for side in (before, after, after, before))
+        yield (a + d) / 2, (b + c) / 2
