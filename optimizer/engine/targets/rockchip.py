@@ -175,7 +175,7 @@ def keras_layer_norm(node: Node, wiring: Wiring) -> bool:
     source: Node | None = node
     for op in ("Sqrt", "Add", "ReduceMean"):
         value = source and wiring.input(source, 0)
-        source = value and value.made_by(op)
+        source = value.made_by(op) if value else None
     gain, rank = wiring.only_reader(node.output, "Mul"), node.output.rank or 0
     if source is None or gain is None or integers(source, "axes", 1) not in ([-1], [rank - 1]):
         return False

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from optimizer.engine.operands import add_with_axes, integers
 from optimizer.engine.rewriter import Rewriter
 from optimizer.engine.rule import Outcome, rule
@@ -38,7 +40,8 @@ def reduce_as_max_pool(node: Node, rewriter: Rewriter) -> Outcome:
         return Refusal("it is quantized, and the Negs around a MaxPool would not be")
     order = _CHANNELS_AS_ROWS if 1 in axes else range(4)
     window = [shape[axis] if axis in axes else 1 for axis in order[2:]]
-    around = [("Neg", {})] * is_min + [("Transpose", {"perm": order})] * (1 in axes)
+    around: list[tuple[str, dict[str, Any]]] = [("Neg", {})] * is_min
+    around += [("Transpose", {"perm": order})] * (1 in axes)
     for op, attrs in (*around, ("MaxPool", {"kernel_shape": window}), *reversed(around)):
         x = rewriter.add(op, x, **attrs)
     rewriter.replace(node, x if node.attr("keepdims") else add_with_axes(rewriter, "Squeeze", x, axes))

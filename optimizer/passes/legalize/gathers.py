@@ -115,10 +115,10 @@ def _weights(rewriter: Rewriter, resize: Node, size: int, wanted: int, scale: fl
         raise Refusal("it scales an axis whose size stays, where runtimes differ")
     identity = rewriter.constant(np.eye(size, dtype=np.float32)[None, None])
     none = rewriter.constant(np.zeros(0, np.float32)) if rewriter.opset < 13 else None
-    scales = none if scale is None else rewriter.constant(np.float32([1, 1, scale, 1]))
+    scales = none if scale is None else rewriter.constant([1, 1, scale, 1], TensorProto.FLOAT)
     sizes = rewriter.constant([1, 1, wanted, size]) if scale is None else None
     probe = rewriter.add_node("Resize", [identity, none, scales, sizes], resize.attrs | {"axes": None})
-    (weights,) = evaluate(probe, [value and value.const for value in probe.inputs], rewriter.opset)
+    (weights,) = evaluate(probe, [value.const if value else None for value in probe.inputs], rewriter.opset)
     assert weights is not None
     return weights.numpy()[0, 0]
 
