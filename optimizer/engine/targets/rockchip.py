@@ -16,7 +16,7 @@ from optimizer.ir.schemas import DEQUANTIZE, QUANTIZE
 from optimizer.ir.traits import REARRANGING
 
 _CHANNEL_BLOCK = 8  # float16 channels that the NPU stores side by side
-_LONGEST_STRIDE = 8  # of a Conv that stays one layer
+_LONGEST_STRIDE = 7  # of a Conv that stays one layer
 _LONG_WINDOW = 128
 _FAILS = "the compiler fails on"
 
