@@ -9,7 +9,7 @@ from optimizer.engine import growth
 from optimizer.engine.rewriter import Rewriter
 from optimizer.engine.rule import Outcome, rule
 from optimizer.errors import Refusal
-from optimizer.ir.graph import Node, Value
+from optimizer.ir.graph import Node, Value, present
 from optimizer.passes.fusions.affine import Affine, affine_of, rounded
 from optimizer.passes.fusions.layers import scaled_weight
 from optimizer.passes.fusions.matching import previous_node
@@ -56,7 +56,7 @@ def fuse_input_scale(node: Node, rewriter: Rewriter) -> Outcome:
         refuse_if_digits_count(rewriter, node.output)
         with np.errstate(all="ignore"):
             earlier = rounded(np.asarray(shift.shift / step.scale), x.dtype)
-        growth.pay(rewriter, earlier.nbytes, [*add.inputs[:2], *multiply.inputs[:2]], [add, multiply])
+        growth.pay(rewriter, earlier.nbytes, present([*add.inputs, *multiply.inputs]), [add, multiply])
         x = rewriter.clone(add, [x, rewriter.constant(earlier)]).output
     filters, per_group, *window = weight.shape
     groups = node.attr("group")

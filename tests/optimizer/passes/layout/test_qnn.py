@@ -15,7 +15,7 @@ GROUP_NORM = """
     g (float[1,4,10,18] x) => (float[1,4,8,16] y)
         <int64[3] s = {1,2,-1}, int64[4] t = {1,4,8,16}, float[2] one = {1,1}, float[2] zero = {0,0}> {
         a = Conv(x, w)  b = Reshape(a, s)  n = InstanceNormalization(b, one, zero)  c = Reshape(n, t)
-        d = Mul(c, gain)  y = Conv(d, v) }"""
+        d = Mul(c, gain)  e = Add(d, gain)  y = Conv(e, v) }"""
 ATTENTION = """
     g (float[1,5,3,2,4] x) => (float[1,2,5,4] y) <int64[1] first = {0}> {
         t = Transpose<perm=[2,0,3,1,4]>(x)

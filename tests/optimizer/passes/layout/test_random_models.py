@@ -100,3 +100,12 @@ def test_every_step_keeps_the_outputs_and_nothing_is_left_to_lower(seed):
         again = passlens.optimize(result.model, **options)
         assert [step.summary for step in again.steps if step.pass_name in ("layout", "rank")] == []
     return result
+
+
+@seeded(20, fires="expose_target_transposes leave_transpose_to_target permute_region")
+def test_every_step_for_a_channels_last_target_keeps_the_outputs(seed):
+    network = Network(seed)
+    model, options = network.model(), network.options() | {"layout": None, "target": "qnn"}
+    result = optimized(model, every_step=True, sizes=[{}], atol=1e-4, **options)
+    assert not result.model.functions
+    return result
