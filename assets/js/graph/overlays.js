@@ -63,7 +63,10 @@ export const byCategory = (markOf, lookOf, legend) => ({
     const commonest = [...categories].sort((a, b) => b[1] - a[1]);
     if (commonest.length === 1) box.classes.add(lookOf(commonest[0][0]));
     for (const [category, number] of commonest.slice(0, 2))
-      box.tags.push({ text: box.group ? `${category} × ${count(number)}` : category, tone: lookOf(category) });
+      box.tags.push({
+        text: box.group ? `${category} × ${count(number)}` : category,
+        tone: lookOf(category),
+      });
   },
 });
 
@@ -101,7 +104,11 @@ export function byKey({ marks, label, unit }) {
     return byNumber(markOf, { label, unit, most: distinct.reduce((a, b) => Math.max(a, Math.abs(b)), 0) });
   const looks = new Map(distinct.map((name, index) => [String(name), SHADES[index % SHADES.length]]));
   const keys = [...looks].slice(0, SHADES.length).map(([name, look]) => ({ label: name, look }));
-  return byCategory(markOf, (name) => looks.get(name) ?? SHADES[0], () => [{ label }, ...keys]);
+  return byCategory(
+    markOf,
+    (name) => looks.get(name) ?? SHADES[0],
+    () => [{ label }, ...keys],
+  );
 }
 
 /** The layout that each node runs in. Transposes lie between two, and keep their own colour. */

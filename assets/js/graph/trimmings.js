@@ -52,14 +52,18 @@ export function drawBelow(pen, { frames, boxes, edges }) {
   }
 }
 
-/** Boxes with the same outline, and the edges between them, merge into one shape: first its rim, then its inside. */
+/** Boxes with one outline, and the edges between them, merge into a shape: first its rim, then its inside. */
 function drawOutlines(pen, boxes, edges) {
-  const inner = edges.filter(({ source, target }) => source.outline && source.outline.name === target.outline?.name);
-  for (const [rim, suffix] of [[1.25, ""], [0, "-soft"]]) {
+  const isInner = ({ source, target }) => source.outline && source.outline.name === target.outline?.name;
+  const bands = edges.filter(isInner).map(({ route, source }) => [pathOf(route), source]);
+  const paint = (reach, suffix) => {
     const tint = ({ outline }) => colour(`piece-${outline.shade}${suffix}`);
-    for (const { route, source } of inner) pen.path(pathOf(route), { border: tint(source), stroke: 2 * (BAND + rim) });
-    for (const box of boxes) if (box.outline) pen.rectangle(grown(box, BAND + rim), { radius: 14 + rim, fill: tint(box) });
-  }
+    for (const [path, source] of bands) pen.path(path, { border: tint(source), stroke: 2 * reach });
+    for (const box of boxes)
+      if (box.outline) pen.rectangle(grown(box, reach), { radius: RADIUS + reach, fill: tint(box) });
+  };
+  paint(BAND + 1.25, "");
+  paint(BAND, "-soft");
 }
 
 export function drawAbove(pen, { frames, boxes }) {
@@ -104,12 +108,13 @@ function drawDetails(pen, box) {
   }
 }
 
-/** The Transposes that a compiler adds. They are in no file, so they stand beside the edge and take no room. */
+/** The Transposes that a compiler adds. They are in no file, so they take no room in the layout. */
 function drawInserted(pen, box) {
   const look = box.inserted && lookOf(new Set(["inserted"]), BOX_LOOKS, PLAIN_BOX);
   for (const [side, number] of Object.entries(box.inserted ?? {})) {
     const text = number > 1 ? `+ ${number} Transposes` : "+ Transpose";
-    const [left, top, width] = [box.x + 7, side === "before" ? box.top - 26 : box.bottom + 6, textWidth(text, TAG) + 12];
+    const [left, width] = [box.x + 7, textWidth(text, TAG) + 12];
+    const top = side === "before" ? box.top - 26 : box.bottom + 6;
     pen.rectangle({ left, top, width, height: 16 }, { ...look, radius: 5 });
     pen.text(text, left + width / 2, top + 8.5, { font: TAG, ink: look.ink });
   }

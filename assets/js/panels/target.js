@@ -44,7 +44,9 @@ function describe({ node, section }) {
   /** @param {import("passlens/target/deployment").Layer} layer */
   const mark = (layer) => markAt(layer, node, step);
   const added = Number(mark("before") ?? 0) + Number(mark("after") ?? 0);
-  const place = mark("piece") ? `In piece ${mark("piece")} of ${count(totalsAt(step)[4])}.` : "It is folded away.";
+  const place = mark("piece")
+    ? `In piece ${mark("piece")} of ${count(totalsAt(step)[4])}.`
+    : "It is folded away.";
   const part = section(sourceOf(step));
   part.id = "on-target";
   if (mark("cpu")) part.append(h("p.notice.on-cpu", prose(`On the CPU: ${mark("cpu")}.`)));
@@ -60,7 +62,9 @@ function follow() {
   const node = page.target && page.trace.nodeAt(page.selected, page.span[1]);
   const step = page.span[1];
   const layers = /** @type {const} */ (["cpu", "piece", "cancelled", "before", "after"]);
-  const now = node ? `${layers.map((layer) => markAt(layer, node, step))} ${totalsAt(step)[4]} ${sourceOf(step)}` : "";
+  const now = node
+    ? `${layers.map((layer) => markAt(layer, node, step))} ${totalsAt(step)[4]} ${sourceOf(step)}`
+    : "";
   if (now && now !== fate) page.emit("select");
   fate = now;
 }

@@ -10,7 +10,9 @@ const AT_FIRST = 3; // nodes for each reason
 
 /** @param {number} step */
 export const nodesOnCpu = (step) =>
-  page.target ? [...page.trace.nodes.values()].filter((node) => lives(node, step) && markAt("cpu", node, step)) : [];
+  page.target
+    ? [...page.trace.nodes.values()].filter((node) => lives(node, step) && markAt("cpu", node, step))
+    : [];
 
 /** @param {number} step */
 export function cpuList(step) {

@@ -34,7 +34,8 @@ function historiesOf(changes) {
 export const measuredAt = (step) => page.target?.measured[step];
 
 /** @param {number[]} steps */
-export const sourceOf = (...steps) => `${steps.every(measuredAt) ? "Measured" : "Forecast"} for ${page.options.target}`;
+export const sourceOf = (...steps) =>
+  `${steps.every(measuredAt) ? "Measured" : "Forecast"} for ${page.options.target}`;
 
 /**
  * Nodes, Transposes and bytes moved; with a target, also the nodes on the CPU and the pieces.

@@ -1,4 +1,4 @@
-// The target on the graph: nodes on the CPU, the pieces, and the Transposes that its compiler adds and cancels.
+// The target on the graph: nodes on the CPU, pieces, and the Transposes that come and go.
 
 import { count, plural } from "passlens/format";
 import { byCategory } from "passlens/graph/overlays";
@@ -39,7 +39,9 @@ const CANCELLED = {
     else box.classes.add("cancelled");
   },
   legend: (_, boxes) =>
-    boxes.some((box) => box.classes.has("cancelled")) ? [{ label: "compiler cancels", look: "cancelled" }] : [],
+    boxes.some((box) => box.classes.has("cancelled"))
+      ? [{ label: "compiler cancels", look: "cancelled" }]
+      : [],
 };
 
 /**
@@ -53,7 +55,9 @@ const added = (side) => ({
     box.inserted = { ...box.inserted, [place]: sum + (box.inserted?.[place] ?? 0) };
   },
   legend: (_, boxes) =>
-    side === "before" && boxes.some((box) => box.inserted) ? [{ label: "compiler adds", look: "inserted" }] : [],
+    side === "before" && boxes.some((box) => box.inserted)
+      ? [{ label: "compiler adds", look: "inserted" }]
+      : [],
 });
 
 export const TARGET_OVERLAYS = [PIECES, ON_CPU, CANCELLED, added("before"), added("after")];

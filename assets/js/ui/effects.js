@@ -11,7 +11,10 @@ import { page } from "passlens/page";
  * @param {Ends} ends
  */
 export const differences = ({ from, index }) =>
-  page.totals[index].map((/** @type {number} */ figure, /** @type {number} */ column) => figure - page.totals[from][column]);
+  page.totals[index].map(
+    /** @type {(figure: number, column: number) => number} */
+    (figure, column) => figure - page.totals[from][column],
+  );
 
 /** @param {Ends} ends */
 export function effectBadges(ends) {

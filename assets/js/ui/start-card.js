@@ -55,7 +55,8 @@ function targetNote() {
 
 function asLoaded() {
   const [nodes, transposes, moved] = page.totals[0];
-  const among = `, and ${plural(transposes, "Transpose")} ${page.target ? "on the target" : "among them"} moving ${bytes(moved)}`;
+  const where = page.target ? "on the target" : "among them";
+  const among = `, and ${plural(transposes, "Transpose")} ${where} moving ${bytes(moved)}`;
   return `${plural(nodes, "node")}${transposes ? among : ""}.`;
 }
 

@@ -29,7 +29,7 @@ export function mountStepCard(stage) {
   page.on("run isolated", draw);
   page.on("step", ({ isSameChange }) => (isSameChange && page.isRange) || draw());
   page.on("finished notices", () => page.step === 0 && draw());
-  page.on("finished", () => page.isRange && draw());
+  page.on("finished", () => (page.isRange || page.target) && draw());
 }
 
 function stepCard(step, stage) {

@@ -96,8 +96,8 @@ export function mountTimeline() {
 
 function hoverText([nodes, transposes, moved, onCpu], step) {
   const title = step && page.last ? `Step ${count(step)}` : "As loaded";
-  const rest = countsCpu() ? ` · ${count(onCpu)} on the CPU` : "";
-  return `<b>${title}</b><br>${plural(transposes, "Transpose")} · ${bytes(moved)} · ${plural(nodes, "node")}${rest}`;
+  const rest = plural(nodes, "node") + (countsCpu() ? ` · ${count(onCpu)} on the CPU` : "");
+  return `<b>${title}</b><br>${plural(transposes, "Transpose")} · ${bytes(moved)} · ${rest}`;
 }
 
 function line({ name, column, token, dash }) {

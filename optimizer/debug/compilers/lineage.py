@@ -61,13 +61,13 @@ class Lineage:
             if layer.piece != CPU:
                 found.pieces.update(dict.fromkeys(sources, layer.piece))
             elif sources:
-                said = self.untagged(" ".join(layer.reason.split()))[:240]
-                found.on_cpu.setdefault(
-                    sources[0],
-                    forecast.on_cpu.get(sources[0]) or said or f"the compiler left its {layer.op} there",
-                )
+                found.on_cpu.setdefault(sources[0], forecast.on_cpu.get(sources[0]) or self._reason(layer))
         self._spread(found, forecast)
         return found
+
+    def _reason(self, layer: Layer) -> str:
+        said = self.untagged(" ".join(layer.reason.split()))[:240].rstrip(".")
+        return f'the compiler says "{said}"' if said else f"the compiler leaves its {layer.op} there"
 
     def _placed(self, transpose: Layer, places: Iterable[tuple[Layer | None, bool]]) -> list[Added]:
         found = ((node, side) for layer, side in places if layer for node in self._sources(layer))
