@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import json
 import secrets
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from html import escape
 from typing import TYPE_CHECKING, Any
 
-from dash import dcc
+from dash import dcc, html
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -64,6 +64,16 @@ def table(frame: pd.DataFrame) -> Any:
         rows=shown.astype(object).to_numpy().tolist(),
         keys=frame["key"].tolist() if "key" in frame else None,
     )
+
+
+def before_and_after(rows: Iterable[Sequence[str]]) -> html.Table:
+    """Each row is a title, and its figures for the original and the result."""
+
+    def row(cell: Any, title: str, *figures: str) -> html.Tr:
+        return html.Tr([cell(title), *(cell(each, className="numeric") for each in figures)])
+
+    head = html.Thead(row(html.Th, "", "As loaded", "Optimized"))
+    return html.Table([head, html.Tbody([row(html.Td, *each) for each in rows])])
 
 
 def prose(text: str) -> Any:

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from optimizer.debug.compilers.compilation import Compilation
     from optimizer.debug.explain.trials import Trial
     from optimizer.debug.history.lineage import History
+    from optimizer.debug.profile.figures import Profile
     from optimizer.ir.graph import Graph
     from viewer.background import Job
 
@@ -24,6 +25,7 @@ class Memory:
     trials: list[Trial] = field(default_factory=list)
     forecast: dict[str, Any] | None = None  # of each step, as the page gets it
     compilation: Compilation | None = None
+    profile: Profile | None = None
     history: History | None = None
     rule_graphs: dict[int, Graph] = field(default_factory=dict)  # the rule editor's own, by step
     rule_lock: threading.Lock = field(default_factory=threading.Lock)

@@ -14,7 +14,7 @@ from optimizer.run.forecast.deployment import Deployment, by_reason, figure_rows
 from optimizer.sizes.inputs import checked_pins, open_inputs
 from viewer import bridge
 from viewer.background import Job
-from viewer.components import prose
+from viewer.components import before_and_after, prose
 from viewer.deployments import measured_json
 from viewer.panel import Panel
 from viewer.panels.options import rerun_with
@@ -108,26 +108,18 @@ def show_figures(session: Session, _: str, compiled: int | None) -> list[Any]:
         sides = [side.figures._asdict() for side in (result.forecast.before, result.forecast.after)]
         return [
             html.Div([label, html.Span("forecast", className="badge info")], className="row"),
-            _table(*sides),
+            before_and_after(figure_rows(*sides)),
         ]
     if compiled:
         bridge.show_measured(measured_json(result, compilation))
     builds = {"original": compilation.before, "result": compilation.after}
     return [
         html.Div([label, html.Span("measured", className="badge good")], className="row"),
-        _table(compilation.before.figures, compilation.after.figures),
+        before_and_after(figure_rows(compilation.before.figures, compilation.after.figures)),
         html.P(compilation.sentence, id="target-verdict", className=f"notice {_TONES[compilation.verdict]}"),
         *(html.P(prose(f"The {n} does not build: {b.failure}")) for n, b in builds.items() if b.failure),
         html.Small(f"By {compilation.compiler}: the compiled graph, not time on a device."),
     ]
-
-
-def _table(before: dict[str, Any], after: dict[str, Any]) -> html.Table:
-    def row(cell: Any, title: str, *figures: str) -> html.Tr:
-        return html.Tr([cell(title), *(cell(each, className="numeric") for each in figures)])
-
-    rows = [row(html.Td, *each) for each in figure_rows(before, after)]
-    return html.Table([html.Thead(row(html.Th, "", "As loaded", "Optimized")), html.Tbody(rows)])
 
 
 def _deployment(session: Session, step: int) -> Deployment:

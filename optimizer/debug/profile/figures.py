@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -17,6 +17,7 @@ from optimizer.run.result import Result
 from optimizer.run.summary import cost_lines
 
 LEAST_CHANGE = 1.05  # of the time; sessions of one model differ by less
+_DEVIATIONS = 3  # from a tie, in standard deviations
 _MOST_OPERATORS = 8
 
 
@@ -77,20 +78,23 @@ class Timing:
 class Comparison:
     before: Timing
     after: Timing
-    ratio: Spread  # after over before, of the rounds
-    session_ratios: list[float]
+    ratios: Sequence[Sequence[float]]  # after over before: for each pair of sessions, of each round
 
     @property
     def verdict(self) -> str:
-        """A change counts only if every pair of sessions shows it, and three rounds in four."""
-        if max(self.session_ratios) < 1 / LEAST_CHANGE and self.ratio.high < 1:
+        """A change counts only if every pair of sessions shows it, and the rounds pass a sign test."""
+        medians, signs = [np.median(each) for each in self.ratios], np.sign(np.concatenate(self.ratios) - 1)
+        if abs(signs.sum()) < _DEVIATIONS * np.sqrt(signs.size):
+            return "within noise"
+        if max(medians) < 1 / LEAST_CHANGE:
             return "faster"
-        return "slower" if min(self.session_ratios) > LEAST_CHANGE and self.ratio.low > 1 else "within noise"
+        return "slower" if min(medians) > LEAST_CHANGE else "within noise"
 
     @property
     def sentence(self) -> str:
         shares = f"{self.before.transpose_share:.1%} of the time before, and {self.after.transpose_share:.1%}"
-        change = f"The result is {self.verdict}: it takes {self.ratio.median:.2f} of the time."
+        ratio = np.median(np.concatenate(self.ratios))
+        change = f"The result is {self.verdict}: it takes {ratio:.2f} of the time."
         if self.verdict == "within noise":
             change = "The difference in time is within noise."
         return f"{change} Transposes take {shares} after."

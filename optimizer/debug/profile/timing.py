@@ -23,7 +23,7 @@ from optimizer.run.result import Result
 from optimizer.sizes.inputs import checked_pins, open_inputs
 
 _SESSIONS = 3  # where a session's memory lies can shift its time by a few percent
-_LEAST_ROUNDS, _ROUNDS_SECONDS = 4, 0.4  # for each pair of sessions
+_LEAST_ROUNDS, _ROUNDS_SECONDS = 6, 0.4  # for each pair of sessions
 _TURN_SECONDS = 0.01  # a shorter run is repeated within one turn
 _MOST_EVENTS = 100_000  # in onnxruntime's profile of one model
 _TAG = re.compile(r"~(\d+|inner)~")
@@ -105,8 +105,7 @@ def _compare(before: _Side, after: _Side, optimized: bool) -> Comparison:
         Timing(Spread.of(rounds[:, column]), list(side.node_times(optimized)))
         for column, side in enumerate((before, after))
     )
-    ratios = [float(np.median(each[:, 1] / each[:, 0])) for each in sessions]
-    return Comparison(next(sides), next(sides), Spread.of(rounds[:, 1] / rounds[:, 0]), ratios)
+    return Comparison(next(sides), next(sides), [each[:, 1] / each[:, 0] for each in sessions])
 
 
 def _rounds(before: _Side, after: _Side, optimized: bool) -> Iterator[tuple[float, float]]:

@@ -42,16 +42,16 @@ def test_a_model_that_cannot_run_gets_one_line(tmp_path, capsys):
 
 
 @pytest.mark.parametrize(
-    "rounds, sessions, verdict",
+    "sessions, verdict",
     [
-        ((0.7, 0.8, 0.9), [0.8, 0.8, 0.85], "faster"),
-        ((1.1, 1.2, 1.3), [1.2, 1.1, 1.2], "slower"),
-        ((0.6, 0.8, 1.1), [0.8, 0.8, 0.85], "within noise"),
-        ((0.7, 0.8, 0.9), [0.8, 0.8, 1.0], "within noise"),
-        ((0.97, 0.98, 0.99), [0.98, 0.98, 0.98], "within noise"),
+        ([[0.8] * 6] * 3, "faster"),
+        ([[1.2] * 6] * 3, "slower"),
+        ([[0.6, 0.7, 0.8, 0.8, 1.1, 1.3]] * 3, "within noise"),
+        ([[0.8] * 6, [0.8] * 6, [0.99] * 6], "within noise"),
+        ([[0.98] * 6] * 3, "within noise"),
     ],
 )
-def test_claims_no_change_that_is_within_noise(rounds, sessions, verdict):
+def test_claims_no_change_that_is_within_noise(sessions, verdict):
     timing = Timing(Spread(1, 1, 1), [])
-    comparison = Comparison(timing, timing, Spread(*rounds), sessions)
+    comparison = Comparison(timing, timing, sessions)
     assert comparison.verdict == verdict and verdict in comparison.sentence

@@ -1,0 +1,187 @@
+"""What each node costs: counted work and memory, and time once it is measured."""
+
+from __future__ import annotations
+
+from pathlib import PurePath
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from dash import Input, Output, State, dcc, html
+
+from optimizer.phrases import inert
+from optimizer.run.costs import NodeCost, costs_at
+from optimizer.run.summary import cost_notes, cost_rows
+from viewer import bridge
+from viewer.background import Job
+from viewer.components import before_and_after, chart, prose, table
+from viewer.panel import Panel
+from viewer.sessions import Session
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+class _Metric(NamedTuple):
+    title: str
+    unit: str = ""
+
+
+_COUNTED = {
+    "macs": _Metric("Multiply-adds"),
+    "parameters": _Metric("Parameters"),
+    "output_bytes": _Metric("Activations", "B"),
+}
+_TIMED = {
+    "microseconds": _Metric("Time", "µs"),
+    "microseconds_optimized": _Metric("Time, optimizer on", "µs"),
+}
+_METRICS = _COUNTED | _TIMED
+_MOST_OPERATORS, _MOST_ROWS = 8, 100
+_METRIC, _MEASURED = Input("cost-metric", "value"), Input("cost-measured", "data")
+
+panel = Panel(
+    "cost",
+    "Cost",
+    lambda: [
+        html.Section(id="cost-totals"),
+        html.Div(
+            [
+                html.Button("Measure time", id="cost-measure", className="primary"),
+                html.Button("Save CSV", id="cost-save"),
+            ],
+            className="actions",
+        ),
+        html.Section(
+            [html.H3("Colour the graph by"), dcc.RadioItems(id="cost-metric", value="macs", inline=True)]
+        ),
+        html.Section(
+            [
+                html.H3("By operator"),
+                html.Div(dcc.Graph(id="cost-chart", style={"display": "none"}), id="cost-operators"),
+            ]
+        ),
+        html.Button("Show all operators", id="cost-all", className="chip", hidden=True),
+        html.Section(id="cost-nodes"),
+        dcc.Store(id="cost-measured"),
+        dcc.Download(id="cost-file"),
+    ],
+    order=35,
+)
+
+
+def _nodes(session: Session, step: int) -> pd.DataFrame:
+    """Only the original and the result are timed, so a node in between shows the time of its like."""
+    import pandas as pd
+
+    result, profile = session.result(), session.memory.profile
+    last = len(result.steps)
+    costs = result.costs[step == last] if step in (0, last) else costs_at(result.trace.at(step))
+    rows = [(node.key, node.label, node.op_type, *cost) for node, cost in costs.nodes.items()]
+    frame = pd.DataFrame(rows, columns=["key", "node", "op", *NodeCost._fields])
+    for column, mode in zip(_TIMED, profile.modes.values() if profile else (), strict=False):
+        timing = mode.after if step == last else mode.before
+        # onnxruntime's own nodes, such as its changes of layout, have no place in the graph.
+        times = pd.DataFrame(
+            [(t.node.key if t.node else -1, t.op, t.seconds.median * 1e6) for t in timing.nodes],
+            columns=["key", "op", column],
+        )
+        frame[column] = frame["key"].map(times.groupby("key")[column].sum())
+        if not (own := times[times["key"] < 0].groupby(["key", "op"], as_index=False).sum()).empty:
+            frame = pd.concat([frame, own.assign(node="(added by onnxruntime)")], ignore_index=True)
+    return frame
+
+
+@panel.slow_callback(Output("cost-measured", "data"), Input("cost-measure", "n_clicks"))
+def measure(session: Session, job: Job[Any], clicks: int) -> int:
+    from optimizer.debug.profile.timing import profile
+
+    def tell(stage: str) -> None:
+        job.progress = f"{stage[0].upper()}{stage[1:]}…"
+
+    session.original.require_data()
+    session.memory.profile = profile(session.result(), job, tell)
+    return clicks
+
+
+@panel.callback(
+    Output("cost-totals", "children"),
+    Output("cost-metric", "options"),
+    Output("cost-metric", "value"),
+    panel.run,
+    _MEASURED,
+    State("cost-metric", "value"),
+)
+def show_totals(session: Session, _: str, measured: int | None, metric: str) -> tuple[Any, Any, str]:
+    result, profile = session.result(), session.memory.profile
+    rows = [(title.capitalize(), *figures) for title, *figures in cost_rows(result)]
+    notes = [html.Small(prose(note)) for note in cost_notes(result)]
+    verdicts = []
+    for metric_of_mode, (title, mode) in zip(
+        _TIMED.values(), profile.modes.items() if profile else (), strict=False
+    ):
+        rows.append((metric_of_mode.title, str(mode.before.seconds), str(mode.after.seconds)))
+        tone = {"faster": "good", "slower": "bad"}.get(mode.verdict, "info")
+        verdicts.append(html.P([html.B(f"{title}. "), mode.sentence], className=f"notice {tone}"))
+    if profile:
+        notes.append(html.Small(prose(profile.method)))
+    options = {name: each.title for name, each in (_METRICS if profile else _COUNTED).items()}
+    chosen = next(iter(_TIMED)) if measured and metric not in _TIMED else metric
+    return [before_and_after(rows), *verdicts, *notes], options, chosen
+
+
+@panel.callback(
+    Output("cost-operators", "children"), _METRIC, panel.run, _MEASURED, Input("cost-all", "n_clicks")
+)
+def show_operators(session: Session, metric: str, *_: Any) -> Any:
+    """A new chart has no bar picked."""
+    import pandas as pd
+    import plotly.graph_objects as go
+
+    steps = {"As loaded": 0, "Optimized": len(session.result().steps)}
+    sums = pd.DataFrame({side: _nodes(session, k).groupby("op")[metric].sum() for side, k in steps.items()})
+    weights = sums.fillna(0).max(axis="columns")
+    shown = sums.loc[weights[weights > 0].nlargest(_MOST_OPERATORS).index].fillna(0)
+    bars = [go.Bar(name=side, x=shown[side].tolist(), y=list(shown.index), orientation="h") for side in steps]
+    axes = {"xaxis": {"ticksuffix": _METRICS[metric].unit}, "yaxis": {"autorange": "reversed"}}
+    figure = go.Figure(bars, axes).update_layout(dragmode=False, margin={"t": 28, "b": 24})
+    return chart(figure, 72 + 26 * len(shown), id="cost-chart")
+
+
+@panel.callback(
+    Output("cost-nodes", "children"),
+    Output("cost-all", "hidden"),
+    panel.step,
+    _METRIC,
+    Input("cost-chart", "clickData"),
+    _MEASURED,
+)
+def show_nodes(session: Session, step: int, metric: str, clicked: Any, _: int | None) -> tuple[Any, bool]:
+    title, unit = _METRICS[metric]
+    frame = _nodes(session, step)
+    costly = frame[(frame[metric] > 0) & (frame["key"] >= 0)]
+    bridge.overlay(dict(zip(costly["key"], costly[metric], strict=True)), title, unit)
+    op = clicked and clicked["points"][0]["y"]
+    if op:
+        costly = costly[costly["op"] == op]
+    bridge.light(costly["key"].tolist() if op else [], op or "")
+    top = costly.nlargest(_MOST_ROWS, metric)
+    shown = top[["key", "op", metric]].assign(Node=top["node"])[["key", "Node", "op", metric]]
+    which = f"The {len(top)} costliest of {len(costly):,} {op or ''} nodes" if len(top) < len(costly) else ""
+    heading = (
+        f"{which or (f'{op} nodes' if op else 'Nodes')} {f'after step {step:,}' if step else 'as loaded'}"
+    )
+    named = shown.rename(columns={"op": "Operator", metric: f"{title}{unit and f' ({unit})'}"})
+    return [
+        html.H3(heading),
+        table(named) if len(top) else html.P("None has any.", className="muted"),
+    ], not op
+
+
+@panel.callback(Output("cost-file", "data"), Input("cost-save", "n_clicks"), prevent_initial_call=True)
+def save(session: Session, _: int) -> Any:
+    import pandas as pd
+
+    steps = {"before": 0, "after": len(session.result().steps)}
+    frame = pd.concat({side: _nodes(session, k) for side, k in steps.items()}, names=["model", None])
+    frame[["node", "op"]] = frame[["node", "op"]].map(inert)
+    text = frame.drop(columns="key").droplevel(1).convert_dtypes().to_csv()
+    return dcc.send_string(text, f"{PurePath(session.name).stem}.costs.csv")
