@@ -94,7 +94,7 @@ class Page {
   }
 
   showRange(first, last) {
-    this.goTo(last, { from: first - 1 });
+    this.goTo(last, { from: first - 1, view: "changes" });
   }
 
   setView(view) {

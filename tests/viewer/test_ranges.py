@@ -179,7 +179,7 @@ def test_folded_groups_count_what_a_range_removes(visit):
     assert viewer.classed("removed") == [f"▸ layers.{layer}" for layer in range(5)]
     viewer.page.click("#range-removed button:has-text('Transpose')")
     picture = viewer.download("#export-more", "#export-svg").path().read_text(encoding="utf-8")
-    assert [picture.count(text) for text in (">−2<", "2 → 0 Transposes", "× 2<")] == [5, 5, 5]
+    assert [picture.count(text) for text in (">−2<", "2 → 0 Transposes", ">× 2<")] == [5, 5, 5]
 
 
 def test_buttons_and_keys_go_through_the_steps_that_remove_a_transpose(visit):

@@ -115,7 +115,8 @@ function mark(arrangement, boxes, { change, span, lights, selected }) {
   for (const { keys, name, tone = "info", label, tag = true } of lights) {
     for (const [box, number] of boxesOf(keys)) {
       box.classes.add(name).add(`lit-${tone}`);
-      if (label && tag) box.tags.push({ text: box.group ? `${label} × ${count(number)}` : label, tone });
+      if (tag === "count") box.group && box.tags.push({ text: `× ${count(number)}`, tone });
+      else if (label && tag) box.tags.push({ text: box.group ? `${label} × ${count(number)}` : label, tone });
     }
   }
   for (const box of boxesOf([selected]).keys()) if (!box.group) box.classes.add("selected");

@@ -83,8 +83,8 @@ function describe(row) {
   const name = h(
     "div.row",
     h("b.name", { title: row.label }, tail(row.label, 20)),
-    h("span.mono.muted", row.perm),
     row.alike.length > 1 && h("span.gain.times", `× ${count(row.alike.length)}`),
+    h("span.mono.muted", row.perm),
   );
   return h(
     "div.why",

@@ -53,6 +53,7 @@ function stepCard(step, stage) {
     h("p#step-summary", prose(step.summary)),
     h("div#step-effects.chips", effectBadges(step)),
     step.onlyConstants &&
+      step.rule !== "change_opset" &&
       h("p.muted", "Only constants changed. They are drawn inside the nodes that read them."),
     picture && h("div#close-up", picture),
     isScattered && h("div.row.actions", tourButtons(stage)),
