@@ -99,7 +99,9 @@ def _target(document: dict[str, Any], blank: Target) -> Target:
 
 
 def _amended(old: _Described, table: Mapping[str, Any], others: tuple[str, ...] = ()) -> _Described:
-    readers: dict[str, Mapping[str, Any]] = {each.name: each.metadata for each in fields(old) if each.metadata}
+    readers: dict[str, Mapping[str, Any]] = {
+        each.name: each.metadata for each in fields(old) if each.metadata
+    }
     changes: dict[str, Any] = {}
     for name, given in table.items():
         if name in others:
