@@ -57,10 +57,14 @@ function crossings(routes) {
   const side = ([a, b], [x, y]) => Math.sign((b[0] - a[0]) * (y - a[1]) - (b[1] - a[1]) * (x - a[0]));
   /** @type {(a: number[][], b: number[][]) => boolean} */
   const parts = (a, b) => side(a, b[0]) * side(a, b[1]) < 0;
-  return pieces.flatMap((a, index) => pieces.slice(0, index).filter((b) => parts(a, b) && parts(b, a))).length;
+  return pieces.flatMap((a) => pieces.filter((b) => parts(a, b) && parts(b, a))).length / 2;
 }
 
-/** @type {(net: Network, x: number, mask?: number) => { end: number, branches: number[] }} */
+/**
+ * @param {Network} net
+ * @param {number} x
+ * @param {number} [mask]
+ */
 function transformerLayer(net, x, mask) {
   const norm = net.add(x);
   const branches = [5, 5, 4].map((length) => net.chain(norm, length));
@@ -91,7 +95,7 @@ for (const isGrouped of [false, true]) {
   });
 }
 
-test("the fork and the join of an Inception block stand among its branches, and branches hold together", () => {
+test("an Inception block forks and joins among its branches, which hold together", () => {
   const net = new Network();
   const joins = [net.add()];
   for (let block = 0; block < 5; block++)
@@ -129,6 +133,20 @@ test("branches nested in any way do not cross", () => {
     block(block(net.add(), 3), 3);
     assert.equal(net.draw().crossings, 0, `seed ${seed}`);
   }
+});
+
+test("a branch beside an open group holds together, and ends just above its reader", () => {
+  const net = new Network();
+  const x = net.add();
+  const side = net.chain(x, 3);
+  net.group = 1;
+  const grouped = net.chain(x, 12);
+  net.group = 2;
+  const end = net.add(side, grouped);
+  net.nodes[end - 1].group = 0;
+  const { boxOf } = net.draw();
+  const way = [side - 2, side - 1, side, end].map(boxOf);
+  way.slice(1).forEach((box, index) => assert.ok(box.top - way[index].bottom < 100, `edge ${index}`));
 });
 
 test("a mask that passes many open groups is cut into stubs, and residual edges are not", () => {

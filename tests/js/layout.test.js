@@ -91,6 +91,9 @@ const holds = (outer, inner) =>
   outer.top <= inner.top &&
   inner.bottom <= outer.bottom;
 
+/** @type {(inner: Thing, outer: Thing) => boolean} */
+const isIn = ({ parent }, outer) => parent === outer || (!!parent && isIn(parent, outer));
+
 /** @type {(a: number, b: number) => boolean} */
 const near = (a, b) => Math.abs(a - b) < ROUNDING;
 
@@ -117,7 +120,7 @@ for (const [folding, stateOf] of Object.entries(FOLDINGS)) {
     }
   });
 
-  test(`no edge passes through a box, ${folding}`, () => {
+  test(`no edge passes through a box or another's frame, ${folding}`, () => {
     for (const seed of SEEDS) {
       const arrangement = arrange(randomTrace(seed), stateOf);
       for (const link of arrangement.links.values()) {
@@ -126,7 +129,9 @@ for (const [folding, stateOf] of Object.entries(FOLDINGS)) {
         route.slice(1).forEach(([x, bottom], index) => {
           const [before, top] = route[index];
           const swept = { x, left: Math.min(x, before), right: Math.max(x, before), top, bottom };
-          const hit = [...arrangement.items.values()].find(({ box }) => overlap(box, swept));
+          const hit = thingsOf(arrangement).find(
+            (thing) => overlap(thing.box, swept) && !isIn(link.source, thing) && !isIn(link.target, thing),
+          );
           assert.equal(hit?.id, undefined, `seed ${seed}: ${link.id}`);
         });
       }

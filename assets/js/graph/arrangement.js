@@ -3,7 +3,7 @@
 
 import { clamp, tail } from "passlens/format";
 import { DETAIL, linesOf, shapeCaption, sizeOf, TAG, textWidth, titleOf } from "passlens/graph/labels";
-import { assignRows, linesThrough } from "passlens/graph/rows";
+import { assignRows } from "passlens/graph/rows";
 import { Sheet } from "passlens/graph/sheet";
 import { lives, livesIn } from "passlens/trace";
 
@@ -127,7 +127,7 @@ export class Arrangement {
       link.wires.push(wire);
       // Sizes and weights give way to the data, and the edges of other steps to those of this one.
       const isAside = wire.value?.type === "int64" || !wire.source.isFed;
-      link.weight = Math.max(link.weight, (isAside ? 1 : 3) * (lives(wire, this.stretch.now) ? 3 : 2));
+      link.weight = Math.max(link.weight, (isAside ? 3 : 9) * (lives(wire, this.stretch.now) ? 1 : 0.5));
     }
   }
 
@@ -135,15 +135,16 @@ export class Arrangement {
     const links = [...this.links.values()];
     const ends = links.map((link) => [...siblings(link.source, link.target), link.weight]);
     const edges = Map.groupBy(ends, ([from]) => from.parent);
-    for (const frame of this.frames.values()) assignRows(frame.sheet.members, edges.get(frame) ?? []);
+    for (const frame of [...this.frames.values()].reverse())
+      frame.span = assignRows(frame.sheet.members, edges.get(frame) ?? []);
     const lengths = ends.map(([from, to]) => to.row - from.row);
     // What feeds every layer, such as a mask, gets stubs at all of them and not only at the far ones.
     const farReaching = new Set(
       links.filter((_, index) => lengths[index] > LONGEST_EDGE).map((link) => link.source),
     );
     // An open group is one row of its parent, and many to the eye.
-    const lines = linesThrough(this.root);
-    const drop = ({ source, target }) => lines.get(target) - lines.get(source);
+    const lineOf = (item) => (item.parent ? item.line + lineOf(item.parent) : 0);
+    const drop = ({ source, target }) => lineOf(target) - lineOf(source);
     const drops = Map.groupBy(
       links.filter((link) => drop(link) > LONGEST_DROP),
       (link) => link.source,
@@ -160,8 +161,8 @@ export class Arrangement {
 
   #stub(side, item, link) {
     const id = `${side}-${item.id}`;
-    const row = item.row + (side === "to" ? 1 : -1);
-    const stub = this.items.get(id) ?? this.#adopt({ id, side, row, wires: [], ...STUB }, item.parent);
+    const [row, line] = [item.row, item.line].map((each) => each + (side === "to" ? 1 : -1));
+    const stub = this.items.get(id) ?? this.#adopt({ id, side, row, line, wires: [], ...STUB }, item.parent);
     for (const wire of link.wires) stub.wires.push(wire);
     return stub;
   }

@@ -6,6 +6,7 @@ import { boundsOf } from "passlens/graph/scene";
 
 const READABLE = 0.62; // the least zoom to which the camera goes by itself
 const COMFORTABLE = 0.75;
+const ROOMY = 0.87; // the share of the liked zoom that stays when other branches are taken in
 const GLIDE = 200; // ms
 const calm = matchMedia("(prefers-reduced-motion: reduce)");
 
@@ -27,10 +28,11 @@ export class Camera {
   }
 
   /**
-   * Shows the boxes, as many of their `neighbours` as stay readable, and some `context`. Where the boxes are too
-   * far apart, shows the first, of `leading` if there are any, and those near it. Returns the area in view.
+   * Shows the boxes, as many of their `neighbours` as stay readable, and some `context`. Where the boxes are
+   * too far apart, shows the first, of `leading` if there are any, and those near it. Spare width goes to the
+   * `others` beside them. Returns the area in view.
    */
-  frame(wanted, { neighbours = [], context = [], leading = [], glide = true } = {}) {
+  frame(wanted, { neighbours = [], context = [], leading = [], others = [], glide = true } = {}) {
     if (!wanted.length) return null;
     this.#measure();
     const boxes = wanted.map(withTrimmings);
@@ -40,18 +42,24 @@ export class Camera {
     let bounds = fits ? boundsOf(boxes) : first;
     const { x, y } = middleOf(bounds);
     const distance = (box) => Math.hypot(box.x - x, box.y - y);
-    const takeIn = (others, leastZoom) => {
-      for (const box of others.toSorted((a, b) => distance(a) - distance(b))) {
+    const takeIn = (more, leastZoom) => {
+      for (const box of more.toSorted((a, b) => distance(a) - distance(b))) {
         const wider = boundsOf([bounds, withTrimmings(box)]);
         if (this.#zoomFor(wider) >= leastZoom) bounds = wider;
       }
     };
     if (fits) takeIn(neighbours, READABLE);
     takeIn(fits ? context : [...wanted, ...neighbours], COMFORTABLE);
-    const zoom = clamp(this.#zoomFor(bounds), READABLE, this.#liked);
-    if (glide && Math.abs(Math.log(zoom / this.cy.zoom())) < 0.15 && this.#holds(bounds)) this.#stop();
+    const needed = bounds;
+    const fitting = () => clamp(this.#zoomFor(bounds), READABLE, this.#liked);
+    const beside = others
+      .filter((box) => Math.abs(box.y - middleOf(needed).y) * fitting() < this.#room.height / 2)
+      .map((box) => ({ ...box, top: y, bottom: y }));
+    takeIn(beside, Math.min(fitting(), ROOMY * this.#liked));
+    const zoom = fitting();
+    if (glide && Math.abs(Math.log(zoom / this.cy.zoom())) < 0.15 && this.#holds(needed)) this.#stop();
     else this.#moveTo(middleOf(bounds), zoom, glide);
-    return bounds;
+    return needed;
   }
 
   /** The whole drawing if it can be read so, or else its beginning. */

@@ -1,5 +1,5 @@
 // The last part of a layered drawing: where each vertex stands in its row.
-// A chain without forks or joins is a straight column. Columns stand where the edges between them are shortest.
+// A chain without forks or joins is a straight column. Columns stand where their edges are shortest.
 
 import { crossingsBelow, firstOrders, sift } from "passlens/graph/order";
 import { solve } from "passlens/graph/simplex";
@@ -12,6 +12,7 @@ import { solve } from "passlens/graph/simplex";
  * @property {number} height
  * @property {number} captionWidth
  * @property {boolean} [isBend] whether it is a point within a long edge
+ * @property {Vertex} [whole] the open group of which it is a lower part
  * @property {Edge[]} above
  * @property {Edge[]} below
  * @property {Column} column
@@ -95,7 +96,8 @@ function spine(rows) {
   return points.slice(1).flatMap((to, index) => {
     const from = points[index];
     const [fromX, toX] = [from.below[0]?.fromX ?? 0, to.above[0]?.toX ?? 0];
-    return from.column === to.column ? [] : [{ from, to, fromX, toX, weight: SPINE }];
+    const isWithinGroup = to.whole || from.below[0]?.to.whole;
+    return from.column === to.column || isWithinGroup ? [] : [{ from, to, fromX, toX, weight: SPINE }];
   });
 }
 

@@ -4,6 +4,7 @@
 /** @import { Column, Edge, Vertex } from "passlens/graph/columns" */
 
 const ROUNDS = 4;
+const MOST_TRIALS = 4e5; // per round and side; in a huge drawing, a column only tries the places near it
 
 /**
  * Orders to start from. Each is a depth-first walk, which keeps the parts of a branch together.
@@ -76,9 +77,11 @@ export function sift(order) {
 function bestPlace(column, order) {
   const home = column.place;
   let [best, least] = [home, 0];
+  const reach = Math.ceil(MOST_TRIALS / order.length);
+  const [first, last] = [Math.max(home - reach, 0), Math.min(home + reach, order.length - 1)];
   for (const direction of [-1, 1]) {
     let change = 0;
-    for (let place = home + direction; place >= 0 && place < order.length; place += direction) {
+    for (let place = home + direction; first <= place && place <= last; place += direction) {
       const other = order[place];
       if (other.foot.row < column.head.row || column.foot.row < other.head.row) continue;
       column.place = place - direction / 2;

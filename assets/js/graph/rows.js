@@ -5,8 +5,9 @@ import { solve } from "passlens/graph/simplex";
 const CHAIN = 2; // how much more an edge counts that is the only way out of one vertex and into the next
 
 /**
- * Sets `row` on each vertex. Edges that close a cycle end up pointing up.
- * @template {{ row: number }} V
+ * Sets `row` on each vertex, and `line`: its row if open groups take as many as their `span`.
+ * Edges that close a cycle end up pointing up. Returns the number of lines.
+ * @template {{ row: number, line: number, span?: number }} V
  * @param {V[]} vertices
  * @param {[from: V, to: V, weight: number][]} edges
  */
@@ -21,39 +22,18 @@ export function assignRows(vertices, edges) {
   breakCycles(readers);
   const feeders = new Int32Array(vertices.length);
   for (const each of readers) for (const to of each.keys()) feeders[to]++;
-  // The edges of a fork share one trunk, so they share its cost. A short branch then hangs just above its end.
+  // The edges of a fork share a trunk, and so its cost. A short branch then hangs just above its end.
   const constraints = readers.flatMap((each, from) =>
     [...each].map(([to, weight]) => {
       const share = each.size === 1 && feeders[to] === 1 ? CHAIN : 1 / each.size;
       return { from, to, least: 1, weight: weight * share };
     }),
   );
-  solve(vertices.length, constraints).forEach((row, index) => (vertices[index].row = row));
-}
-
-/** @typedef {{ row: number, sheet?: { members: Member[] } }} Member */
-
-/**
- * The row of each member at any depth, if each open group took as many rows as it holds.
- * @param {Member} root
- */
-export function linesThrough(root) {
-  /** @type {Map<Member, number>} */
-  const lines = new Map();
-  /** @type {(member: Member, first: number) => number} */
-  const lineAfter = (member, first) => {
-    lines.set(member, first);
-    if (!member.sheet) return first + 1;
-    let line = first;
-    const rows = Map.groupBy(member.sheet.members, (each) => each.row);
-    for (const [, row] of [...rows].sort((a, b) => a[0] - b[0])) {
-      const top = line;
-      for (const each of row) line = Math.max(line, lineAfter(each, top));
-    }
-    return line;
-  };
-  lineAfter(root, 0);
-  return lines;
+  const rows = solve(vertices.length, constraints);
+  const spanning = constraints.map((each) => ({ ...each, least: vertices[each.from].span ?? 1 }));
+  const lines = vertices.some((vertex) => vertex.span) ? solve(vertices.length, spanning) : rows;
+  vertices.forEach((vertex, index) => Object.assign(vertex, { row: rows[index], line: lines[index] }));
+  return vertices.reduce((most, { line, span = 1 }) => Math.max(most, line + span), 1);
 }
 
 /** @param {Map<number, number>[]} readers */

@@ -4,8 +4,17 @@
 import { placeInRows } from "passlens/graph/columns";
 
 /**
- * A member, a port or a bend. A member that is an open group has a `sheet` of its own.
- * @typedef {import("passlens/graph/columns").Vertex & { top: number, sheet?: Sheet }} Spot
+ * @typedef {object} Placed
+ * @property {number} top
+ * @property {number} line
+ * @property {Sheet} [sheet] of an open group
+ * @property {number} [span] the lines that an open group takes
+ * @property {Spot} [foot] its lowest part, where it reaches through several rows
+ * @property {Spot} [whole]
+ */
+/**
+ * A member, a port, a bend, or a lower part of an open group.
+ * @typedef {Omit<import("passlens/graph/columns").Vertex, "whole"> & Placed} Spot
  */
 
 const ROW_GAP = 32;
@@ -16,6 +25,7 @@ const PORT_GAP = 26;
 const STEEP = 160; // an edge that goes further sideways would run flat, and on top of others
 const SLOPE = 0.08;
 const MOST_TO_TURN = 40;
+const SOLID = 1000; // the weight that keeps edges from crossing between the parts of an open group
 
 const waypoint = (isBend = false) => /** @type {Spot} */ ({ width: 0, height: 0, captionWidth: 0, isBend });
 
@@ -59,15 +69,17 @@ export class Sheet {
    * @param {number} leastWidth
    */
   layOut(leastWidth) {
-    const rows = this.#rows();
-    placeInRows(rows, spacing);
+    const rows = this.#placedRows();
     let [left, right, y] = [Infinity, -Infinity, 0];
     this.#bands = rows.map((row, index) => {
-      const band = { top: y, bottom: y + tallest(row) };
-      // Boxes end on one line, so that their captions pass below their neighbours.
-      const line = y + tallest(row.filter((spot) => !spot.sheet));
+      for (const { whole, line } of row) if (whole) y = Math.max(y, heightOfLine(whole, line));
+      // Boxes end level, so that their captions pass below their neighbours.
+      const level = y + tallest(row.filter((spot) => !spot.sheet));
+      const band = { top: y, bottom: level };
       for (const spot of row) {
-        spot.top = spot.sheet || !spot.height ? y : line - spot.height;
+        spot.top = spot.sheet || !spot.height ? y : level - spot.height;
+        const whole = spot.whole ?? spot;
+        if (footOf(whole) === spot) band.bottom = Math.max(band.bottom, whole.top + whole.height);
         left = Math.min(left, spot.x - Math.max(reach(spot), spot.captionWidth + LANE));
         right = Math.max(right, spot.x + reach(spot));
       }
@@ -88,24 +100,39 @@ export class Sheet {
   path(source, to, isShown) {
     const { from, bends } = this.#trunks.get(source) ?? { from: to, bends: [] };
     const [start, end] = [from.x + exitX(from, source), to.x + entryX(to, source)];
+    const fromRow = footOf(from).row;
     const blocks = (/** @type {Spot} */ member) =>
-      from.row < member.row &&
+      fromRow < footOf(member).row &&
       member.row < to.row &&
       Math.abs(member.x - start) < member.width / 2 + 4 &&
       (member.sheet || isShown(member));
-    const isClear = to.row - from.row < 2 || (Math.abs(start - end) < 0.5 && !this.members.some(blocks));
+    const isClear = to.row - fromRow < 2 || (Math.abs(start - end) < 0.5 && !this.members.some(blocks));
     const points = [
       [start, from.top + from.height],
-      [start, this.#bands[from.row].bottom],
+      [start, this.#bands[fromRow].bottom],
     ];
-    for (const { x, row } of isClear ? [] : bends.slice(0, to.row - from.row - 1))
+    for (const { x, row } of isClear ? [] : bends.slice(0, to.row - fromRow - 1))
       points.push([x, this.#bands[row].top], [x, this.#bands[row].bottom]);
     points.push([end, this.#bands[to.row].top], [end, to.top]);
     return points;
   }
 
-  #rows() {
-    const used = [...new Set(this.members.map((member) => member.row))].sort((a, b) => a - b);
+  /** Other members stand all along an open group, unless an edge would then pass through it. */
+  #placedRows() {
+    const plain = this.members.map((member) => member.row);
+    const lines = this.members.map((member) => member.line);
+    let rows = this.#rows(lines, true);
+    placeInRows(rows, spacing);
+    if (rows.some(isPierced)) placeInRows((rows = this.#rows(plain, false)), spacing);
+    return rows;
+  }
+
+  /**
+   * @param {number[]} starts of the members
+   * @param {boolean} withSpans
+   */
+  #rows(starts, withSpans) {
+    const used = [...new Set(starts)].sort((a, b) => a - b);
     const renumbered = new Map(used.map((row, index) => [row, index + 1]));
     /** @type {Spot[][]} */
     const rows = Array.from({ length: used.length + 2 }, () => []);
@@ -116,23 +143,30 @@ export class Sheet {
     };
     for (const port of this.entries.values()) enter(port, 0);
     for (const port of this.exits.values()) enter(port, rows.length - 1);
-    for (const member of this.members) enter(member, Number(renumbered.get(member.row)));
-    for (const [source, { from, targets, bends }] of this.#trunks) {
+    this.members.forEach((member, index) => {
+      const { width, sheet, line, span = 1 } = member;
+      let foot = enter(member, Number(renumbered.get(starts[index])));
+      while (withSpans && used[foot.row] < line + span) {
+        const part = { ...waypoint(), width, sheet, whole: member, line: used[foot.row] };
+        join({ from: foot, to: enter(part, foot.row + 1), fromX: 0, toX: 0, weight: SOLID });
+        foot = part;
+      }
+      member.foot = foot;
+    });
+    for (const [source, trunk] of this.#trunks) {
+      const [from, { targets, bends }] = [footOf(trunk.from), trunk];
+      bends.length = 0;
       /** @type {(upper: Spot, lower: Spot, weight: number) => void} */
-      const join = (upper, lower, weight) => {
-        const [fromX, toX] = [exitX(upper, source), entryX(lower, source)];
-        const edge = { from: upper, to: lower, fromX, toX, weight };
-        upper.below.push(edge);
-        lower.above.push(edge);
-      };
+      const carry = (upper, lower, weight) =>
+        join({ from: upper, to: lower, fromX: exitX(upper, source), toX: entryX(lower, source), weight });
       // Heaviest first, as a piece of the trunk has the weight of the edge that makes it.
       for (const [to, weight] of [...targets].sort((a, b) => b[1] - a[1])) {
         while (from.row + bends.length + 1 < to.row) {
           const bend = enter(waypoint(true), from.row + bends.length + 1);
-          join(bends.at(-1) ?? from, bend, weight);
+          carry(bends.at(-1) ?? from, bend, weight);
           bends.push(bend);
         }
-        join(bends[to.row - from.row - 2] ?? from, to, weight);
+        carry(bends[to.row - from.row - 2] ?? from, to, weight);
       }
     }
     return rows;
@@ -147,6 +181,28 @@ function portOf(ports, source) {
   const port = ports.get(source) ?? waypoint();
   ports.set(source, port);
   return port;
+}
+
+/** @param {import("passlens/graph/columns").Edge} edge */
+function join(edge) {
+  edge.from.below.push(edge);
+  edge.to.above.push(edge);
+}
+
+/** @type {(group: Spot, wanted: number) => number} About where a line of an open group lies. */
+const heightOfLine = ({ top, height, line, span = 1 }, wanted) =>
+  top + Math.round((height * (wanted - line)) / span);
+
+/** @param {Spot} spot */
+const footOf = (spot) => spot.foot ?? spot;
+
+/**
+ * Whether an edge into this row passes through an open group.
+ * @param {Spot[]} row
+ */
+function isPierced(row) {
+  const edges = row.flatMap((spot) => spot.above);
+  return row.some(({ whole, x }) => whole && edges.some(({ from, to }) => (from.x - x) * (to.x - x) < 0));
 }
 
 /** @type {(spot: Spot, source: object) => number} */

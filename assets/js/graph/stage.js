@@ -173,7 +173,7 @@ export class Stage {
       : this.#boxesOf([...step.matched, ...step.readers]);
     const leading = this.#boxesOf(leadingKeys(page.trace, step, page.span));
     const neighbours = neighboursOf(this.scene, this.#itemsOf(changedKeys(step)));
-    const shown = this.camera.frame(boxes, { neighbours, context, leading, glide });
+    const shown = this.camera.frame(boxes, { neighbours, context, leading, others: this.scene.boxes, glide });
     this.showsWholeStep = !shown || this.#boxesOf(keysOf(step)).every((box) => overlaps(box, shown));
   }
 
