@@ -13,6 +13,7 @@ from optimizer.engine.state import RunState
 from optimizer.engine.trace import RemarkKind
 from optimizer.errors import InputError
 from optimizer.ir.graph import Node, Role
+from optimizer.ir.schemas import DEQUANTIZE
 from optimizer.passes.opset import arguments, operators
 from optimizer.passes.opset.conversion import Conversion, change_opset, inline_function
 from optimizer.passes.opset.quantizers import keep_dequantize_loadable, spell_out_quantizer, would_not_load
@@ -24,6 +25,9 @@ _REWRITES = [
     spell_out_quantizer,
     *operators.RULES,
 ]
+
+# After it, onnxruntime fails on an int8 Dequantize before a Transpose or Reshape, which passes need.
+_LAST_SAFE_FOR_INT8 = 20
 
 # The nodes that stood in the way last time, each with the cause.
 _stuck: RunState[dict[Node, str]] = RunState(lambda _: {})
@@ -40,6 +44,9 @@ def _preferred(rewriter: Rewriter) -> int | None:
     """The opset that the target gains by, if the model's is older."""
     target, newest = rewriter.target, onnx.defs.onnx_opset_version()
     goal = min(target.min_opset or 0, target.max_opset or newest, newest)
+    dequantized = (node.input(0).dtype for node in rewriter.graph.nodes() if node.op in DEQUANTIZE)
+    if rewriter.opset <= _LAST_SAFE_FOR_INT8 < goal and onnx.TensorProto.INT8 in dequantized:
+        goal = _LAST_SAFE_FOR_INT8
     return goal if not rewriter.options.opset and 0 < rewriter.opset < goal else None
 
 

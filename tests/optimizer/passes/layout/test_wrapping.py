@@ -1,6 +1,7 @@
 """Transposes for a target that runs convolutions channels-last. test_qnn.py has what its compiler says."""
 
 import numpy as np
+import onnxruntime
 import pytest
 
 from tests.harness import attribute, ops, optimized, reasons
@@ -159,3 +160,13 @@ def test_a_reshape_holds_a_transpose_in_front_of_its_parts(cuts):
 def test_but_not_of_parts_along_an_axis_that_it_would_merge():
     text = parts("a, b = Split<axis=1, num_outputs=2>(t)", axis=1)
     assert ops(optimized(text, target="qnn", skip_rule=["permute_region"]))[:2] == ["Transpose", "Split"]
+
+
+@pytest.mark.parametrize(("opset", "written"), [(13, 20), (21, 21)])
+def test_onnxruntime_still_loads_a_convolution_of_dequantized_int8(opset, written):
+    text = """g (float[2,6,4,5] x) => (float[6,4,2,5] y) <float s = {0.03}, int8 z = {0}> {
+        t = Transpose<perm=[1,2,0,3]>(x)  q = QuantizeLinear(t, s, z)  d = DequantizeLinear(q, s, z)
+        y = Conv(d, v) }"""
+    result = optimized(text, opset=opset, weights={"v": FILTERS["v"]}, target="qnn")
+    assert result.model.opset_import[0].version == written
+    onnxruntime.InferenceSession(result.model.SerializeToString())
