@@ -68,13 +68,14 @@ class Gemm(Behaviour):
 
 def _with_right_transposed(node: Node, perm: Perm, context: Context) -> Plan | None:
     """An Einsum, where the target makes a flag of it. Elsewhere it would only hide the Transpose."""
-    left, right = node.input(0).shape, node.input(1).shape
+    left, right = node.input(0).static_shape, node.input(1).static_shape
     if not context.options.back_end.transposing_einsum or not left or not right or left[:-2] != right[:-2]:
         return None
     is_quantized = any(node.input(slot).made_by(*DEQUANTIZE) for slot in (0, 1))
     if is_quantized or not context.allows("Einsum") or not takes("Einsum", node.output.dtype, context.opset):
         return None
-    if moves_data(right, (*perm[:-2], perm[-1], perm[-2])):
+    # onnxruntime's Einsum crashes on an empty tensor, which is why open sizes do not count either.
+    if 0 in (*left, *right) or moves_data(right, (*perm[:-2], perm[-1], perm[-2])):
         return None
     batch, shape = ascii_lowercase[: len(right) - 2], (*right[:-2], right[-1], right[-2])
 

@@ -119,11 +119,12 @@ def test_a_product_reads_its_right_operand_transposed():
     [
         (product("2,3,6,4", "0,1,3,2"), {}),
         (product("2,3,6,4", "0,1,3,2"), {"target": "qnn", "avoid_ops": ["Einsum"]}),
+        (product("N,3,6,4", "0,1,3,2", "N,3,5,4", "N,3,5,6"), {"target": "qnn"}),
         (product("2,6,3,4", "0,2,3,1"), {"target": "qnn"}),
         (product("2,1,6,4", "0,1,3,2"), {"target": "qnn"}),
     ],
 )
-def test_no_einsum_where_it_would_only_hide_a_transpose(text, options):
+def test_no_einsum_where_it_would_only_hide_a_transpose_or_may_be_empty(text, options):
     assert "Einsum" not in ops(optimized(text, **options))
 
 
