@@ -93,7 +93,7 @@ def _require_closed(graph: Graph, starts: Sequence[Value], needed: Collection[Va
     if not (missing := [value for value in fed if value in needed and value not in starts]):
         return
     # What has to be cut as well: the tensors that come from those inputs and meet the cut part.
-    behind, beside, border = set(starts), set(missing), {}
+    behind, beside, border = set(starts), set(missing), dict[Value, None]()
     for node in graph.sorted_nodes():
         if node.scope.owner is None and any(v in needed and v not in starts for v in node.outputs):
             reads = [value for each in _within(node) for value in _reads(each)]
