@@ -1,7 +1,7 @@
 // The state of this tab, and the one place where panels read it, change it and hear of changes.
 //
-// Events: run, renamed (the same steps have become another run), steps (more have arrived), finished, progress, step, select, details, lights, reveal, theme,
-// measured (a compiler has given its verdict).
+// Events: run, renamed (the same steps have become another run), steps (more have arrived), finished,
+// progress, step, select, details, lights, reveal, theme, measured (a compiler has given its verdict).
 
 import { byId, h, toast } from "passlens/dom";
 import { clamp, tail } from "passlens/format";

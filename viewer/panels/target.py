@@ -130,7 +130,7 @@ def _deployment(session: Session, step: int) -> Deployment:
 
 @panel.callback(Output("target-cpu", "children"), panel.step, _COMPILED)
 def list_cpu_nodes(session: Session, step: int, _: int | None) -> list[Any]:
-    cards = []
+    cards: list[Any] = []
     for reason, nodes in by_reason(_deployment(session, step)):
         links = [
             html.Button(number, id={"on-cpu": node.key}, className="chip", title=node.label)

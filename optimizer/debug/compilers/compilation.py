@@ -115,7 +115,9 @@ class Compilation:
 
 def check_sizes_are_fixed(graph: Graph, sizes: Sizes) -> None:
     if missing := {name: dims for name, dims in open_inputs(graph).items() if name not in sizes}:
-        example = " ".join(f"{name}={','.join(map(str, dims or ['…']))}" for name, dims in missing.items())
+        example = " ".join(
+            f"{name}={','.join(map(str, dims or ())) or '…'}" for name, dims in missing.items()
+        )
         raise InputError(f"the compiler needs fixed sizes; give them, as in --input-shape {example}")
 
 
