@@ -1,4 +1,4 @@
-"""The peak memory of `passlens optimize` on a model with gigabytes of external data."""
+"""The peak memory of `passlens optimize` on a model with gigabytes of weights."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ _WIDTH = 4096
 _WEIGHT_BYTES = 4 * _WIDTH * _WIDTH
 
 
-def write_model(path: Path, layers: int) -> None:
+def write_model(path: Path, layers: int, inside: bool) -> None:
     """A stack of MatMuls. Every fourth weight stands behind a Transpose, so it has to be rewritten."""
     nodes, weights, value = [], [], "x"
     elements = np.random.default_rng(0).standard_normal(_WIDTH * _WIDTH, np.float32) / 64
@@ -36,22 +36,26 @@ def write_model(path: Path, layers: int) -> None:
     x, y = (helper.make_tensor_value_info(name, TensorProto.FLOAT, [1, "n", _WIDTH]) for name in ("x", value))
     graph = helper.make_graph(nodes, "large", [x], [y], weights)
     onnx.save(helper.make_model(graph, ir_version=10, opset_imports=[helper.make_opsetid("", 18)]), path)
+    if inside:
+        onnx.save(onnx.load(path), path)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--gigabytes", type=float, default=3, help="twice this much is written to the disk")
-    layers = int(parser.parse_args().gigabytes * 1e9 // _WEIGHT_BYTES) + 1
+    parser.add_argument("--inside", action="store_true", help="in the .onnx file, not as external data")
+    arguments = parser.parse_args()
+    layers = int(arguments.gigabytes * 1e9 // _WEIGHT_BYTES) + 1
     measuring.compile_packages()
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "model.onnx")
         with ProcessPoolExecutor(1) as elsewhere:  # see `Cost.peak_bytes`
-            elsewhere.submit(write_model, path, layers).result()
+            elsewhere.submit(write_model, path, layers, arguments.inside).result()
         cost = measuring.measure(measuring.optimize_command(path, path))
-        (data,) = Path(folder).glob("*.data")
-        measuring.print_header("weights read", "weights written", "time", "peak memory")
+        (data,) = [path] if arguments.inside else Path(folder).glob("*.data")
+        measuring.print_header("weights read", "weights written", "CPU time", "peak memory")
         sizes = (f"{size / 1e9:.2f} GB" for size in (layers * _WEIGHT_BYTES, data.stat().st_size))
-        measuring.print_row(*sizes, f"{cost.seconds:.1f} s", f"{cost.peak_bytes / 1e6:.0f} MB")
+        measuring.print_row(*sizes, f"{cost.cpu_seconds:.1f} s", f"{cost.peak_bytes / 1e6:.0f} MB")
     measuring.print_machine()
 
 

@@ -19,6 +19,7 @@ from optimizer.ir.external import TensorSource, blob_store
 from optimizer.ir.from_proto import read_model
 from optimizer.ir.graph import Graph
 from optimizer.ir.validation import nested_too_deep
+from optimizer.ir.wire import set_aside
 
 Source = str | os.PathLike[str] | onnx.ModelProto
 
@@ -50,9 +51,9 @@ def load(source: Source, options: Options) -> Graph:
 
 
 def _load_file(path: Path, options: Options) -> Graph:
-    proto = _parse(path)
+    proto, aside = _parse(path)
     folder = Path(os.path.realpath(path.parent))
-    tensors = TensorSource(folder, blob_store(path))
+    tensors = TensorSource(folder, blob_store(path), aside)
     try:
         return _read(proto, options, tensors)
     except InputError as error:
@@ -68,12 +69,13 @@ def _read(proto: onnx.ModelProto, options: Options, tensors: TensorSource) -> Gr
     return graph
 
 
-def _parse(path: Path) -> onnx.ModelProto:
+def _parse(path: Path) -> tuple[onnx.ModelProto, dict[bytes, memoryview]]:
     data = _contents(path)
     if path.suffix.lower() in TEXT_SUFFIXES:
-        return _parse_text(data, path.name)
+        return _parse_text(data, path.name), {}
+    data, aside = set_aside(data)
     try:
-        return onnx.ModelProto.FromString(data)
+        return onnx.ModelProto.FromString(data), aside
     except DecodeError as error:
         if "depth" in str(error).lower():
             raise InputError(f"{path.name}: {nested_too_deep()}") from None

@@ -22,10 +22,12 @@ from optimizer.files.loading import TEXT_SUFFIXES
 from optimizer.ir.graph import Graph
 from optimizer.ir.tensor import Tensor
 from optimizer.ir.to_proto import store_header, store_inline
+from optimizer.ir.wire import Tickets, chunks_of, length_of
 
 # Smaller tensors stay in the model: shape inference reads axes and pads, but never external data.
 _LEAST_EXTERNAL_BYTES = 1024
 _ROOM_FOR_NODES = 200 << 20
+_TOO_LARGE = "the model is over 2 GB even without its weights; split it"
 # A runtime can map a weight into memory only at such an offset.
 _MAPPED_BYTES, _MAPPED_ALIGNMENT, _ALIGNMENT = 1 << 20, 1 << 16, 64
 
@@ -109,7 +111,7 @@ def serialized(model: onnx.ModelProto) -> bytes:
     try:
         return model.SerializeToString()
     except EncodeError:
-        raise InputError("the model is over 2 GB even without its weights; split it") from None
+        raise InputError(_TOO_LARGE) from None
 
 
 def save(snapshot: Snapshot, path: Path) -> list[Path]:
@@ -124,10 +126,18 @@ def save(snapshot: Snapshot, path: Path) -> list[Path]:
     if needs_data_file(snapshot):
         written.append(_save_with_data(snapshot, path))
     else:
-        with replacing(path) as file:
-            file.write(serialized(write_model(snapshot)))
+        _save_whole(snapshot, path)
     data_files.remove_unneeded([old for old in old_data if old.name != written[-1].name])
     return written
+
+
+def _save_whole(snapshot: Snapshot, path: Path) -> None:
+    tickets = Tickets()
+    pieces = tickets.redeemed(serialized(write_model(snapshot, tickets.store)))
+    if length_of(pieces) > limits.PROTOBUF_BYTES:
+        raise InputError(_TOO_LARGE)
+    with replacing(path) as file:
+        file.writelines(chunks_of(pieces))
 
 
 def _save_with_data(snapshot: Snapshot, path: Path) -> Path:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import threading
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -15,7 +15,7 @@ from google.protobuf.message import Message
 from onnx import ModelProto, TensorProto
 
 from optimizer.errors import InputError
-from optimizer.ir.tensor import Array, Tensor, array_of, is_packed, numpy_type
+from optimizer.ir.tensor import Array, Tensor, array_in
 from optimizer.ir.validation import check_header, check_tensor
 
 # An open file outlives its name, so a result can still be read after it was saved over its own input.
@@ -82,7 +82,27 @@ def without_links(model: ModelProto, folder: Path, files: Sequence[Path]) -> tup
     return copy, top
 
 
+def with_weights(model: ModelProto, aside: Mapping[bytes, memoryview]) -> ModelProto:
+    """The model as the file has it, with no tickets."""
+    if not aside:
+        return model
+    copy = ModelProto()
+    copy.CopyFrom(model)
+    _put_back(copy, aside)
+    return copy
+
+
+def _put_back(message: Any, aside: Mapping[bytes, memoryview]) -> None:
+    for tensor in _tensors(message) if aside else ():
+        if raw := aside.get(tensor.raw_data):
+            tensor.raw_data = bytes(raw)
+
+
 def _external_tensors(message: Any) -> Iterator[TensorProto]:
+    return (tensor for tensor in _tensors(message) if tensor.data_location == TensorProto.EXTERNAL)
+
+
+def _tensors(message: Any) -> Iterator[TensorProto]:
     stack = [message]
     while stack:
         part = stack.pop()
@@ -90,15 +110,21 @@ def _external_tensors(message: Any) -> Iterator[TensorProto]:
             for field, value in part.ListFields():
                 if field.message_type is not None:
                     stack += [value] if isinstance(value, Message) else value
-        elif part.data_location == TensorProto.EXTERNAL:
+        else:
             yield part
 
 
 class TensorSource:
     """Makes the tensors of one model. Without a folder, external data is refused."""
 
-    def __init__(self, folder: Path | None = None, blobs: Path | None = None) -> None:
+    def __init__(
+        self,
+        folder: Path | None = None,
+        blobs: Path | None = None,
+        aside: dict[bytes, memoryview] | None = None,
+    ) -> None:
         self.folder = folder
+        self.aside = aside or {}
         self._blobs = blobs  # the one place outside the folder to which a link in it may lead
         self._files: dict[str, _DataFile] = {}
         self._shared: dict[tuple[object, ...], Tensor] = {}
@@ -108,9 +134,12 @@ class TensorSource:
         return [file.path for file in self._files.values()]
 
     def tensor(self, proto: TensorProto, name: str) -> Tensor:
+        if proto.data_type == TensorProto.STRING or proto.data_location == TensorProto.EXTERNAL:
+            _put_back(proto, self.aside)  # its `raw_data` means nothing
         if proto.data_location != TensorProto.EXTERNAL:
-            check_tensor(proto, name)
-            return Tensor.from_proto(proto)
+            raw = self.aside.get(proto.raw_data) if self.aside else None
+            check_tensor(proto, name, raw)
+            return Tensor.from_raw(proto, raw) if raw else Tensor.from_proto(proto)
         check_header(proto, name)
         entries = {entry.key: entry.value for entry in proto.external_data}
         file = self._file(entries.get("location", ""), name)
@@ -130,6 +159,7 @@ class TensorSource:
 
     def absorb(self, message: Any) -> None:
         """Read all external data under a message into it. For the parts that are copied as they are."""
+        _put_back(message, self.aside)
         for part in _external_tensors(message):
             part.raw_data = b"".join(self.tensor(part, part.name).chunks())
             part.ClearField("data_location")
@@ -173,10 +203,7 @@ def _lazy_tensor(proto: TensorProto, file: _DataFile, offset: int) -> Tensor:
     dtype, shape = proto.data_type, tuple(proto.dims)
 
     def read() -> Array:
-        raw = file.array(offset, length)
-        if is_packed(dtype):
-            return array_of(TensorProto(data_type=dtype, dims=shape, raw_data=raw.tobytes()))
-        return raw.view(numpy_type(dtype)).reshape(shape)
+        return array_in(file.array(offset, length), dtype, shape)
 
     tensor = Tensor(dtype, shape, read, stream=lambda size: file.chunks(offset, length, size))
     tensor.header, length = proto, tensor.raw_bytes

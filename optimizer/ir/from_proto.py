@@ -45,7 +45,7 @@ def read_model(
         tensors.absorb(part)
     graph = Graph(proto)
     _GraphBuilder(graph, freeze_initializers, tensors).read_scope(graph.main, ChainMap())
-    graph.folder, graph.data_files = tensors.folder, tensors.data_files
+    graph.folder, graph.data_files, graph.aside = tensors.folder, tensors.data_files, tensors.aside
     graph.sorted_nodes()  # raises on a cycle
     return graph
 

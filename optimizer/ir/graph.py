@@ -197,6 +197,7 @@ class Graph:
         self.held_in: dict[Value, onnx.GraphProto] = {}  # the sealed body that holds one, if any
         self.folder: Path | None = None  # what the names of external data are relative to
         self.data_files: list[Path] = []  # the external data that it was read with
+        self.aside: dict[bytes, memoryview] = {}  # the weights for which `proto` holds tickets; see `wire`
         self.declared: dict[Value, onnx.ValueInfoProto] = {}  # what the file says; it may lie
         self.unstated: set[Value] = set()  # their shapes would lead ONNX to a size that is not the runtime's
         self.cut_inputs: frozenset[str] = frozenset()  # of the file, and gone with a cut

@@ -86,10 +86,28 @@ def is_packed(dtype: int) -> bool:
     return stored_bits(dtype) < 8
 
 
+def array_in(raw: Array, dtype: int, shape: Sequence[int]) -> Array:
+    """The elements in these bytes. They are copied only if packed, or at an odd address."""
+    if is_packed(dtype):
+        return array_of(TensorProto(data_type=dtype, dims=shape, raw_data=raw.tobytes()))
+    return np.require(raw.view(numpy_type(dtype)).reshape(shape), requirements="A")
+
+
 class Tensor:
     """An immutable constant, shared by reference between all steps that hold it."""
 
-    __slots__ = ("_array", "_depth", "_digest", "_read", "_stream", "dtype", "header", "proto", "shape")
+    __slots__ = (
+        "_array",
+        "_depth",
+        "_digest",
+        "_read",
+        "_stream",
+        "dtype",
+        "header",
+        "proto",
+        "raw",
+        "shape",
+    )
 
     def __init__(
         self,
@@ -103,6 +121,7 @@ class Tensor:
         self.shape = tuple(shape)
         self.proto = proto  # set where the tensor, data and all, is still as the file had it
         self.header: TensorProto | None = None  # likewise, for one whose data is external
+        self.raw: memoryview | None = None  # the `raw_data` for which `proto` holds a ticket; see `wire`
         self._read = read
         self._stream = stream
         self._array: Array | None = None
@@ -118,6 +137,18 @@ class Tensor:
     @staticmethod
     def from_proto(proto: TensorProto) -> Tensor:
         return Tensor(proto.data_type, proto.dims, lambda: array_of(proto), proto)
+
+    @staticmethod
+    def from_raw(proto: TensorProto, raw: memoryview) -> Tensor:
+        def read() -> Array:
+            return array_in(np.frombuffer(raw, np.uint8), proto.data_type, proto.dims)
+
+        def stream(size: int) -> Iterator[bytes]:
+            return (bytes(raw[start : start + size]) for start in range(0, len(raw), size))
+
+        tensor = Tensor(proto.data_type, proto.dims, read, proto, stream)
+        tensor.raw = raw
+        return tensor
 
     @property
     def size(self) -> int:

@@ -20,6 +20,8 @@ MOST_ARGUMENTS = 1024  # elements of a tensor that ONNX's inference may want to 
 def store_inline(tensor: Tensor, target: TensorProto) -> None:
     if tensor.proto is not None:
         target.CopyFrom(tensor.proto)
+        if tensor.raw is not None:
+            target.raw_data = bytes(tensor.raw)
     elif tensor.dtype == TensorProto.STRING:
         target.CopyFrom(numpy_helper.from_array(tensor.numpy()))
     else:

@@ -140,14 +140,14 @@ def check_sizes(dims: Sequence[int], name: str) -> None:
         raise malformed(f"tensor '{name}' has the impossible sizes {list(dims)}")
 
 
-def check_tensor(tensor: TensorProto, name: str) -> None:
+def check_tensor(tensor: TensorProto, name: str, raw: memoryview | None = None) -> None:
     """Its data is as long as its sizes say, so a small file cannot make us allocate much."""
     check_header(tensor, name)
     dtype, count = tensor.data_type, math.prod(tensor.dims)
     bits = stored_bits(dtype)
     raw_bytes = -(-count * bits // 8)
     if tensor.HasField("raw_data") and dtype != TensorProto.STRING:
-        fits = len(tensor.raw_data) == raw_bytes
+        fits = len(raw or tensor.raw_data) == raw_bytes
     else:
         if dtype in (TensorProto.COMPLEX64, TensorProto.COMPLEX128):
             count *= 2

@@ -13,6 +13,7 @@ from optimizer.debug.diff.outline import Item, Outline, fed_inputs
 from optimizer.debug.verify.interface import Port
 from optimizer.engine.options import Options
 from optimizer.files.loading import Source, load
+from optimizer.ir.external import TensorSource
 from optimizer.ir.graph import Graph, Node
 from optimizer.ir.tensor import Tensor
 
@@ -157,7 +158,8 @@ def _unused(graph: Graph) -> dict[Hashable, tuple[str, Tensor]]:
     for scope in (body for node in graph.nodes() for body in node.bodies):
         read |= {value.name for value in scope.outputs}
     stored = [t for t in graph.proto.graph.initializer if t.name not in read and not t.external_data]
-    found += [(proto.name, Tensor.from_proto(proto)) for proto in stored]
+    source = TensorSource(aside=graph.aside)
+    found += [(proto.name, source.tensor(proto, proto.name)) for proto in stored]
     return {tensor.fingerprint(): (name, tensor) for name, tensor in found}
 
 

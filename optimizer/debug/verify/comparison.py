@@ -23,7 +23,7 @@ from optimizer.engine.trace import Trace
 from optimizer.errors import InputError
 from optimizer.files.loading import Source, load
 from optimizer.ir.dims import nominal_bytes
-from optimizer.ir.external import without_links
+from optimizer.ir.external import with_weights, without_links
 from optimizer.ir.graph import Graph, present
 from optimizer.run.result import Result
 from optimizer.sizes.inference import infer_graph
@@ -124,9 +124,10 @@ def read_io(report: str | os.PathLike[str]) -> dict[str, list[int]]:
 
 
 def program_of(title: str, graph: Graph) -> Program:
+    model = with_weights(graph.proto, graph.aside)
     if graph.folder is None:
-        return Program(title, graph.proto, None)
-    return Program(title, *without_links(graph.proto, graph.folder, graph.data_files))
+        return Program(title, model, None)
+    return Program(title, *without_links(model, graph.folder, graph.data_files))
 
 
 def _require_fit(io: Io, model: onnx.ModelProto) -> None:
