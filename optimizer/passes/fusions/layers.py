@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import reduce
 
 import numpy as np
@@ -176,16 +176,18 @@ def scaled_weight(layer: Node, rewriter: Rewriter, factors: Array) -> Value:
         factors = factors.astype(np.float64 if weight.dtype == TensorProto.DOUBLE else np.float32)
 
     multiply = np.errstate(all="ignore")(lambda rows, part: rows * part)
-    for block in weight.const.blocks(factors):
-        _check_range(multiply(*block), factors, weight.dtype)
+    scaled = (multiply(*block) for block in weight.const.blocks(factors))
+    _check_range(scaled, (1,) * (len(weight.const.shape) - factors.ndim) + factors.shape, weight.dtype)
     return _replacement(layer, rewriter, weight, weight.const.mapped(multiply, factors))
 
 
-def _check_range(scaled: Array, factors: Array, dtype: int) -> None:
-    rounded(scaled, dtype)
+def _check_range(blocks: Iterable[Array], channels: tuple[int, ...], dtype: int) -> None:
+    """By the largest element of each channel, so that it does not matter how the weight is cut up."""
+    within = tuple(axis for axis, size in enumerate(channels) if size == 1)
+    parts = [np.abs(block).max(within, keepdims=True, initial=0) for block in blocks]
+    peaks = np.max(parts, axis=0) if not channels or 0 in within else np.concatenate(parts)
+    rounded(peaks, dtype)
     if dtype == TensorProto.FLOAT16:  # a later layer may amplify any one channel
-        padded = (1,) * (scaled.ndim - factors.ndim) + factors.shape
-        peaks = np.abs(scaled).max(tuple(axis for axis, size in enumerate(padded) if size == 1), initial=0)
         rounded(np.array(peaks[peaks > 0].min(initial=1)), dtype)
 
 

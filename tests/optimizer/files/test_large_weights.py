@@ -8,9 +8,9 @@ import pytest
 from onnx import TensorProto, helper, numpy_helper
 
 import passlens
-from optimizer.ir import wire
+from optimizer.ir import streams, wire
 from passlens.cli import main
-from tests.harness import assert_same_outputs, parse, random_feeds
+from tests.harness import assert_same_outputs, ops, parse, random_feeds
 
 N = 160
 
@@ -116,3 +116,16 @@ def test_the_weights_are_held_once(tmp_path):
         tracemalloc.stop()
     assert peak < 1.5 * path.stat().st_size
     assert result.trace.graph.proto.ByteSize() < 0.01 * path.stat().st_size
+
+
+@pytest.mark.parametrize(("tiny", "left"), [(np.s_[0, 0], ["MatMul"]), (np.s_[:, 0], ["MatMul", "Mul"])])
+def test_a_weight_that_is_read_in_blocks_is_judged_as_a_whole(tiny, left, tmp_path, monkeypatch):
+    w = np.ones((4 * N, N), np.float16)
+    w[tiny] = 1e-4
+    model = parse(
+        f"g (float16[2,3,{4 * N}] x) => (float16[2,3,{N}] y) {{ m = MatMul(x, w) y = Mul(m, s) }}",
+        weights={"w": w, "s": np.linspace(0.25, 0.5, N).astype(np.float16)},
+    )
+    onnx.save(model, tmp_path / "model.onnx")
+    monkeypatch.setattr(streams, "CHUNK_BYTES", 1000)
+    assert ops(passlens.optimize(tmp_path / "model.onnx")) == ops(passlens.optimize(model)) == left
