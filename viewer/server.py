@@ -18,6 +18,7 @@ import onnx
 from waitress import wasyncore
 from waitress.server import BaseWSGIServer, create_server
 
+from optimizer.debug.verify.isolation import IsolatedFolding
 from optimizer.engine.options import Options
 from optimizer.errors import InputError
 from viewer.application import create_app
@@ -43,11 +44,13 @@ class Server:
         self.port: int = listener.getsockname()[1]
         self.url = f"http://{HOST}:{self.port}/"
         self.sessions = Sessions()
+        self._folding = IsolatedFolding()
         try:
             model = source if isinstance(source, onnx.ModelProto) else Path(source)
             self.sessions.open(model, options).wait_for_graph()
         except InputError:
             listener.close()
+            self._folding.close()
             raise
         self._channels: dict[int, Any] = {}
         logging.getLogger("waitress.queue").setLevel(logging.ERROR)  # a page load is a burst, not a fault
@@ -69,6 +72,7 @@ class Server:
             self._server.run()
         finally:
             self.sessions.close()
+            self._folding.close()
             self._server.task_dispatcher.shutdown(timeout=1)
 
     def stop(self) -> None:

@@ -56,8 +56,6 @@ def _defer(node: Node, tensor: Tensor, shape: tuple[int, ...]) -> Tensor:
 
 
 def _run(node: Node, arrays: Sequence[Array | None], opset: int) -> list[Tensor | None]:
-    import onnxruntime  # slow to import, and most models never get here
-
     proto = node_proto(node, opset)
     given = {name: array for name, array in zip(proto.input, arrays, strict=True) if array is not None}
     types = {name: dtype_of(array) for name, array in given.items()}
@@ -68,16 +66,26 @@ def _run(node: Node, arrays: Sequence[Array | None], opset: int) -> list[Tensor 
     outputs = [onnx.ValueInfoProto(name=name) for name in proto.output if name]
     graph = helper.make_graph([proto], "fold", inputs, outputs, weights)
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)], ir_version=10)
-    options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.intra_op_num_threads, options.log_severity_level = 1, 4
     try:
-        session = onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
-        results = iter(session.run(None, feeds))
+        results = iter(RUNNERS[-1](model, feeds))
     except Exception as error:  # onnxruntime's errors share no narrower base
         kinds = ", ".join(dict.fromkeys(map(type_name, types.values())))
         raise Refusal(f"onnxruntime cannot compute {node.label} on its constant inputs ({kinds})") from error
     return [Tensor.of(next(results)) if name else None for name in proto.output]
+
+
+def _run_here(model: onnx.ModelProto, feeds: dict[str, Array]) -> list[Array]:
+    import onnxruntime  # slow to import, and most models never get here
+
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.intra_op_num_threads, options.log_severity_level = 1, 4
+    session = onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
+    return list(session.run(None, feeds))
+
+
+# The last one runs the nodes. A server adds one that works in a child process.
+RUNNERS: list[Callable[[onnx.ModelProto, dict[str, Array]], list[Array]]] = [_run_here]
 
 
 def _divide(node: Node, a: Array, b: Array) -> Array:
