@@ -70,10 +70,30 @@ def one_region(nodes: int) -> onnx.ModelProto:
     return b.finish(b.add("Transpose", value, perm=_TO_NHWC))
 
 
+def chain_of_ifs(nodes: int) -> onnx.ModelProto:
+    """One branch of each If cannot run, which shows only once the If before it is gone."""
+    b = Builder()
+    # ONNX loses the sizes here, or no runtime would load the model.
+    value = b.add("Reshape", "x", b.add("Abs", b.add("Shape", "x")))
+    b.graph.initializer.append(numpy_helper.from_array(np.array([1]), "axis"))
+    condition = b.add("Greater", b.add("ReduceSumSquare", value, keepdims=0), b.weight())
+
+    def branch(op: str, *inputs: str) -> onnx.GraphProto:
+        name = f"inner_{op}_{len(b.graph.node)}"
+        output = helper.make_tensor_value_info(name, TensorProto.FLOAT, None)
+        return helper.make_graph([helper.make_node(op, inputs, [name])], name, [], [output])
+
+    for _ in range(nodes // 4 - 1):
+        branches = {"then_branch": branch("Tanh", value), "else_branch": branch("Squeeze", value, "axis")}
+        value = b.add("Softmax", b.add("If", condition, **branches))
+    return b.finish(value)
+
+
 SHAPES: dict[str, Callable[[int], onnx.ModelProto]] = {
     "deep chain": deep_chain,
     "wide fan-out": wide_fan_out,
     "one region": one_region,
+    "chain of Ifs": chain_of_ifs,
 }
 
 

@@ -11,7 +11,7 @@ from optimizer.engine.export.value_info import SizeWriter
 from optimizer.engine.options import Options
 from optimizer.engine.trace import Trace
 from optimizer.errors import InputError, unknown
-from optimizer.ir.graph import Graph, Node, Value, present
+from optimizer.ir.graph import Graph, Node, Value, present, within
 from optimizer.phrases import listed
 from optimizer.sizes.inference import infer_graph
 
@@ -48,17 +48,10 @@ def _needed(ends: Iterable[Value], starts: Collection[Value]) -> dict[Value, Non
         value = stack.pop()
         if value.producer is not None and value not in starts:
             # A body keeps its dead nodes, and so all that they read.
-            for each in _within(value.producer):
+            for each in within(value.producer):
                 stack += (found := [v for v in dict.fromkeys(_reads(each)) if v not in needed])
                 needed |= dict.fromkeys(found)
     return needed
-
-
-def _within(node: Node) -> Iterator[Node]:
-    yield node
-    for body in node.bodies:
-        for inner in body.nodes:
-            yield from _within(inner)
 
 
 def _tensors(graph: Graph, flag: str, names: Sequence[str]) -> list[Value]:
@@ -96,7 +89,7 @@ def _require_closed(graph: Graph, starts: Sequence[Value], needed: Collection[Va
     behind, beside, border = set(starts), set(missing), dict[Value, None]()
     for node in graph.sorted_nodes():
         if node.scope.owner is None and any(v in needed and v not in starts for v in node.outputs):
-            reads = [value for each in _within(node) for value in _reads(each)]
+            reads = [value for each in within(node) for value in _reads(each)]
             if behind.intersection(reads):
                 behind.update(node.outputs)
                 border |= dict.fromkeys(value for value in reads if value in beside and value not in behind)

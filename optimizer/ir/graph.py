@@ -271,6 +271,14 @@ def sort_nodes(inputs: Mapping[Node, Sequence[Value | None]]) -> list[Node]:
     return list(done)
 
 
+def within(node: Node) -> Iterator[Node]:
+    """A node and all those in its bodies."""
+    yield node
+    for body in node.bodies:
+        for inner in body.nodes:
+            yield from within(inner)
+
+
 def present(values: Iterable[Value | None]) -> list[Value]:
     """Without the omitted optional inputs."""
     return [value for value in values if value is not None]

@@ -74,6 +74,16 @@ class Inference:
         if self._bounds is not bounds:
             self.infer_scope(self.graph.main)
 
+    def infer_top_node(self, node: Node, members: list[Node]) -> bool:
+        self._members |= {body: [] for each in members for body in each.bodies}
+        for each in members:
+            if each is not node:
+                self._members[each.scope].append(each)
+        bounds = self._bounds
+        if not (node.outputs and node.output.const):
+            self.infer(node)
+        return self._bounds is bounds
+
     def infer_scope(self, scope: Scope) -> None:
         for node in self._members.get(scope, ()):
             if node.outputs and node.output.const:
@@ -214,6 +224,14 @@ def infer_node(graph: Graph, node: Node) -> None:
     """Infer the outputs of a new node from its inputs."""
     if not node.bodies and not (node.outputs and node.output.const):
         _inference_of(graph).infer(node)
+
+
+def infer_top_node(graph: Graph, node: Node, members: list[Node]) -> bool:
+    """Infer a node of the main graph again, given all nodes within it in their order.
+
+    False if the least size of a symbol rose, which may bear on any node.
+    """
+    return _inference_of(graph).infer_top_node(node, members)
 
 
 def failure_if(graph: Graph, node: Node, truth: bool) -> str | None:

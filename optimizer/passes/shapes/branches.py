@@ -5,9 +5,11 @@ from __future__ import annotations
 from optimizer.engine.rewriter import Rewriter
 from optimizer.engine.rule import Outcome, rule
 from optimizer.engine.state import RunState
+from optimizer.engine.trace import Rebind
 from optimizer.ir.graph import Node
 from optimizer.sizes.failures import failure_in, taken_branch
 from optimizer.sizes.inference import failure_if, infer_graph
+from optimizer.sizes.propagation import Propagation
 
 _MOST_TRIALS = 32  # each infers a whole scope twice
 _tried: RunState[set[Node]] = RunState(lambda _: set())
@@ -49,7 +51,8 @@ def drop_failing_branch(node: Node, rewriter: Rewriter) -> Outcome:
 
 def drop_failing_branches(rewriter: Rewriter) -> None:
     """From the outside in, since the branches of a branch that goes do not matter."""
-    scopes = [rewriter.graph.main]
+    scopes, sizes = [rewriter.graph.main], Propagation(rewriter.graph)
+    start = len(rewriter.trace.steps)
     while scopes:
         owners = [node for node in scopes.pop().nodes if node.attrs and node.bodies]
         owners.sort(key=lambda node: -node.position)
@@ -58,8 +61,11 @@ def drop_failing_branches(rewriter: Rewriter) -> None:
             if not node.alive:
                 continue
             if node.op == "If" and (step := rewriter.attempt(drop_failing_branch, node)):
-                infer_graph(rewriter.graph)  # the copies decide their own branches
                 moved = (*step.added, *(after for _, after in step.edited))
+                readers = (c.scope if isinstance(c, Rebind) else c.node for c in step.changes)
+                sizes.follow(node, moved, readers)  # the copies decide their own branches
                 owners += [each for each in moved if each.scope is node.scope and each.bodies]
             else:
                 scopes += node.bodies
+    if len(rewriter.trace.steps) > start + 1:
+        infer_graph(rewriter.graph)

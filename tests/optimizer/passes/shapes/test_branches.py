@@ -1,5 +1,7 @@
 import numpy as np
 
+from benchmarks import synthetic
+from optimizer.sizes.inference import Inference
 from tests.harness import ops, optimized, reasons
 
 BRANCHING = """g (float[n] x, bool c) => (float[?] y) <int64[2] pairs = {-1, 2}, int64[1] flat = {-1}> {
@@ -34,3 +36,26 @@ def test_a_rank_that_fails_further_on_decides_the_branch():
 def test_two_ranks_that_both_run_keep_their_if_and_leave_no_trace_in_the_sizes():
     result = optimized(SQUEEZING.format("Transpose"), sizes=[{"t": 1}, {"t": 3}])
     assert {"If", "Transpose"} <= set(ops(result))
+
+
+def test_ifs_that_decide_each_other_are_inferred_a_few_times_each(monkeypatch):
+    inferred, infer = [], Inference.infer
+    monkeypatch.setattr(Inference, "infer", lambda self, node: inferred.append(node) or infer(self, node))
+    result = optimized(synthetic.chain_of_ifs(400))
+    assert "If" not in ops(result)
+    assert len(inferred) < 10 * 400
+
+
+def test_what_one_if_teaches_reaches_the_next_through_a_body():
+    def stage(i):
+        return f"""
+        r{i} = If(c) <then_branch = a () => (float[?,?] p{i}) {{ p{i} = Tanh(h{i}) }},
+                      else_branch = b () => (float[?] q{i}) {{ q{i} = Squeeze(h{i}, one) }} >
+        h{i + 1} = If(c) <then_branch = a () => (float[?,?] u{i}) {{ u{i} = Sin(r{i}) }},
+                          else_branch = b () => (float[?,?] v{i}) {{ v{i} = Cos(r{i}) }} >"""
+
+    stages = "".join(map(stage, range(4)))
+    text = f"g (float[2,n] h0, bool c) => (float[?,?] h4) <int64[1] one = {{1}}> {{ {stages} }}"
+    feeds = {"h0": np.ones((2, 3), np.float32), "c": np.array(True)}
+    result = optimized(text, feeds=feeds, passes=["shapes"], input_shape={"h0": (2, 3)})
+    assert ops(result) == ["Tanh", "If"] * 4
