@@ -18,7 +18,7 @@ from optimizer.passes.fusions.regrouping import check_gemm_bias
 
 @rule("MatMul", on_request=True)
 def fuse_gemm_of_rows(node: Node, rewriter: Rewriter) -> Outcome:
-    """A MatMul by a weight, with a bias or a BatchNorm after it, is a Gemm over all rows of its input."""
+    """A MatMul by a weight is a Gemm over all rows, which can take a bias or BatchNorm, and has rank 2."""
     x, weight, shape = node.input(0), node.input(1), node.output.static_shape
     if not weight.const or weight.rank != 2 or not shape or len(shape) < 3 or 0 in shape:
         return None
@@ -26,9 +26,10 @@ def fuse_gemm_of_rows(node: Node, rewriter: Rewriter) -> Outcome:
         return None
     add, view = next_node(node.output, "Add"), next_node(node.output, *RESHAPING_OPS)
     bias = other_operand(add, node.output) if add else None
+    is_normalized = view and view.output.rank == 2 and next_node(view.output, "BatchNormalization")
     if add and bias and bias.const and bias.shape == shape[-1:] and _starts_attention(x):
         check_gemm_bias(rewriter, node, add, node.output)
-    elif view and view.output.rank == 2 and next_node(view.output, "BatchNormalization"):
+    elif is_normalized or rewriter.target.refuses(node, rewriter.wiring):
         add = bias = None
     else:
         return None
@@ -37,7 +38,7 @@ def fuse_gemm_of_rows(node: Node, rewriter: Rewriter) -> Outcome:
     rows = reshape(rewriter, x, (math.prod(shape[:-1]), weight.const.shape[0]))
     product = rewriter.add_node("Gemm", [rows, weight, bias], succeeds=node).output
     rewriter.replace(add or node, reshape(rewriter, product, shape))
-    return f"{node.label} is a Gemm over all rows, which takes a bias at no cost."
+    return f"{node.label} is a Gemm over all rows of its input."
 
 
 def _starts_attention(x: Value) -> bool:

@@ -28,3 +28,8 @@ def test_a_batch_norm_of_the_flattened_rows_joins_the_weights():
         m = MatMul(x, wq)  f = Flatten<axis=2>(m)  y = BatchNormalization(f, g, bq, bk, variance) }"""
     weights = WEIGHTS | {"variance": np.linspace(0.5, 2, 8, dtype=np.float32)}
     assert ops(optimized(text, weights=weights, target="qnn")) == ["Reshape", "Gemm"]
+
+
+def test_a_product_of_a_rank_that_the_target_refuses():
+    text = "g (float[3,2,4,6,8] x) => (float[3,2,4,6,8] y) { y = MatMul(x, wq) }"
+    assert ops(optimized(text, weights=WEIGHTS, target="qnn")) == ["Reshape", "Gemm", "Reshape"]
