@@ -11,6 +11,13 @@ export const addMenuItem = (label, action) => menuItems.push({ label, action });
 
 const tabs = [];
 
+/** Here and not in CSS, where Chromium does not restyle all tabs when `:has(:nth-child(… of …))` changes. */
+function countTabs() {
+  const { length } = tabs.filter((tab) => !tab.handle.hidden);
+  byId("tabs").classList.toggle("full", length > 5);
+  byId("tabs").classList.toggle("crowded", length > 6);
+}
+
 class Tab {
   shown = false;
   #count = h("span.count");
@@ -34,6 +41,7 @@ class Tab {
 
   setHidden(hidden) {
     this.handle.hidden = hidden;
+    countTabs();
     if (hidden && this.shown) tabs[0].show();
   }
 
@@ -50,6 +58,7 @@ export function addTab(parts) {
   tabs.push(tab);
   tabs.sort((a, b) => a.order - b.order);
   byId("tabs").replaceChildren(...tabs.map((each) => each.handle));
+  countTabs();
   if (!tab.body.isConnected) byId("tab-bodies").append(tab.body);
   if (tabs.length === 1) tab.show();
   return tab;
