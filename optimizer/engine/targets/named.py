@@ -70,6 +70,13 @@ def cast_in_one_step(node: Node, wiring: Wiring) -> str | None:
 
 
 @condition
+def int64_output_of_rank_5(node: Node, wiring: Wiring) -> str | None:
+    made = node.output
+    is_one = made.dtype == TensorProto.INT64 and made.rank == 5 and wiring.is_output(made)
+    return "it makes an output of int64 and rank 5" if is_one else None
+
+
+@condition
 def more_than_a_matmul(node: Node, wiring: Wiring) -> str | None:
     """Takes `…qd,…dk->…qk` and `…qd,…kd->…qk`."""
     equation = "".join(node.attr("equation").split())
