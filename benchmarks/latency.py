@@ -8,7 +8,7 @@ from __future__ import annotations
 import statistics
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -21,7 +21,6 @@ from optimizer.debug.verify.comparison import reference_of
 from optimizer.debug.verify.runtime import CannotRun, Feeds, Runtime
 
 Session = Callable[[Feeds], object]
-_LEAST_ROUNDS = 8
 
 
 def in_onnxruntime(path: Path, level: ort.GraphOptimizationLevel) -> Session:
@@ -52,21 +51,32 @@ RUNTIMES: dict[str, dict[str, Callable[[Path], Session]]] = {
 }
 
 
-def seconds_of(session: Session, feeds: Feeds) -> float:
-    start = time.perf_counter()
-    session(feeds)
-    return time.perf_counter() - start
+def in_turns(
+    sessions: Sequence[Session],
+    feeds: Feeds,
+    seconds: float,
+    least_rounds: int = 8,
+    clock: Callable[[], float] = time.perf_counter,
+) -> list[list[float]]:
+    """The time of each session in each round. A round goes there and back, so that a drift cancels."""
+
+    def seconds_of(session: Session) -> float:
+        start = clock()
+        session(feeds)
+        return clock() - start
+
+    rounds: list[list[float]] = []
+    deadline = clock() + seconds
+    while len(rounds) < least_rounds or clock() < deadline:
+        there, back = [list(map(seconds_of, order)) for order in (sessions, sessions[::-1])]
+        rounds.append([(a + b) / 2 for a, b in zip(there, back[::-1], strict=True)])
+    return rounds
 
 
 def compared(before: Session, after: Session, feeds: Feeds, seconds: float) -> list[str]:
-    """Runs go before, after, after, before, so that a drift in the machine's speed cancels."""
     for session in (before, after) * 2:
         session(feeds)
-    rounds: list[tuple[float, float]] = []
-    deadline = time.monotonic() + seconds
-    while len(rounds) < _LEAST_ROUNDS or time.monotonic() < deadline:
-        a, b, c, d = (seconds_of(session, feeds) for session in (before, after, after, before))
-        rounds.append(((a + d) / 2, (b + c) / 2))
+    rounds = in_turns([before, after], feeds, seconds)
     low, middle, high = statistics.quantiles(new / old for old, new in rounds)
     old, new = (1e3 * statistics.median(times) for times in zip(*rounds, strict=True))
     return [f"{old:.2f} → {new:.2f}", f"{middle:.2f} ({low:.2f}–{high:.2f})"]

@@ -28,16 +28,17 @@ PEERS = {
 }
 
 
+def command_of(tool: str, source: Path, target: Path) -> list[str | Path]:
+    if tool not in PEERS:
+        return measuring.optimize_command(source, target)
+    return [sys.executable, "-c", f"import sys; source, target = sys.argv[1:]; {PEERS[tool]}", source, target]
+
+
 def seconds_of(tool: str, source: Path) -> float:
     """NaN where the tool fails."""
     with tempfile.TemporaryDirectory() as folder:
-        target = Path(folder, "out.onnx")
-        command = measuring.optimize_command(source, target)
-        if tool in PEERS:
-            program = f"import sys; source, target = sys.argv[1:]; {PEERS[tool]}"
-            command = [sys.executable, "-c", program, source, target]
         try:
-            return measuring.measure(command).seconds
+            return measuring.measure(command_of(tool, source, Path(folder, "out.onnx"))).seconds
         except measuring.Failed as error:
             print(f"{tool} fails on {source.name}: {error}", file=sys.stderr)
             return math.nan

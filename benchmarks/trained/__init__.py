@@ -1,0 +1,1 @@
+"""passlens beside its peers, on trained models that anyone can fetch."""
