@@ -29,8 +29,7 @@ def _source_shape(node: Node, wiring: Wiring) -> tuple[int, ...]:
 @condition
 def padded_channels(node: Node, wiring: Wiring) -> str | None:
     shape = _source_shape(node, wiring)
-    widths = widths_of(node, len(shape))
-    if len(shape) != 4 or not widths:
+    if len(shape) != 4 or not (widths := widths_of(node, 4)):
         return None
     axis = None if node.attr("mode") == "constant" else _channels_of_input(node, wiring)
     if axis is not None and (widths[axis] or widths[axis + 4]):

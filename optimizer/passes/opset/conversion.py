@@ -67,6 +67,9 @@ class Conversion:
             return None
         elif schema_of(node.op_type, self.source) is None:
             new = self._vendors_own(call)
+        elif node.op == "MeanVarianceNormalization" and "axes" not in node.attrs:
+            # The checker fails on its definition from opset 13, unless the default is written out.
+            new = translate(replace(call, attrs={"axes": node.attr("axes")}), self.goal)
         elif _is_same(new := translate(call, self.goal), call):
             return None
         if new is not None and node.scope.is_sealed:

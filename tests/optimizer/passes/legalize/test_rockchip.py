@@ -290,3 +290,8 @@ def test_mirrors_a_channels_last_input_with_a_gather():
     body = 'p = Pad<mode="reflect">(x, widths)  t = Transpose<perm=[0,3,1,2]>(p)  y = Conv(t, w)'
     result = for_rknn([1, 6, 7, 3], body, widths=[0, 1, 1, 0, 0, 1, 1, 0], w=(4, 3, 3, 3))
     assert "Gather" in ops(result)
+
+
+def test_a_pad_of_open_sizes_that_lists_its_axes_is_judged():
+    text = "g (float[N,3] x) => (float[?,?] y) <int64[2] p = {1,1}, int64[1] a = {0}> { y = Pad(x, p, , a) }"
+    assert optimized(text, target="rknn").report()["target"]["after"]["on_cpu"] == 0

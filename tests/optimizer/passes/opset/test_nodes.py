@@ -239,3 +239,8 @@ def test_what_cannot_be_converted_is_named(source, goal, nodes, more, cause):
     next(node for node in model.graph.node if node.op_type != "Constant").name = "culprit"
     with pytest.raises(passlens.InputError, match=f"^cannot convert to opset {goal}: .*'culprit'.*{cause}"):
         passlens.optimize(model, opset=goal, passes=["opset"])
+
+
+def test_the_default_axes_of_a_mean_variance_normalization_are_written_out():
+    text = "g (float[2,3,4,5] x) => (float[2,3,4,5] y) { y = MeanVarianceNormalization(x) }"
+    assert optimized(text, opset=9, opset_to=13, atol=1e-4).model.opset_import[0].version == 13
