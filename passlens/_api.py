@@ -14,7 +14,8 @@ from optimizer.engine.trace import Remark, RemarkKind, Step
 from optimizer.errors import InputError, Refusal
 from optimizer.files.loading import Source
 from optimizer.ir.graph import Node, Value
-from optimizer.passes.rules import Match, text_rule
+from optimizer.passes.rules.binding import Match
+from optimizer.passes.rules.sources import text_rule
 from optimizer.run import result
 from optimizer.run.pipeline import chosen_passes
 from optimizer.run.result import Result

@@ -13,7 +13,7 @@ LAYERS = ["ir", "sizes", "engine", "passes", "files", "run", "debug"]
 # (importer, imported): why one pass needs another.
 BETWEEN_PASSES = {
     ("fusions.normalization", "transposes.lookahead"): "a norm that is about to run permuted is not fused",
-    ("layout", "transposes.group_norms"): "a group norm is written out before it would be lowered",
+    ("layout.driving", "transposes.group_norms"): "a group norm is written out before it would be lowered",
     ("layout.wrapping", "transposes.weights"): "a weight takes any layout, for a compiler too",
     ("layout.axes", "transposes.behaviours"): "layouts spread as permutations do",
     ("layout.axes", "transposes.table"): "layouts spread as permutations do",

@@ -6,9 +6,7 @@ from collections.abc import Iterator
 
 from optimizer.engine.options import TABLE, flag_of
 from optimizer.engine.rewriter import Rewriter
-from optimizer.passes import layout, opset, rank
-from optimizer.passes.layout.interface import ports_to_change
-from optimizer.passes.layout.lowering import has_operators_to_lower
+from optimizer.passes import layout, rank
 from optimizer.passes.rank.listing import give_notice
 from optimizer.phrases import listed
 from optimizer.sizes.inputs import describe_inputs, fixed_anyway, is_pinned
@@ -76,9 +74,13 @@ def _idle(rewriter: Rewriter) -> Iterator[str]:
 
 
 def _unfinished(rewriter: Rewriter) -> Iterator[str]:
+    from optimizer.passes.layout.interface import ports_to_change
+    from optimizer.passes.layout.lowering import has_operators_to_lower
+    from optimizer.passes.opset.driving import needed
+
     options, trace = rewriter.options, rewriter.trace
     ended = f"The run was cut short after step {len(trace.steps)}, so"
-    if opset.needed(rewriter):
+    if needed(rewriter):
         yield f"{ended} the model is still at opset {rewriter.opset}."
     if layout.PASS.name not in trace.passes:
         return

@@ -38,7 +38,9 @@ def chosen_passes(options: Options) -> list[Pass]:
     for name in options.passes or ():
         if name not in names:
             raise unknown("pass", name, names)
-    rule_names = [rule.name for each in passes for rule in each.rules]
+    # To list the rules loads every pass.
+    is_needed = options.skip_rule or options.target
+    rule_names = [rule.name for each in passes for rule in each.rules] if is_needed else []
     # A pass from outside that drives itself need not list its rules.
     if all(each.rules for each in options.extra_passes):
         for name in options.skip_rule:

@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import onnx
 
@@ -19,9 +19,11 @@ from optimizer.passes.rank import tensors_above_limit
 from optimizer.passes.transposes.blockers import Remaining, remaining_transposes
 from optimizer.run.costs import Costs, costs_at, sizes_sentence
 from optimizer.run.equalities import relied_on
-from optimizer.run.forecast import Forecast
 from optimizer.run.pipeline import Run
 from optimizer.run.summary import before_and_after, notices
+
+if TYPE_CHECKING:
+    from optimizer.run.forecast import Forecast
 
 REPORT_FORMAT = 1
 
@@ -53,7 +55,11 @@ class Result:
     @cached_property
     def forecast(self) -> Forecast | None:
         """What the target will make of the model, before and after. None without a target."""
-        return Forecast.of(self.trace, self.options.back_end) if self.options.target else None
+        if not self.options.target:
+            return None
+        from optimizer.run.forecast import Forecast
+
+        return Forecast.of(self.trace, self.options.back_end)
 
     @cached_property
     def costs(self) -> tuple[Costs, Costs]:

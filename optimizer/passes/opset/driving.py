@@ -1,0 +1,123 @@
+"""Clears the way to another opset, and tells what stayed in it."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Iterable
+
+import onnx
+
+from optimizer.engine.deferring import Work
+from optimizer.engine.rewriter import Rewriter
+from optimizer.engine.rule import ANY_OP
+from optimizer.engine.state import RunState
+from optimizer.engine.trace import RemarkKind
+from optimizer.errors import InputError
+from optimizer.ir.graph import Node
+from optimizer.ir.schemas import DEQUANTIZE
+from optimizer.passes.opset import arguments, operators
+from optimizer.passes.opset.conversion import Conversion, change_opset, inline_function
+from optimizer.passes.opset.quantizers import keep_dequantize_loadable, spell_out_quantizer, would_not_load
+
+_REWRITES = [
+    operators.drop_unread_node,
+    *arguments.RULES,
+    inline_function,
+    spell_out_quantizer,
+    *operators.RULES,
+]
+
+# After it, onnxruntime fails on an int8 Dequantize before a Transpose or Reshape, which passes need.
+_LAST_SAFE_FOR_INT8 = 20
+
+# The nodes that stood in the way last time, each with the cause.
+_stuck: RunState[dict[Node, str]] = RunState(lambda _: {})
+
+
+def needed(rewriter: Rewriter) -> int | None:
+    """The opset that the export must have, if it has another."""
+    highest = rewriter.target.max_opset
+    goal = rewriter.options.opset or (highest if highest and rewriter.opset > highest else None)
+    return goal if rewriter.opset not in (0, goal) else None
+
+
+def _preferred(rewriter: Rewriter) -> int | None:
+    """The opset that the target gains by, if the model's is older."""
+    target, newest = rewriter.target, onnx.defs.onnx_opset_version()
+    goal = min(target.min_opset or 0, target.max_opset or newest, newest)
+    dequantized = (node.input(0).dtype for node in rewriter.graph.nodes() if node.op in DEQUANTIZE)
+    if rewriter.opset <= _LAST_SAFE_FOR_INT8 < goal and onnx.TensorProto.INT8 in dequantized:
+        goal = _LAST_SAFE_FOR_INT8
+    return goal if not rewriter.options.opset and 0 < rewriter.opset < goal else None
+
+
+def _run(rewriter: Rewriter) -> None:
+    if not (goal := needed(rewriter) or _preferred(rewriter)):
+        return
+    conversion, stuck = Conversion(rewriter, goal), _stuck(rewriter)
+    # Other passes may yet fold what is in the way. Until then they would only undo what is spelled out.
+    for nodes in (list(stuck), rewriter.graph.sorted_nodes()):
+        stuck.clear()
+        stuck.update(_clear_the_way(conversion, nodes))
+        if stuck:
+            return
+    _keep_loadable(conversion)
+    rewriter.attempt(change_opset, None, conversion)
+
+
+def _keep_loadable(conversion: Conversion) -> None:
+    rewriter, nodes = conversion.rewriter, conversion.rewriter.graph.sorted_nodes()
+    for node in nodes:  # grows by the new Dequantizes
+        if node.alive and would_not_load(node, conversion):
+            if step := rewriter.attempt(keep_dequantize_loadable, node, conversion):
+                nodes += (*step.added, *(new for _, new in step.edited))
+            else:
+                reason = f"In opset {conversion.goal}, onnxruntime's optimizer may fail at {node.label}."
+                rewriter.remark(keep_dequantize_loadable.name, reason, node, notice=True)
+
+
+def _clear_the_way(conversion: Conversion, nodes: Iterable[Node]) -> dict[Node, str]:
+    rewriter, queue, stuck = conversion.rewriter, deque(nodes), {}
+    rewrites = _REWRITES if needed(rewriter) else []  # a mere preference is worth no extra nodes
+    while queue:
+        node = queue.popleft()
+        if not node.alive or not (objection := conversion.objection(node)):
+            continue
+        for rule in rewrites:
+            fits = node.op in rule.roots or ANY_OP in rule.roots
+            if fits and (step := rewriter.attempt(rule, node, conversion)):
+                queue.extendleft(reversed([*step.added, *(new for _, new in step.edited)]))
+                break
+        else:
+            stuck[node] = objection
+    return {node: objection for node, objection in stuck.items() if node.alive}
+
+
+def _conclude(rewriter: Rewriter) -> None:
+    asked, highest = rewriter.options.opset, rewriter.target.max_opset
+    if asked and highest and asked > highest:
+        rewriter.remark("", f"{rewriter.target} reads no opset above {highest}, such as {asked}", notice=True)
+    if not (goal := needed(rewriter) or _preferred(rewriter)):
+        return
+    remarks = [each for each in rewriter.trace.remarks if each.pass_name == rewriter.pass_name]
+    nodes = list(_stuck(rewriter))[:1]
+    # Of the rules that were tried, the first is the one written for this operator.
+    last = next((each.reason for each in remarks if list(each.nodes) == nodes), "")
+    if nodes:
+        cause = f"at the {nodes[0].op_type} node '{nodes[0].label}', {_stuck(rewriter)[nodes[0]]}"
+        cause += f", and {last}" if last else ""
+    else:
+        cause = last or "the rule change_opset is skipped"
+    skipped = {*rewriter.options.skip_rule, *rewriter.target.skip_rules}
+    is_held_back = any(each.kind is RemarkKind.SKIPPED for each in remarks) or any(
+        rule.name in skipped for rule in WORK.rules
+    )
+    if asked and not is_held_back:
+        advice = f"choose an opset nearer to the model's {rewriter.opset}"
+        raise InputError(f"cannot convert to opset {goal}: {cause}; {advice}")
+    wish = "was asked for" if asked else f"{rewriter.target} {'needs' if needed(rewriter) else 'prefers'}"
+    reason = f"The model stays at opset {rewriter.opset}, and not the {goal} that {wish}: {cause}."
+    rewriter.remark(change_opset.name, reason, *nodes, notice=bool(needed(rewriter)))
+
+
+WORK = Work([*_REWRITES, keep_dequantize_loadable, change_opset], _run, _conclude)
