@@ -34,36 +34,38 @@ def command_of(tool: str, source: Path, target: Path) -> list[str | Path]:
     return [sys.executable, "-c", f"import sys; source, target = sys.argv[1:]; {PEERS[tool]}", source, target]
 
 
-def seconds_of(tool: str, source: Path) -> float:
+def seconds_of(tool: str, source: Path, cpu: bool) -> float:
     """NaN where the tool fails."""
     with tempfile.TemporaryDirectory() as folder:
         try:
-            return measuring.measure(command_of(tool, source, Path(folder, "out.onnx"))).seconds
+            cost = measuring.measure(command_of(tool, source, Path(folder, "out.onnx")))
+            return cost.cpu_seconds if cpu else cost.seconds
         except measuring.Failed as error:
             print(f"{tool} fails on {source.name}: {error}", file=sys.stderr)
             return math.nan
 
 
 def print_times(title: str, nodes: int, seconds: list[float]) -> None:
-    """Ours come first, and onnxslim's second."""
-    figures = [*seconds, seconds[0] / seconds[1]]
+    """Ours come first, and onnxruntime's last."""
+    figures = [*seconds, seconds[0] / seconds[-1]]
     print_row(title, f"{nodes:,}", *("failed" if math.isnan(each) else f"{each:.2f}" for each in figures))
 
 
 def main() -> None:
     parser = measuring.folder_parser(__doc__)
     parser.add_argument("--repeats", type=int, default=3, help="runs per tool and model; the median counts")
+    parser.add_argument("--cpu", action="store_true", help="CPU time and not wall time, for a busy machine")
     arguments = parser.parse_args()
     models = measuring.chosen_models(arguments)
     if not all(map(find_spec, PEERS)):
         sys.exit('the peers are missing; run pip install -e ".[benchmark]"')
     measuring.compile_packages(*PEERS, "sympy")
     tools = ["passlens", *PEERS]
-    measuring.print_header("model", "nodes", *(f"{tool} (s)" for tool in tools), "passlens / onnxslim")
+    measuring.print_header("model", "nodes", *(f"{tool} (s)" for tool in tools), "passlens / onnxruntime")
     complete: list[tuple[int, list[float]]] = []
     for path in models:
         # The tools take turns, so that a change in the machine's load hits them alike.
-        rounds = [[seconds_of(tool, path) for tool in tools] for _ in range(arguments.repeats)]
+        rounds = [[seconds_of(tool, path, arguments.cpu) for tool in tools] for _ in range(arguments.repeats)]
         runs = zip(*rounds, strict=True)
         seconds = [math.nan if math.isnan(sum(each)) else statistics.median(each) for each in runs]
         nodes = len(onnx.load(path, load_external_data=False).graph.node)
