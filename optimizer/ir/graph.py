@@ -229,8 +229,8 @@ class Graph:
         return list(self.order)
 
 
-def sort_nodes(inputs: Mapping[Node, Sequence[Value | None]]) -> list[Node]:
-    """Producers first, and otherwise as near to the file's order as can be."""
+def sort_nodes(inputs: Mapping[Node, Sequence[Value | None]], owner: Node | None = None) -> list[Node]:
+    """Producers first, and otherwise as near to the file's order as can be. All lie within `owner`."""
     by_position = sorted(inputs, key=attrgetter("position", "id"))
     members: dict[Node | None, list[Node]] = {}
     for node in by_position:
@@ -241,7 +241,7 @@ def sort_nodes(inputs: Mapping[Node, Sequence[Value | None]]) -> list[Node]:
         return iter(found + members[node] if node in members else found)
 
     done: dict[Node, None] = {}
-    for start in members.get(None, ()):
+    for start in members.get(owner, ()):
         if start in done:
             continue
         if start not in members:

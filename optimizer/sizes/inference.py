@@ -74,7 +74,7 @@ class Inference:
         if self._bounds is not bounds:
             self.infer_scope(self.graph.main)
 
-    def infer_top_node(self, node: Node, members: list[Node]) -> bool:
+    def infer_again(self, node: Node, members: list[Node]) -> bool:
         self._members |= {body: [] for each in members for body in each.bodies}
         for each in members:
             if each is not node:
@@ -226,12 +226,12 @@ def infer_node(graph: Graph, node: Node) -> None:
         _inference_of(graph).infer(node)
 
 
-def infer_top_node(graph: Graph, node: Node, members: list[Node]) -> bool:
-    """Infer a node of the main graph again, given all nodes within it in their order.
+def infer_again(graph: Graph, node: Node, members: list[Node]) -> bool:
+    """Infer a node again, given all nodes within it in their order.
 
     False if the least size of a symbol rose, which may bear on any node.
     """
-    return _inference_of(graph).infer_top_node(node, members)
+    return _inference_of(graph).infer_again(node, members)
 
 
 def failure_if(graph: Graph, node: Node, truth: bool) -> str | None:

@@ -54,7 +54,8 @@ def drop_failing_branches(rewriter: Rewriter) -> None:
     scopes, sizes = [rewriter.graph.main], Propagation(rewriter.graph)
     start = len(rewriter.trace.steps)
     while scopes:
-        owners = [node for node in scopes.pop().nodes if node.attrs and node.bodies]
+        scope, before = scopes.pop(), len(rewriter.trace.steps)
+        owners = [node for node in scope.nodes if node.attrs and node.bodies]
         owners.sort(key=lambda node: -node.position)
         while owners:
             node = owners.pop()
@@ -67,5 +68,7 @@ def drop_failing_branches(rewriter: Rewriter) -> None:
                 owners += [each for each in moved if each.scope is node.scope and each.bodies]
             else:
                 scopes += node.bodies
+        if len(rewriter.trace.steps) > before:
+            sizes.leave(scope)
     if len(rewriter.trace.steps) > start + 1:
         infer_graph(rewriter.graph)

@@ -1,8 +1,10 @@
 import numpy as np
+import pytest
+from onnx import TensorProto, helper
 
 from benchmarks import synthetic
 from optimizer.sizes.inference import Inference
-from tests.harness import ops, optimized, reasons
+from tests.harness import ops, optimized, parse, reasons
 
 BRANCHING = """g (float[n] x, bool c) => (float[?] y) <int64[2] pairs = {-1, 2}, int64[1] flat = {-1}> {
     y = If(c) <then_branch = a () => (float[?] p) { p = Relu(x) },
@@ -38,11 +40,23 @@ def test_two_ranks_that_both_run_keep_their_if_and_leave_no_trace_in_the_sizes()
     assert {"If", "Transpose"} <= set(ops(result))
 
 
-def test_ifs_that_decide_each_other_are_inferred_a_few_times_each(monkeypatch):
+def in_a_body(model):
+    graph = model.graph
+    body = helper.make_graph(graph.node, "body", [], graph.output)
+    other = parse("g () => (float[?,?,?,?] e) { e = Neg(x) }").graph
+    graph.input.append(helper.make_tensor_value_info("c", TensorProto.BOOL, []))
+    graph.ClearField("node")
+    graph.node.append(helper.make_node("If", ["c"], ["y"], then_branch=body, else_branch=other))
+    graph.output[0].name = "y"
+    return model
+
+
+@pytest.mark.parametrize("place", [lambda model: model, in_a_body])
+def test_ifs_that_decide_each_other_are_inferred_a_few_times_each(place, monkeypatch):
     inferred, infer = [], Inference.infer
     monkeypatch.setattr(Inference, "infer", lambda self, node: inferred.append(node) or infer(self, node))
-    result = optimized(synthetic.chain_of_ifs(400))
-    assert "If" not in ops(result)
+    result = optimized(place(synthetic.chain_of_ifs(400)))
+    assert [step.rule for step in result.steps].count("drop_failing_branch") == 99
     assert len(inferred) < 10 * 400
 
 
