@@ -14,7 +14,7 @@ from optimizer.engine.trace import Snapshot
 from optimizer.ir.dims import nominal
 from optimizer.ir.graph import Graph, Node, Value, present
 from optimizer.ir.schemas import DEQUANTIZE
-from optimizer.ir.tensor import stored_bits
+from optimizer.ir.tensor import is_known_type, stored_bits
 from optimizer.ir.to_proto import node_proto
 from optimizer.ir.traits import CONVOLUTIONS, FILTER_SLOT, PRODUCTS, QLINEAR, RECURRENT
 from optimizer.phrases import listed
@@ -65,7 +65,13 @@ def costs_at(snapshot: Snapshot) -> Costs:
     nominal_of = cache(nominal)
 
     def size_of(value: Value) -> int:
-        if value.const or value in weights or value.shape is None or not value.dtype or not value.name:
+        if (
+            value.const
+            or value in weights
+            or value.shape is None
+            or not is_known_type(value.dtype)
+            or not value.name
+        ):
             return 0
         return (math.prod(map(nominal_of, value.shape)) * stored_bits(value.dtype) + 7) // 8
 
@@ -88,7 +94,7 @@ def costs_at(snapshot: Snapshot) -> Costs:
         written = sum(map(size_of, node.outputs))
         try:
             macs = counter.count(node, inputs)
-        except _UnknownSize:
+        except (_UnknownSize, IndexError, ValueError):  # or its operands do not fit, and it cannot run
             macs = 0
             uncounted.append(node)
         nodes[node] = NodeCost(macs, parameters, written, live + written)

@@ -53,7 +53,8 @@ def test_optimize_writes_the_model_the_report_and_a_table(cli):
     assert_same_outputs(model(), onnx.load("out.onnx"), random_feeds(model()))
     written = report()
     assert written["format"] == 1
-    assert written["before"] == {"nodes": 5, "transposes": 2, "transpose_bytes": 4 * (48 + 32)}
+    assert written["before"].items() >= {"nodes": 5, "transposes": 2, "transpose_bytes": 320}.items()
+    assert written["before"].keys() >= {"macs", "parameters", "peak_bytes"}
     assert written["steps"][0].keys() >= {"index", "pass", "rule", "summary", "matched", "removed", "added"}
     assert [(entry["node"], entry["bytes"]) for entry in written["remaining"]] == [
         ("enter", 192),

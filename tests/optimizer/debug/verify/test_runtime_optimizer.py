@@ -18,12 +18,12 @@ import os, runpy, onnx
 worker = runpy.run_path({worker!r})
 sound = worker["open_session"]
 
-def open_session(data, folder, optimized):
+def open_session(data, folder, optimized, *rest):
     model = onnx.load_from_string(data)
     for node in model.graph.node:
         if optimized and node.op_type == "Abs":
             {fault}
-    return sound(model.SerializeToString(), folder, optimized)
+    return sound(model.SerializeToString(), folder, optimized, *rest)
 
 worker["serve"].__globals__["open_session"] = open_session
 worker["serve"]()
