@@ -60,7 +60,13 @@ def type_fault(op: str, inputs: Operands, outputs: Operands, opset: int, before:
     binding = _bind(op, *kinds, opset)
     if forbidden := _forbidden(op, binding, opset):
         return f"opset {opset} has no {op} of {_names(forbidden)}"
-    if _cannot_run(op, binding, opset) and not _cannot_run(op, _bind(op, *kinds, before), before):
+    # For a type without a kernel onnxruntime runs the definition, but not in every later opset.
+    is_by_definition = (
+        opset > before and not _is_certain(op, binding) and op in _kernels() and _has_function(op, opset)
+    )
+    if (is_by_definition and not _has_kernel(op, binding, opset)) or (
+        _cannot_run(op, binding, opset) and not _cannot_run(op, _bind(op, *kinds, before), before)
+    ):
         return f"onnxruntime has no {op} of {_names(binding)} in opset {opset}"
     return None
 
@@ -150,9 +156,13 @@ def _is_certain(op: str, binding: Binding) -> bool:
     )
 
 
-def _cannot_run(op: str, binding: Binding, opset: int) -> bool:
+def _has_function(op: str, opset: int) -> bool:
     schema: Any = schema_of(op, opset)  # the stubs of onnx lack what is asked here
-    if schema is None or schema.has_function or schema.has_context_dependent_function:
+    return schema is not None and (schema.has_function or schema.has_context_dependent_function)
+
+
+def _cannot_run(op: str, binding: Binding, opset: int) -> bool:
+    if schema_of(op, opset) is None or _has_function(op, opset):
         return False
     return not _is_certain(op, binding) and not _has_kernel(op, binding, opset)
 

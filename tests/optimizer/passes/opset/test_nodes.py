@@ -244,3 +244,8 @@ def test_what_cannot_be_converted_is_named(source, goal, nodes, more, cause):
 def test_the_default_axes_of_a_mean_variance_normalization_are_written_out():
     text = "g (float[2,3,4,5] x) => (float[2,3,4,5] y) { y = MeanVarianceNormalization(x) }"
     assert optimized(text, opset=9, opset_to=13, atol=1e-4).model.opset_import[0].version == 13
+
+
+@pytest.mark.parametrize("options", [{"target": "qnn"}, {"opset_to": 21}])
+def test_an_operator_that_runs_only_by_its_definition_still_loads(options):
+    optimized("g (double[2,3] x, double[3] s) => (double[2,3] y) { y = PRelu(x, s) }", **options)
