@@ -70,10 +70,12 @@ def cast_in_one_step(node: Node, wiring: Wiring) -> str | None:
 
 
 @condition
-def int64_output_of_rank_5(node: Node, wiring: Wiring) -> str | None:
+def integer_output_of_rank_5(node: Node, wiring: Wiring) -> str | None:
     made = node.output
-    is_one = made.dtype == TensorProto.INT64 and made.rank == 5 and wiring.is_output(made)
-    return "it makes an output of int64 and rank 5" if is_one else None
+    is_one = (
+        made.dtype in (TensorProto.INT64, TensorProto.UINT8) and made.rank == 5 and wiring.is_output(made)
+    )
+    return f"it makes an output of {type_name(made.dtype)} and rank 5" if is_one else None
 
 
 @condition

@@ -44,12 +44,12 @@ _REWRITES = [
     products.einsum_by_parts,
     moves.view_as_reshape,
     moves.split_as_slices,
+    operands.widen_type,  # once for the whole, and not for each part that the next ones make
     moves.repeat_by_concat,
     moves.blocks_by_transpose,
     moves.triangle_by_mask,
     identities.write_out_definition,
     operands.cast_in_two_steps,
-    operands.widen_type,
     moves.move_by_gather,
 ]
 _RULES = for_refused_nodes(_REWRITES)

@@ -45,6 +45,7 @@ MODELS = {
         """a = GatherND(x, i)  b = Equal(a, x)  y = Cast<to=7>(b)  c = Neg(v)  d = Relu(c)  z = Pow(d, e)""",
         {"i": [[1], [0]], "e": np.int32(3)},
     ),
+    "bytes": ("uint8[1,3,1,4] x", "y = Expand(x, s)", {"s": [2, 3, 5, 4]}),
 }  # fmt: skip
 
 
@@ -56,3 +57,8 @@ def test_the_compiler_takes_the_result_whole(name):
     built = passlens.compile_model(model, target="qnn").report()
     assert built["before"]["on_cpu"] != 0
     assert (built["after"]["on_cpu"], built["after"]["pieces"]) == (0, 1), built["after"]
+
+
+def test_a_node_stays_on_the_cpu_where_its_rewrite_would_fail_the_build():
+    model = model_of("uint8[1,3,1,4] x", "y = Expand(x, s)", s=[2, 2, 3, 5, 4])
+    assert passlens.compile_model(model, target="qnn").report()["after"]["failed"] is None
