@@ -32,12 +32,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--nodes", type=int, default=100_000, help="of the larger graph")
     parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--only", action="append", choices=synthetic.SHAPES, help="repeatable")
     arguments = parser.parse_args()
     sizes = (_START_UP_NODES, arguments.nodes // 10, arguments.nodes)
     measuring.compile_packages()
     seconds, megabytes = ([f"{size:,} nodes ({unit})" for size in sizes[1:]] for unit in ("s", "MB"))
     measuring.print_header("graph", *seconds, "time", *megabytes, "memory")
-    for shape in synthetic.SHAPES:
+    for shape in arguments.only or synthetic.SHAPES:
         costs = [cost_of(shape, size, arguments.repeats) for size in sizes]
         measuring.print_row(
             shape,
