@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from optimizer.engine.targets import keys
@@ -10,7 +10,8 @@ from optimizer.engine.targets.conditions import Conditions
 from optimizer.engine.targets.fused import FUSED_FORMS
 from optimizer.engine.targets.keys import key
 from optimizer.engine.targets.wiring import Wiring
-from optimizer.ir.graph import Node, Role, present
+from optimizer.ir.dims import Symbol, symbols_of
+from optimizer.ir.graph import Graph, Node, Role, Value, present
 
 _PLAIN = Conditions()
 _LAYOUT_SENSITIVE = keys.names("""
@@ -80,6 +81,10 @@ class Target:
         is_open = any(value.name and value.static_shape is None for value in tensors)
         return "its sizes are not fixed" if is_open else None
 
+    def cannot_size(self, node: Node, graph: Graph) -> bool:
+        """Whether the node stays on the CPU even with the inputs' sizes fixed: its own depend on the data."""
+        return self.fixed_sizes and not _symbols([node.input(0), node.output]) <= _symbols(graph.main.inputs)
+
     def wraps(self, op: str) -> bool:
         """Whether its compiler puts such an operator between Transposes, to run it channels-last."""
         return self.layout == "nhwc" and op in self.layout_sensitive
@@ -89,3 +94,7 @@ class Target:
             return True
         kept = self.keep_layout
         return bool(kept) and (node.op_type in kept or node.label in kept or node.name in kept)
+
+
+def _symbols(values: Iterable[Value]) -> set[Symbol]:
+    return {symbol for value in values for dim in value.shape or () for symbol in symbols_of(dim)}

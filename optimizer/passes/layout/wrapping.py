@@ -47,7 +47,9 @@ def _is_wrapped(node: Node, rewriter: Rewriter) -> bool:
         return False
     rank = node.input(0).rank
     is_plain = rank in SPATIAL and node.output.rank == rank and not any(v.is_used for v in node.outputs[1:])
-    return is_plain and not is_weight(node.input(0)) and not target.refuses(node, rewriter.wiring)
+    if not is_plain or is_weight(node.input(0)):
+        return False
+    return not target.refuses(node, rewriter.wiring) and not target.cannot_size(node, rewriter.graph)
 
 
 def _carried(node: Node, rank: int | None) -> list[Value] | None:

@@ -19,7 +19,7 @@ def work_along_last_axis(node: Node, rewriter: Rewriter) -> Outcome:
     if node.op not in rewriter.target.last_axis or not rank or flattens:
         return None
     axis = node.attr("axis") % rank
-    if axis == rank - 1:
+    if axis == rank - 1 or rewriter.target.cannot_size(node, rewriter.graph):
         return None
     _run_permuted(node, rewriter, (*(each for each in range(rank) if each != axis), axis))
     return f"{rewriter.target} runs {node.label} along the last axis only, so axis {axis} moves there."

@@ -74,6 +74,15 @@ def test_open_sizes_and_bodies():
     assert "expose_target_transposes" in [step.rule for step in result.steps]
 
 
+@pytest.mark.parametrize(("kept", "is_wrapped"), [("Identity(x)", True), ("Compress<axis=3>(x, c)", False)])
+def test_sizes_that_depend_on_the_data_keep_a_convolution_on_the_cpu_and_plain(kept, is_wrapped):
+    text = f"""g (float[1,4,7,9] x, bool[9] c) => (float[1,4,7,?] y) {{
+        k = {kept}  a = Conv(k, v)  b = Softmax<axis=1>(a)  y = Conv(b, v) }}"""
+    feeds = {"x": np.random.default_rng(0).random((1, 4, 7, 9), np.float32), "c": np.arange(9) % 2 == 0}
+    result = optimized(text, weights={"v": FILTERS["v"]}, feeds=feeds, target="qnn")
+    assert ("Transpose" in ops(result)) == is_wrapped
+
+
 @pytest.mark.parametrize("mode", ["nearest", "linear"])
 def test_a_resize_of_channels_last_images_becomes_channels_first(mode):
     text = f"""g (float[1,3,5,4] x) => (float[1,6,15,4] y) <float[4] s = {{1,2,3,1}}> {{
