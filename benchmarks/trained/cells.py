@@ -45,8 +45,10 @@ def kept(kind: str, files: Sequence[Path], measure: Callable[[], Any] | None) ->
     if not path.exists():
         if measure is None:
             return None
+        if "failed" in (figures := measure()):
+            return figures  # the next run may have more time or memory
         path.parent.mkdir(exist_ok=True)
-        path.with_suffix(".part").write_text(json.dumps(measure()))
+        path.with_suffix(".part").write_text(json.dumps(figures))
         path.with_suffix(".part").replace(path)
     return json.loads(path.read_text())
 
