@@ -167,8 +167,8 @@ def test_a_name_stays_text_in_a_table_a_chart_and_options(add_panel, visit):
 
 
 def test_a_plain_callback_hears_of_a_tap_and_the_step(visit, monkeypatch):
-    def with_callback(sessions):
-        app = create_app(sessions)
+    def with_callback(*arguments):
+        app = create_app(*arguments)
         inputs = Input("graph", "tapNodeData"), Input("page-step", "data")
         app.callback(Output("dialog-host", "title"), *inputs)(lambda node, k: node and f"{node['name']} {k}")
         return app
