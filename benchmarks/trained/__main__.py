@@ -54,7 +54,8 @@ def rows_of(exports: Exports, target: str, runtime: Runtime, arguments: argparse
                 Options.from_user(target=target).back_end, time_limit=arguments.time_limit
             )
         for tool, path in files.items():
-            figures[tool] = kept(target, [path], compiler and partial(cells.compiled, compiler, path)) or {}
+            build = partial(cells.compiled, compiler, path) if compiler else None
+            figures[tool] = kept(target, [path], build) or {}
     elif target in cells.STARTERS:
         measure = partial(cells.timed, target, files, exports.feeds, arguments.seconds)
         figures = kept(target, list(files.values()), None if arguments.verify_only else measure) or {}
