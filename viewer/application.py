@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import mimetypes
 import os
 import tempfile
@@ -20,7 +19,7 @@ from viewer.frame import frame
 from viewer.guard import guard
 from viewer.panel import Panel, all_panels
 from viewer.panels.options import LABELS
-from viewer.resources import ASSETS, modules, panels
+from viewer.resources import ASSETS, import_map, panels
 from viewer.samples import catalogue
 from viewer.sessions import Sessions
 from viewer.uploads import UPLOAD_LIMIT
@@ -86,7 +85,6 @@ def create_app(sessions: Sessions, is_embedded: bool = False) -> Dash:
 
 
 def _scripts(tabs: list[Panel]) -> str:
-    urls = {name: f"/assets/{path.relative_to(ASSETS).as_posix()}" for name, path in modules().items()}
     settings = {
         "panels": panels(),
         "tabs": [each.tab for each in tabs],
@@ -97,8 +95,7 @@ def _scripts(tabs: list[Panel]) -> str:
     }
     return "\n".join(
         [
-            f'<script type="importmap">{json.dumps({"imports": urls})}</script>',
-            *(f'<link rel="modulepreload" href="{url}">' for url in urls.values()),
+            import_map(),
             f'<script type="application/json" id="settings">{htmlsafe_json_dumps(settings)}</script>',
             '<script type="module">import "passlens/main";</script>',
         ]

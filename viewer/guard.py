@@ -8,7 +8,7 @@ OWN_NAMES = ("127.0.0.1", "localhost")
 
 # The browser itself then refuses any request to another host.
 _POLICY = (
-    "default-src 'self'; script-src 'self' 'unsafe-inline' 'unsafe-eval'; "
+    "default-src 'self'; script-src 'self' data: 'unsafe-inline' 'unsafe-eval'; "
     "style-src 'self' 'unsafe-inline'; "
     "img-src 'self' data: blob:; frame-ancestors "
 )

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import base64
+import json
 from pathlib import Path
 
 
@@ -22,6 +24,18 @@ def modules() -> dict[str, Path]:
         f"passlens/{path.relative_to(root).with_suffix('').as_posix()}": path
         for path in sorted(root.rglob("*.js"))
     }
+
+
+def import_map() -> str:
+    """It holds the scripts themselves, since a request for each would delay the first picture."""
+    imports = {name: data_url(path, source=name) for name, path in modules().items()}
+    return f'<script type="importmap">{json.dumps({"imports": imports})}</script>'
+
+
+def data_url(path: Path, kind: str = "text/javascript", source: str = "") -> str:
+    """`source` is the name of a script in stack traces and the browser's tools."""
+    content = path.read_bytes() + (f"\n//# sourceURL={source}.js".encode() if source else b"")
+    return f"data:{kind};charset=utf-8;base64,{base64.b64encode(content).decode()}"
 
 
 def panels() -> list[str]:

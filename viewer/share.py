@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import base64
 import os
 from html import escape
 from importlib.resources import files
@@ -18,7 +17,7 @@ from viewer.endpoints import all_endpoints
 from viewer.frame import GRAPH_PROPERTIES, frame
 from viewer.panels.options import LABELS
 from viewer.panels.stepping import whole_feed
-from viewer.resources import ASSETS, modules, panels, stylesheets
+from viewer.resources import ASSETS, data_url, import_map, panels, stylesheets
 from viewer.sessions import Session, Sessions
 
 _POLICY = (
@@ -37,9 +36,8 @@ def html_of(session: Session) -> str:
     replies = {"feed": whole_feed(session)}
     replies |= {name: each.handler(session) for (_, name), each in all_endpoints().items() if each.offline}
     settings = {"panels": panels(), "labels": LABELS, "replies": replies, "graph": GRAPH_PROPERTIES}
-    imports = {name: _data_url(path) for name, path in modules().items()}
     styles = "\n".join(path.read_text(encoding="utf-8") for path in stylesheets())
-    libraries = "\n".join(f'<script src="{_data_url(path)}"></script>' for path in _libraries())
+    libraries = "\n".join(f'<script src="{data_url(path)}"></script>' for path in _libraries())
     return f"""<!DOCTYPE html>
 <html lang="en">
 <head>
@@ -47,14 +45,14 @@ def html_of(session: Session) -> str:
 <meta name="viewport" content="width=device-width, initial-scale=1">
 <meta http-equiv="Content-Security-Policy" content="{_POLICY}">
 <title>{escape(session.name)} · passlens</title>
-<link rel="icon" href="{_data_url(ASSETS / "logo.svg", "image/svg+xml")}">
+<link rel="icon" href="{data_url(ASSETS / "logo.svg", "image/svg+xml")}">
 <style>{styles}</style>
-<script type="importmap">{htmlsafe_json_dumps({"imports": imports})}</script>
+{import_map()}
 </head>
 <body>
 {_markup(frame())}
 <script type="application/json" id="settings">{htmlsafe_json_dumps(settings, separators=(",", ":"))}</script>
-<script type="text/plain" id="plotly-source">{_data_url(plotly_script())}</script>
+<script type="text/plain" id="plotly-source">{data_url(plotly_script())}</script>
 {libraries}
 <script type="module">import "passlens/main";</script>
 </body>
@@ -68,10 +66,6 @@ def _libraries() -> list[Path]:
     patterns = ("react@18.*.min.js", "react-dom@18.*.min.js", "prop-types@*.min.js")
     component = Path(str(files("dash_cytoscape") / "dash_cytoscape.min.js"))
     return [*(max(bundled.glob(pattern)) for pattern in patterns), component]
-
-
-def _data_url(path: Path, kind: str = "text/javascript") -> str:
-    return f"data:{kind};charset=utf-8;base64,{base64.b64encode(path.read_bytes()).decode()}"
 
 
 def _markup(component: Any) -> str:
