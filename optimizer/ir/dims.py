@@ -1,7 +1,7 @@
 """Sizes: plain integers, or polynomials over factors. Equal expressions are equal sizes.
 
 A factor is a symbol, or an operation that polynomials cannot express, such as a division.
-`arithmetic` builds those, in canonical form.
+`arithmetic` builds those, in canonical form. Both are interned, so that identity is equality.
 """
 
 from __future__ import annotations
@@ -9,7 +9,6 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
-from weakref import WeakValueDictionary
 
 from optimizer.ir.tensor import item_size
 
@@ -19,7 +18,7 @@ _MOST_TERMS = 1024
 class Symbol:
     """A dimension of an input or, if `opaque`, a size that no formula gives."""
 
-    __slots__ = ("key", "least", "name", "opaque", "typical")
+    __slots__ = ("interned", "key", "least", "name", "opaque", "symbols", "typical")
     weight = 1
 
     def __init__(self, id: int, name: str, typical: int = 64, opaque: bool = False) -> None:
@@ -28,10 +27,9 @@ class Symbol:
         self.typical = typical
         self.opaque = opaque
         self.least = 0  # rises where the model cannot run with less
-
-    @property
-    def symbols(self) -> tuple[Symbol, ...]:
-        return (self,)
+        self.symbols: tuple[Symbol, ...] = (self,)
+        # The operations and expressions that start with it. A table for all would outlive their model.
+        self.interned: dict[tuple[Any, ...], Expr] = {}
 
     def __str__(self) -> str:
         return self.name
@@ -51,10 +49,9 @@ OPERATIONS: dict[str, Callable[[int, int], int]] = {
 
 
 class Operation:
-    """One of `OPERATIONS` on two sizes. Interned, so that identity is equality."""
+    """One of `OPERATIONS` on two sizes, of which one at least is no number."""
 
-    __slots__ = ("__weakref__", "a", "b", "key", "kind", "symbols", "weight")
-    _interned: WeakValueDictionary[tuple[str, Dim, Dim], Operation] = WeakValueDictionary()
+    __slots__ = ("a", "b", "key", "kind", "symbols", "weight")
 
     def __init__(self, kind: str, a: Dim, b: Dim) -> None:
         self.kind, self.a, self.b = kind, a, b
@@ -65,10 +62,8 @@ class Operation:
 
     @staticmethod
     def of(kind: str, a: Dim, b: Dim) -> Expr:
-        found = Operation._interned.get((kind, a, b))
-        if found is None:
-            found = Operation._interned[kind, a, b] = Operation(kind, a, b)
-        return as_dim(found)
+        known = (symbols_of(a) or symbols_of(b))[0].interned
+        return known.get((kind, a, b)) or known.setdefault((kind, a, b), as_dim(Operation(kind, a, b)))
 
     def __str__(self) -> str:
         if self.kind not in ("floor", "trunc"):
@@ -86,34 +81,46 @@ Terms = tuple[tuple[Monomial, int], ...]  # the highest degree first, and so the
 class Expr:
     """Never a constant: arithmetic returns an `int` wherever it can."""
 
-    __slots__ = ("_hash", "_text", "terms")
+    __slots__ = ("_products", "_sums", "_text", "symbols", "terms", "weight")
 
     def __init__(self, terms: Terms) -> None:
         self.terms = terms
-        self._hash = hash(terms)
+        factors = [factor for monomial, _ in terms for factor in monomial]
+        self.symbols = tuple({symbol: None for factor in factors for symbol in factor.symbols})
+        self.weight: int = sum(factor.weight for factor in factors)
         self._text = ""
+        # The layers of a model repeat the same arithmetic.
+        self._sums: dict[Dim, Dim] = {}
+        self._products: dict[Dim, Dim] = {}
 
-    def __hash__(self) -> int:
-        return self._hash
-
-    def __eq__(self, other: object) -> bool:
-        return type(other) is Expr and self.terms == other.terms
+    @staticmethod
+    def of(terms: Terms) -> Expr:
+        known = terms[0][0][0].symbols[0].interned
+        return known.get(terms) or known.setdefault(terms, Expr(terms))
 
     def __add__(self, other: Dim) -> Dim:
         if not isinstance(other, Dim):
             return NotImplemented
+        if other not in self._sums:
+            self._sums[other] = self._plus(other)
+        return self._sums[other]
+
+    def __mul__(self, other: Dim) -> Dim:
+        if not isinstance(other, Dim):
+            return NotImplemented
+        if other not in self._products:
+            self._products[other] = self._times(other)
+        return self._products[other]
+
+    def _plus(self, other: Dim) -> Dim:
         terms = dict(self.terms)
         for monomial, coefficient in terms_of(other):
             terms[monomial] = terms.get(monomial, 0) + coefficient
         return from_terms(terms)
 
-    def __mul__(self, other: Dim) -> Dim:
+    def _times(self, other: Dim) -> Dim:
         if isinstance(other, int):
-            if other == 1:
-                return self
-            return Expr(tuple((m, c * other) for m, c in self.terms)) if other else 0
-        if not isinstance(other, Expr):
-            return NotImplemented
+            return Expr.of(tuple((m, c * other) for m, c in self.terms)) if other else 0
         if len(self.terms) * len(other.terms) > _MOST_TERMS:
             raise OverflowError("the product of these sizes is too long to follow")
         terms: dict[Monomial, int] = {}
@@ -171,11 +178,11 @@ def from_terms(terms: Mapping[Monomial, int]) -> Dim:
         kept.sort(key=_term_order)
     elif not kept:
         return 0
-    return Expr(tuple(kept)) if kept[0][0] else kept[0][1]
+    return Expr.of(tuple(kept)) if kept[0][0] else kept[0][1]
 
 
 def as_dim(factor: Factor) -> Expr:
-    return Expr((((factor,), 1),))
+    return Expr.of((((factor,), 1),))
 
 
 def as_factor(dim: Dim) -> Factor | None:
@@ -199,12 +206,12 @@ def factors_of(dim: Dim) -> Iterator[Factor]:
 
 
 def symbols_of(dim: Dim) -> tuple[Symbol, ...]:
-    return tuple(dict.fromkeys(symbol for factor in factors_of(dim) for symbol in factor.symbols))
+    return dim.symbols if isinstance(dim, Expr) else ()
 
 
 def weight(dim: Dim) -> int:
     """How long the expression is. Integers weigh nothing."""
-    return sum(factor.weight for factor in factors_of(dim))
+    return dim.weight if isinstance(dim, Expr) else 0
 
 
 def sort_key(dim: Dim) -> tuple[Any, ...]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
+from functools import lru_cache
 from typing import TypeVar
 
 from optimizer.errors import Refusal
@@ -19,13 +20,15 @@ def perm_of(transpose: Node) -> Perm | None:
     perm = transpose.attrs.get("perm")
     if perm is None:
         return None if rank is None else tuple(reversed(range(rank)))
-    return perm if sorted(perm) == list(range(len(perm) if rank is None else rank)) else None
+    return perm if tuple(sorted(perm)) == identity(len(perm) if rank is None else rank) else None
 
 
+@lru_cache(maxsize=64)
 def identity(rank: int) -> Perm:
     return tuple(range(rank))
 
 
+@lru_cache(maxsize=1024)
 def is_identity(perm: Perm) -> bool:
     return perm == identity(len(perm))
 
@@ -39,6 +42,7 @@ def inverse(perm: Perm) -> Perm:
     return tuple(sorted(range(len(perm)), key=perm.__getitem__))
 
 
+@lru_cache(maxsize=1024)
 def moves_data(shape: Shape | None, perm: Perm) -> bool:
     """False where only axes of size 1 change places, so that a Reshape does the same."""
     order = [axis for axis in perm if shape is None or shape[axis] != 1]
@@ -66,6 +70,7 @@ def widened(perm: Perm, new_axes: Collection[int]) -> Perm:
     return tuple(axis if axis in new_axes else next(moved) for axis in range(rank))
 
 
+@lru_cache(maxsize=1024)
 def with_units_in_place(shape: Shape, perm: Perm) -> Perm:
     """The same order of elements, with the axes of size 1 left where they are."""
     units = [axis for axis, size in enumerate(shape) if size == 1]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from bisect import bisect_left
+from functools import lru_cache
 
 from optimizer.ir.dims import (
     OPERATIONS,
@@ -25,7 +26,15 @@ _SIZES = range(2**31)
 
 def at_least(dim: Dim, bound: int, smallest: int = 0) -> bool:
     """Whether dim ≥ bound can be shown, given that no symbol is below `smallest`."""
-    return dim >= bound if isinstance(dim, int) else _proves(dim - bound, smallest, _EXPANSIONS)
+    if isinstance(dim, int):
+        return dim >= bound
+    return _at_least(dim, bound, smallest, *[symbol.least for symbol in dim.symbols])
+
+
+@lru_cache(maxsize=1024)
+def _at_least(dim: Dim, bound: int, smallest: int, *_least_sizes: int) -> bool:
+    """The answer changes when the least size of a symbol rises, so those are part of the question."""
+    return _proves(dim - bound, smallest, _EXPANSIONS)
 
 
 def differ(a: Dim, b: Dim) -> bool:

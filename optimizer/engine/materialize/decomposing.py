@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable, Iterable, Iterator
+from functools import lru_cache
 from itertools import chain
 from typing import NamedTuple
 
@@ -47,6 +48,7 @@ STAGES: list[tuple[str, Callable[[Dim, int], Dim], int]] = [
 ]
 
 
+@lru_cache(maxsize=1024)
 def _linear(dim: Dim) -> tuple[Dim, int, int]:
     """A dynamic size as base · scale + offset, with the simplest base."""
     offset = constant_term(dim)

@@ -22,7 +22,7 @@ _READING_COST = 2
 _HINDERING_COST = 8
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class PlannedNode:
     """One node to add, and the elements that it will give."""
 

@@ -35,6 +35,12 @@ def test_nested_divisions_collapse(h):
     assert floor_div(6 * h + 9, 6) == h + 1
 
 
+def test_equal_sizes_are_one_object_within_a_model(h, w):
+    assert (h + w) * (h - w) is h * h - w * w
+    assert floor_div(3 + h, w) is floor_div(h + 3, w)
+    assert symbol(1, "h", 224) + 1 != h + 1
+
+
 def test_a_division_is_not_undone_by_a_product(h):
     assert floor_div(h, 2) * 2 != h
 
@@ -53,7 +59,7 @@ def test_products_divide_exactly(h, w):
 
 
 def test_a_size_may_be_zero_until_the_model_needs_more(h):
-    assert minimum(h, 1) != 1
+    assert minimum(h, 1) != 1 and not at_least(h, 8)
     assert require(floor_div(h, 4) - 1, 1)
     assert at_least(h, 8) and not at_least(h, 9)
     assert minimum(h, 1) == 1
