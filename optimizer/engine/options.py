@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from copy import copy
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Literal, SupportsIndex, TypedDict
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, SupportsIndex, TypedDict
 
 from optimizer.engine import option_values as read
 from optimizer.engine.targets import BUILT_IN
@@ -20,8 +20,7 @@ if TYPE_CHECKING:  # `--help` reads this file, and should not wait for onnx
     from optimizer.ir.graph import Node
 
 
-@dataclass(frozen=True)
-class Option:
+class Option(NamedTuple):
     default: Any
     parse: read.Parser
     metavar: str | None  # "" for a switch, None for no flag
@@ -30,7 +29,7 @@ class Option:
     help: str
     kind: Literal["text", "switch", "choice", "passes", "rules", "pins"] | None = "text"  # None: no field
     example: str = ""  # what an empty field shows
-    choices: Mapping[str, str] = field(default_factory=dict)  # each with its label; "" stands for None
+    choices: Mapping[str, str] = {}  # each with its label; "" stands for None
     repeatable: bool = False
     needs: str = ""  # the pass without which it does nothing
     per_model: bool = False  # does not carry over to another model on the page

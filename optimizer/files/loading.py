@@ -13,7 +13,6 @@ from google.protobuf.message import DecodeError
 from optimizer import limits
 from optimizer.engine.options import Options
 from optimizer.errors import InputError, one_line
-from optimizer.files.cutting import cut_model
 from optimizer.files.formats import foreign_format
 from optimizer.ir.external import TensorSource, blob_store
 from optimizer.ir.from_proto import read_model
@@ -63,6 +62,8 @@ def _load_file(path: Path, options: Options) -> Graph:
 def _read(proto: onnx.ModelProto, options: Options, tensors: TensorSource) -> Graph:
     graph = read_model(proto, options.freeze_initializers, tensors)
     if options.cut_from or options.cut_to:
+        from optimizer.files.cutting import cut_model
+
         gone = cut_model(graph, options)
         graph = read_model(proto, options.freeze_initializers, tensors)
         graph.cut_inputs = gone

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -71,6 +70,8 @@ class DataWriter:
     """Streams weights into one file while the model is written, one piece in memory at a time."""
 
     def __init__(self, file: IO[bytes]) -> None:
+        import hashlib  # late, since it loads OpenSSL
+
         self._file = file
         self._end = 0
         self._hash = hashlib.sha256()

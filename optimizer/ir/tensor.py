@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import math
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache
@@ -52,6 +51,8 @@ def dtype_of(array: Array) -> int:
 
 
 def array_of(proto: TensorProto) -> Array:
+    if proto.data_type != TensorProto.STRING and not is_packed(proto.data_type) and (raw := proto.raw_data):
+        return np.frombuffer(raw, numpy_type(proto.data_type)).reshape(proto.dims[:])
     array = numpy_helper.to_array(proto)
     if proto.data_type in _NIBBLES:
         array = np.asarray(array.view(np.uint8) & 15, np.uint8)
@@ -104,9 +105,11 @@ class Tensor:
         "_stream",
         "dtype",
         "header",
+        "nbytes",
         "proto",
         "raw",
         "shape",
+        "size",
     )
 
     def __init__(
@@ -119,6 +122,8 @@ class Tensor:
     ) -> None:
         self.dtype = dtype
         self.shape = tuple(shape)
+        self.size = math.prod(self.shape)
+        self.nbytes = self.size * item_size(dtype)
         self.proto = proto  # set where the tensor, data and all, is still as the file had it
         self.header: TensorProto | None = None  # likewise, for one whose data is external
         self.raw: memoryview | None = None  # the `raw_data` for which `proto` holds a ticket; see `wire`
@@ -136,7 +141,7 @@ class Tensor:
 
     @staticmethod
     def from_proto(proto: TensorProto) -> Tensor:
-        return Tensor(proto.data_type, proto.dims, lambda: array_of(proto), proto)
+        return Tensor(proto.data_type, proto.dims[:], lambda: array_of(proto), proto)
 
     @staticmethod
     def from_raw(proto: TensorProto, raw: memoryview) -> Tensor:
@@ -149,14 +154,6 @@ class Tensor:
         tensor = Tensor(proto.data_type, proto.dims, read, proto, stream)
         tensor.raw = raw
         return tensor
-
-    @property
-    def size(self) -> int:
-        return math.prod(self.shape)
-
-    @property
-    def nbytes(self) -> int:
-        return self.size * item_size(self.dtype)
 
     @property
     def raw_bytes(self) -> int:
@@ -200,8 +197,12 @@ class Tensor:
         return first[:_SAMPLE_BYTES]
 
     def digest(self) -> bytes:
-        """A hash of its bytes alone, without type or shape."""
-        if not self._digest:
+        """Stands for its bytes alone, without type or shape. A small tensor needs no hash for that."""
+        if not self._digest and self.nbytes <= KEPT_BYTES:
+            self._digest = b"".join(self.chunks())
+        elif not self._digest:
+            import hashlib  # late, since it loads OpenSSL
+
             hashed = hashlib.sha256()
             for chunk in self.chunks():
                 hashed.update(chunk)

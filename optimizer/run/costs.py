@@ -17,9 +17,7 @@ from optimizer.ir.schemas import DEQUANTIZE
 from optimizer.ir.tensor import is_known_type, stored_bits
 from optimizer.ir.to_proto import node_proto
 from optimizer.ir.traits import CONVOLUTIONS, FILTER_SLOT, PRODUCTS, QLINEAR, RECURRENT
-from optimizer.phrases import listed
 from optimizer.sizes.inference import Inference
-from optimizer.sizes.inputs import open_inputs
 
 Inputs = Sequence[Value | None]
 
@@ -101,20 +99,6 @@ def costs_at(snapshot: Snapshot) -> Costs:
         peak = max(peak, live + written)
         live += written - freed[node]
     return Costs(nodes, peak, uncounted)
-
-
-def sizes_sentence(graph: Graph) -> str:
-    """At which sizes the costs hold."""
-    shapes = {value.name: value.static_shape for value in graph.main.inputs if value.name in graph.pinned}
-    pinned = {name: list(shape) for name, shape in shapes.items() if shape is not None}
-    parts = [
-        f"the {kind} sizes "
-        + listed(f"`{name}` {dims or 'of unknown rank'}" for name, dims in inputs.items())
-        for kind, inputs in (("pinned", pinned), ("nominal", open_inputs(graph)))
-        if inputs
-    ]
-    advice = "; --input-shape sets others" if open_inputs(graph) else ""
-    return f"Counted at {' and '.join(parts) or 'the fixed sizes of the model'}{advice}."
 
 
 def _is_weight(value: Value, reader: Node) -> bool:

@@ -17,12 +17,12 @@ from optimizer.files.loading import Source, load
 from optimizer.files.saving import needs_data_file, save
 from optimizer.passes.rank import tensors_above_limit
 from optimizer.passes.transposes.blockers import Remaining, remaining_transposes
-from optimizer.run.costs import Costs, costs_at, sizes_sentence
 from optimizer.run.equalities import relied_on
 from optimizer.run.pipeline import Run
-from optimizer.run.summary import before_and_after, notices
+from optimizer.run.summary import before_and_after, notices, sizes_sentence
 
 if TYPE_CHECKING:
+    from optimizer.run.costs import Costs
     from optimizer.run.forecast import Forecast
 
 REPORT_FORMAT = 1
@@ -64,6 +64,8 @@ class Result:
     @cached_property
     def costs(self) -> tuple[Costs, Costs]:
         """Before and after."""
+        from optimizer.run.costs import costs_at
+
         return costs_at(self._at(0)), costs_at(self._at(None))
 
     def _repr_mimebundle_(self, **_: Any) -> dict[str, str]:

@@ -6,9 +6,10 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
+from optimizer.ir.graph import Graph
 from optimizer.phrases import byte_size, counted, listed
-from optimizer.run.costs import sizes_sentence
 from optimizer.run.equalities import relied_on
+from optimizer.sizes.inputs import open_inputs
 
 if TYPE_CHECKING:
     from optimizer.run.result import Result
@@ -57,6 +58,20 @@ def cost_rows(result: Result) -> Iterator[tuple[str, str, str]]:
     for name, title in (("macs", "multiply-adds"), ("parameters", "parameters")):
         yield title, f"{before[name]:,}", f"{after[name]:,}"
     yield "peak activations", byte_size(before["peak_bytes"]), byte_size(after["peak_bytes"])
+
+
+def sizes_sentence(graph: Graph) -> str:
+    """At which sizes the costs hold."""
+    shapes = {value.name: value.static_shape for value in graph.main.inputs if value.name in graph.pinned}
+    pinned = {name: list(shape) for name, shape in shapes.items() if shape is not None}
+    parts = [
+        f"the {kind} sizes "
+        + listed(f"`{name}` {dims or 'of unknown rank'}" for name, dims in inputs.items())
+        for kind, inputs in (("pinned", pinned), ("nominal", open_inputs(graph)))
+        if inputs
+    ]
+    advice = "; --input-shape sets others" if open_inputs(graph) else ""
+    return f"Counted at {' and '.join(parts) or 'the fixed sizes of the model'}{advice}."
 
 
 def cost_notes(result: Result) -> Iterator[str]:

@@ -11,17 +11,16 @@ _SIZE = r"(?:[0-9]{1,18}|-1|\?|None)"
 _SIZES = rf"{_SIZE}(?:(?:\s*[,xX×]\s*|\s+){_SIZE})*"
 _SHAPE = rf"(?:[\[(]\s*(?:{_SIZES}\s*,?\s*)?[\])]|{_SIZES}|scalar|$)"
 # A name may hold any character, so it ends at the first separator that a whole shape follows.
-_NAMED = re.compile(
-    rf"""(?:(?P<quote>['"])(?P<quoted>.+?)(?P=quote)|(?P<name>.+?))\s*(?:[:=]\s*|(?=\[))"""
-    rf"(?P<shape>{_SHAPE})(?:[\s,;]+|$)",
-    re.DOTALL,
+_NAMED = (
+    rf"""(?s)(?:(?P<quote>['"])(?P<quoted>.+?)(?P=quote)|(?P<name>.+?))\s*(?:[:=]\s*|(?=\[))"""
+    rf"(?P<shape>{_SHAPE})(?:[\s,;]+|$)"
 )
-_BARE = re.compile(rf"{_SHAPE}[\s,;]*")
+_BARE = rf"{_SHAPE}[\s,;]*"
 
 
 def read_sizes(text: str) -> tuple[int, ...] | None:
     """As in `1,3,-1`, `1x3x?` or `[1, 3, None]`."""
-    if not _BARE.fullmatch(text.strip()):
+    if not re.fullmatch(_BARE, text.strip()):
         return None
     return tuple(int(size) if size.isdigit() else DYNAMIC for size in re.findall(_SIZE, text))
 
@@ -31,7 +30,7 @@ def read_shapes(text: str) -> list[tuple[str, tuple[int, ...]]] | None:
     rest, shapes = text.strip(), []
     if rest and (sizes := read_sizes(rest)) is not None:
         return [(ONLY_INPUT, sizes)]
-    while found := _NAMED.match(rest):
+    while found := re.match(_NAMED, rest):
         shapes.append((found["quoted"] or found["name"], read_sizes(found["shape"]) or ()))
         rest = rest[found.end() :]
     return shapes if shapes and not rest else None

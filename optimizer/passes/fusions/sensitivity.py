@@ -38,7 +38,7 @@ def is_trained(layer: Node) -> bool:
         return len(set(weight.const.sample())) > 32
     sample = np.frombuffer(weight.const.sample(), numpy_type(weight.dtype))
     sample = np.abs(sample[np.isfinite(sample) & (sample != 0)][:_SAMPLED])
-    irregular = np.unique(sample[sample % 2**-6 != 0]).size
+    irregular = len(set(sample[sample % 2**-6 != 0].tolist()))  # np.unique would import numpy.ma
     return irregular >= max(4, sample.size / 4)
 
 
