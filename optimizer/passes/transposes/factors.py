@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from functools import lru_cache
+from typing import NamedTuple
 
 from optimizer.ir.dims import Dim, Shape, exact_quotient, product
 from optimizer.ir.permutation import Perm, identity, inverse, permuted
@@ -75,14 +75,14 @@ def _refine(first: Shape, second: Shape) -> tuple[list[list[int]], list[list[int
     return (*parts, tuple(atoms)) if at == [len(first), len(second)] else None
 
 
-@dataclass(frozen=True)
-class Shuffle:
+class Shuffle(NamedTuple):
     """An order of elements: reshape to `atoms`, then transpose by `perm`. Always of the lowest rank."""
 
     atoms: Shape
     perm: Perm
 
     @staticmethod
+    @lru_cache(maxsize=1024)
     def of(shape: Shape, perm: Perm) -> Shuffle:
         """Axes of size 1 are dropped, and those that travel together are merged."""
         kept = [axis for axis in range(len(shape)) if shape[axis] != 1]

@@ -3,24 +3,33 @@
 from __future__ import annotations
 
 from functools import lru_cache
-from typing import NamedTuple
+from itertools import chain
 
 from optimizer.engine.options import Options
 from optimizer.ir.dims import Shape
 from optimizer.ir.graph import Node, Role, Scope, Value
-from optimizer.ir.permutation import Perm, identity, perm_of, permuted
+from optimizer.ir.permutation import Perm, identity, perm_of
 from optimizer.ir.traits import SIZE_READERS
 from optimizer.passes.transposes.weights import is_weight
 
 # For each axis, the axis of the family's root that it is, or NEW for an added axis of size 1.
 AxisOrder = tuple[int, ...]
 NEW = -1
+# A member, its reader and the slot. The reader is None for an output of the graph or body.
+Use = tuple[Value, Node | None, int]
 
 
-class Use(NamedTuple):
-    member: Value
-    node: Node | None  # None for an output of the graph or body
-    slot: int
+class _Orders(dict[AxisOrder, AxisOrder]):
+    """Each layout of one shape, without its axes of size 1."""
+
+    def __init__(self, shape: Shape) -> None:
+        self._units = {NEW, *(axis for axis, size in enumerate(shape) if size == 1)}
+
+    def __missing__(self, layout: AxisOrder) -> AxisOrder:
+        return self.setdefault(layout, tuple(axis for axis in layout if axis not in self._units))
+
+
+_orders = lru_cache(maxsize=1024)(_Orders)
 
 
 class Family:
@@ -30,45 +39,41 @@ class Family:
         assert root.shape is not None
         self.root = root
         self.shape: Shape = root.shape
-        self._units = {NEW, *(axis for axis, size in enumerate(root.shape) if size == 1)}
+        # Layouts of equal order hold the elements alike, and differ by a Reshape at most.
+        self.order = _orders(root.shape).__getitem__
         producer = root.producer
         self.producer = producer if producer is not None and producer.scope is families.scope else None
         self.port = ~producer.outputs.index(root) if producer is not None else 0
         self.members: dict[Value, AxisOrder] = {root: identity(len(root.shape))}
-        self.uses_of: dict[Value, list[Use]] = {}
+        self.transposes: dict[Node, None] = {}
         for node, _ in root.uses:
-            if (perm := families.perm_of_link(node)) is not None:
+            if node.op == "Transpose" and (perm := families.perm_of_link(node)) is not None:
                 self.members[node.output] = perm
-        self.transposes = [
-            member.producer for member in self.members if member.producer and member is not root
-        ]
-        links = set(self.transposes)
-        for member in self.members:
-            self.uses_of[member] = uses = []
-            # A weight can be had in any layout, so its own readers are no concern here.
-            if member is not root or not is_weight(root):
-                uses += [Use(member, None, slot) for _, slot in member.exits]
-                uses += [
-                    Use(member, node, slot)
-                    for node, slot in member.uses
-                    if node not in links and (node.op not in SIZE_READERS or node.scope is not families.scope)
-                ]
-        self.uses = [use for uses in self.uses_of.values() for use in uses]
+                self.transposes[node] = None
+        self.uses_of = {member: self._uses(member, families.scope) for member in self.members}
+        self.uses = list(chain.from_iterable(self.uses_of.values()))
+
+    def _uses(self, member: Value, scope: Scope) -> list[Use]:
+        # A weight can be had in any layout, so its own readers are no concern here.
+        if member is self.root and is_weight(member):
+            return []
+        uses: list[Use] = [(member, None, slot) for _, slot in member.exits] if member.exits else []
+        for node, slot in member.uses:
+            if node not in self.transposes and (node.op not in SIZE_READERS or node.scope is not scope):
+                uses.append((member, node, slot))
+        return uses
 
     def layout(self, member: Value, perm: Perm | None = None) -> AxisOrder:
         """The layout of transpose(member, perm), where the perm may be longer than the rank."""
         own = self.members[member]
-        if perm is None:
-            return own
-        padding = len(perm) - len(own)
-        if not padding:
-            return perm if member is self.root else permuted(own, perm)
-        first = next((at for at, axis in enumerate(perm) if axis >= padding), len(perm))
-        return tuple(own[axis - padding] if axis >= padding else NEW for axis in perm[first:])
+        return own if perm is None else _transposed(own, perm)
 
-    def order(self, layout: AxisOrder) -> AxisOrder:
-        """Layouts of equal order hold the elements alike, and differ by a Reshape at most."""
-        return tuple([axis for axis in layout if axis not in self._units])
+
+@lru_cache(maxsize=1024)
+def _transposed(layout: AxisOrder, perm: Perm) -> AxisOrder:
+    padding = len(perm) - len(layout)
+    first = next((at for at, axis in enumerate(perm) if axis >= padding), len(perm))
+    return tuple(layout[axis - padding] if axis >= padding else NEW for axis in perm[first:])
 
 
 @lru_cache(maxsize=1024)
@@ -96,9 +101,10 @@ class Families:
         return None if chained or source.shape is None else perm_of(node)
 
     def of(self, value: Value) -> Family:
-        if value not in self._found:
+        if (family := self._found.get(value)) is None:
             producer = value.producer
             linked = producer is not None and self.perm_of_link(producer) is not None
             family = Family(producer.input(0) if producer and linked else value, self)
-            self._found.update(dict.fromkeys(family.members, family))
-        return self._found[value]
+            for member in family.members:
+                self._found[member] = family
+        return family

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -54,10 +55,15 @@ def _feature_axis(layer: Node, features: Dim) -> int | None:
     return axis if fits and is_weight(weight) and not has_scales_along(weight, axis) else None
 
 
+@lru_cache(maxsize=1024)
+def reorders_features(before: Shape, after: Shape, perm: Perm) -> bool:
+    return _features(before, after, perm) is not None
+
+
 def layers_after(flatten: Node, perm: Perm, options: Options) -> list[Node]:
     """All nodes from a Flatten up to the layers, if these can absorb `perm` on its input. Else none."""
     before, after = flatten.input(0).shape, flatten.output.shape
-    if before is None or after is None or _features(before, after, perm) is None:
+    if before is None or after is None or not reorders_features(before, after, perm):
         return []
     nodes: list[Node] = []
     values = [flatten.output]

@@ -158,7 +158,7 @@ class Move:
     def _place_of(self, family: Family, made: Value) -> Node:
         """A node of the region's own scope. What `made` comes from, or what reads it, may lie in another."""
         scope = self.families.scope
-        near = chain((made.producer, family.producer), (use.node for use in family.uses), self.plans)
+        near = chain((made.producer, family.producer), (node for _, node, _ in family.uses), self.plans)
         return next(node for node in near if node is not None and node.scope is scope)
 
     def _read_sizes_from(self, reader: Node, value: Value, perm: Perm) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from functools import lru_cache
+from itertools import repeat
 from typing import NamedTuple
 
 from onnx import TensorProto
@@ -37,13 +38,13 @@ class Cost(NamedTuple):
 
 
 def families_of(node: Node, plan: Plan, families: Families) -> list[Family]:
-    values = (value_at(node, port) for port in plan.perms)
+    values = map(value_at, repeat(node), plan.perms)
     return [families.of(value) for value in values if value.shape and not is_weight(value)]
 
 
 def made_layout(family: Family, plans: Plans) -> AxisOrder:
     plan = plans.get(family.producer) if family.producer else None
-    return family.layout(family.root, plan.perms.get(family.port) if plan else None)
+    return family.layout(family.root, plan.perms.get(family.port)) if plan else family.members[family.root]
 
 
 def transposes_needed(family: Family, plans: Plans) -> int:
@@ -72,7 +73,11 @@ def best_subset(plans: Plans, families: Families, rank_limit: int) -> dict[Node,
     if cut.is_exact:
         return chosen
     other = _CutProblem(plans, touched, rank_limit, favours_makers=False).chosen()
-    return min(chosen, other, key=lambda subset: cost(touched, subset))
+    return (
+        chosen
+        if other.keys() == chosen.keys()
+        else min(chosen, other, key=lambda subset: cost(touched, subset))
+    )
 
 
 class _CutProblem:
@@ -96,7 +101,7 @@ class _CutProblem:
             unusual = len(family.shape) > rank_limit or family.root.dtype not in _PLAIN_TYPES
             self._charge(family, family.order, _FORBIDDEN if unusual and not family.transposes else weight)
             if 1 in family.shape:
-                self._charge(family, lambda layout: layout, 1)
+                self._charge(family, tuple, 1)
 
     def chosen(self) -> dict[Node, Plan]:
         moved = self._network.source_side()
@@ -104,18 +109,18 @@ class _CutProblem:
 
     def _charge(self, family: Family, kind: Callable[[AxisOrder], AxisOrder], weight: int) -> None:
         """Pay `weight` for each kind of layout that is read and not made."""
-        staying: defaultdict[AxisOrder, list[int]] = defaultdict(list)
-        moving: defaultdict[AxisOrder, list[int]] = defaultdict(list)
+        staying: dict[AxisOrder, list[int]] = {}
+        moving: dict[AxisOrder, list[int]] = {}
         always: dict[AxisOrder, None] = {}
         for member, node, slot in family.uses:
-            before = kind(family.layout(member))
+            before = kind(family.members[member])
             plan = self._plans.get(node) if node else None
             if node and plan and (after := kind(family.layout(member, plan.perms.get(slot)))) != before:
-                staying[before].append(self._vertices[node])
-                moving[after].append(self._vertices[node])
+                staying.setdefault(before, []).append(self._vertices[node])
+                moving.setdefault(after, []).append(self._vertices[node])
             else:
                 always[before] = None
-        made_before, made_after = kind(family.layout(family.root)), kind(made_layout(family, self._plans))
+        made_before, made_after = kind(family.members[family.root]), kind(made_layout(family, self._plans))
         maker = self._vertices[family.producer] if family.producer and made_before != made_after else None
         for layout in {**staying, **moving, **always}:
             # The layout is missing while `tail` is on the source's side and `head` is not.
@@ -143,16 +148,20 @@ class _CutProblem:
                     self._if_any_moves(head, moving[layout], weight)
 
     def _if_any_stays(self, tail: int, readers: list[int], weight: int) -> None:
-        head = readers[0] if len(readers) == 1 else self._network.vertex()
+        head = readers[0]
+        if len(readers) > 1:
+            head = self._network.vertex()
+            for reader in readers:
+                self._network.edge(head, reader, _UNCUTTABLE)
         self._network.edge(tail, head, weight)
-        for reader in readers:
-            self._network.edge(head, reader, _UNCUTTABLE)
 
     def _if_any_moves(self, head: int, readers: list[int], weight: int) -> None:
-        tail = readers[0] if len(readers) == 1 else self._network.vertex()
+        tail = readers[0]
+        if len(readers) > 1:
+            tail = self._network.vertex()
+            for reader in readers:
+                self._network.edge(reader, tail, _UNCUTTABLE)
         self._network.edge(tail, head, weight)
-        for reader in readers:
-            self._network.edge(reader, tail, _UNCUTTABLE)
 
 
 def connected_parts(plans: Plans, families: Families) -> list[tuple[dict[Node, Plan], list[Family]]]:

@@ -31,7 +31,7 @@ class Context(NamedTuple):
         return not any(op in self.options.back_end.avoid_ops for op in ops)
 
 
-@dataclass
+@dataclass(slots=True, eq=False, repr=False)
 class Plan:
     """One way to run a node permuted: the tensor at each listed port becomes transpose(old, perm).
 
@@ -56,6 +56,10 @@ class NeedsLayout(Refusal):
         super().__init__(f"needs {self.layout or f'its channels {place}'}")
 
 
+class HeldFurtherOn(Refusal):
+    """The cause lies in operators beyond the one that was asked."""
+
+
 class Behaviour(ABC):
     """How an operator acts under a permutation."""
 
@@ -67,11 +71,11 @@ class Behaviour(ABC):
         """
 
 
-@dataclass(frozen=True)
 class Fixed(Behaviour):
     """No permutation crosses it."""
 
-    reason: str = "depends on the order of its axes"
+    def __init__(self, reason: str = "depends on the order of its axes") -> None:
+        self.reason = reason
 
     def cross(self, node: Node, port: int, perm: Perm, context: Context) -> Plan:
         raise Refusal(self.reason)
@@ -90,10 +94,10 @@ def output_ports(node: Node) -> list[int]:
 
 
 def rank_at(node: Node, port: int) -> int:
-    rank = value_at(node, port).rank
-    if rank is None:
+    shape = value_at(node, port).shape
+    if shape is None:
         raise Refusal("works on a tensor of unknown rank")
-    return rank
+    return len(shape)
 
 
 def same_perm(ports: Sequence[int], port: int, perm: Perm) -> dict[int, Perm]:

@@ -9,8 +9,8 @@ from typing import NamedTuple
 from optimizer.errors import Refusal
 from optimizer.ir.graph import Node, Value
 from optimizer.ir.permutation import Perm, is_identity, moves_data, with_units_in_place
-from optimizer.passes.transposes.families import NEW, AxisOrder, Families, Family, Use, conversion
-from optimizer.passes.transposes.plans import Context, NeedsLayout, Plan, value_at
+from optimizer.passes.transposes.families import NEW, AxisOrder, Families, Family, conversion
+from optimizer.passes.transposes.plans import Context, HeldFurtherOn, NeedsLayout, Plan, value_at
 from optimizer.passes.transposes.table import plan_for
 from optimizer.passes.transposes.weights import is_weight
 
@@ -25,10 +25,7 @@ class Hold(NamedTuple):
     needs: str = ""  # the one layout in which the node runs
 
 
-class _Wave(NamedTuple):
-    family: Family
-    member: Value
-    layout: AxisOrder
+_Wave = tuple[Family, Value, AxisOrder]  # a member, and the layout that it is asked to take
 
 
 class Proposal:
@@ -48,6 +45,7 @@ class Proposal:
         self.families = families
         self.asked: dict[Value, Perm] = {}  # what each tensor was asked to take
         self.reached: dict[Family, None] = {}
+        self.looked_ahead = False  # at operators beyond those that it entered
         self._context = context
         self._joint = joint
         self._admits = admits
@@ -64,7 +62,7 @@ class Proposal:
 
     def steps(self, family: Family, layout: AxisOrder, members: list[Value] | None = None) -> Iterator[None]:
         """Ask those members of a family, or all, to take this layout. Yields after each operator."""
-        self._waves[0].extend(_Wave(family, member, layout) for member in members or family.members)
+        self._waves[0].extend((family, member, layout) for member in members or family.members)
         while waves := self._waves[0] or self._waves[1] or self._waves[2]:
             family, member, layout = waves.popleft()
             if member in self.asked or layout == family.members[member]:
@@ -74,15 +72,12 @@ class Proposal:
             if member is family.root:
                 self._enter(family.producer, family.port, member, perm)
                 yield
-            for use in family.uses_of[member]:
-                self._enter_use(use, perm)
+            for _, node, slot in family.uses_of[member]:
+                if node is not None and node.scope is not self.families.scope:
+                    self.holds.append(Hold(node, member, "reads it from inside a body", perm))
+                else:
+                    self._enter(node, slot, member, perm)
                 yield
-
-    def _enter_use(self, use: Use, perm: Perm) -> None:
-        if use.node is not None and use.node.scope is not self.families.scope:
-            self.holds.append(Hold(use.node, use.member, "reads it from inside a body", perm))
-        else:
-            self._enter(use.node, use.slot, use.member, perm)
 
     def _enter(self, node: Node | None, port: int, value: Value, perm: Perm) -> None:
         if node is None:
@@ -91,16 +86,22 @@ class Proposal:
             try:
                 plan = self._plan(node, port, value, perm)
             except Refusal as refusal:
+                self.looked_ahead |= isinstance(refusal, HeldFurtherOn)
                 needs = refusal.layout if isinstance(refusal, NeedsLayout) else ""
                 self.holds.append(Hold(node, value, refusal.reason, perm, needs))
                 return
-            if not any(other in self.plans for other in plan.claims):
-                self._accept(node, plan)
+            if plan.claims:
+                self.looked_ahead = True
+                if any(other in self.plans for other in plan.claims):
+                    return
+                self._claimed.update(plan.claims)
+            self._accept(node, plan)
 
     def _plan(self, node: Node, port: int, value: Value, perm: Perm) -> Plan:
         try:
             return plan_for(node, port, perm, self._context)
-        except Refusal:
+        except Refusal as refusal:
+            self.looked_ahead |= isinstance(refusal, HeldFurtherOn)
             alike = with_units_in_place(value.shape or (), perm)
             if alike == perm or is_identity(alike):
                 raise
@@ -108,7 +109,6 @@ class Proposal:
 
     def _accept(self, node: Node, plan: Plan) -> None:
         self.plans[node] = plan
-        self._claimed.update(plan.claims)
         for port, perm in plan.perms.items():
             value = value_at(node, port)
             if is_identity(perm) or is_weight(value) or not value.shape:
@@ -116,12 +116,14 @@ class Proposal:
             family = self.families.of(value)
             if value in self.asked and (not self._joint or family in self._crossed):
                 continue
-            layout = tuple(axis for axis in family.layout(value, perm) if axis != NEW)
+            if NEW in (layout := family.layout(value, perm)):
+                layout = tuple(axis for axis in layout if axis != NEW)
             telling = moves_data(value.shape, conversion(family.members[value], layout))
-            self._waves[0 if telling else 1].append(_Wave(family, value, layout))
+            self._waves[0 if telling else 1].append((family, value, layout))
             if self._joint and family not in self._crossed:
                 self._crossed.add(family)
-                self._waves[2].extend(
-                    _Wave(family, other, layout) for other in family.members if other is not value
-                )
+                if family.transposes:
+                    self._waves[2].extend(
+                        (family, each, layout) for each in family.members if each is not value
+                    )
             self.reached[family] = None

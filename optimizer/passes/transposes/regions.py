@@ -16,6 +16,7 @@ from optimizer.ir.dims import Symbol, evaluate, typical_size
 from optimizer.ir.graph import Node, Value
 from optimizer.ir.permutation import Perm, is_identity
 from optimizer.ir.tensor import item_size
+from optimizer.passes.transposes.dismissals import Dismissal, Dismissals, Visit
 from optimizer.passes.transposes.families import AxisOrder, Families, Family, conversion
 from optimizer.passes.transposes.moving import Move, Stuck
 from optimizer.passes.transposes.placement import Plans, best_subset, connected_parts, cost
@@ -125,6 +126,7 @@ def permute_region(
 
 
 _stuck: RunState[set[Node]] = RunState(lambda _: set())
+_dismissals = RunState(lambda rewriter: Dismissals(rewriter.trace.steps))
 
 
 class Sweep:
@@ -135,7 +137,8 @@ class Sweep:
         self.context = context
         self.joint = joint
         self.stuck = _stuck(rewriter)
-        self._visits: Counter[tuple[Node, Perm]] = Counter()
+        self._dismissals = _dismissals(rewriter)
+        self._visits: defaultdict[Visit, int] = defaultdict(int)
         self._proposed: set[tuple[Value, AxisOrder]] = set()
         self._tried: set[tuple[Value, Perm]] = set()
 
@@ -154,19 +157,43 @@ class Sweep:
                     families = None
                     break
 
-    def _admits(self, node: Node, perm: Perm) -> bool:
-        self._visits[node, perm] += 1
-        return node not in self.stuck and self._visits[node, perm] <= _VISITS
+    def _admits(self, visit: Visit) -> bool:
+        self._visits[visit] = count = self._visits[visit] + 1
+        return count <= _VISITS and visit[0] not in self.stuck
+
+    def _repeats(self, dismissal: Dismissal) -> bool:
+        """Whether the proposal would go the same way in this sweep. If so, it counts as made."""
+        if list(map(self._admits, dismissal.visits)) == dismissal.admitted:
+            self._tried.update(dismissal.asked.items())
+            return True
+        for visit in dismissal.visits:
+            self._visits[visit] -= 1
+        return False
 
     def _propose(self, root: Node, families: Families, family: Family, layout: AxisOrder) -> Iterator[Step]:
         asks = ((m, conversion(own, layout)) for m, own in family.members.items() if own != layout)
         if (family.root, layout) in self._proposed or self._tried.issuperset(asks):
             return
         self._proposed.add((family.root, layout))
-        proposal = Proposal(families, self.context, joint=self.joint, admits=self._admits)
+        key = (family.root, layout, self.joint, self.context.may_change_operators, self.context.opset)
+        if (dismissal := self._dismissals.get(key)) and self._repeats(dismissal):
+            return
+        visits: list[Visit] = []
+        admitted: list[bool] = []
+
+        def admits(node: Node, perm: Perm) -> bool:
+            visits.append((node, perm))
+            admitted.append(self._admits(visits[-1]))
+            return admitted[-1]
+
+        proposal = Proposal(families, self.context, joint=self.joint, admits=admits)
         plans = proposal.spread(family, layout).plans
         self._tried.update(proposal.asked.items())
-        parts = connected_parts(self._affordable(plans, families), families) if plans else []
+        chosen = best_subset(plans, families, self.rewriter.rank_limit) if plans else {}
+        if not chosen:
+            self._dismissals.add(key, proposal, visits, admitted)
+            return
+        parts = connected_parts(self._affordable(plans, chosen, families), families)
         for part, touched in parts:
             # An earlier part may have rewired this one, so its families are found anew.
             if len(parts) > 1:
@@ -179,10 +206,9 @@ class Sweep:
                 if step := self.rewriter.attempt(permute_region, first, part, families, touched, self.stuck):
                     yield step
 
-    def _affordable(self, plans: Plans, families: Families) -> Plans:
+    def _affordable(self, plans: Plans, chosen: Plans, families: Families) -> Plans:
         """The best cut that needs no more copies of shared weights than the file has room for."""
         while True:
-            chosen = best_subset(plans, families, self.rewriter.rank_limit)
             copies = sorted(_weight_copies(chosen).values(), key=lambda copy: copy[0])
             excess = sum(size for size, _ in copies) - (room(self.rewriter) if copies else 0)
             if excess <= 0:
@@ -195,3 +221,4 @@ class Sweep:
                 self.rewriter.remark(permute_region.name, reason, *nodes)
                 for node in nodes:
                     plans.pop(node, None)
+            chosen = best_subset(plans, families, self.rewriter.rank_limit)

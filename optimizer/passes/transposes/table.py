@@ -79,10 +79,10 @@ def plan_for(node: Node, port: int, perm: Perm, context: Context, *, for_target:
     """The plan in which the tensor at `port` is permuted. Refuses in words that follow a name."""
     if node.domain == "passlens.nhwc" or node.role is Role.WRAPPING:
         raise NeedsLayout(len(perm), channels_last=True)
-    if context.options.keeps_layout(node):
+    if (target := context.options.back_end).keeps_layout(node):
         raise Refusal("is named by --keep-layout")
     if for_target:
-        _keep_native_axes(node, perm, context.options.back_end)
+        _keep_native_axes(node, perm, target)
     if node.op not in TABLE or context.opset > NEWEST_OPSET:
         raise Refusal("is an operator whose meaning is unknown")
     try:
@@ -90,7 +90,7 @@ def plan_for(node: Node, port: int, perm: Perm, context: Context, *, for_target:
     except (LookupError, ValueError, TypeError) as error:
         raise Refusal("has attributes that do not fit its inputs") from error
     for each, moved in plan.perms.items():
-        if rank_at(node, each) > len(moved) or (each < 0 and rank_at(node, each) < len(moved)):
+        if (rank := rank_at(node, each)) > len(moved) or (each < 0 and rank < len(moved)):
             raise Refusal("works on tensors whose ranks do not fit")
     return plan
 

@@ -26,7 +26,9 @@ def _layers(value: Value) -> tuple[list[Node], Value]:
 
 
 def is_weight(value: Value) -> bool:
-    return _layers(value)[1].const is not None
+    if value.producer is not None and value.producer.op in DEQUANTIZE:
+        value = stored(value)
+    return value.const is not None
 
 
 def stored(weight: Value) -> Value:

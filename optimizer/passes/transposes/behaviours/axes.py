@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from optimizer.errors import Refusal
 from optimizer.ir.graph import Node
 from optimizer.ir.permutation import Perm, moved_axis
@@ -21,12 +19,11 @@ from optimizer.passes.transposes.plans import (
 ALL = None
 
 
-@dataclass(frozen=True)
 class AxisAttribute(Behaviour):
     """An attribute names one axis, or several."""
 
-    name: str = "axis"
-    operands: tuple[int, ...] | None = (0,)
+    def __init__(self, name: str = "axis", operands: tuple[int, ...] | None = (0,)) -> None:
+        self.name, self.operands = name, operands
 
     def cross(self, node: Node, port: int, perm: Perm, context: Context) -> Plan:
         inputs = input_ports(node) if self.operands is ALL else self.operands
@@ -40,9 +37,9 @@ class AxisAttribute(Behaviour):
         return Plan(perms, axes_change(axes, perm), {self.name: sorted(moved_axis(a, perm) for a in axes)})
 
 
-@dataclass(frozen=True)
 class AxisInput(Behaviour):
-    index: int
+    def __init__(self, index: int) -> None:
+        self.index = index
 
     def cross(self, node: Node, port: int, perm: Perm, context: Context) -> Plan:
         axis = node.input(self.index)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from functools import lru_cache
 
 from optimizer.engine.operands import is_random
 from optimizer.errors import Refusal
@@ -22,6 +22,7 @@ from optimizer.passes.transposes.plans import (
 )
 
 
+@lru_cache(maxsize=1024)
 def at_rank(perm: Perm, rank: int) -> Perm:
     """The permutation of an operand, as one of the tensor that it broadcasts to."""
     return widened(perm, range(rank - len(perm)))
@@ -46,7 +47,6 @@ class Broadcasting(Behaviour):
         return Plan(same_perm([*input_ports(node), OUTPUT], port, at_rank(perm, rank_at(node, OUTPUT))))
 
 
-@dataclass(frozen=True)
 class Quantizing(Behaviour):
     """The scale is one number, one per index of an axis, or one per block."""
 

@@ -10,8 +10,8 @@ from optimizer.ir.dims import format_shape
 from optimizer.ir.graph import Node, Value
 from optimizer.ir.permutation import Perm, inverse, permuted
 from optimizer.passes.transposes.factors import carry
-from optimizer.passes.transposes.flattening import absorb_after, layers_after
-from optimizer.passes.transposes.plans import OUTPUT, Behaviour, Context, Plan, same_perm
+from optimizer.passes.transposes.flattening import absorb_after, layers_after, reorders_features
+from optimizer.passes.transposes.plans import OUTPUT, Behaviour, Context, HeldFurtherOn, Plan, same_perm
 from optimizer.passes.transposes.rearranging import rearrange
 
 _text = lru_cache(maxsize=1024)(format_shape)
@@ -27,9 +27,12 @@ class Reshaping(Behaviour):
             raise Refusal("has sizes that are known only at run time")
         other = carry(before, after, perm) if port == 0 else carry(after, before, perm)
         if other is None:
-            if port == 0 and (layers := layers_after(node, perm, context.options)):
+            reason = f"regroups {_text(before)} as {_text(after)}, across the moved axes"
+            if port != 0 or not reorders_features(before, after, perm):
+                raise Refusal(reason)
+            if layers := layers_after(node, perm, context.options):
                 return self._into_weights(node, perm, layers)
-            raise Refusal(f"regroups {_text(before)} as {_text(after)}, across the moved axes")
+            raise HeldFurtherOn(reason)
         perms = {port: perm, ~port: other}
         shape = permuted(after, perms[OUTPUT])
 

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from optimizer.errors import Refusal
 from optimizer.ir.graph import Node
 from optimizer.ir.permutation import Perm, permuted, without
@@ -13,9 +11,9 @@ from optimizer.passes.transposes.plans import OUTPUT, Behaviour, Context, NeedsL
 _PER_AXIS = ("kernel_shape", "strides", "dilations", "output_padding", "output_shape")
 
 
-@dataclass(frozen=True)
 class Spatial(Behaviour):
-    filter: int | None = None  # the slot of the filter, whose spatial axes follow
+    def __init__(self, filter: int | None = None) -> None:
+        self.filter = filter  # the slot of the filter, whose spatial axes follow
 
     def cross(self, node: Node, port: int, perm: Perm, context: Context) -> Plan:
         if perm[:2] != (0, 1):
