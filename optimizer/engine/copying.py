@@ -27,7 +27,7 @@ def copy_body(graph: Graph, body: Scope, target: Scope) -> tuple[dict[Node, Node
             new.outputs = [copy_value(value, new) for value in old.outputs]
             for name, inner in old.attrs.items():
                 if isinstance(inner, Scope):
-                    new.attrs[name] = nested = Scope(inner.proto, new)
+                    nested = new.add_body(name, inner.proto)
                     nested.inputs = [copy_value(value, None) for value in inner.inputs]
                     scopes.append((inner, nested))
         for value in source.outputs:

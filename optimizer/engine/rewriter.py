@@ -50,9 +50,8 @@ class Rewriter:
         self.shapes_are_stale = False  # a step taught us something that its users do not know yet
         self.memory: dict[object, Any] = {}  # built-in passes reach it only through a `RunState`
         self.anchor: Node | None = None  # new nodes go into its scope, at its place in the file
-        ranks = (
-            value.rank or 0 for node in self.graph.nodes() for value in (*node.inputs, *node.outputs) if value
-        )
+        shapes = {v.shape for node in self.graph.nodes() for v in (*node.inputs, *node.outputs) if v}
+        ranks = map(len, filter(None, shapes))
         self.rank_limit = self.target.max_rank or max(4, max(ranks, default=0))  # for new tensors
         self._on_step = on_step
         self._journal = Journal(self.graph)

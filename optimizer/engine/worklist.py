@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
+from functools import cache
 
 from optimizer.engine.rewriter import Rewriter
 from optimizer.engine.rule import ANY_OP, Rule
@@ -13,24 +14,22 @@ from optimizer.ir.graph import Node
 
 def apply_rules(rewriter: Rewriter, rules: Sequence[Rule], nodes: Iterable[Node] | None = None) -> None:
     """Try the rules in their order on each node, producers first."""
-    by_op: dict[str, list[Rule]] = {}
 
-    def rules_for(node: Node) -> list[Rule]:
-        if node.op not in by_op:
-            by_op[node.op] = [rule for rule in rules if node.op in rule.roots or ANY_OP in rule.roots]
-        return by_op[node.op]
+    @cache
+    def rules_for(op: str) -> list[Rule]:
+        return [rule for rule in rules if op in rule.roots or ANY_OP in rule.roots]
 
-    queue = deque(n for n in (rewriter.graph.sorted_nodes() if nodes is None else nodes) if rules_for(n))
+    queue = deque([n for n in (rewriter.graph.sorted_nodes() if nodes is None else nodes) if rules_for(n.op)])
     queued = set(queue)
     while queue:
         node = queue.popleft()
         queued.discard(node)
         if not node.alive:
             continue
-        for rule in by_op[node.op]:
+        for rule in rules_for(node.op):
             if (step := rewriter.attempt(rule, node)) is not None:
                 for other in _surroundings(step):
-                    if other.alive and other not in queued and rules_for(other):
+                    if other.alive and other not in queued and rules_for(other.op):
                         queued.add(other)
                         queue.append(other)
                 break

@@ -89,7 +89,7 @@ class _GraphBuilder:
         for info in (*proto.input, *proto.output):
             check_interface(info)
         values = self.sources(scope)
-        nodes = [self.declare(node, scope, values) for node in proto.node]
+        nodes = [self.declare(node, scope, values) for node in proto.node[:]]
         visible = outer.new_child(values)
 
         def lookup(name: str) -> Value:
@@ -164,7 +164,7 @@ class _GraphBuilder:
         node.label = graph.unique_label(name or f"{op_type}_{node.id}")
         if not op_type:
             raise malformed(f"node '{node.label}' names no operator")
-        for attribute in proto.attribute:
+        for attribute in proto.attribute[:]:  # a list is quicker to go through
             check_names(key := attribute.name)
             if not key or key in node.attrs:
                 raise malformed(f"node '{node.label}' has the attribute '{key}' twice, or one without a name")
@@ -183,7 +183,7 @@ class _GraphBuilder:
         if kind == AttributeProto.TENSOR:
             return self.tensors.tensor(proto.t, owner.label)
         if kind == AttributeProto.GRAPH:
-            return Scope(proto.g, owner)
+            return owner.add_body(proto.name, proto.g)
         if kind == AttributeProto.GRAPHS:
             raise InputError(
                 f"node '{owner.label}' has a list of graphs as an attribute, which passlens cannot follow; "

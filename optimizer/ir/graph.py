@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from enum import Enum, auto
+from itertools import chain, count, groupby
 from operator import attrgetter
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -55,8 +55,10 @@ class Value:
     @property
     def static_shape(self) -> tuple[int, ...] | None:
         """The shape, if every size in it is a number."""
-        fixed = tuple(dim for dim in self.shape or () if isinstance(dim, int) and dim >= 0)
-        return fixed if len(fixed) == self.rank else None
+        for dim in self.shape or ():
+            if not isinstance(dim, int) or dim < 0:
+                return None
+        return self.shape  # type: ignore[return-value]
 
     @property
     def is_output(self) -> bool:
@@ -76,7 +78,7 @@ class Value:
         if self.exits or not self.uses:
             return None
         first = next(iter(self.uses))[0]
-        return first if all(node is first for node, _ in self.uses) else None
+        return first if len(self.uses) == 1 or all(node is first for node, _ in self.uses) else None
 
     def made_by(self, *ops: str) -> Node | None:
         return self.producer if self.producer is not None and self.producer.op in ops else None
@@ -96,8 +98,8 @@ class Node:
     """One operator. Only its inputs change; any other edit makes a successor with the same `key`."""
 
     __slots__ = (
-        "alive", "attrs", "defaults", "domain", "function", "id", "inputs", "key", "label", "name", "op",
-        "op_type", "outputs", "pass_name", "position", "proto", "role", "scope",
+        "alive", "attrs", "bodies", "defaults", "domain", "function", "id", "inputs", "key", "label", "name",
+        "op", "op_type", "outputs", "pass_name", "position", "proto", "role", "scope",
     )  # fmt: skip
 
     def __init__(
@@ -122,6 +124,7 @@ class Node:
             self.op = f"sealed::{self.op}"  # which no rule asks for
         # int, float, str, tuples of those, Tensor, Scope; anything else stays an AttributeProto.
         self.attrs = attrs
+        self.bodies: list[Scope] = _bodies_in(attrs) if attrs else []
         self.defaults: Mapping[str, Any] = attribute_defaults(self.op, graph.opset)
         self.inputs: list[Value | None] = []  # None is an omitted optional input
         self.outputs: list[Value] = []  # an omitted optional output has the name ""
@@ -153,13 +156,18 @@ class Node:
         """The attribute, else its default in the model's opset, else `fallback`."""
         return self.attrs[name] if name in self.attrs else self.defaults.get(name, fallback)
 
-    @property
-    def bodies(self) -> list[Scope]:
-        values = self.attrs.values()
-        return [value for value in values if type(value) is Scope] if Scope in map(type, values) else []
+    def add_body(self, name: str, proto: onnx.GraphProto) -> Scope:
+        """An empty body as this attribute, for those who build the node."""
+        self.attrs[name] = body = Scope(proto, self)
+        self.bodies = _bodies_in(self.attrs)
+        return body
 
     def __repr__(self) -> str:
         return f"<{self.op} {self.label}>"
+
+
+def _bodies_in(attrs: Mapping[str, Any]) -> list[Scope]:
+    return [value for value in attrs.values() if type(value) is Scope]
 
 
 class Scope:
@@ -202,7 +210,7 @@ class Graph:
         self.unstated: set[Value] = set()  # their shapes would lead ONNX to a size that is not the runtime's
         self.cut_inputs: frozenset[str] = frozenset()  # of the file, and gone with a cut
         self.pinned: dict[str, tuple[int, ...]] = {}  # input sizes that the user fixed
-        self.next_id: Callable[[], int] = itertools.count(1).__next__
+        self.next_id: Callable[[], int] = count(1).__next__
         self.order: list[Node] | None = None  # of `sorted_nodes`, until the graph changes
         self._labels: set[str] = set()
 
@@ -215,12 +223,13 @@ class Graph:
 
     def nodes(self) -> Iterator[Node]:
         """All live nodes, bodies included, in no useful order."""
+        return chain.from_iterable(scope.nodes for scope in self._scopes())
+
+    def _scopes(self) -> Iterator[Scope]:
         scopes = [self.main]
         while scopes:
-            for node in scopes.pop().nodes:
-                yield node
-                if node.attrs:
-                    scopes += node.bodies
+            yield (scope := scopes.pop())
+            scopes += chain.from_iterable(filter(None, map(attrgetter("bodies"), scope.nodes)))
 
     def sorted_nodes(self) -> list[Node]:
         """All live nodes, producers first. The nodes of a body come just before its owner."""
@@ -231,10 +240,10 @@ class Graph:
 
 def sort_nodes(inputs: Mapping[Node, Sequence[Value | None]], owner: Node | None = None) -> list[Node]:
     """Producers first, and otherwise as near to the file's order as can be. All lie within `owner`."""
-    by_position = sorted(inputs, key=attrgetter("position", "id"))
+    by_position = sorted(sorted(inputs, key=attrgetter("id")), key=attrgetter("position"))
     members: dict[Node | None, list[Node]] = {}
-    for node in by_position:
-        members.setdefault(node.scope.owner, []).append(node)
+    for scope, nodes in groupby(by_position, attrgetter("scope")):
+        members.setdefault(scope.owner, []).extend(nodes)
 
     def needs(node: Node) -> Iterator[Node]:
         found = [v.producer for v in inputs[node] if v is not None and v.producer is not None]
@@ -281,7 +290,7 @@ def within(node: Node) -> Iterator[Node]:
 
 def present(values: Iterable[Value | None]) -> list[Value]:
     """Without the omitted optional inputs."""
-    return [value for value in values if value is not None]
+    return list(filter(None, values))
 
 
 def trimmed(operands: Iterable[_Operand]) -> list[_Operand]:

@@ -63,7 +63,7 @@ def plain_attribute(attribute: AttributeProto) -> Any:
     if kind == AttributeProto.FLOAT:
         return attribute.f
     if kind == AttributeProto.INTS:
-        return tuple(attribute.ints)
+        return tuple(attribute.ints[:])
     if kind == AttributeProto.FLOATS and attribute.floats:
         return tuple(attribute.floats)
     try:

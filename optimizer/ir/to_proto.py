@@ -64,6 +64,8 @@ def write_attribute(target: AttributeProto, name: str, value: Any, kind: Any, st
         store(value, target.t)
     elif kind == AttributeProto.FLOAT:
         target.type, target.f = kind, value
+    elif kind == AttributeProto.INT and type(value) is int:
+        target.type, target.i = kind, value
     else:
         kind = kind or (AttributeProto.INTS if value == () else None)
         target.CopyFrom(helper.make_attribute(name, value, attr_type=kind))

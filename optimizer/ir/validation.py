@@ -143,7 +143,7 @@ def check_sizes(dims: Sequence[int], name: str) -> None:
 def check_tensor(tensor: TensorProto, name: str, raw: memoryview | None = None) -> None:
     """Its data is as long as its sizes say, so a small file cannot make us allocate much."""
     check_header(tensor, name)
-    dtype, count = tensor.data_type, math.prod(tensor.dims)
+    dtype, count = tensor.data_type, math.prod(tensor.dims[:])
     bits = stored_bits(dtype)
     raw_bytes = -(-count * bits // 8)
     if tensor.HasField("raw_data") and dtype != TensorProto.STRING:
@@ -202,14 +202,14 @@ def node_fault(node: onnx.NodeProto, opset: int) -> str:
     if fault := input_slots.fault(inputs, "input") or output_slots.fault(outputs, "output"):
         return fault
     kinds = attribute_types(op, opset)
-    attributes = {attribute.name: attribute for attribute in node.attribute}
+    attributes = {attribute.name: attribute for attribute in node.attribute[:]}
     for name, attribute in attributes.items():
         if name not in kinds:
             if not name.startswith("__"):
                 return f"has the attribute '{name}', which {op} lacks in opset {opset}"
         elif attribute.type != kinds[name] or attribute.ref_attr_name:
             return f"needs the type {AttributeProto.AttributeType.Name(kinds[name])} for its '{name}'"
-    if missing := required - attributes.keys():
+    if required and (missing := required - attributes.keys()):
         return f"lacks the attribute '{min(missing)}'"
     if op == "Constant" and len(attributes) != 1:
         return "needs exactly one value"

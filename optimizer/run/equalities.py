@@ -82,7 +82,7 @@ class _Twin:
 
     def infer(self, node: Node, inputs: Sequence[Value | None]) -> None:
         if not node.bodies and not (node.outputs and node.output.const):
-            made = copy.copy(node)
+            made = _copied(node)
             made.inputs = [value and self.twin(value) for value in inputs]
             made.outputs = [self.twin(value) for value in node.outputs]
             self.inference.infer(made)
@@ -116,6 +116,14 @@ class _Twin:
         symbols = {symbol for dim in dims if isinstance(dim, Expr) for symbol in symbols_of(dim)}
         bearers = Counter(self.names[symbol] for symbol in symbols if symbol in self.names)
         return {name for name, count in bearers.items() if count + (name in self.pinned) > 1}
+
+
+def _copied(node: Node) -> Node:
+    """As `copy.copy`, which takes as long as to infer the node."""
+    made = object.__new__(Node)
+    for name in Node.__slots__:
+        setattr(made, name, getattr(node, name))
+    return made
 
 
 def _account(value: Value) -> list[Any]:

@@ -5,11 +5,10 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any, TypeGuard
 from weakref import WeakKeyDictionary, proxy
 
-from optimizer.ir.dims import Dim, Expr, Shape, Symbol, as_dim, nominal, weight
+from optimizer.ir.dims import Dim, Expr, Shape, Symbol, as_dim, nominal
 from optimizer.ir.graph import Graph, Node, Scope, Value
 from optimizer.ir.tensor import Array
 from optimizer.ir.traits import CONVOLUTIONS, POOLS, SIZE_READERS
@@ -38,6 +37,7 @@ __all__ = ["Inference", "infer_graph", "failure_if", "failure_with", "infer_node
 # What a malformed node makes a rule raise. Such nodes do occur, in branches that are never taken.
 _MALFORMED = (Unknown, ArithmeticError, AssertionError, AttributeError, LookupError, TypeError, ValueError)
 _SHRINKING = POOLS | {"ConvTranspose", "DeformConv", "Pad"}
+_BOUNDING = _SHRINKING | CONVOLUTIONS | {"Reshape"}
 
 
 class Inference:
@@ -118,14 +118,16 @@ class Inference:
     def _apply_rule(self, node: Node) -> None:
         for slot, value in enumerate(node.outputs):
             value.dtype = value.dtype or output_type(node, slot, self.graph.opset)
-        with suppress(Unknown):
+        try:
             for value, shape in zip(node.outputs, SIZE_RULES[node.op](node), strict=False):
                 is_sure = node.op not in CROSS_CHECKED
                 self.learn(value, 0, shape if is_sure else agreed(node, shape, self.graph.opset))
+        except Unknown:
+            pass
         if not node.output.dtype:
             for value, found in zip(node.outputs, ask_onnx(node, self.graph.opset), strict=False):
                 value.dtype = value.dtype or found.dtype
-        if self.learns_bounds and node.scope.owner is None and not node.pass_name:
+        if node.op in _BOUNDING and self.learns_bounds and node.scope.owner is None and not node.pass_name:
             self._learn_bounds(node)
         if node.op in CONTENT_OPS and _has_content(node):
             for value, content in zip(node.outputs, evaluate_contents(node), strict=False):
@@ -186,16 +188,16 @@ class Inference:
 def _is_usable(dim: Any) -> TypeGuard[Dim]:
     if type(dim) is int:
         return 0 <= dim < 2**63
-    return type(dim) is Expr and weight(dim) <= HEAVIEST and all(abs(c) < 2**63 for _, c in dim.terms)
+    return type(dim) is Expr and dim.weight <= HEAVIEST and all(abs(c) < 2**63 for _, c in dim.terms)
 
 
 def _has_content(node: Node) -> bool:
     """Whether the outputs are small, and made of something whose elements are known."""
     for value in node.outputs:
-        is_float = value.dtype in RATIO_TYPES
-        if not (is_float or value.dtype in INTEGER_RANGES) or (value.rank or 0) > (1 if is_float else 4):
-            return False
         if (shape := value.static_shape) is None or math.prod(shape) > LONGEST_CONTENT:
+            return False
+        is_float = value.dtype in RATIO_TYPES
+        if not (is_float or value.dtype in INTEGER_RANGES) or len(shape) > (1 if is_float else 4):
             return False
     return node.op in SIZE_READERS or any(v and (v.const or v.content is not None) for v in node.inputs)
 

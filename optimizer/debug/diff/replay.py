@@ -220,7 +220,7 @@ class _Replay:
             node.outputs = [self.copied(value, node) for value in theirs.outputs]
             for name, body in theirs.attrs.items():
                 if isinstance(body, Scope):
-                    self.scopes[body] = attrs[name] = scope = Scope(body.proto, node)
+                    self.scopes[body] = scope = node.add_body(name, body.proto)
                     scope.inputs = [self.copied(value, None) for value in body.inputs]
         return self.nodes[theirs]
 

@@ -241,7 +241,7 @@ class _Writer:
                 write_attribute(target.attribute.add(), name, value, kinds.get(name), self.store)
         if node.proto is not None:
             self.annotations.devices(node, target)
-            notes = {a.name: a.doc_string for a in node.proto.attribute if a.doc_string}
+            notes = {a.name: a.doc_string for a in node.proto.attribute[:] if a.doc_string}
             for attribute in target.attribute if notes and node.proto.op_type == node.op_type else ():
                 if attribute.name in notes:
                     attribute.doc_string = as_text(notes[attribute.name])

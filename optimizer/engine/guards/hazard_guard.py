@@ -9,7 +9,7 @@ from typing import NamedTuple
 from optimizer.engine.guards.hazards import HAZARDS, Hazard, Risk, View, inlined_op
 from optimizer.engine.trace import Change, Presence, Rebind
 from optimizer.errors import Refusal
-from optimizer.ir.graph import Graph, Node, present
+from optimizer.ir.graph import Graph, Node
 
 _BY_ROOT = {op: [each for each in HAZARDS if op in each.roots] for hazard in HAZARDS for op in hazard.roots}
 
@@ -32,7 +32,7 @@ class HazardGuard:
         """The findings that these changes, which the graph shows already, may have altered."""
         touched = set(touched_by(changes))
         roots = {node for node in touched if inlined_op(node) in _BY_ROOT}
-        roots.update(root for node in touched for root in self._watchers.get(node, ()))
+        roots.update(*filter(None, map(self._watchers.get, touched)))
         return {node: self._examine(node) for node in sorted(roots, key=lambda node: node.id)}
 
     def check(self, findings: dict[Node, Finding]) -> None:
@@ -65,6 +65,6 @@ def touched_by(changes: Sequence[Change]) -> Iterator[Node]:
     for change in changes:
         if not isinstance(change, Rebind):
             yield change.node
-        for value in present(change.inputs if isinstance(change, Presence) else (change.old, change.new)):
-            if value.producer is not None:
+        for value in change.inputs if isinstance(change, Presence) else (change.old, change.new):
+            if value is not None and value.producer is not None:
                 yield value.producer

@@ -11,7 +11,7 @@ from optimizer.engine.targets.fused import FUSED_FORMS
 from optimizer.engine.targets.keys import key
 from optimizer.engine.targets.wiring import Wiring
 from optimizer.ir.dims import Symbol, symbols_of
-from optimizer.ir.graph import Graph, Node, Role, Value, present
+from optimizer.ir.graph import Graph, Node, Role, Value
 
 _PLAIN = Conditions()
 _LAYOUT_SENSITIVE = keys.names("""
@@ -72,14 +72,6 @@ class Target:
     def refuses(self, node: Node, wiring: Wiring) -> str | None:
         """The first of its `objections`."""
         return next(self.objections(node, wiring), None)
-
-    def why_not(self, node: Node, wiring: Wiring) -> str | None:
-        """Why the node does not run there as it is, open sizes included."""
-        if (reason := self.refuses(node, wiring)) or not self.fixed_sizes:
-            return reason
-        tensors = (*present(wiring.inputs(node)), *node.outputs)
-        is_open = any(value.name and value.static_shape is None for value in tensors)
-        return "its sizes are not fixed" if is_open else None
 
     def cannot_size(self, node: Node, graph: Graph) -> bool:
         """Whether the node stays on the CPU even with the inputs' sizes fixed: its own depend on the data."""

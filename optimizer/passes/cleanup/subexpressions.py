@@ -16,6 +16,8 @@ from optimizer.ir.tensor import KEPT_BYTES, Tensor
 from optimizer.ir.traits import COMMUTATIVE, VARIADIC
 from optimizer.passes.cleanup.clusters import clusters
 
+_UNORDERED = COMMUTATIVE - VARIADIC
+
 
 def merge_all(rewriter: Rewriter) -> None:
     """One step for each repeated stretch of the graph, and one for all repeated arithmetic on sizes."""
@@ -54,7 +56,8 @@ def _find_repeats(rewriter: Rewriter) -> dict[Node, Node]:
     """The earlier equal of each node that has one within its reach, producers first."""
     originals: dict[Node, Node] = {}
     equals: dict[Value, Value] = {}
-    seen: dict[Hashable, dict[Scope, Node]] = {}
+    firsts: dict[Hashable, Node] = {}
+    seen: dict[Node, dict[Hashable, dict[Scope, Node]]] = {}
 
     def identity(value: Value | None) -> Hashable:
         if value is not None and value.const and value.const.nbytes <= KEPT_BYTES:
@@ -62,19 +65,14 @@ def _find_repeats(rewriter: Rewriter) -> dict[Node, Node]:
         return value and equals.get(value, value)
 
     for node in rewriter.graph.sorted_nodes():
-        if not is_pure(node) or node.op in ("Constant", "Identity"):
+        inputs = map(identity, node.inputs)
+        # Most nodes have no like by operator and inputs alone, and need no closer look.
+        key = (node.op, frozenset(inputs) if node.op in _UNORDERED else tuple(inputs))
+        if (first := firsts.setdefault(key, node)) is node or not _may_be_merged(node):
             continue
-        if any(value.is_output and not value.dtype for value in node.outputs):
-            continue  # it would need an Identity, which older opsets lack for sequences and optionals
-        inputs = [identity(value) for value in node.inputs]
-        key = (
-            node.op,
-            node.role is Role.WRAPPING,
-            frozenset(inputs) if node.op in COMMUTATIVE and node.op not in VARIADIC else tuple(inputs),
-            frozenset((k, _plain(v)) for k, v in node.attrs.items() if v != node.defaults.get(k)),
-            tuple(bool(value.name) for value in node.outputs),
-        )
-        by_scope = seen.setdefault(key, {})
+        if first not in seen:
+            seen[first] = {_settings(first): {first.scope: first}} if _may_be_merged(first) else {}
+        by_scope = seen[first].setdefault(_settings(node), {})
         scope = node.scope
         while scope not in by_scope and scope.owner is not None:
             scope = scope.owner.scope
@@ -84,6 +82,21 @@ def _find_repeats(rewriter: Rewriter) -> dict[Node, Node]:
         else:
             by_scope[node.scope] = node
     return originals
+
+
+def _may_be_merged(node: Node) -> bool:
+    if not is_pure(node) or node.op in ("Constant", "Identity"):
+        return False
+    # An output would need an Identity, which older opsets lack for sequences and optionals.
+    return not any(value.is_output and not value.dtype for value in node.outputs)
+
+
+def _settings(node: Node) -> Hashable:
+    return (
+        node.role is Role.WRAPPING,
+        frozenset((k, _plain(v)) for k, v in node.attrs.items() if v != node.defaults.get(k)),
+        tuple(bool(value.name) for value in node.outputs),
+    )
 
 
 def _plain(attribute: Any) -> Hashable:

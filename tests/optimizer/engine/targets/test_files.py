@@ -31,7 +31,7 @@ def npu(tmp_path):
 def objections(target, model):
     result = passlens.optimize(model, target=target, stop_after=0)
     snapshot = result.trace.at(0)
-    found = (result.options.back_end.why_not(n, SnapshotWiring(snapshot)) for n in snapshot.sorted_nodes())
+    found = (result.options.back_end.refuses(n, SnapshotWiring(snapshot)) for n in snapshot.sorted_nodes())
     return [each for each in found if each]
 
 
