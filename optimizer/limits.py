@@ -3,6 +3,7 @@
 NODES = 2_000_000  # bodies included, and each call of a function counted as its nodes
 BODY_NESTING = 30  # protobuf itself reads little more
 FUNCTION_NESTING = 100
+FOLLOWED_CALLS = 16  # sizes and costs stay unknown in functions that are nested deeper
 RANK = 64  # of a stored tensor; numpy holds no more
 OLDEST_OPSET = 7
 PROTOBUF_BYTES = (1 << 31) - 1  # of one .onnx file; external data has no limit

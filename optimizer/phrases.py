@@ -27,7 +27,9 @@ def inert(text: str) -> str:
     return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
 
 
-def listed(words: Iterable[str]) -> str:
-    """As "a, b and c"."""
+def listed(words: Iterable[str], most: int | None = None) -> str:
+    """As "a, b and c", or with `most` as "a, b and 5 more"."""
     *others, last = list(words) or [""]
+    if most is not None and len(others) > most:
+        others, last = others[:most], f"{len(others) + 1 - most} more"
     return f"{', '.join(others)} and {last}" if others else last

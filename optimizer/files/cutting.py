@@ -104,10 +104,7 @@ def _require_closed(graph: Graph, starts: Sequence[Value], needed: Collection[Va
 
 
 def _few(values: Sequence[Value]) -> str:
-    names = [repr(value.name) for value in values]
-    if len(names) > _MOST_NAMED + 1:
-        names[_MOST_NAMED:] = [f"{len(names) - _MOST_NAMED} more"]
-    return listed(names) if names else ""
+    return listed((repr(value.name) for value in values), _MOST_NAMED)
 
 
 def _rewrite(
@@ -121,18 +118,18 @@ def _rewrite(
     made |= {
         entry.value
         for annotation in main.quantization_annotation
-        if annotation.tensor_name in made | cut
+        if annotation.tensor_name in made or annotation.tensor_name in cut
         for entry in annotation.quant_parameter_tensor_names
     }
-    weights = {tensor.name for tensor in main.initializer} & made
+    weights = ({tensor.name for tensor in main.initializer} & made) - {value.name for value in inputs}
     # Weights are listed as inputs before IR version 4, and may be since.
-    listed_weights = [ports[name] for name in ports if name in weights - {value.name for value in inputs}]
+    listed_weights = [ports[name] for name in ports if name in weights]
     new_inputs += (info for info in listed_weights if info in main.input)
     _keep(main.node, lambda node: not made.isdisjoint(node.output))
     _keep(main.initializer, lambda tensor: tensor.name in made)
     _keep(main.sparse_initializer, lambda tensor: tensor.values.name in made)
     _keep(main.value_info, lambda info: info.name in made)
-    _keep(main.quantization_annotation, lambda annotation: annotation.tensor_name in made | cut)
+    _keep(main.quantization_annotation, lambda each: each.tensor_name in made or each.tensor_name in cut)
     for node in main.node:  # one that stays for another of its outputs
         node.output[:] = [
             graph.unique_label(f"{name}_unused") if name in cut else name for name in node.output

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from onnx import TensorProto
 
+from optimizer import limits
 from optimizer.engine.trace import Snapshot
 from optimizer.ir.dims import nominal
 from optimizer.ir.graph import Graph, Node, Value, present
@@ -22,7 +23,6 @@ from optimizer.sizes.inference import Inference
 Inputs = Sequence[Value | None]
 
 _NO_WEIGHTS = (TensorProto.INT64, TensorProto.BOOL, TensorProto.STRING)  # shapes, indices and masks
-_DEEPEST_CALL = 16
 
 
 class NodeCost(NamedTuple):
@@ -175,7 +175,7 @@ class _MacCounter:
         self._calls: dict[Hashable, int] = {}
 
     def count(self, node: Node, inputs: Inputs, depth: int = 0) -> int:
-        if node.function is None or depth > _DEEPEST_CALL:
+        if node.function is None or depth > limits.FOLLOWED_CALLS:
             if not node.is_standard:
                 raise _UnknownSize
             return _MACS[node.op](node, inputs) if node.op in _MACS else 0

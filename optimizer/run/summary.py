@@ -102,10 +102,7 @@ def caveat(result: Result, is_checked: bool) -> str:
 
 
 def _few(names: list[str]) -> str:
-    words = [f"`{name}`" for name in dict.fromkeys(names)]
-    if (more := len(words) - _MOST_NAMES) > 1:
-        words[_MOST_NAMES:] = [f"{more} more"]
-    return listed(words)
+    return listed((f"`{name}`" for name in dict.fromkeys(names)), _MOST_NAMES)
 
 
 def _changed_interface(result: Result) -> Iterator[str]:

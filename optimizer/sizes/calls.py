@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import onnx
 
+from optimizer import limits
 from optimizer.ir.dims import Expr, Symbol, symbols_of
 from optimizer.ir.from_proto import read_model
 from optimizer.ir.graph import Graph, Node, Value
@@ -18,7 +19,6 @@ from optimizer.sizes.ratios import Ratio
 if TYPE_CHECKING:
     from optimizer.sizes.inference import Inference
 
-_DEEPEST_CALL = 16
 _MOST_NODES = 200_000  # inferred inside functions; nested calls can multiply without end
 
 
@@ -46,7 +46,7 @@ class Calls:
             tuple(value and _signature(value) for value in node.inputs),
         )
         if key not in self.outputs:
-            if self.depth >= _DEEPEST_CALL or self.spent > _MOST_NODES:
+            if self.depth >= limits.FOLLOWED_CALLS or self.spent > _MOST_NODES:
                 return
             self.depth += 1
             try:

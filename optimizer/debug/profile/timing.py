@@ -14,6 +14,7 @@ import onnx
 
 from optimizer.debug.profile.figures import Comparison, NodeTime, Profile, Spread, Timing
 from optimizer.debug.verify.comparison import exported, program_of
+from optimizer.debug.verify.reference import transposed
 from optimizer.debug.verify.runtime import Cancelled, CannotRun, Feeds, Program, Runtime
 from optimizer.debug.verify.samples import Sample, Sampler
 from optimizer.engine.export.value_info import graphs_in
@@ -41,12 +42,11 @@ def profile(
         ):
             original = program_of("the original", result.trace.graph)
             sample = _sample(first, original, result)
-            moved = {n: a.transpose(result.io[n]).copy() for n, a in sample.feeds.items() if n in result.io}
             main = result.trace.graph.main
             in_file = sorted((n for n in result.trace.first_nodes if n.scope is main), key=lambda n: n.id)
             before = _Side(first, original, sample.feeds, in_file)
             in_export = [node for node in result.costs[1].nodes if node.scope is main]
-            after = _Side(second, export, sample.feeds | moved, in_export)
+            after = _Side(second, export, transposed(sample.feeds, result.io), in_export)
             comparisons = []
             for optimized in (False, True):
                 on_progress(f"timing with onnxruntime's optimizer {'on' if optimized else 'off'}")

@@ -60,7 +60,7 @@ class Reference:
         answers = []
         for number, sample in enumerate(self.samples, 1):
             try:
-                answers.append(_transposed(self.runtime.run(program, _transposed(sample.feeds, io)), undo))
+                answers.append(transposed(self.runtime.run(program, transposed(sample.feeds, io)), undo))
             except Rejected as error:
                 raise Rejected(f"{program.title} fails in run {number}: {error}") from error
         return answers
@@ -236,7 +236,7 @@ def _above(error: float) -> str:
     return figure(float(f"{2 * error:.0e}"))
 
 
-def _transposed(arrays: Mapping[str, Any], perms: Io) -> dict[str, Any]:
+def transposed(arrays: Mapping[str, Any], perms: Io) -> dict[str, Any]:
     """A tensor of another rank stays as it is, and so shows as a difference."""
     return {
         name: array.transpose(perms[name]).copy()

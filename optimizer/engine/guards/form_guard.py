@@ -6,7 +6,8 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from optimizer.engine.targets.fused import FUSED_FORMS, FusedForm, mean_axes, source
+from optimizer.engine.operands import integers
+from optimizer.engine.targets.fused import FUSED_FORMS, FusedForm, source
 from optimizer.engine.targets.target import Target
 from optimizer.engine.trace import Change, Rebind
 from optimizer.errors import Refusal
@@ -101,7 +102,7 @@ def _makers(node: Node) -> Iterator[tuple[int, Node]]:
 
 
 def _is_like(old: Node, new: Node) -> bool:
-    if old.op != new.op or (old.op == "ReduceMean" and mean_axes(old) != mean_axes(new)):
+    if old.op != new.op or (old.op == "ReduceMean" and integers(old, "axes", 1) != integers(new, "axes", 1)):
         return False
     if old.op == "MatMul" and old.input(0).const is None and new.input(0).const is not None:
         return False  # the weight has changed sides

@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import NamedTuple
 
+from optimizer.engine.operands import integers
 from optimizer.ir.graph import Node, Value, present
 from optimizer.ir.traits import COMPUTE, PRODUCTS, REARRANGING, RESHAPING_OPS, SIZE_READERS
 
@@ -210,17 +211,12 @@ def _normalization(root: Node) -> list[Node]:
     if square is None or _is_weight(square.output):
         return []
     mean, rank = variance[-1], square.output.rank or 0
-    if (axes := mean_axes(mean)) and axes[-1] not in (-1, rank - 1):
+    if (axes := integers(mean, "axes", 1)) and axes[-1] not in (-1, rank - 1):
         return []
     scaled = _run_after(root, ["Reciprocal", "Div"])
     if scaled and len(_varying(scaled[0])) == 1:
         scaled += _run_after(scaled[0], ["Mul"])
     return [square, *variance, root, *scaled, *_run_after(scaled[-1], ["Cast"], ["Mul"])] if scaled else []
-
-
-def mean_axes(node: Node) -> list[int] | None:
-    axes = node.optional(1)
-    return axes.ints() if axes else list(node.attr("axes", ()))
 
 
 def _centring(square: Node) -> list[Node]:
