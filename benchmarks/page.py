@@ -14,7 +14,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import onnx
@@ -91,30 +91,43 @@ def first_picture(browser: Browser, model: Path, runs: int, netron: bool = False
     return statistics.median(seconds)
 
 
-def step_times(browser: Browser, model: Path, presses: int) -> tuple[list[float], list[float]]:
-    """Milliseconds from a key to the painted frame, for steps and for ranges, at four places in the run."""
-    with opened(browser, model) as (page, _):
-        page.wait_for_selector("#frame[data-finished='true'] #plot svg", state="attached")
-        last = int(page.inner_text("#step-position").split("/")[1])
-        page.evaluate(TIME_KEYS)
-        slider = page.locator("#slider").bounding_box()
-        assert slider
-        steps: list[float] = []
-        ranges: list[float] = []
+def step_times(browser: Browser, models: list[Path], presses: int) -> list[tuple[list[float], list[float]]]:
+    """Milliseconds from a key to the painted frame, for steps and for ranges, at four places in each run.
+
+    The models take turns key by key, as the speed of a shared machine drifts.
+    """
+    with ExitStack() as stack:
+        pages = [stack.enter_context(opened(browser, model))[0] for model in models]
+        for page in pages:
+            page.wait_for_selector("#frame[data-finished='true'] #plot svg", state="attached")
+            page.wait_for_selector("#verify-badge:not([data-status='checking'])")
+            page.evaluate(TIME_KEYS)
+        times: list[tuple[list[float], list[float]]] = [([], []) for _ in pages]
         for quarter in range(4):
-            page.mouse.click(slider["x"] + slider["width"] * quarter / 4, slider["y"] + slider["height"] / 2)
-            left = last - int(page.inner_text("#step-position").split("/")[0])
-            steps += key_times(page, ["ArrowRight"] * min(presses // 4, left))
-            ranges += key_times(page, ["p", "w"])
-        return steps, ranges
+            left = [leap(page, quarter / 4) for page in pages]
+            for press in range(presses // 4):
+                for page, (steps, _), most in zip(pages, times, left, strict=True):
+                    if press < most:
+                        steps.append(key_time(page, "ArrowRight"))
+            for key in "pw":
+                for page, (_, ranges) in zip(pages, times, strict=True):
+                    ranges.append(key_time(page, key))
+        return times
 
 
-def key_times(page: Page, keys: list[str]) -> list[float]:
-    for key in keys:
-        page.wait_for_timeout(300)
-        page.keyboard.press(key)
-    times: list[float] = page.evaluate("Promise.all(times.splice(0))")
-    return times
+def leap(page: Page, share: float) -> int:
+    """Clicks on the slider, and returns the number of steps after that place."""
+    slider = page.locator("#slider").bounding_box()
+    assert slider
+    page.mouse.click(slider["x"] + slider["width"] * share, slider["y"] + slider["height"] / 2)
+    step, last = map(int, page.inner_text("#step-position").split("/"))
+    return last - step
+
+
+def key_time(page: Page, key: str) -> float:
+    page.wait_for_timeout(300)
+    page.keyboard.press(key)
+    return float(page.evaluate("times.pop()"))
 
 
 def described(model: Path) -> str:
@@ -139,12 +152,13 @@ def main() -> None:
         for model in (small, large):
             seconds = first_picture(browser, model, arguments.runs)
             print(f"| passlens, {described(model)} | {seconds:.1f} s | {seconds / netron:.2f} |")
-        print("\n| From a key to the painted step | Median | 90th percentile | Times the sample | A range |")
+        print("\n| From a key to the picture | Median | 90th percentile | Times the first median | A range |")
         print("|---|--:|--:|--:|--:|")
-        times = {model: step_times(browser, model, arguments.presses) for model in (SAMPLE, small, large)}
-        for model, (each, ranges) in times.items():
+        models = [SAMPLE, small, large]
+        times = step_times(browser, models, arguments.presses)
+        for model, (each, ranges) in zip(models, times, strict=True):
             median, slow = statistics.median(each), statistics.quantiles(each, n=10)[-1]
-            ratio = median / statistics.median(times[SAMPLE][0])
+            ratio = slow / statistics.median(times[0][0])
             whole = statistics.median(ranges)
             print(f"| {described(model)} | {median:.0f} ms | {slow:.0f} ms | {ratio:.2f} | {whole:.0f} ms |")
 

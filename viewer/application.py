@@ -19,7 +19,7 @@ from viewer.frame import frame
 from viewer.guard import guard
 from viewer.panel import Panel, all_panels
 from viewer.panels.options import LABELS
-from viewer.resources import ASSETS, import_map, panels
+from viewer.resources import ASSETS, icon_link, import_map, panels
 from viewer.samples import catalogue
 from viewer.sessions import Sessions
 from viewer.uploads import UPLOAD_LIMIT
@@ -28,7 +28,7 @@ _INDEX = """<!DOCTYPE html>
 <html lang="en">
 <head>
 {%metas%}<title>{%title%}</title>
-<link rel="icon" href="/assets/logo.svg">
+ICON
 {%css%}
 SCRIPTS
 </head>
@@ -70,7 +70,7 @@ def create_app(sessions: Sessions, is_embedded: bool = False) -> Dash:
         update_title="",
         assets_folder=str(ASSETS),
         assets_path_ignore=["^js$"],  # these are modules, which the import map loads
-        index_string=_INDEX.replace("SCRIPTS", _scripts(tabs)),
+        index_string=_INDEX.replace("ICON", icon_link()).replace("SCRIPTS", _scripts(tabs)),
         add_log_handler=False,
         suppress_callback_exceptions=True,  # panels and forms join the layout when they are shown
         on_error=bridge.complain,

@@ -38,6 +38,11 @@ def data_url(path: Path, kind: str = "text/javascript", source: str = "") -> str
     return f"data:{kind};charset=utf-8;base64,{base64.b64encode(content).decode()}"
 
 
+def icon_link() -> str:
+    # Chromium would ask the server for a linked icon again at every step, as the address changes.
+    return f'<link rel="icon" href="{data_url(ASSETS / "logo.svg", "image/svg+xml")}">'
+
+
 def panels() -> list[str]:
     return [name for name in modules() if name.startswith("passlens/panels/")]
 

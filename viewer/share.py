@@ -17,7 +17,7 @@ from viewer.endpoints import all_endpoints
 from viewer.frame import GRAPH_PROPERTIES, frame
 from viewer.panels.options import LABELS
 from viewer.panels.stepping import whole_feed
-from viewer.resources import ASSETS, data_url, import_map, panels, stylesheets
+from viewer.resources import data_url, icon_link, import_map, panels, stylesheets
 from viewer.sessions import Session, Sessions
 
 _POLICY = (
@@ -45,7 +45,7 @@ def html_of(session: Session) -> str:
 <meta name="viewport" content="width=device-width, initial-scale=1">
 <meta http-equiv="Content-Security-Policy" content="{_POLICY}">
 <title>{escape(session.name)} · passlens</title>
-<link rel="icon" href="{data_url(ASSETS / "logo.svg", "image/svg+xml")}">
+{icon_link()}
 <style>{styles}</style>
 {import_map()}
 </head>

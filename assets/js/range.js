@@ -28,10 +28,17 @@ export function rangeOf(trace, from, index) {
   /** @type {Step[]} */
   const steps = trace.steps.slice(from + 1, index + 1);
   /** @type {(key: number, step: number) => boolean} */
-  const exists = (key, step) => trace.versions.has(key) && lives(trace.nodeAt(key, step), step);
+  const exists = (key, step) => {
+    const node = trace.nodeAt(key, step);
+    return node !== undefined && lives(node, step);
+  };
   /** @type {(keysOf: (step: Step) => number[], test: (before: boolean, after: boolean) => boolean) => number[]} */
-  const keys = (keysOf, test) =>
-    [...new Set(steps.flatMap(keysOf))].filter((key) => test(exists(key, from), exists(key, index)));
+  const keys = (keysOf, test) => {
+    /** @type {Set<number>} */
+    const all = new Set();
+    for (const step of steps) for (const key of keysOf(step)) all.add(key);
+    return [...all].filter((key) => test(exists(key, from), exists(key, index)));
+  };
   const onlyConstants = steps.every((step) => step.onlyConstants);
   return {
     from,

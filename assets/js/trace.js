@@ -65,13 +65,16 @@ export class Trace {
   /** The node with this key after a step, or else the version of it that is nearest in time. */
   nodeAt(key, step) {
     const versions = this.versions.get(key);
+    if (versions?.length === 1) return versions[0];
     return versions && (versions.findLast((node) => node.born <= step) ?? versions[0]);
   }
 
   /** The version of a node that a view of these two steps draws. */
   nodeIn(key, [from, to]) {
+    const versions = this.versions.get(key);
+    if (!(versions?.length > 1)) return versions?.[0];
     const [before, after] = [this.nodeAt(key, from), this.nodeAt(key, to)];
-    return before && lives(before, from) && !lives(after, to) ? before : after;
+    return lives(before, from) && !lives(after, to) ? before : after;
   }
 
   keyOf(label) {

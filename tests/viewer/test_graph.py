@@ -87,6 +87,19 @@ def test_groups_open_for_steps_and_searches_and_the_canvas_stays_small(visit):
     assert viewer.classed("selected") == ["/net/layers.3/Add_18"]
 
 
+def test_a_pause_between_steps_changes_nothing_in_the_drawing(visit):
+    def drawings(pause):
+        viewer = visit(layered_model())
+        viewer.stop_clock()
+        for key in ["ArrowRight"] * 14 + ["w", "w"] + ["ArrowLeft"] * 14:
+            viewer.page.clock.run_for(pause)  # the next step is laid out in it
+            viewer.press(key)
+            yield viewer.cy("Object.fromEntries(cy.nodes().map(n => [n.id(), n.position()]))")
+        viewer.page.clock.resume()
+
+    assert list(drawings(0)) == list(drawings(100))
+
+
 def test_the_minimap_and_the_zoom_tools_move_the_view(visit):
     viewer = visit("tf2onnx_unet_raw")
     top, zoom = viewer.cy("[cy.extent().y1, cy.zoom()]")

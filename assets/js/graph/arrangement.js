@@ -21,6 +21,7 @@ export class Arrangement {
   links = new Map();
 
   hiddenBy = [-1]; // for each group, the outermost folded group that hides it, or -1
+  #folded = []; // the items of folded groups, by the group's index
   #homes = [0]; // for each group, the one whose frame takes its members
 
   /**
@@ -51,7 +52,7 @@ export class Arrangement {
   /** The node itself, or the folded group that hides it. */
   itemOf(node) {
     const folded = this.hiddenBy[node.group];
-    return this.items.get(folded < 0 ? `n${node.key}` : `g${folded}`);
+    return folded < 0 ? this.items.get(`n${node.key}`) : this.#folded[folded];
   }
 
   find(id) {
@@ -82,6 +83,7 @@ export class Arrangement {
     item.parent = frame;
     frame.sheet.members.push(item);
     if (!item.sheet) this.items.set(item.id, item);
+    if (!item.sheet && item.group) this.#folded[item.group.index] = item;
     return item;
   }
 

@@ -8,9 +8,13 @@ const LEAST_ROOM = 40;
 export const MOST_ISOLATED = 300;
 const MOST_READERS = 4;
 
-export const keysOf = (step) => [
-  ...new Set([...step.removed, ...step.added, ...step.edited, ...step.matched]),
-];
+const knownKeys = new WeakMap(); // a range has thousands, and many ask for them
+
+export function keysOf(step) {
+  if (!knownKeys.has(step))
+    knownKeys.set(step, [...new Set([...step.removed, ...step.added, ...step.edited, ...step.matched])]);
+  return knownKeys.get(step);
+}
 
 /** The nodes that a step changed, or else those that it matched. */
 export function changedKeys(step) {

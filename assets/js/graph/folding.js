@@ -22,6 +22,12 @@ export class Folding {
     else this.foldAll(0);
   }
 
+  copy() {
+    const other = new Folding(this.trace);
+    [other.isUnfolded, other.#open, other.#automatic] = [this.isUnfolded, new Set(this.#open), new Set(this.#automatic)];
+    return other;
+  }
+
   /** How to draw each group around a step. Those that the passes have all but emptied are not worth a frame. */
   states(step) {
     const { held } = this.#sizes(step);

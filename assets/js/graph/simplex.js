@@ -30,8 +30,12 @@ class TightTree {
     const floors = Array.from({ length: root }, (_, to) => ({ from: root, to, least: 0, weight: 0 }));
     this.root = root;
     this.constraints = [...constraints, ...floors];
+    // Each pivot reads the ends of all constraints, which is far quicker from flat arrays.
+    this.froms = Int32Array.from(this.constraints.map((each) => each.from));
+    this.tos = Int32Array.from(this.constraints.map((each) => each.to));
     this.places = new Float64Array(root + 1);
     this.ties = floors; // for each variable, the constraint that joins it to its parent
+    this.signs = new Int8Array(root).fill(1); // 1 where that constraint leads to the variable, else -1
     this.parents = new Int32Array(root + 1).fill(root);
     this.slopes = new Float64Array(root + 1); // the cost of moving a variable's subtree one unit on
     this.moving = new Int8Array(root + 1);
@@ -61,18 +65,19 @@ class TightTree {
 
   /** Moves the subtree that gains most by leaving its parent, until it meets another constraint. */
   pivot() {
-    const { root, ties, slopes, places, moving } = this;
+    const { root, ties, slopes, places, moving, signs, froms, tos } = this;
     let [top, gain] = [-1, ROUNDING];
     for (let variable = 0; variable < root; variable++) {
-      const offer = ties[variable].to === variable ? -slopes[variable] : slopes[variable];
+      const offer = -signs[variable] * slopes[variable];
       if (offer > gain) [top, gain] = [variable, offer];
     }
     if (top < 0) return false;
-    const direction = ties[top].to === top ? 1 : -1;
+    const direction = signs[top];
     this.#markSubtree(top);
     let [stop, distance] = [ties[top], Infinity];
-    for (const each of this.constraints) {
-      if (moving[each.from] - moving[each.to] !== 2 * direction) continue;
+    for (let index = 0; index < froms.length; index++) {
+      if (moving[froms[index]] - moving[tos[index]] !== 2 * direction) continue;
+      const each = this.constraints[index];
       const slack = this.#slack(each);
       if (slack < distance) [stop, distance] = [each, slack];
     }
@@ -118,6 +123,7 @@ class TightTree {
       const [next, nextTie, slope] = [parents[variable], ties[variable], slopes[variable]];
       parents[variable] = parent;
       ties[variable] = tie;
+      this.signs[variable] = tie.to === variable ? 1 : -1;
       slopes[variable] = whole - passed;
       [parent, variable, tie, passed] = [variable, next, nextTie, slope];
     }

@@ -1,7 +1,7 @@
 // The graph on the page. It follows the step, opens groups, and lays out anew only when it must.
 
 import { byId } from "passlens/dom";
-import { Arrangement } from "passlens/graph/arrangement";
+import { Ahead } from "passlens/graph/ahead";
 import { Camera } from "passlens/graph/camera";
 import { Canvas } from "passlens/graph/canvas";
 import {
@@ -28,6 +28,7 @@ const FEW_GROUPS = 3; // a range that changes more is shown on the folded graph
 const FEW_GAPS = 0.15;
 const MOST_AT_ONCE = 600; // boxes
 const MOST_TO_MOVE = 100;
+const PAUSE = 60; // ms after a step, by when it is painted
 
 export class Stage {
   isolated = false; // only the nodes of the step are drawn
@@ -35,6 +36,8 @@ export class Stage {
   lights = [];
   overlays = [];
   #arrangement = null;
+  #ahead = new Ahead();
+  #timer = 0;
   #avoided = [];
   #visits = 0;
 
@@ -46,6 +49,10 @@ export class Stage {
     page.on("run", () => this.#start());
     page.on("step", ({ from, isSameChange }) => (isSameChange ? this.#changeView() : this.#follow(from)));
     page.on("finished", () => this.#arrangement.isFinal || this.tidy());
+    page.on("finished step", (move) => {
+      clearTimeout(this.#timer);
+      this.#timer = setTimeout(() => this.#layOutAhead(page.step === move?.from - 1 ? -1 : 1), PAUSE);
+    });
     page.on("select lights", () => this.draw());
     page.on("reveal", (keys) => this.#show(keys));
     page.on("theme", () => {
@@ -155,7 +162,7 @@ export class Stage {
     const { step } = page;
     const { stretch, only } = this.#arrangement;
     const opened = this.#revealChange();
-    const covered = !page.isRange && !stretch.endsOnly && stretch.from <= Math.max(step - 1, 0) && step <= stretch.to;
+    const covered = !page.isRange && covers(stretch, step);
     // After a leap nobody looks for a node in its old place, so that is the time to close gaps.
     const leapt = Math.abs(step - from) > 1 && this.gaps > FEW_GAPS;
     const isNew = !covered || leapt || opened || only || this.isolated;
@@ -165,16 +172,29 @@ export class Stage {
     this.#frameStep(!isNew); // a glide helps only across a drawing that stayed
   }
 
+  #layOutAhead(direction) {
+    const { trace } = page;
+    const next = trace.steps[page.step + direction];
+    const isQuick = !this.folding.isUnfolded && this.scene.boxes.length <= MOST_AT_ONCE;
+    if (!next || !page.finished || this.isolated || !isQuick) return;
+    const folding = this.folding.copy();
+    const opens = folding.reveal(nodesOf(focusKeys(next), [next.from, next.index]), next.index);
+    if (!opens && covers(this.#arrangement.stretch, next.index)) return;
+    const stretch = stretchFrom(trace, next.index, direction, true);
+    this.#ahead.prepare({ trace, stretch, stateOf: folding.states(stretch.now + 1) });
+  }
+
   #frameStep(glide) {
     const step = page.change;
-    const boxes = focusKeys().length ? this.#boxesOf(changedKeys(step)) : [];
+    const changed = this.#itemsOf(changedKeys(step));
+    const boxes = focusKeys().length ? changed.map((item) => item.box) : [];
     const context = this.#arrangement.only
       ? this.scene.boxes
       : this.#boxesOf([...step.matched, ...step.readers]);
     const leading = this.#boxesOf(leadingKeys(page.trace, step, page.span));
-    const neighbours = neighboursOf(this.scene, this.#itemsOf(changedKeys(step)));
+    const neighbours = neighboursOf(this.scene, changed);
     const shown = this.camera.frame(boxes, { neighbours, context, leading, others: this.scene.boxes, glide });
-    this.showsWholeStep = !shown || this.#boxesOf(keysOf(step)).every((box) => overlaps(box, shown));
+    this.showsWholeStep = !shown || [...boxes, ...this.#boxesOf(step.matched)].every((box) => overlaps(box, shown));
   }
 
   #show(keys) {
@@ -211,7 +231,7 @@ export class Stage {
     const next =
       this.isolated && this.canIsolate
         ? isolate(page.trace, page.change)
-        : new Arrangement(page.trace, stretch, { stateOf: this.folding.states(sizingStep(stretch)) });
+        : this.#ahead.take({ trace: page.trace, stretch, stateOf: this.folding.states(sizingStep(stretch)) });
     this.#arrangement = Object.assign(next, { isFinal: page.finished });
     if (!earlier) return;
     const { x, y } = this.camera.centre;
@@ -246,7 +266,9 @@ export class Stage {
   }
 }
 
-const nodesOf = (keys) => keys.map((key) => page.trace.nodeIn(key, page.span)).filter(Boolean);
+const nodesOf = (keys, span = page.span) => keys.map((key) => page.trace.nodeIn(key, span)).filter(Boolean);
+
+const covers = ({ from, to, endsOnly }, step) => !endsOnly && from <= Math.max(step - 1, 0) && step <= to;
 
 const isSwap = () => swapsNodes(page.trace, page.change);
 
@@ -255,8 +277,7 @@ const firstStep = () => Math.min(page.change.from + 1, page.step);
 /** The step whose sizes decide which groups are worth a frame. All views of a range have the same groups. */
 const sizingStep = (stretch) => (page.isRange ? firstStep() : stretch.now + 1);
 
-function focusKeys() {
-  const step = page.change;
+function focusKeys(step = page.change) {
   return step.onlyConstants && step.matched.length > FEW_READERS ? [] : keysOf(step);
 }
 
