@@ -14,6 +14,7 @@ export class Canvas {
   scene = { boxes: [], edges: [], frames: [] };
   #shown = new Map(); // by id: the element, and what it was last given
   #filled = null; // the area whose elements Cytoscape has, where that is not everything
+  #waits = false;
   #below = h("canvas.trimmings.below");
   #above = h("canvas.trimmings");
 
@@ -38,9 +39,21 @@ export class Canvas {
     this.#fill();
   }
 
+  /** For a new scene and a move of the window at once, so that the old window is not filled in vain. */
+  fillAfter(changes) {
+    this.#waits = true;
+    try {
+      changes();
+    } finally {
+      this.#waits = false;
+    }
+    this.#fill();
+  }
+
   #fill() {
+    if (this.#waits) return;
     const { left, right, top, bottom } = this.window;
-    const [width, height] = [(right - left) / 2, (bottom - top) / 2];
+    const [width, height] = [(right - left) / 4, (bottom - top) / 4];
     this.#filled = this.lazily && {
       left: left - width,
       right: right + width,

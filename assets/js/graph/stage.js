@@ -28,7 +28,7 @@ const FEW_GROUPS = 3; // a range that changes more is shown on the folded graph
 const FEW_GAPS = 0.15;
 const MOST_AT_ONCE = 600; // boxes
 const MOST_TO_MOVE = 100;
-const PAUSE = 60; // ms after a step, by when it is painted
+const PAUSE = 60; // ms between a painted step and work for the next; a held key leaves none
 
 export class Stage {
   isolated = false; // only the nodes of the step are drawn
@@ -37,7 +37,7 @@ export class Stage {
   overlays = [];
   #arrangement = null;
   #ahead = new Ahead();
-  #timer = 0;
+  #turn = 0;
   #avoided = [];
   #visits = 0;
 
@@ -50,8 +50,9 @@ export class Stage {
     page.on("step", ({ from, isSameChange }) => (isSameChange ? this.#changeView() : this.#follow(from)));
     page.on("finished", () => this.#arrangement.isFinal || this.tidy());
     page.on("finished step", (move) => {
-      clearTimeout(this.#timer);
-      this.#timer = setTimeout(() => this.#layOutAhead(page.step === move?.from - 1 ? -1 : 1), PAUSE);
+      const turn = ++this.#turn;
+      const work = () => turn === this.#turn && this.#layOutAhead(page.step === move?.from - 1 ? -1 : 1);
+      requestAnimationFrame(() => setTimeout(work, PAUSE));
     });
     page.on("select lights", () => this.draw());
     page.on("reveal", (keys) => this.#show(keys));
@@ -167,9 +168,11 @@ export class Stage {
     const leapt = Math.abs(step - from) > 1 && this.gaps > FEW_GAPS;
     const isNew = !covered || leapt || opened || only || this.isolated;
     if (isNew) this.#arrange(this.#stretch(step === from - 1 ? -1 : 1));
-    this.draw();
-    if (step === 0 && (from > 1 || only)) this.camera.start(this.scene.boxes);
-    this.#frameStep(!isNew); // a glide helps only across a drawing that stayed
+    this.canvas.fillAfter(() => {
+      this.draw();
+      if (step === 0 && (from > 1 || only)) this.camera.start(this.scene.boxes);
+      this.#frameStep(!isNew); // a glide helps only across a drawing that stayed
+    });
   }
 
   #layOutAhead(direction) {
