@@ -32,7 +32,7 @@ def test_finds_a_module_as_pytorch_names_it(visit, exporter):
             node.metadata_props.add(key="pkg.torch.onnx.name_scopes", value=str(scopes))
     names = [node.name for node in model.graph.node]
     viewer = visit(model)
-    for typed in ["layers.20.self_attn", "net.layers.20.self_attn.weight"]:
+    for typed in ["layers.20.self_attn", "net.layers.20.self_attn.weight", "exp  layers.2"]:
         viewer.type("#search", typed)
         assert viewer.classed("found") == names[:1]
     viewer.type("#search", "layers.2")

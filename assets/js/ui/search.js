@@ -109,17 +109,23 @@ function misfit(name, text) {
   return name === text ? 0 : /^\d/.test(name.slice(start + text.length)) ? 2 : 1;
 }
 
-/** Those in view come first, and among them the best fits. */
+const bestFit = (names, word) =>
+  names
+    .map(([known, shown]) => ({ rank: misfit(known.toLowerCase(), word), name: shown }))
+    .reduce((best, each) => (each.rank < best.rank ? each : best));
+
+/** Each word must fit one of a node's names. Those in view come first, and among them the best fits. */
 function matches(text) {
   if (!text) return [];
   const ranked = [];
   const { span } = page;
+  const words = text.split(/\s+/);
   for (const key of page.trace.versions.keys()) {
     const node = page.trace.nodeIn(key, span);
-    const [rank, name] = namesOf(node)
-      .map(([known, shown]) => [misfit(known.toLowerCase(), text), shown])
-      .reduce((best, each) => (each[0] < best[0] ? each : best));
-    if (rank < Infinity) ranked.push({ node, name, rank: rank + (livesAtEnds(node, ...span) ? 0 : 3) });
+    const names = namesOf(node);
+    const fits = words.map((word) => bestFit(names, word));
+    const rank = Math.max(...fits.map((fit) => fit.rank)) + (livesAtEnds(node, ...span) ? 0 : 3);
+    if (rank < Infinity) ranked.push({ node, name: fits[0].name, rank });
   }
   // Exporters rename the weights that they transpose, so look for the module that held it.
   const module = text.replace(/\.(weight|bias)$/, "");
