@@ -141,7 +141,9 @@ def show_operators(session: Session, metric: str, *_: Any) -> Any:
     weights = sums.fillna(0).max(axis="columns")
     shown = sums.loc[weights[weights > 0].nlargest(_MOST_OPERATORS).index].fillna(0)
     bars = [go.Bar(name=side, x=shown[side].tolist(), y=list(shown.index), orientation="h") for side in steps]
-    axes = {"xaxis": {"ticksuffix": _METRICS[metric].unit}, "yaxis": {"autorange": "reversed"}}
+    # By default plotly writes B for a billion, which reads as bytes.
+    ticks = {"ticksuffix": _METRICS[metric].unit, "exponentformat": "none" if metric in _TIMED else "SI"}
+    axes = {"xaxis": ticks, "yaxis": {"autorange": "reversed"}}
     figure = go.Figure(bars, axes).update_layout(dragmode=False, margin={"t": 28, "b": 24})
     return chart(figure, 72 + 26 * len(shown), id="cost-chart")
 

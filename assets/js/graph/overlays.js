@@ -1,13 +1,14 @@
 // Colours the graph by any category or number per node. A folded group shows the sum of its nodes.
 
-import { count } from "passlens/format";
+import { bytes, count } from "passlens/format";
 import { HEATS, layoutClass, SHADES } from "passlens/graph/looks";
 import { lives } from "passlens/trace";
 
 /**
  * @typedef {string | number | undefined} Mark
  * @typedef {{ categories: Map<string, number>, sum: number }} Tally Of the nodes that one box stands for.
- * @typedef {{ label: string, look?: string }} Key A line of the legend. `look` is a class of looks.js.
+ * @typedef {{ label: string, look?: string, upTo?: Key }} Key An entry of the legend. `look` is a class of
+ *   looks.js, and `upTo` the other end of a scale.
  * @typedef {object} Overlay
  * @property {(node: any, step: number) => Mark} markOf
  * @property {(box: any, tally: Tally) => void} paint Called for each box that has a marked node.
@@ -72,6 +73,13 @@ export const byCategory = (markOf, lookOf, legend) => ({
 
 const compact = new Intl.NumberFormat("en-US", { notation: "compact", maximumSignificantDigits: 3 }).format;
 
+/** @type {(number: number, unit: string) => string} */
+function amount(number, unit) {
+  if (unit === "B") return bytes(number);
+  if (unit === "µs" && number >= 1000) return amount(number / 1000, "ms");
+  return `${compact(number)} ${unit}`.trim();
+}
+
 /**
  * The heat of a box is its share of the largest number of one node, on a scale that keeps small ones apart.
  * @param {Overlay["markOf"]} markOf
@@ -81,13 +89,12 @@ const compact = new Intl.NumberFormat("en-US", { notation: "compact", maximumSig
 export const byNumber = (markOf, { label, unit, most }) => ({
   markOf,
   legend: () => [
-    { label: `${label}: little`, look: HEATS[0] },
-    { label: `${compact(most)} ${unit}`.trim(), look: HEATS.at(-1) },
+    { label: `${label}: little`, look: HEATS[0], upTo: { label: amount(most, unit), look: HEATS.at(-1) } },
   ],
   paint(box, { sum }) {
     const share = Math.sqrt(Math.abs(sum) / (most || 1));
     box.classes.add(HEATS[Math.min(Math.floor(share * HEATS.length), HEATS.length - 1)]);
-    box.tags.push({ text: `${compact(sum)} ${unit}`.trim(), tone: "heat" });
+    box.tags.push({ text: amount(sum, unit), tone: "heat" });
   },
 });
 

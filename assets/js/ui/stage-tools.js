@@ -94,6 +94,8 @@ function unfold(stage) {
     );
 }
 
+const withLook = ({ label, look, upTo }) => ({ label, look: BOX_LOOKS[look], upTo: upTo && withLook(upTo) });
+
 function legendEntries(stage) {
   const keys = stage.overlays.flatMap(({ legend }) => legend?.(page.span[1], stage.scene.boxes) ?? []);
   const names = keys.length && !page.step ? [] : ["matched", "removed", "added", "edited"];
@@ -105,7 +107,7 @@ function legendEntries(stage) {
       look: BOX_LOOKS[name],
       sign: SIGNS[name]?.sign,
     })),
-    ...keys.map(({ label, look }) => ({ label, look: BOX_LOOKS[look] })),
+    ...keys.map(withLook),
     ...lights.map(({ label, tone = "info" }) => ({
       label,
       look: { fill: `${tone}-soft`, border: tone },
@@ -114,9 +116,9 @@ function legendEntries(stage) {
   ];
 }
 
-function legendEntry({ label, look, sign, round }) {
+function legendEntry({ label, look, sign, round, upTo }) {
   if (!look) return h("span", h("b", label));
   const { fill: background = "node", border, dashed } = look;
   const style = `background: var(--${background}); color: var(--${border}); border-style: ${dashed ? "dashed" : "solid"}`;
-  return h("span", h(round ? "i.round" : "i", { style }, sign), label);
+  return h("span", h(round ? "i.round" : "i", { style }, sign), label, upTo && legendEntry(upTo));
 }

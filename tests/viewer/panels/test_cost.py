@@ -31,6 +31,8 @@ def test_costs_colour_the_graph_lead_to_nodes_and_are_saved(visit):
     expect(page.locator("#selection .node-name")).to_have_text("conv")
     viewer.press("Escape")
 
+    page.locator("#cost-metric").get_by_text("Activations").click()
+    expect(page.locator("#legend > span").last).to_have_text("Activations: little1.5 kB")
     page.locator("#cost-metric").get_by_text("Parameters").click()
     expect(rows).to_have_text(["convConv24", "=denseMatMul12"])
     page.click("#cost-measure")
