@@ -171,3 +171,10 @@ def test_the_header_holds_together_in_a_small_window(visit):
     assert edges == sorted(edges) and edges[-1] <= 1024
     assert page.locator("#model .name").bounding_box()["width"] > 70
     expect(page.locator(".total").first).to_be_in_viewport(ratio=0.9)
+
+
+def test_totals_that_do_not_fit_leave_their_room_to_the_models_name(visit):
+    page = visit("residual_block", target="qnn").page
+    expect(page.locator(".total")).to_have_count(5)
+    expect(page.locator(".total").nth(2)).to_be_in_viewport(ratio=0.9)
+    assert page.locator("#model .name").evaluate("name => name.scrollWidth <= name.clientWidth")
