@@ -16,7 +16,7 @@ _BY_ROOT = {op: [each for each in HAZARDS if op in each.roots] for hazard in HAZ
 
 class Finding(NamedTuple):
     risks: dict[Hazard, Risk]
-    seen: set[Node]  # only a change at one of these can change the risks
+    view: View  # only a change in what it looked at can change the risks
 
 
 class HazardGuard:
@@ -26,13 +26,17 @@ class HazardGuard:
         self._opset = graph.opset
         self._risks: dict[Node, dict[Hazard, Risk]] = {}
         self._watchers: defaultdict[Node, set[Node]] = defaultdict(set)
+        # Apart, or a change in one of a thousand readers of a node would bring up all the others.
+        self._followers: defaultdict[Node, set[Node]] = defaultdict(set)
         self.accept({node: self._examine(node) for node in graph.nodes() if inlined_op(node) in _BY_ROOT})
 
     def review(self, changes: Sequence[Change]) -> dict[Node, Finding]:
         """The findings that these changes, which the graph shows already, may have altered."""
         touched = set(touched_by(changes))
         roots = {node for node in touched if inlined_op(node) in _BY_ROOT}
-        roots.update(*filter(None, map(self._watchers.get, touched)))
+        changed = {change.node for change in changes if not isinstance(change, Rebind)}
+        roots.update(*filter(None, map(self._watchers.get, changed)))
+        roots.update(*filter(None, map(self._followers.get, touched)))
         return {node: self._examine(node) for node in sorted(roots, key=lambda node: node.id)}
 
     def check(self, findings: dict[Node, Finding]) -> None:
@@ -51,13 +55,15 @@ class HazardGuard:
     def accept(self, findings: dict[Node, Finding]) -> None:
         for root, finding in findings.items():
             self._risks[root] = finding.risks
-            for node in finding.seen:
+            for node in finding.view.seen:
                 self._watchers[node].add(root)
+            for node in finding.view.followed:
+                self._followers[node].add(root)
 
     def _examine(self, node: Node) -> Finding:
         view = View(self._opset)
         risks = ((hazard, hazard.risk(node, view)) for hazard in _BY_ROOT[inlined_op(node)] if node.alive)
-        return Finding({hazard: risk for hazard, risk in risks if risk}, view.seen)
+        return Finding({hazard: risk for hazard, risk in risks if risk}, view)
 
 
 def touched_by(changes: Sequence[Change]) -> Iterator[Node]:

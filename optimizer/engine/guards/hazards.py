@@ -37,6 +37,7 @@ class View:
     def __init__(self, opset: int) -> None:
         self.opset = opset
         self.seen: set[Node] = set()
+        self.followed: set[Node] = set()  # those whose readers it looked at
 
     def source(self, value: Value) -> Value:
         while (node := value.producer) is not None:
@@ -52,6 +53,8 @@ class View:
         values = [value]
         while values:
             value = values.pop()
+            if value.producer is not None:
+                self.followed.add(value.producer)
             found += [None] * value.is_output
             for node in value.consumers:
                 self.seen.add(node)
