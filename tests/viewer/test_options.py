@@ -170,7 +170,7 @@ def test_shows_the_graph_while_passes_run_and_cancels_for_one_tab_only(serve, ne
 
 
 def test_a_new_row_of_the_table_gets_a_field(visit, monkeypatch):
-    row = dataclasses.replace(TABLE["tolerance"], kind="text", group="Novelties")
+    row = TABLE["tolerance"]._replace(kind="text", group="Novelties")
     monkeypatch.setitem(TABLE, "tolerance", row)
     viewer = visit("residual_block")
     apply_options(viewer, {"Tolerance": "0.25"})
