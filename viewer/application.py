@@ -17,6 +17,7 @@ from viewer import bridge, options_form
 from viewer.api import api
 from viewer.frame import frame
 from viewer.guard import guard
+from viewer.login import require_token
 from viewer.panel import Panel, all_panels
 from viewer.panels.options import LABELS
 from viewer.resources import ASSETS, icon_link, import_map, panels
@@ -48,7 +49,7 @@ def plotly_script() -> Path:
     return Path(str(files("plotly") / "package_data" / "plotly.min.js"))
 
 
-def create_app(sessions: Sessions, is_embedded: bool = False) -> Dash:
+def create_app(sessions: Sessions, token: str, is_embedded: bool = False) -> Dash:
     # Windows' registry can map these to text/plain, which browsers refuse to run or apply.
     for suffix, kind in {".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}.items():
         mimetypes.add_type(kind, suffix)
@@ -56,6 +57,7 @@ def create_app(sessions: Sessions, is_embedded: bool = False) -> Dash:
     server.json = _Json(server)
     server.extensions["sessions"] = sessions
     guard(server, is_embedded)
+    require_token(server, token)
     server.register_blueprint(api(sessions))
 
     @server.get("/plotly.min.js")

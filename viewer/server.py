@@ -9,10 +9,10 @@ import os
 import platform
 import socket
 import sys
-import threading
-import webbrowser
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 import onnx
 from waitress import wasyncore
@@ -22,6 +22,7 @@ from optimizer.debug.verify.isolation import IsolatedFolding
 from optimizer.engine.options import Options
 from optimizer.errors import InputError
 from viewer.application import create_app
+from viewer.login import browser_at, chosen_token
 from viewer.samples import catalogue, sample_path
 from viewer.sessions import Sessions
 from viewer.uploads import UPLOAD_LIMIT
@@ -42,7 +43,8 @@ class Server:
             source = sample_path(catalogue()[0]["name"])
         listener = listen(port)
         self.port: int = listener.getsockname()[1]
-        self.url = f"http://{HOST}:{self.port}/"
+        token = chosen_token()
+        self.url = f"http://{HOST}:{self.port}/?token={quote(token, safe='')}"
         self.sessions = Sessions()
         self._folding = IsolatedFolding()
         try:
@@ -55,7 +57,7 @@ class Server:
         self._channels: dict[int, Any] = {}
         logging.getLogger("waitress.queue").setLevel(logging.ERROR)  # a page load is a burst, not a fault
         server = create_server(
-            create_app(self.sessions, is_embedded).server,
+            create_app(self.sessions, token, is_embedded).server,
             map=self._channels,
             sockets=[listener],
             threads=16,
@@ -85,9 +87,8 @@ def serve(source: Source, options: Options, port: int | None, open_browser: bool
     _tune_process()
     server = Server(source, options, port)
     print(f"passlens is at {server.url}  (Ctrl-C stops it)", flush=True)
-    if open_browser:
-        threading.Thread(target=webbrowser.open, args=[server.url], daemon=True).start()
-    server.run()
+    with browser_at(server.url) if open_browser else nullcontext():
+        server.run()
 
 
 def _tune_process() -> None:

@@ -43,6 +43,7 @@ function write() {
     step: page.awaited || page.step,
     view: page.view !== "changes" && page.view,
     node: page.selected,
+    token: new URLSearchParams(location.search).get("token"), // all that a page without cookies has
   };
   const query = String(new URLSearchParams(Object.entries(parts).filter(([, value]) => value)));
   const address = location.pathname + (query && `?${query}`);

@@ -161,7 +161,7 @@ def serve():
 def visit(serve, new_tab):
     def start(source=None, query="", **options):
         server = serve(source, **options)
-        return new_tab(server).open(server.url + query)
+        return new_tab(server).open(server.url + query.replace("?", "&", 1))
 
     return start
 
@@ -174,7 +174,8 @@ def client():
     def start(source="residual_block", **options):
         opened.append(sessions := Sessions())
         sessions.open(model_of(source), Options.from_user(**options))
-        test_client = create_app(sessions).server.test_client()
+        test_client = create_app(sessions, "secret").server.test_client()
+        test_client.environ_base["HTTP_AUTHORIZATION"] = "token secret"
         test_client.sessions = sessions
         return test_client
 

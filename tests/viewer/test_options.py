@@ -158,7 +158,7 @@ def test_shows_the_graph_while_passes_run_and_cancels_for_one_tab_only(serve, ne
     server = serve("tour", extra_passes=[waiting])
     viewer, other = new_tab(server), new_tab(server)
     for each in (viewer, other):
-        each.page.goto(server.url + "?step=2")
+        each.page.goto(server.url + "&step=2")
         each.page.wait_for_selector("#progress:has-text('waiting')")
     assert len(viewer.classed("transpose")) == 8
     with viewer.page.expect_response("**/cancel?"):

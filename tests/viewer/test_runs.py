@@ -154,7 +154,7 @@ def test_six_tabs_that_load_at_once_all_finish_their_own_run(serve, new_tab, gat
     runs = [home.rerun(home.options) for _ in range(6)]
     viewers = [new_tab(server) for _ in runs]
     for viewer, run in zip(viewers, runs, strict=True):
-        viewer.page.goto(f"{server.url}?run={run.id}")
+        viewer.page.goto(f"{server.url}&run={run.id}")
         viewer.page.wait_for_selector("#cancel")
     assert not any(run.closed for run in runs)
     gate.open.set()
@@ -179,7 +179,7 @@ def test_an_export_arrives_though_another_model_was_opened_meanwhile(serve, new_
     server = serve(FIRST, extra_passes=gate.passes)
     home = server.sessions.get("home")
     viewer = new_tab(server)
-    viewer.page.goto(f"{server.url}?run={home.rerun(home.options).id}")
+    viewer.page.goto(f"{server.url}&run={home.rerun(home.options).id}")
     viewer.page.wait_for_selector("#cancel")
     with viewer.page.expect_download() as waiting:
         viewer.page.click("#export")
