@@ -11,9 +11,13 @@ from optimizer.engine.export.value_info import SizeWriter
 from optimizer.engine.options import Options
 from optimizer.engine.trace import Trace
 from optimizer.errors import InputError, unknown
+from optimizer.ir.dims import symbol
 from optimizer.ir.graph import Graph, Node, Value, present, within
+from optimizer.ir.schemas import schema_of
 from optimizer.phrases import listed
 from optimizer.sizes.inference import infer_graph
+from optimizer.sizes.inputs import Pins
+from optimizer.sizes.spellings import DYNAMIC, ONLY_INPUT
 
 _MOST_NAMED = 6
 
@@ -30,8 +34,57 @@ def cut_model(graph: Graph, options: Options) -> frozenset[str]:
     # Sizes that were pinned above the cut hold at the cut.
     pins = {name: sizes for name, sizes in options.input_shape.items() if name in gone}
     infer_graph(graph, pins, options.distrust_dim_names)
+    if unknown_starts := [value for value in starts if value.type is None and not _is_known(value)]:
+        for value in unknown_starts:
+            _describe(graph, value, options.input_shape, is_only_input=len(inputs) == 1)
+        infer_graph(graph)
     _rewrite(graph, inputs, starts, ends, needed)
     return gone
+
+
+def _is_known(value: Value) -> bool:
+    return bool(value.dtype) and value.shape is not None
+
+
+def _describe(graph: Graph, start: Value, pins: Pins, is_only_input: bool) -> None:
+    """Behind an unknown operator, the user or the file gives the shape, and the readers the type."""
+    start.dtype = start.dtype or _type_among_readers(start, graph.opset)
+    if start.shape is not None:
+        return
+    sizes = pins.get(start.name, pins.get(ONLY_INPUT) if is_only_input else None)
+    if sizes is None and (info := graph.declared.get(start)) and info.type.tensor_type.HasField("shape"):
+        sizes = tuple(dim.dim_value or DYNAMIC for dim in info.type.tensor_type.shape.dim)
+    if sizes is None:
+        raise InputError(
+            f"--cut-from: the shape of {start.name!r} is unknown; state it with --input-shape, "
+            f"as in {start.name}=1,3,{DYNAMIC}"
+        )
+    start.shape = tuple(
+        size if size >= 0 else symbol(graph.next_id(), f"{start.name}.{axis}")
+        for axis, size in enumerate(sizes)
+    )
+
+
+def _type_among_readers(start: Value, opset: int) -> int:
+    """That of any tensor which the schemas bind to the same type, or 0."""
+    bound = [start]
+    seen = {start}
+    for value in bound:  # grows
+        if value.dtype:
+            return value.dtype
+        for node, slot in value.uses:
+            if node.is_standard and not node.bodies and (schema := schema_of(node.op, opset)):
+                wanted = schema.inputs[min(slot, len(schema.inputs) - 1)].type_str
+                for formals, values in ((schema.inputs, node.inputs), (schema.outputs, node.outputs)):
+                    for at, other in enumerate(values):
+                        if (
+                            other
+                            and other not in seen
+                            and formals[min(at, len(formals) - 1)].type_str == wanted
+                        ):
+                            seen.add(other)
+                            bound.append(other)
+    return 0
 
 
 def _reads(node: Node) -> Iterator[Value]:
@@ -114,7 +167,11 @@ def _rewrite(
     ports = {info.name: info for info in (*main.output, *main.input)}
     new_inputs, new_outputs = ([_port(graph, v, ports, sizes) for v in side] for side in (inputs, ends))
     cut = {value.name for value in starts}
-    made = {value.name for value in needed} - cut
+    # A body may use a name that the main graph gives to a later tensor.
+    bodies = [body for node in graph.nodes() for body in node.bodies]
+    inner = {v for body in bodies for v in (*body.inputs, *(v for node in body.nodes for v in node.outputs))}
+    made = {value.name for value in needed if value not in inner} - cut
+    computed = {v.name for v in needed if v.producer and v not in inner} - cut
     made |= {
         entry.value
         for annotation in main.quantization_annotation
@@ -125,7 +182,7 @@ def _rewrite(
     # Weights are listed as inputs before IR version 4, and may be since.
     listed_weights = [ports[name] for name in ports if name in weights]
     new_inputs += (info for info in listed_weights if info in main.input)
-    _keep(main.node, lambda node: not made.isdisjoint(node.output))
+    _keep(main.node, lambda node: not computed.isdisjoint(node.output))
     _keep(main.initializer, lambda tensor: tensor.name in made)
     _keep(main.sparse_initializer, lambda tensor: tensor.values.name in made)
     _keep(main.value_info, lambda info: info.name in made)

@@ -119,3 +119,44 @@ def test_checks_compare_with_the_same_cut_of_the_original(tmp_path, capsys):
     assert "it takes `a`, and gives `b`" in capsys.readouterr().err
     assert main(["verify", whole, part, *flags]) == 0
     assert main(["verify", whole, part]) == 1
+
+
+def with_names_of_a_body(inner):
+    """The main graph gives `u` to a tensor that comes after the body."""
+    return parse(f"""g (float[2] x, bool c) => (float[2] y) {{
+        a = If(c) <then_branch = t () => (float[2] r) {inner},
+                   else_branch = e () => (float[2] s) {{ s = Neg(x) }}>
+        w = Exp(a)  u = Abs(w)  y = Add(u, a) }}""")
+
+
+@pytest.mark.parametrize("inner", ["{ u = Relu(x) r = Sin(u) }", "<float[2] u = {1,2}> { r = Mul(x, u) }"])
+def test_a_name_in_a_body_is_not_the_main_graphs(inner):
+    model = with_names_of_a_body(inner)
+    assert [node.op_type for node in cut(model, cut_to="a").node] == ["If"]
+    assert list(ports(cut(model, cut_from=["u", "x", "c"]).input)) == ["u", "x", "c"]
+
+
+def behind_a_vendors_operator(value_info=""):
+    text = f"""<ir_version: 8, opset_import: ["": 13, "vendor": 1]>
+        g (float[1,4] x) => (int64[1,1] y) {value_info}
+        {{ d = vendor.Warp(x)  r = Relu(d)  m = MatMul(r, w)  y = ArgMax<axis=1>(m) }}"""
+    return parse(text, weights={"w": (4, 3)})
+
+
+@pytest.mark.parametrize(
+    ("value_info", "shape", "rows"),
+    [("", {"d": [2, 4]}, 2), ("", "2,4", 2), ("", {"d": [-1, 4]}, 0), ("<float[5,4] d>", None, 5)],
+)
+def test_a_cut_behind_an_unknown_operator_takes_the_stated_shape(value_info, shape, rows):
+    model = behind_a_vendors_operator(value_info)
+    after = passlens.optimize(model, cut_from="d", cut_to="m", input_shape=shape).model
+    onnx.checker.check_model(after, full_check=True)
+    assert ports([*after.graph.input, *after.graph.output]) == {"d": [rows, 4], "m": [rows, 3]}
+    d = np.ones((5 if value_info else 2, 4), np.float32)
+    weight = onnx.numpy_helper.to_array(model.graph.initializer[0])
+    np.testing.assert_allclose(run(after, {"d": d})[0], d @ weight, atol=1e-6)
+
+
+def test_a_cut_behind_an_unknown_operator_asks_for_the_shape():
+    with pytest.raises(passlens.InputError, match="shape of 'd' is unknown; state it with --input-shape"):
+        passlens.optimize(behind_a_vendors_operator(), cut_from="d")
