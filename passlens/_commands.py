@@ -9,6 +9,7 @@ import textwrap
 from argparse import Namespace
 from collections.abc import Callable
 from contextlib import AbstractContextManager, redirect_stdout
+from pathlib import Path
 from typing import Any
 
 import passlens
@@ -17,7 +18,7 @@ from optimizer.engine.options import TABLE, Options, flag_of
 from optimizer.errors import InputError
 from optimizer.files.atomic import check_writable, is_stream, write_text
 from optimizer.files.loading import load
-from optimizer.files.saving import check_model_path, check_spares_data
+from optimizer.files.saving import check_model_path, check_spares_data, save
 from optimizer.run.pipeline import Run, all_passes
 from optimizer.run.result import Result
 from optimizer.run.summary import before_and_after, caveat, notices
@@ -61,8 +62,10 @@ def _export(result: Result, arguments: Namespace) -> int:
             from viewer.share import write_html
 
             write_html(result, arguments.html, os.path.basename(arguments.model))
-        written = [*result.save(arguments.output), arguments.report, arguments.html]
+        saved = save(result.trace.at(len(result.steps)), Path(arguments.output))
+    written = [*saved.written, arguments.report, arguments.html]
     say(f"Wrote {', '.join(str(path) for path in written if path)}")
+    say(*(f"Removed {path}, the data of the model that was replaced" for path in saved.removed))
     if arguments.output.lower().endswith(".ort"):
         warn(
             f"warning: {arguments.output} is plain ONNX, which onnxruntime will not load under that name; "

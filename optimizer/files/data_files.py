@@ -31,14 +31,17 @@ def named_by(model: Path) -> list[Path]:
     return []
 
 
-def remove_unneeded(paths: list[Path]) -> None:
-    """A renamed copy of the old model still needs its data. Where we cannot tell, the data stays."""
+def remove_unneeded(paths: list[Path]) -> list[Path]:
+    """Returns those that went. A renamed copy of the old model still needs its data; in doubt it stays."""
+    removed = []
     for path in paths:
         with suppress(OSError):
             if not any(
                 _may_be_model(other) and _mentions(other, path.name) for other in path.parent.iterdir()
             ):
                 path.unlink()
+                removed.append(path)
+    return removed
 
 
 def _may_be_model(path: Path) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator
 from pathlib import Path
-from typing import IO
+from typing import IO, NamedTuple
 
 import onnx
 from google.protobuf.message import EncodeError
@@ -115,11 +115,13 @@ def serialized(model: onnx.ModelProto) -> bytes:
         raise InputError(_TOO_LARGE) from None
 
 
-def save(snapshot: Snapshot, path: Path) -> list[Path]:
-    """Returns the files written: the model first, then any external data.
+class Saved(NamedTuple):
+    written: list[Path]  # the model first, then any external data
+    removed: list[Path]  # the data of the model that it replaced
 
-    Until the model is renamed into place, which is the last thing that can fail, the old one is whole.
-    """
+
+def save(snapshot: Snapshot, path: Path) -> Saved:
+    """Until the model is renamed into place, which is the last thing that can fail, the old one is whole."""
     check_model_path(path)
     check_spares_data(path, snapshot.graph)
     old_data = data_files.named_by(path)
@@ -128,8 +130,8 @@ def save(snapshot: Snapshot, path: Path) -> list[Path]:
         written.append(_save_with_data(snapshot, path))
     else:
         _save_whole(snapshot, path)
-    data_files.remove_unneeded([old for old in old_data if old.name != written[-1].name])
-    return written
+    unneeded = [old for old in old_data if old.name != written[-1].name]
+    return Saved(written, data_files.remove_unneeded(unneeded))
 
 
 def _save_whole(snapshot: Snapshot, path: Path) -> None:

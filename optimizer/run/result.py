@@ -78,7 +78,7 @@ class Result:
 
     def save(self, path: str | os.PathLike[str], step: int | None = None) -> list[Path]:
         """Write the final model, or the one after `step`. Returns the files written, the model first."""
-        return save(self._at(step), Path(path))
+        return save(self._at(step), Path(path)).written
 
     @cached_property
     def needs_data_file(self) -> bool:

@@ -19,6 +19,7 @@ from optimizer.files import atomic, saving
 from optimizer.files.bundle import unpack
 from optimizer.ir.tensor import array_of, numpy_type, proto_of
 from passlens import InputError
+from passlens.cli import main
 from tests.harness import assert_same_outputs, ops, parse, random_feeds
 
 LAYERS = """g (float[2,200] x) => (float[2,200] y) {
@@ -268,3 +269,12 @@ def test_a_zip_unpacks_only_into_its_folder(tmp_path):
         unpack(tmp_path / "a.zip", tmp_path / "c", most_bytes=4)
     with pytest.raises(InputError, match="cannot unpack"):
         unpack(tmp_path / "a" / "b" / "model.onnx", tmp_path / "c")
+
+
+def test_the_summary_names_the_data_file_that_went(source, capsys):
+    _, old = passlens.optimize(source, stop_after=0).save(source)
+    assert main(["optimize", str(source), "-o", str(source)]) == 0
+    assert not old.exists()
+    assert f"Removed {old}" in capsys.readouterr().out
+    assert main(["optimize", str(source), "-o", str(source)]) == 0
+    assert "Removed" not in capsys.readouterr().out
