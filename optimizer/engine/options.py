@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, SupportsIndex, Typed
 
 from optimizer.engine import option_values as read
 from optimizer.engine.targets import BUILT_IN
-from optimizer.errors import unknown
+from optimizer.errors import InputError, unknown
 
 if TYPE_CHECKING:  # `--help` reads this file, and should not wait for onnx
     from optimizer.engine.guards.skipping import Rewrite
@@ -102,9 +102,12 @@ class Options:
         "Try the rules in this file first.", kind="rules", repeatable=True, needs="rules", private=True)
     input_shape: Mapping[str, tuple[int, ...]] = _row(
         {}, read.shapes, "x=1,3,224,224", "Pin input sizes", "Pin input sizes",
-        "Pin sizes and fold all that follows; -1 leaves one open.", "pins", repeatable=True, per_model=True)
-    distrust_dim_names: bool = _switch(
-        "Shapes", "Distrust dimension names", "Never take two sizes to be equal because their names are.")
+        "Pin the sizes of an input, or a dimension by its name, as in batch=1; -1 leaves one open.", "pins",
+        repeatable=True, per_model=True)
+    trust_dim_names: bool = _switch(
+        "Shapes", "Trust dimension names", "Take sizes of different inputs as equal where their names are.")
+    distrust_dim_names: bool = _row(
+        False, read.switch, "", "Shapes", "", "The opposite, and the default.", kind=None, private=True)
     shape_op: bool = _switch(
         "Shapes", "Shape operator", "Write what remains of each shape chain as one node.", needs="shapes")
     cut_from: tuple[str, ...] = _row(
@@ -127,6 +130,8 @@ class Options:
         for name in given:
             if name not in TABLE:
                 raise unknown("option", name, TABLE)
+        if given.get("trust_dim_names") and given.get("distrust_dim_names"):
+            raise InputError("--trust-dim-names and --distrust-dim-names are opposites; give one of them")
         return Options(**{n: TABLE[n].parse(flag_of(n), v) for n, v in given.items() if v is not None})
 
     @cached_property
@@ -165,6 +170,7 @@ class Keywords(TypedDict, total=False):
     stop_after: SupportsIndex | str | None
     rules: os.PathLike[str] | Rule | Iterable[str | os.PathLike[str] | Rule] | None
     input_shape: Mapping[str, Iterable[Any]] | Iterable[SupportsIndex | str | None] | None
+    trust_dim_names: bool | None
     distrust_dim_names: bool | None
     shape_op: bool | None
     cut_from: Iterable[str] | None

@@ -16,14 +16,14 @@ from optimizer.ir.graph import Graph, Node, Value, present, within
 from optimizer.ir.schemas import schema_of
 from optimizer.phrases import listed
 from optimizer.sizes.inference import infer_graph
-from optimizer.sizes.inputs import Pins
+from optimizer.sizes.inputs import Pins, pins_among
 from optimizer.sizes.spellings import DYNAMIC, ONLY_INPUT
 
 _MOST_NAMED = 6
 
 
 def cut_model(graph: Graph, options: Options) -> frozenset[str]:
-    """Edits `graph.proto`, so the graph is of no use afterwards. Returns the inputs that went."""
+    """Edits `graph.proto`, so the graph is of no use afterwards. Returns its `cut_inputs`."""
     starts = _tensors(graph, "--cut-from", options.cut_from)
     ends = _tensors(graph, "--cut-to", options.cut_to) or graph.main.outputs
     needed = _needed(ends, starts)
@@ -32,14 +32,14 @@ def cut_model(graph: Graph, options: Options) -> frozenset[str]:
     inputs = [*starts, *(value for value in graph.main.inputs if value in needed and value not in starts)]
     gone = frozenset(value.name for value in graph.main.inputs if value not in inputs)
     # Sizes that were pinned above the cut hold at the cut.
-    pins = {name: sizes for name, sizes in options.input_shape.items() if name in gone}
-    infer_graph(graph, pins, options.distrust_dim_names)
+    pins = pins_among(graph, options.input_shape, gone)
+    infer_graph(graph, pins, options.trust_dim_names)
     if unknown_starts := [value for value in starts if value.type is None and not _is_known(value)]:
         for value in unknown_starts:
             _describe(graph, value, options.input_shape, is_only_input=len(inputs) == 1)
         infer_graph(graph)
     _rewrite(graph, inputs, starts, ends, needed)
-    return gone
+    return gone.union(pins)
 
 
 def _is_known(value: Value) -> bool:

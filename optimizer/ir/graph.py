@@ -208,7 +208,7 @@ class Graph:
         self.aside: dict[bytes, memoryview] = {}  # the weights for which `proto` holds tickets; see `wire`
         self.declared: dict[Value, onnx.ValueInfoProto] = {}  # what the file says; it may lie
         self.unstated: set[Value] = set()  # their shapes would lead ONNX to a size that is not the runtime's
-        self.cut_inputs: frozenset[str] = frozenset()  # of the file, and gone with a cut
+        self.cut_inputs: frozenset[str] = frozenset()  # inputs and dimensions that a cut may have removed
         self.pinned: dict[str, tuple[int, ...]] = {}  # input sizes that the user fixed
         self.next_id: Callable[[], int] = count(1).__next__
         self.order: list[Node] | None = None  # of `sorted_nodes`, until the graph changes

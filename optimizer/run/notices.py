@@ -9,7 +9,8 @@ from optimizer.engine.rewriter import Rewriter
 from optimizer.passes import layout, rank
 from optimizer.passes.rank.listing import give_notice
 from optimizer.phrases import listed
-from optimizer.sizes.inputs import describe_inputs, fixed_anyway, is_pinned
+from optimizer.run.interface import left_open, pinned_notice
+from optimizer.sizes.inputs import describe_inputs, fixed_anyway
 
 
 def give_notices(rewriter: Rewriter, is_whole: bool) -> None:
@@ -18,7 +19,8 @@ def give_notices(rewriter: Rewriter, is_whole: bool) -> None:
     ending = rewriter.unreached_skips() if is_whole else _unfinished(rewriter)
     for reason in (
         *_cut(rewriter),
-        *_pinned(rewriter),
+        *filter(None, [pinned_notice(rewriter.trace)]),
+        *left_open(rewriter.trace),
         *_open(rewriter),
         *_idle(rewriter),
         *fixed_anyway(rewriter.graph),
@@ -36,17 +38,6 @@ def _cut(rewriter: Rewriter) -> Iterator[str]:
         outputs = [info.name for info in graph.proto.graph.output]
         takes, gives = (listed([f"`{name}`" for name in side] or ["nothing"]) for side in (inputs, outputs))
         yield f"The model is cut: it takes {takes}, and gives {gives}."
-
-
-def _pinned(rewriter: Rewriter) -> Iterator[str]:
-    graph = rewriter.graph
-    for each in describe_inputs(graph):
-        name, pins = each["name"], each["pinned"] or ()
-        dims = each["dims"] or ["?"] * len(pins)
-        sizes = [pins[axis] if is_pinned(graph, name, axis) else dim for axis, dim in enumerate(dims)]
-        if sizes != dims:
-            now, before = (f"[{', '.join(map(str, shape))}]" for shape in (sizes, dims))
-            yield f"Callers are bound by the pinned sizes: `{name}` takes only {now}, where it took {before}."
 
 
 def _open(rewriter: Rewriter) -> Iterator[str]:

@@ -77,7 +77,7 @@ class Run:
             if self.cancelled:
                 raise Stop
 
-        infer_graph(self.graph, self.options.input_shape, self.options.distrust_dim_names)
+        infer_graph(self.graph, self.options.input_shape, self.options.trust_dim_names)
         rewriter = Rewriter(self.trace, self.options, after)
         is_whole = False
         if not self.graph.main.outputs:  # every node would go, and onnxruntime loads no empty graph

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from optimizer.ir.graph import Graph
 from optimizer.phrases import byte_size, counted, listed
+from optimizer.run import interface
 from optimizer.run.equalities import relied_on
 from optimizer.sizes.inputs import open_inputs
 
@@ -19,12 +20,13 @@ _MOST_NAMES = 3
 
 
 def notices(result: Result) -> list[str]:
-    """Each notice once, however many nodes it concerns."""
+    """Each notice once, however many nodes it concerns. What callers must change is in the summary."""
+    told = interface.pinned_notice(result.trace)
     texts = list(
         dict.fromkeys(
             f"note: {remark.rule}: {remark.reason}" if remark.rule else f"note: {remark.reason}"
             for remark in result.remarks
-            if remark.notice
+            if remark.notice and remark.reason != told
         )
     )
     if (more := len(texts) - _MOST_NOTICES) > 0:
@@ -50,7 +52,8 @@ def before_and_after(result: Result) -> Iterator[str]:
         yield from result.forecast.lines()
     if result.options.target is None:
         yield "These count the file. An NPU lays a model out in its own way, and needs --target."
-    yield from _changed_interface(result)
+    if lines := [f"  {line}" for line in interface.changes(result.trace)]:
+        yield from (interface.HEADING, *lines)
 
 
 def cost_rows(result: Result) -> Iterator[tuple[str, str, str]]:
@@ -96,19 +99,10 @@ def caveat(result: Result, is_checked: bool) -> str:
         sentences.append(
             f"{counted(len(steps), 'step')} relied on the inputs {inputs} having equal sizes where "
             f"they share the dimension name{'s' * (len(equalities) > 1)} {names}; "
-            "if not, give --distrust-dim-names."
+            "if not, leave --trust-dim-names out."
         )
     return " ".join(sentences)
 
 
 def _few(names: list[str]) -> str:
     return listed((f"`{name}`" for name in dict.fromkeys(names)), _MOST_NAMES)
-
-
-def _changed_interface(result: Result) -> Iterator[str]:
-    inputs = {value.name for value in result.trace.first_inputs}
-    if result.io:
-        yield "Callers must change:"
-    for name, perm in result.io.items():
-        kind, verb = ("input", "takes") if name in inputs else ("output", "gives")
-        yield f"  {kind} {name} now {verb} transpose(old, {list(perm)})"

@@ -57,10 +57,10 @@ class Inference:
         body.next_id = self.graph.next_id
         return Inference(body, self.calls, learns_bounds=False)
 
-    def start(self, pins: Pins, distrust_dim_names: bool) -> None:
+    def start(self, pins: Pins, trust_dim_names: bool) -> None:
         self.graph.pinned = checked_pins(self.graph, pins)
         self.started = True
-        shapes = input_shapes(self.graph, distrust_dim_names)
+        shapes = input_shapes(self.graph, trust_dim_names)
         for value in self.graph.main.inputs:
             self.learn_type(value)
             value.shape = shapes[value.name] if value.shape is None else value.shape
@@ -211,12 +211,12 @@ def _inference_of(graph: Graph) -> Inference:
     return _STATES[graph]
 
 
-def infer_graph(graph: Graph, pins: Pins | None = None, distrust_dim_names: bool = False) -> None:
+def infer_graph(graph: Graph, pins: Pins | None = None, trust_dim_names: bool = False) -> None:
     """Infer all values. The first call also applies the other arguments, or raises `InputError`."""
     inference = _inference_of(graph)
     is_first = not inference.started
     if is_first:
-        inference.start(pins or {}, distrust_dim_names)
+        inference.start(pins or {}, trust_dim_names)
     inference.infer_all()
     if is_first and graph.pinned and (failure := failure_in(graph.main)):
         raise pin_error(graph, f"at these sizes {failure}")

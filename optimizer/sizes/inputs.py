@@ -1,9 +1,9 @@
-"""The sizes of the model's inputs: as declared, as pinned, and equal where their names say so."""
+"""The sizes of the model's inputs: as declared, as pinned, and on request equal where their names are."""
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 import onnx
@@ -74,17 +74,46 @@ def pin_error(graph: Graph, fault: str) -> InputError:
 
 
 def checked_pins(graph: Graph, given: Pins) -> dict[str, tuple[int, ...]]:
-    """The pins by the inputs' names. Raises `InputError` unless they fit the inputs as declared."""
+    """The pins by the inputs' names, also those given by a dimension's name.
+
+    Raises `InputError` unless they fit the inputs as declared.
+    """
     inputs = _tensors(graph)
-    pins = {name: sizes for name, sizes in given.items() if name not in graph.cut_inputs}
+    pins = {
+        name: sizes
+        for name, sizes in given.items()
+        if name not in graph.cut_inputs or _is_dimension(name, sizes, inputs)
+    }
     if ONLY_INPUT in pins:
         if len(inputs) != 1:
             raise pin_error(graph, "put the input's name before its sizes, as in x=1,3")
         pins = dict.fromkeys(inputs, pins.pop(ONLY_INPUT)) | pins
+    named = {name: sizes[0] for name, sizes in pins.items() if _is_dimension(name, sizes, inputs)}
+    pins = {name: sizes for name, sizes in pins.items() if name not in named}
     for name, sizes in pins.items():
         if (fault := _fault(name, sizes, inputs)) is not None:
             raise pin_error(graph, fault)
+    for name, dims in inputs.items():
+        if dims and not named.keys().isdisjoint(dims):
+            by_name = [dim if isinstance(dim, int) else named.get(dim, DYNAMIC) for dim in dims]
+            pairs = zip(pins.get(name, by_name), by_name, strict=True)
+            pins[name] = tuple(size if own == DYNAMIC else own for own, size in pairs)
     return {name: tuple(map(int, sizes)) for name, sizes in pins.items()}
+
+
+def _is_dimension(name: str, sizes: tuple[int, ...], inputs: Mapping[str, Declared]) -> bool:
+    """Whether a pin such as `batch=1` is that of a dimension. An input of rank 1 comes first."""
+    if len(sizes) != 1 or not DYNAMIC <= sizes[0] < 2**63 or len(inputs.get(name, ()) or ()) == 1:
+        return False
+    return any(name in (dims or ()) for dims in inputs.values())
+
+
+def pins_among(graph: Graph, given: Pins, names: Collection[str]) -> dict[str, tuple[int, ...]]:
+    """The pins of these inputs, and those of dimensions."""
+    inputs = _tensors(graph)
+    return {
+        name: sizes for name, sizes in given.items() if name in names or _is_dimension(name, sizes, inputs)
+    }
 
 
 def is_pinned(graph: Graph, name: str, axis: int) -> bool:
@@ -101,7 +130,9 @@ def fixed_anyway(graph: Graph) -> Iterator[str]:
 
 def _fault(name: str, sizes: tuple[int, ...], inputs: Mapping[str, Declared]) -> str | None:
     if name not in inputs:
-        return f"there is no input '{name}'"
+        if any(name in (dims or ()) for dims in inputs.values()):
+            return f"'{name}' is a dimension, and takes one size"
+        return f"there is no input{' or dimension' * (len(sizes) == 1)} '{name}'"
     if any(not DYNAMIC <= size < 2**63 for size in sizes):
         return f"{list(sizes)} is no valid shape for '{name}'"
     if (dims := inputs[name]) is None:
@@ -125,17 +156,20 @@ def shared_names(graph: Graph) -> dict[str, list[tuple[str, int]]]:
     return {name: found for name, found in places.items() if 1 < len(found) == len(dict(found))}
 
 
-def input_shapes(graph: Graph, distrust_dim_names: bool) -> dict[str, Shape | None]:
+def input_shapes(graph: Graph, trust_dim_names: bool) -> dict[str, Shape | None]:
     """A shape for each input of the file, with a new symbol for each size that may vary on its own."""
     declared = {info.name: _declared(info) for info in graph.proto.graph.input}
     pins = graph.pinned
-    shared = {} if distrust_dim_names else shared_names(graph)
+    shared = shared_names(graph)
+    trusted = shared if trust_dim_names else {}
     known: dict[str, Dim] = {}
-    for name, places in shared.items():
+    for name, places in trusted.items():
         pinned = {pins[input_name][axis] for input_name, axis in places if is_pinned(graph, input_name, axis)}
         if len(pinned) == 1:
             known[name] = int(pinned.pop())
     uses = Counter(dim for dims in declared.values() for dim in dims or ())
+    # The first input to bear a name lends it to its symbol.
+    free = {*shared, *(dim for dim, count in uses.items() if count == 1)}
 
     def size(input_name: str, axis: int, dims: list[int | str]) -> Dim:
         if is_pinned(graph, input_name, axis):
@@ -143,9 +177,10 @@ def input_shapes(graph: Graph, distrust_dim_names: bool) -> dict[str, Shape | No
         dim = dims[axis]
         if isinstance(dim, int) or dim in known:
             return dim if isinstance(dim, int) else known[dim]
-        telling = dim in shared or (uses[dim] == 1 and dim.strip().lower() not in _PLACEHOLDERS)
+        telling = dim in free and dim.strip().lower() not in _PLACEHOLDERS
+        free.discard(dim)
         made = symbol(graph.next_id(), dim if telling else f"{input_name}.{axis}", _typical(axis, dims))
-        if dim in shared:
+        if dim in trusted:
             known[dim] = made
         return made
 

@@ -123,11 +123,11 @@ def test_the_last_line_says_what_was_taken_on_trust(cli):
     for name, body in (("uses", "y = Sub(a, b)"), ("spares", "y = Identity(a)")):
         text = f"g (float[n] x, float[n] z) => (int64[1] y) {{ a = Shape(x) b = Shape(z) {body} }}"
         onnx.save(parse(text), f"{name}.onnx")
-    for line in ("m.onnx", "spares.onnx", "uses.onnx --distrust-dim-names"):
+    for line in ("m.onnx", "spares.onnx --trust-dim-names", "uses.onnx", "uses.onnx --distrust-dim-names"):
         assert cli(f"optimize {line} -o out.onnx")[1].splitlines()[-1] == unchecked
-    last = cli("optimize uses.onnx -o out.onnx")[1].splitlines()[-1]
+    last = cli("optimize uses.onnx --trust-dim-names -o out.onnx")[1].splitlines()[-1]
     assert last.startswith(unchecked) and "`x` and `z`" in last and "dimension name `n`" in last
-    out = cli("optimize uses.onnx -o out.onnx --verify")[1]
+    out = cli("optimize uses.onnx --trust-dim-names -o out.onnx --verify")[1]
     assert "not checked" not in out and "dimension name `n`" in out
 
 
@@ -193,7 +193,7 @@ def test_a_report_on_stdout_stands_alone(tmp_path):
 
 
 def test_a_fault_of_ours_is_not_mistaken_for_a_difference(cli, monkeypatch):
-    monkeypatch.setattr(passlens.Result, "save", lambda *_: 1 / 0)
+    monkeypatch.setattr("passlens._commands.save", lambda *_: 1 / 0)
     status, _, err = cli("optimize m.onnx -o out.onnx")
     assert status == 2 and "internal error, ZeroDivisionError" in err
 

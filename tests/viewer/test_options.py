@@ -65,7 +65,7 @@ def test_every_field_reaches_the_run(visit):
     fields = [
         ("Aggressive", True, "aggressive", True),
         ("Freeze initializers", True, "freeze_initializers", True),
-        ("Distrust dimension names", True, "distrust_dim_names", True),
+        ("Trust dimension names", True, "trust_dim_names", True),
         ("Shape operator", True, "shape_op", True),
         ("Operators to avoid", "Relu, Gelu", "avoid_ops", ["Relu", "Gelu"]),
         ("Keep the layout of", "skip", "keep_layout", ["skip"]),

@@ -49,7 +49,7 @@ def rerun_with(session: Session, changes: dict[str, Any]) -> Session:
     """Takes the options that change. `kept_rules` lists the places of the user's rules that stay."""
     given = {field.name: getattr(session.options, field.name) for field in fields(Options)}
     skips = skips_of(session.trace)
-    given["skip_step"] = list(skips)
+    given |= {"skip_step": list(skips), "distrust_dim_names": None}  # the form has only its opposite
     if (kept := changes.pop("kept_rules", None)) is not None:
         given["rules"] = [each for place, each in enumerate(given["rules"]) if place in kept]
     for name in changes:

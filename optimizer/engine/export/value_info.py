@@ -10,6 +10,7 @@ from onnx import AttributeProto
 from optimizer.engine.trace import Snapshot
 from optimizer.ir.dims import Dim, Symbol, as_factor, symbols_of
 from optimizer.ir.graph import Value
+from optimizer.sizes.inputs import shared_names
 
 _LONGEST_FORMULA = 48  # characters
 
@@ -23,9 +24,12 @@ class SizeWriter:
         self.written: list[tuple[onnx.GraphProto, int]] = []  # each graph, and where our entries start
         self._taken = {dim.dim_param for dim in _declared_dims(graph.proto.graph)}
         self._names: dict[Dim, str] = {}
+        # Left without a name, sizes that only share one would get it from onnxruntime, and then one buffer.
+        shared = {place for places in shared_names(graph).values() for place in places}
         for value in snapshot.trace.first_inputs:
-            for dim in value.shape or ():
-                if isinstance(symbol := as_factor(dim), Symbol) and symbol.name in self._taken:
+            for axis, dim in enumerate(value.shape or ()):
+                is_shared = (value.name, axis) in shared
+                if isinstance(symbol := as_factor(dim), Symbol) and (is_shared or symbol.name in self._taken):
                     self._names[dim] = symbol.name
         self._named = {symbol for dim in self._names for symbol in symbols_of(dim)}
         self._unstated_rank = None if graph.proto.graph.value_info else unstated_rank

@@ -27,7 +27,7 @@ def operand(result, op, slot=1):
 def inferred(model, opset=18, weights=None, **options):
     model = parse(model, opset, weights) if isinstance(model, str) else model
     graph = load(model, Options(**options))
-    infer_graph(graph, options.get("input_shape"), options.get("distrust_dim_names", False))
+    infer_graph(graph, options.get("input_shape"), options.get("trust_dim_names", False))
     return graph
 
 

@@ -1,0 +1,78 @@
+"""What callers must change, told from the inputs and outputs that the export really has."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from optimizer.engine.trace import Trace
+from optimizer.ir.dims import Shape
+from optimizer.phrases import listed
+from optimizer.sizes.inputs import describe_inputs, is_pinned, shared_names
+
+HEADING = "Callers must change:"
+
+
+def changes(trace: Trace) -> Iterator[str]:
+    """A line for each input or output that has another layout or fewer sizes."""
+    io, narrowed = trace.io(len(trace.steps)), _narrowed(trace)
+    inputs = [value.name for value in trace.first_inputs]
+    for name in inputs:
+        parts = [f"transpose(old, {list(io[name])})"] if name in io else []
+        if name in narrowed:
+            before, now = narrowed[name]
+            laid_out = [now[axis] for axis in io.get(name, range(len(now)))]
+            parts.append(f"only {_shape(laid_out)}, where it took {_shape(before)}")
+            spread = [
+                f"`{dim}`"
+                for axis, dim in enumerate(before)
+                if now[axis] != dim and not is_pinned(trace.graph, name, axis)
+            ]
+            if spread:
+                parts.append(f"since it shares the name {listed(spread)} with a pinned input")
+        if parts:
+            yield f"input {name} now takes {', '.join(parts)}"
+    for name, perm in io.items():
+        if name not in inputs:
+            yield f"output {name} now gives transpose(old, {list(perm)})"
+
+
+def pinned_notice(trace: Trace) -> str | None:
+    """The statement as one sentence, for the report and the page."""
+    return f"{HEADING} {'; '.join(changes(trace))}." if _narrowed(trace) else None
+
+
+def left_open(trace: Trace) -> Iterator[str]:
+    """A pin does not spread to other inputs by a name that is not trusted, though a user may expect that."""
+    graph, shapes = trace.graph, _shapes(trace)
+    for name, places in shared_names(graph).items():
+        sizes = {graph.pinned[each][axis] for each, axis in places if is_pinned(graph, each, axis)}
+        still_open = [
+            f"`{each}`"
+            for each, axis in places
+            if each not in graph.pinned and (shape := shapes.get(each)) and not isinstance(shape[axis], int)
+        ]
+        if len(sizes) == 1 and still_open:
+            yield (
+                f"The size `{name}` stays open in {listed(still_open, 3)}; "
+                f"--input-shape {name}={sizes.pop()} pins it in all inputs."
+            )
+
+
+def _shapes(trace: Trace) -> dict[str, Shape | None]:
+    return {value.name: value.shape for value in trace.first_inputs}
+
+
+def _narrowed(trace: Trace) -> dict[str, tuple[list[int | str], list[int | str]]]:
+    """The sizes of each input that pins reached: as declared, and now, both in the original layout."""
+    shapes, found = _shapes(trace), {}
+    for each in describe_inputs(trace.graph) if trace.graph.pinned else ():
+        shape = shapes.get(each["name"]) or ()
+        before = each["dims"] or ["?"] * len(shape)
+        now = [size if isinstance(size, int) else dim for size, dim in zip(shape, before, strict=True)]
+        if now != before:
+            found[each["name"]] = before, now
+    return found
+
+
+def _shape(sizes: Sequence[int | str]) -> str:
+    return f"[{', '.join(map(str, sizes))}]"
