@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import onnx
 from onnx import AttributeProto
 
+from optimizer.engine.export.residuals import operands_to_disguise
 from optimizer.engine.trace import Snapshot
 from optimizer.ir.dims import Dim, Symbol, as_factor, symbols_of
 from optimizer.ir.graph import Value
@@ -33,6 +34,8 @@ class SizeWriter:
                     self._names[dim] = symbol.name
         self._named = {symbol for dim in self._names for symbol in symbols_of(dim)}
         self._unstated_rank = None if graph.proto.graph.value_info else unstated_rank
+        self._disguised = set(operands_to_disguise(snapshot))
+        self._aliases: dict[Dim, str] = {}
         self._types: dict[tuple[int, tuple[Dim, ...]], onnx.TypeProto] = {}
         # onnxruntime loads a Resize only if the length of `sizes` is stated or can be inferred.
         self._lengths: dict[Value | None, tuple[Dim, ...]] = {
@@ -46,14 +49,16 @@ class SizeWriter:
         self.written.append((target, len(target.value_info)))
         for name, value in values.items():
             if (shape := self.shape_of(value)) is not None:
-                target.value_info.add(name=name, type=self.type_of(value, shape))
+                write = self._disguised_type if value in self._disguised else self.type_of
+                target.value_info.add(name=name, type=write(value, shape))
 
     def shape_of(self, value: Value) -> tuple[Dim, ...] | None:
         """The shape to state, if any."""
         is_sealed = value.producer is not None and value.producer.scope.is_sealed
         if is_sealed or not value.dtype or value in self._graph.unstated:
             return None
-        if value.rank is not None and value.rank == self._unstated_rank and not value.exits:
+        is_unstated = value.rank is not None and value.rank == self._unstated_rank and not value.exits
+        if is_unstated and value not in self._disguised:
             return None
         return self._lengths.get(value, value.shape)
 
@@ -67,6 +72,15 @@ class SizeWriter:
             self._types[key] = onnx.helper.make_tensor_type_proto(value.dtype, known)
         return self._types[key]
 
+    def _disguised_type(self, value: Value, shape: tuple[Dim, ...]) -> onnx.TypeProto:
+        """With second names for its sizes. To state none would let a runtime infer the first."""
+        for dim in shape:
+            if not isinstance(dim, int) and dim not in self._aliases:
+                self._aliases[dim] = self._unused(self._name(dim) or "size")
+        return onnx.helper.make_tensor_type_proto(
+            value.dtype, [dim if isinstance(dim, int) else self._aliases[dim] for dim in shape]
+        )
+
     def _name(self, dim: Dim) -> str:
         if dim not in self._names:
             formula = str(dim).replace("·", "*").replace("/", "//")
@@ -76,11 +90,13 @@ class SizeWriter:
         return self._names[dim]
 
     def _fresh(self, dim: Dim) -> str:
-        name = f"size_{len(self._taken)}"
+        self._names[dim] = self._unused(f"size_{len(self._taken)}")
+        return self._names[dim]
+
+    def _unused(self, name: str) -> str:
         while name in self._taken:
             name += "_"
         self._taken.add(name)
-        self._names[dim] = name
         return name
 
 

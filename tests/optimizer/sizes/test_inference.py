@@ -113,7 +113,8 @@ def test_a_loop_keeps_only_the_sizes_that_no_iteration_changes():
 
 
 def test_a_scan_stacks_its_slices():
-    text = """g (float[h] first, float[n,h] x) => (last, y) {
+    text = """g (float[n,h] x) => (last, y) <int64[1] zero = {0}> {
+        first = ReduceMax<keepdims=0>(x, zero)
         last, y = Scan(first, x) <num_scan_inputs=1, scan_output_axes=[1],
             body = b (float[?] s, float[?] v) => (float[?] t, float[?] r) { t = Add(s, v) r = Neg(t) } > }"""
     graph = checked(text, n=2, h=3)

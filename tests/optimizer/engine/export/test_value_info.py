@@ -1,5 +1,6 @@
 import numpy as np
 import onnx
+import onnxruntime as ort
 import pytest
 
 import passlens
@@ -69,3 +70,29 @@ def test_states_how_many_sizes_a_resize_gets():
         }""",
         feeds={"x": np.ones((1, 4, 5, 2), np.float32), "start": np.array([0])},
     )
+
+
+def as_onnxruntime_runs(model, folder):
+    options = ort.SessionOptions()
+    options.optimized_model_filepath, options.log_severity_level = str(folder / "fused.onnx"), 4
+    ort.InferenceSession(model.SerializeToString(), options)
+    return {node.op_type for node in onnx.load(options.optimized_model_filepath).graph.node}
+
+
+RESIDUAL = """g (float[b,s,8] x) => (float[b,s,8] y) {stated} {{
+    shape = Shape(x)  size = Abs(shape)  m = MatMul(x, w)  r = Reshape(m, size)  t = Tanh(r)
+    sum = Add(x, t)  y = LayerNormalization(sum, scale, bias) }}"""
+
+
+@pytest.mark.parametrize(("stated", "is_fused"), [("", False), ("<float[b,s,8] t>", True)])
+@pytest.mark.parametrize("target", [None, "onnxruntime"])
+def test_shapes_neither_bring_nor_cost_a_skip_layer_norm(stated, is_fused, target, tmp_path):
+    model = parse(RESIDUAL.format(stated=stated), weights={"w": (8, 8), "scale": (8,), "bias": (8,)})
+    for each in model, optimized(model, target=target).model:
+        assert ("SkipLayerNormalization" in as_onnxruntime_runs(each, tmp_path)) == is_fused
+
+
+def test_sizes_that_only_share_a_name_get_one_each():
+    text = """g (float[n,4] x, float[n,4] z) => (float[?,4] y) {
+        a = Sin(x)  b = Sin(z)  y = Concat<axis=0>(a, b) }"""
+    assert stated(optimized(text).model.graph) == {"a": ["n", 4], "b": ["z.0", 4]}
