@@ -127,6 +127,7 @@ def test_the_theme_reaches_the_canvas(visit):
     viewer = visit("residual_block")
     fill = "cy.nodes('.op').style('background-color')"
     light = viewer.cy(fill)
+    viewer.page.click("#more")
     viewer.page.click("#theme")
     assert viewer.cy(fill) != light
     assert viewer.open(viewer.page.url).cy(fill) != light

@@ -47,6 +47,7 @@ def test_skipping_an_earlier_step_keeps_a_later_skip(visit):
 
 def test_says_when_a_skip_is_gone(visit):
     viewer = visit(PAIRS, skip_step=1)
+    viewer.page.click("#idle-passes")
     click(viewer, switch("cleanup"))
     expect(viewer.page.locator("#step-panel .notice")).to_contain_text("skip is gone")
     assert merged(viewer) == ["a1", "a2", "b1", "b2"]

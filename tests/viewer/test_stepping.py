@@ -87,18 +87,23 @@ def test_buttons_slider_timeline_and_list_all_move(visit):
     page, last = viewer.page, viewer.position[1]
     steps = passlens.optimize(sample_path("tour")).steps
     second_pass = next(step.index for step in steps if step.pass_name != steps[0].pass_name)
-    moves = [("last", last), ("previous", last - 1), ("first", 0), ("next", 1), ("next-pass", second_pass)]
-    for control, step in [*moves, ("previous-pass", 1)]:
+    moves = [("last", last), ("previous", last - 1), ("first", 0), ("next", 1)]
+    for control, step in moves:
         page.click(f"#{control}")
         assert viewer.position[0] == step
+    for key, step in [("Shift+ArrowRight", second_pass), ("Shift+ArrowLeft", 1)]:
+        viewer.press(key)
+        assert viewer.position[0] == step
     slider = page.locator("#slider").bounding_box()
-    page.mouse.click(slider["x"] + slider["width"] * 3 / last, slider["y"] + slider["height"] / 2)
+    band = page.locator("#pass-strip button").first.bounding_box()
+    end_of_pass = band["x"] + band["width"]
+    page.mouse.click(end_of_pass, slider["y"] + slider["height"] / 2)
     viewer.press("ArrowLeft")
-    assert viewer.position[0] == 2
+    assert viewer.position[0] == second_pass - 2
     page.wait_for_selector("#plot .scatterlayer .trace", state="attached")
     box = page.locator("#plot").bounding_box()
-    page.mouse.move(box["x"] + box["width"] * 4 / last, box["y"] + 20)
-    page.wait_for_selector("#plot .hovertext:has-text('Step 4')")
+    page.mouse.move(end_of_pass, box["y"] + 20)
+    page.wait_for_selector(f"#plot .hovertext:has-text('Step {second_pass - 1}')")
     page.mouse.click(box["x"] + box["width"] - 2, box["y"] + 20)
     assert viewer.position[0] == last
     page.click("#step-list .step:has-text('As loaded')")

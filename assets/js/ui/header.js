@@ -28,8 +28,10 @@ export function mountHeader() {
     acceptDrops();
   }
   slot("export").prepend(
-    iconButton("help", "Keys and gestures", showKeys),
-    iconButton("theme", "Light or dark", toggleTheme, { id: "theme" }),
+    withMenu(iconButton("more", "Keys and theme", null, { id: "more" }), () => [
+      menuItem("Keys and gestures", "", showKeys),
+      menuItem("Light or dark", "", toggleTheme, { id: "theme" }),
+    ]),
   );
 
   page.on("run", () => {

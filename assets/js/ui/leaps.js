@@ -50,13 +50,13 @@ export function mountLeaps() {
     return Object.assign(element, { id, title, ariaLabel: title });
   };
   const back = leap(
-    [icon("previous"), "T"],
+    icon("previous"),
     leaps.previousTranspose,
     "previous-transpose",
     "Previous step that removes a Transpose (K)",
   );
   const forth = leap(
-    ["T", icon("next")],
+    ["Transpose", icon("next")],
     leaps.nextTranspose,
     "next-transpose",
     "Next step that removes a Transpose (J)",

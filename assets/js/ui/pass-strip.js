@@ -6,8 +6,6 @@ import { page } from "passlens/page";
 
 /** @typedef {import("passlens/ui/time-scale").Stretch} Stretch */
 
-const LETTER_WIDTH = 5.6; // px
-
 export class PassStrip {
   element = h("div#pass-strip");
   /** @type {Map<Stretch, HTMLElement>} */
@@ -29,12 +27,11 @@ export class PassStrip {
     this.#mark();
   }
 
-  /** As much of each name as there is room for. */
+  /** A name shows whole or not at all, since its first letters say nothing. The tooltip always has it. */
   #label() {
-    const rooms = [...this.#buttons.values()].map((each) => Math.floor((each.clientWidth - 3) / LETTER_WIDTH));
-    [...this.#buttons].forEach(([{ pass }, element], index) => {
-      element.textContent = rooms[index] >= pass.length ? pass : pass.slice(0, rooms[index] >= 4 ? 3 : 1);
-    });
+    const buttons = [...this.#buttons.values()];
+    const fits = buttons.map((each) => (each.firstElementChild?.scrollWidth ?? 0) <= each.clientWidth);
+    buttons.forEach((each, index) => each.classList.toggle("narrow", !fits[index]));
   }
 
   #mark() {
@@ -56,7 +53,8 @@ function passButton({ pass, round, first, last }, places) {
   ]
     .filter(Boolean)
     .join(" · ");
-  const element = button("", () => page.showRange(first, last), { kind: change < 0 ? "transpose" : "" });
+  const kind = change < 0 ? "transpose" : "";
+  const element = button(h("span", pass), () => page.showRange(first, last), { kind });
   element.style.width = `${100 * (places[last] - places[first - 1])}%`;
   return Object.assign(element, { title, ariaLabel: title });
 }

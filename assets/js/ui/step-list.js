@@ -1,7 +1,7 @@
 // The passes in the order they ran, each with its steps. Repeats of one rule fold into one row.
 
 import { namingControls } from "passlens/control-names";
-import { button, byId, fill, h, icon, iconButton, reporting } from "passlens/dom";
+import { button, byId, fill, h, icon, reporting } from "passlens/dom";
 import { count, plural } from "passlens/format";
 import { page } from "passlens/page";
 import { transposeChange } from "passlens/ui/effects";
@@ -20,6 +20,10 @@ const filter = h("input#filter", {
   list: "step-words",
   autocomplete: "off",
 });
+const stop = button([icon("breakpoint"), "Break"], breakOnFilter, {
+  id: "add-breakpoint",
+  title: "Stop playing at these steps (Enter)",
+});
 const toggled = new Map(); // folds that the user opened or closed, by id
 const windows = new Map(); // where the drawn rows of a fold start, by id
 let sections = [];
@@ -33,9 +37,6 @@ export function filterSteps(text) {
 
 export function mountStepList() {
   const words = h("datalist#step-words");
-  const stop = iconButton("breakpoint", "Breakpoint: stop playing at such steps (Enter)", breakOnFilter, {
-    id: "add-breakpoint",
-  });
   fill(byId("step-filter"), h("label.search", icon("search"), filter), stop, words);
   filter.oninput = rebuild;
   filter.addEventListener("keydown", (event) => event.key === "Enter" && breakOnFilter());
@@ -60,6 +61,7 @@ function breakOnFilter() {
 }
 
 function rebuild() {
+  stop.hidden = !filter.value.trim();
   const wanted = filter.value.trim() ? stepQuery(filter.value).test : () => true;
   sections = passStretches().map((stretch) => {
     const steps = page.trace.steps.slice(stretch.first, stretch.last + 1).filter(wanted);
@@ -144,7 +146,7 @@ function draw() {
   const shown = sections.filter((section) => section.steps.length);
   const idle = page.about.passes.filter(({ name }) => !sections.some((section) => section.pass === name));
   const nothing = filter.value && !shown.length && h("p.empty", "No step touches that.");
-  fill(byId("step-list"), start, shown.map(sectionRows), nothing, !filter.value && idle.map(idleRow));
+  fill(byId("step-list"), start, shown.map(sectionRows), nothing, !filter.value && idleRows(idle));
   markCurrent();
 }
 
@@ -173,17 +175,38 @@ function sectionRows(section) {
   const head = opener(section, "fold", title, transposeChange(steps), h("span.count", count(steps.length)));
   const description = page.about.passes.find(({ name }) => name === pass)?.description ?? pass;
   head.title = `${namingControls(description)} (${plural(steps.length, "step")})`;
-  return h("div.pass", h("div.pass-head", head, passSwitch(pass)), isOpen(section) && folds.map(foldRows));
+  const control = round === 1 ? passSwitch(pass) : !page.offline && h("span.no-switch");
+  return h("div.pass", h("div.pass-head", head, control), isOpen(section) && folds.map(foldRows));
+}
+
+/** A pass that the user switched off stays in view. Those that found no work share one line. */
+function idleRows(passes) {
+  const idle = passes.filter(({ on }) => on);
+  const open = toggled.get("idle") ?? false;
+  const toggle = () => {
+    toggled.set("idle", !open);
+    draw();
+  };
+  const text = `${idle.length} ${idle.length === 1 ? "pass" : "passes"} ${page.finished ? "did nothing" : "with no step yet"}`;
+  const head = button([icon(open ? "down" : "next"), h("span.text", text)], toggle, {
+    id: "idle-passes",
+    kind: "fold",
+    ariaExpanded: open,
+    title: idle.map(({ name }) => name).join(", "),
+  });
+  return [
+    passes.filter(({ on }) => !on).map(idleRow),
+    idle.length > 0 && h("div.pass.idle", head, open && idle.map(idleRow)),
+  ];
 }
 
 function idleRow({ name, description, on }) {
-  const state = !on ? "off" : page.finished ? "0" : "";
   const head = h(
     "div.fold",
     { title: namingControls(description) },
     h("span.icon"),
     h("span.text", name),
-    h("span.count", state),
+    h("span.count", on ? "" : "off"),
   );
   return h("div.pass.idle", h("div.pass-head", head, passSwitch(name)));
 }

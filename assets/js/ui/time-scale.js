@@ -1,14 +1,18 @@
 // Where each step stands on the timeline. A pass of a few steps must not vanish beside one of hundreds.
 
 const LEAST_SHARE = 0.05; // of the width, for one round of a pass
-const MOST_RESERVED = 0.6;
+const SHARE_PER_LETTER = 0.014; // a pass's first round has room for its name
+const MOST_RESERVED = 0.8;
 
 /** @typedef {{ pass: string, round: number, first: number, last: number }} Stretch */
 
+/** @param {number[]} numbers */
+const sum = (numbers) => numbers.reduce((a, b) => a + b, 0);
+
 /** @param {number[]} weights */
 function shares(weights) {
-  const sum = weights.reduce((a, b) => a + b, 0);
-  return weights.map((weight) => (sum ? weight / sum : 1 / weights.length));
+  const all = sum(weights);
+  return weights.map((weight) => (all ? weight / all : 1 / weights.length));
 }
 
 /**
@@ -20,12 +24,14 @@ function shares(weights) {
 function widthsOf(stretches, totals) {
   const lengths = stretches.map(({ first, last }) => last - first + 1);
   const even = shares(lengths);
-  if (even.every((share) => share >= LEAST_SHARE)) return even;
-  const least = Math.min(LEAST_SHARE, MOST_RESERVED / stretches.length);
+  const named = stretches.map(({ pass, round }) => (round === 1 ? SHARE_PER_LETTER * pass.length : 0));
+  if (even.every((share, index) => share >= Math.max(named[index], LEAST_SHARE))) return even;
+  const wanted = named.map((share) => Math.max(share, LEAST_SHARE / 2));
+  const reserved = Math.min(sum(wanted), MOST_RESERVED);
+  const least = shares(wanted).map((share) => share * reserved);
   const byLength = shares(lengths.map(Math.sqrt));
   const byEffect = shares(stretches.map(({ first, last }) => Math.abs(totals[last][1] - totals[first - 1][1])));
-  const rest = 1 - least * stretches.length;
-  return byLength.map((share, index) => least + (rest * (share + byEffect[index])) / 2);
+  return byLength.map((share, index) => least[index] + ((1 - reserved) * (share + byEffect[index])) / 2);
 }
 
 /**

@@ -1,6 +1,6 @@
 // The buttons that move through the steps.
 
-import { byId, fill, icon, iconButton } from "passlens/dom";
+import { button, byId, fill, icon, iconButton } from "passlens/dom";
 import { page } from "passlens/page";
 import { isPlaying, togglePlay } from "passlens/ui/playing";
 import { passStretches } from "passlens/ui/step-query";
@@ -15,23 +15,14 @@ export const moves = {
 };
 
 export function mountTransport() {
-  const mover = (name, id, title) => iconButton(name, title, moves[name], { id });
-  const back = [
-    mover("first", "first", "First (Home)"),
-    mover("previousPass", "previous-pass", "Previous pass (Shift ←)"),
-    mover("previous", "previous", "Previous step (←)"),
-  ];
-  const forth = [
-    mover("next", "next", "Next step (→)"),
-    mover("nextPass", "next-pass", "Next pass (Shift →)"),
-    mover("last", "last", "Last (End)"),
-  ];
-  const play = iconButton("play", "Play or pause (Space)", togglePlay, {
-    id: "play",
-    kind: "primary square",
-  });
+  const end = (name, title) => iconButton(name, title, moves[name], { id: name });
+  const mover = (name, label, title) => button(label, moves[name], { id: name, kind: "quiet", title });
+  const back = [end("first", "First (Home)"), mover("previous", "Back", "Previous step (←), or pass (Shift ←)")];
+  const forth = [mover("next", "Next", "Next step (→), or pass (Shift →)"), end("last", "Last (End)")];
+  const playLabel = () => (isPlaying() ? [icon("pause"), "Pause"] : [icon("play"), "Play"]);
+  const play = button(playLabel(), togglePlay, { id: "play", kind: "primary", title: "Play or pause (Space)" });
   fill(byId("transport"), back, play, forth);
-  page.on("playing", () => fill(play, icon(isPlaying() ? "pause" : "play")));
+  page.on("playing", () => fill(play, playLabel()));
   page.on("run step steps", () => {
     byId("step-position").textContent = `${page.step} / ${page.last}`;
     for (const each of back) each.ariaDisabled = page.step === 0;

@@ -16,6 +16,7 @@ from optimizer.ir.dims import Symbol, evaluate, typical_size
 from optimizer.ir.graph import Node, Value
 from optimizer.ir.permutation import Perm, is_identity
 from optimizer.ir.tensor import item_size
+from optimizer.ir.traits import WINDOWED
 from optimizer.passes.transposes.dismissals import Dismissal, Dismissals, Visit
 from optimizer.passes.transposes.families import AxisOrder, Families, Family, conversion
 from optimizer.passes.transposes.moving import Move, Stuck
@@ -77,9 +78,16 @@ def _change(node: Node, plan: Plan) -> str:
     return ", and ".join(changes) or "runs as it is"
 
 
-def _summary(plans: Plans, gone: int, saved: int) -> str:
+def _holds_image(family: Family) -> bool:
+    """Only an operator over height and width tells which axes are channels. Attention has four axes too."""
+    ends = (family.producer, *(reader for _, reader, _ in family.uses))
+    return len(family.shape) == 4 and any(node and node.op in WINDOWED for node in ends)
+
+
+def _summary(plans: Plans, gone: int, saved: int, is_image: bool) -> str:
+    layouts = _LAYOUTS if is_image else {}
     perms = Counter(perm for plan in plans.values() for perm in plan.perms.values() if not is_identity(perm))
-    perm = max(perms, key=lambda each: (each in _LAYOUTS, perms[each]))
+    perm = max(perms, key=lambda each: (each in layouts, perms[each]))
     nodes = (
         f"{next(iter(plans)).op_type} {next(iter(plans)).label}"
         if len(plans) == 1
@@ -89,7 +97,7 @@ def _summary(plans: Plans, gone: int, saved: int) -> str:
         effect = f"{counted(gone, 'Transpose')} {'goes' if gone == 1 else 'go'}"
     else:
         effect = "the Transposes move to smaller tensors"
-    where = _LAYOUTS.get(perm, f"on axes {list(perm)}")
+    where = layouts.get(perm, f"on axes {list(perm)}")
     return f"Run {nodes} {where}: {effect}" + (f", and {byte_size(saved)} less is moved." if saved else ".")
 
 
@@ -105,6 +113,7 @@ def permute_region(
     """Run a region of operators permuted, so that the Transposes around it move the fewest bytes."""
     before, after = cost(touched, {}), cost(touched, plans)
     copies = sum(size for size, _ in _weight_copies(plans).values())
+    is_image = any(map(_holds_image, touched))
     rewriter.match(*plans, *(link for family in touched for link in family.transposes))
     move = Move(rewriter, plans, families, touched)
     try:
@@ -122,7 +131,7 @@ def permute_region(
             for each, plan in plans.items()
         ],
     )
-    return _summary(plans, before.transposes - after.transposes, before.bytes - after.bytes)
+    return _summary(plans, before.transposes - after.transposes, before.bytes - after.bytes, is_image)
 
 
 _stuck: RunState[set[Node]] = RunState(lambda _: set())

@@ -250,3 +250,10 @@ def test_nothing_is_taken_apart_for_convs_that_will_be_lowered():
         atol=1e-4,
     )
     assert "LayerNormalization" in ops(result)
+
+
+def test_four_axes_alone_are_not_called_an_image_layout():
+    heads = """g (float[2,3,4,5] x) => (float[2,3,4,5] y) {
+        a = Transpose<perm=[0,2,3,1]>(x)  b = Relu(a)  y = Transpose<perm=[0,3,1,2]>(b) }"""
+    [step] = optimized(heads, passes=["transposes"]).steps
+    assert " on axes [" in step.summary
