@@ -3,10 +3,12 @@
 import { button, fill, h, icon } from "passlens/dom";
 import { count, tail } from "passlens/format";
 import { page } from "passlens/page";
+import { queryWords } from "passlens/query";
 import { livesAtEnds } from "passlens/trace";
 import { slot } from "passlens/ui/slots";
 
 const LISTED = 8;
+const SETTLING = 80; // ms without a step, so that holding a key down searches nothing
 
 export function mountSearch() {
   const input = h("input#search", {
@@ -21,17 +23,24 @@ export function mountSearch() {
   slot("search").append(h("label.search", icon("search"), input, tally), list);
   let found = [];
   let current = -1;
+  let isVisiting = false; // going through the results must not reorder them
+  let timer;
 
-  input.oninput = () => {
-    found = matches(input.value.trim().toLowerCase());
-    current = -1;
-    list.hidden = false;
+  const find = () => {
+    const chosen = found[current]?.node.key;
+    found = matches(input.value);
+    current = found.findIndex(({ node }) => node.key === chosen);
     const keys = found.map(({ node }) => node.key);
     page.light(
       "search",
       keys.length ? [{ keys, name: "found", tone: "accent", label: "found", tag: false }] : [],
     );
     draw();
+  };
+  input.oninput = input.onfocus = ({ type } = {}) => {
+    if (type !== "focus") current = -1;
+    list.hidden = false;
+    find();
   };
   const clear = () => {
     input.value = "";
@@ -47,15 +56,23 @@ export function mountSearch() {
     if (!isChosen) visit((Math.max(current, -move) + move + found.length) % found.length);
   };
   page.on("run escape", clear);
+  page.on("step steps", () => {
+    clearTimeout(timer);
+    if (input.value.trim() && !isVisiting) timer = setTimeout(find, SETTLING);
+  });
 
   function visit(index) {
     current = index;
+    isVisiting = true;
     page.visit(found[index].node.key);
+    isVisiting = false;
     draw();
   }
 
   function draw() {
-    const position = current < 0 ? "" : `${current + 1} / `;
+    const here = found.filter(({ node }) => livesAtEnds(node, ...page.span)).length;
+    const position = current >= 0 ? `${current + 1} / ` : here < found.length ? `${count(here)} of ` : "";
+    tally.title = `${count(here)} at this step, ${count(found.length - here)} at others`;
     tally.textContent = !input.value.trim() ? "" : found.length ? position + count(found.length) : "none";
     const first = Math.max(current - LISTED + 2, 0);
     fill(
@@ -84,51 +101,18 @@ export function mountSearch() {
   }
 }
 
-/** An exporter's `/net/blocks/blocks.2/attn` as PyTorch writes it: `net.blocks.2.attn`. */
-const dotted = (path) =>
-  path
-    .split("/")
-    .filter((part, index, parts) => part && !parts[index + 1]?.startsWith(`${part}.`))
-    .join(".");
-
-/** What a node can be found by, each with the name to show for it. A weight has no box but its reader's. */
-function namesOf(node) {
-  const own = [node.op, node.label, dotted(node.label), ...node.outputs.map((value) => value?.name ?? "")];
-  const weights = node.wirings.flatMap(({ inputs }) => inputs.filter((value) => value?.constant));
-  return [
-    ...own.map((name) => [name, node.label]),
-    ...weights.map(({ name }) => [name, name]),
-    [node.module, `${node.module} ${node.label}`],
-  ];
-}
-
-/** `layers.2` fits `layers.2.mlp` better than `layers.20`. */
-function misfit(name, text) {
-  const start = name.indexOf(text);
-  if (start < 0) return Infinity;
-  return name === text ? 0 : /^\d/.test(name.slice(start + text.length)) ? 2 : 1;
-}
-
-const bestFit = (names, word) =>
-  names
-    .map(([known, shown]) => ({ rank: misfit(known.toLowerCase(), word), name: shown }))
-    .reduce((best, each) => (each.rank < best.rank ? each : best));
-
-/** Each word must fit one of a node's names. Those in view come first, and among them the best fits. */
+/** Those in view come first, and among them those that a word names whole. */
 function matches(text) {
-  if (!text) return [];
+  const words = text.trim() ? queryWords(page.trace, text) : [];
+  if (!words.length) return [];
   const ranked = [];
   const { span } = page;
-  const words = text.split(/\s+/);
   for (const key of page.trace.versions.keys()) {
     const node = page.trace.nodeIn(key, span);
-    const names = namesOf(node);
-    const fits = words.map((word) => bestFit(names, word));
-    const rank = Math.max(...fits.map((fit) => fit.rank)) + (livesAtEnds(node, ...span) ? 0 : 3);
-    if (rank < Infinity) ranked.push({ node, name: fits[0].name, rank });
+    const names = words.map(({ nameIn }) => nameIn(node));
+    if (!names.every(Boolean)) continue;
+    const isPart = names.some(({ known }, index) => known !== words[index].word);
+    ranked.push({ node, name: names[0].shown, rank: Number(isPart) + (livesAtEnds(node, ...span) ? 0 : 2) });
   }
-  // Exporters rename the weights that they transpose, so look for the module that held it.
-  const module = text.replace(/\.(weight|bias)$/, "");
-  if (!ranked.length && module !== text) return matches(module);
   return ranked.sort((a, b) => a.rank - b.rank);
 }

@@ -6,7 +6,7 @@ import { count, plural } from "passlens/format";
 import { page } from "passlens/page";
 import { transposeChange } from "passlens/ui/effects";
 import { addBreakpoint } from "passlens/ui/playing";
-import { passStretches, stepQuery, stepWords } from "passlens/ui/step-query";
+import { passStretches, setStepFilter, stepWords } from "passlens/ui/step-query";
 
 const SHOWN_IN_ORDER = 14; // a pass with more steps lists them by rule
 const FOLDED_FROM = 3;
@@ -14,7 +14,7 @@ const WINDOW = 12; // rows of one fold that are drawn at a time
 
 const filter = h("input#filter", {
   type: "search",
-  placeholder: "Rule, operator or node",
+  placeholder: "Rule, node or module",
   "aria-label": "Filter the steps",
   spellcheck: false,
   list: "step-words",
@@ -62,7 +62,7 @@ function breakOnFilter() {
 
 function rebuild() {
   stop.hidden = !filter.value.trim();
-  const wanted = filter.value.trim() ? stepQuery(filter.value).test : () => true;
+  const wanted = setStepFilter(filter.value);
   sections = passStretches().map((stretch) => {
     const steps = page.trace.steps.slice(stretch.first, stretch.last + 1).filter(wanted);
     return { ...stretch, id: `pass ${stretch.first}`, steps, folds: foldsOf(steps) };

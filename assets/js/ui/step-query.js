@@ -1,9 +1,12 @@
-// Which steps a word picks out. The filter and the breakpoints both ask here.
+// Which steps a query picks out. The filter and the breakpoints both ask here.
 
 import { page } from "passlens/page";
+import { queryWords } from "passlens/query";
+
+let filterText = "";
 
 const touched = (step) =>
-  [...step.matched, ...step.added, ...step.edited, ...step.readers]
+  [...new Set([...step.matched, ...step.removed, ...step.added, ...step.edited, ...step.readers])]
     .map((key) => page.trace.nodeAt(key, step.index))
     .filter(Boolean);
 
@@ -11,23 +14,35 @@ const touched = (step) =>
 const spelled = (name) => name.toLowerCase().replace(/\s+/g, "_");
 
 /**
- * A `test` of steps for a rule, pass, operator or node, and the `nodes` of a step that it means.
- * A whole name means just that; other text, any part of one.
+ * A `test` of steps, and the `nodes` of a step that the query means. The words are those of the search, and may also
+ * name the step's rule or pass. Those that do not must all fit one node that the step touches.
  */
 export function stepQuery(text, { isNode = false } = {}) {
-  const word = spelled(text.trim());
-  const isWord = (name) => spelled(name) === word;
-  const { rules, nodes } = page.trace;
-  const isName =
-    [...rules.keys()].some(isWord) ||
-    [...nodes.values()].some((node) => isWord(node.op) || isWord(node.label));
-  const fits = isName ? isWord : (name) => spelled(name).includes(word);
-  const isMeant = (node) => (isNode ? node.label === text : fits(node.op) || fits(node.label));
-  return {
-    test: (step) => (!isNode && (fits(step.rule) || isWord(step.pass))) || touched(step).some(isMeant),
-    nodes: (step) => touched(step).filter(isMeant),
+  const phrase = spelled(text.trim());
+  const rules = [...page.trace.rules.keys()].map(spelled);
+  const words = queryWords(page.trace, text);
+  const isPhraseOf = (rule) => words.length > 1 && spelled(rule).includes(phrase);
+  const left = ({ rule, pass }) =>
+    words.filter(({ word, fits }) => word !== pass && word !== spelled(rule) && !fits(spelled(rule)));
+  const nodes = (step) => {
+    if (isNode) return touched(step).filter((node) => node.label === text);
+    const ofNodes = left(step);
+    if (!ofNodes.length) return [];
+    return touched(step).filter((node) => ofNodes.every(({ nameIn }) => nameIn(node)));
   };
+  if (isNode) return { test: (step) => nodes(step).length > 0, nodes };
+  if (rules.includes(phrase)) return { test: (step) => spelled(step.rule) === phrase, nodes: () => [] };
+  return { test: (step) => isPhraseOf(step.rule) || !left(step).length || nodes(step).length > 0, nodes };
 }
+
+/** Sets the step filter, and returns its test of steps. */
+export function setStepFilter(text) {
+  filterText = text.trim();
+  return filterText ? stepQuery(filterText).test : () => true;
+}
+
+/** The nodes of a step that the filter asks for. None without a filter, or where it names only a rule or a pass. */
+export const filteredNodes = (step) => (filterText && step.rule ? stepQuery(filterText).nodes(step) : []);
 
 /** The rules and operators of this run, to suggest while typing. */
 export function stepWords() {
