@@ -13,6 +13,7 @@ import numpy as np
 import onnx
 
 from optimizer.debug.profile.figures import Comparison, NodeTime, Profile, Spread, Timing
+from optimizer.debug.profile.loops import split_at_loops
 from optimizer.debug.verify.comparison import exported, program_of
 from optimizer.debug.verify.reference import transposed
 from optimizer.debug.verify.runtime import Cancelled, CannotRun, Feeds, Program, Runtime
@@ -26,8 +27,9 @@ from optimizer.sizes.inputs import checked_pins, open_inputs
 _SESSIONS = 3  # where a session's memory lies can shift its time by a few percent
 _LEAST_ROUNDS, _ROUNDS_SECONDS = 6, 0.4  # for each pair of sessions
 _TURN_SECONDS = 0.01  # a shorter run is repeated within one turn
+_LEAST_RUNS = 3  # for the time of a node
 _MOST_EVENTS = 100_000  # in onnxruntime's profile of one model
-_TAG = re.compile(r"~(\d+|inner)~")
+_TAG = re.compile(r"~(inner)?(\d+)~")
 
 
 def profile(
@@ -78,15 +80,29 @@ class _Side:
         # Names may be missing or repeated, and a fused node keeps a part of one.
         proto = onnx.ModelProto()
         proto.CopyFrom(program.proto)
-        for graph in graphs_in(proto.graph):
-            for place, node in enumerate(graph.node):
-                node.name = f"~{place if graph is proto.graph else 'inner'}~"
+        everywhere = [node for graph in graphs_in(proto.graph) for node in graph.node]
+        self._count = len(everywhere)
+        for number, node in enumerate(everywhere):
+            node.name = f"~inner{number}~"
+        for place, node in enumerate(proto.graph.node):
+            node.name = f"~{place}~"
         self.program = replace(program, proto=proto)
         self._makers = {name: n for n, p in zip(nodes, proto.graph.node, strict=True) for name in p.output}
+        self._rest, self._loops = split_at_loops(runtime, self.program, feeds, nodes)
 
-    def node_times(self, optimized: bool) -> Iterator[NodeTime]:
-        runs = min(max(_MOST_EVENTS // (len(self._nodes) + 1), 3), 15)
-        events = self.runtime.profile(replace(self.program, optimized=optimized), self.feeds, runs)
+    def node_times(self, optimized: bool) -> list[NodeTime]:
+        found = list(self._profiled(*self._rest, optimized)) if self._rest else []
+        for place, (program, feeds) in self._loops.items():
+            self.runtime.load(replace(program, optimized=optimized), threads=1)
+            times = [self.runtime.time(feeds, 1) for _ in range(1 + _LEAST_RUNS)][1:]
+            node = self._nodes[place]
+            found.append(NodeTime(node, f"~{place}~", node.op_type, Spread.of(times)))
+        places: dict[Node | None, int] = {node: place for place, node in enumerate(self._nodes)}
+        return sorted(found, key=lambda each: places.get(each.node, len(places))) if self._loops else found
+
+    def _profiled(self, program: Program, feeds: Feeds, optimized: bool) -> Iterator[NodeTime]:
+        runs = min(max(_MOST_EVENTS // (self._count + 1), _LEAST_RUNS), 15)
+        events = self.runtime.profile(replace(program, optimized=optimized), feeds, runs)
         times: defaultdict[tuple[str, str], list[float]] = defaultdict(lambda: [0.0] * runs)
         for run, name, op, seconds in events:
             times[name, op][run] += seconds
@@ -94,15 +110,15 @@ class _Side:
             tag = _TAG.search(name)
             if not tag:  # what it makes for its own layout is named after a tensor
                 yield NodeTime(self._makers.get(name.removesuffix("_nchwc")), name, op, Spread.of(each))
-            elif tag[1] != "inner":  # whose time is in that of the If or Loop
-                yield NodeTime(self._nodes[int(tag[1])], name, op, Spread.of(each))
+            elif not tag[1]:  # the time of an inner node is in that of its If
+                yield NodeTime(self._nodes[int(tag[2])], name, op, Spread.of(each))
 
 
 def _compare(before: _Side, after: _Side, optimized: bool) -> Comparison:
     sessions = [np.array(list(_rounds(before, after, optimized))) for _ in range(_SESSIONS)]
     rounds = np.concatenate(sessions)
     sides = (
-        Timing(Spread.of(rounds[:, column]), list(side.node_times(optimized)))
+        Timing(Spread.of(rounds[:, column]), side.node_times(optimized))
         for column, side in enumerate((before, after))
     )
     return Comparison(next(sides), next(sides), [each[:, 1] / each[:, 0] for each in sessions])

@@ -5,7 +5,10 @@ import json
 import onnx
 import pytest
 
+import passlens
 from optimizer.debug.profile.figures import Comparison, Spread, Timing
+from optimizer.debug.profile.timing import profile
+from optimizer.debug.verify.runtime import Runtime
 from passlens.cli import main
 from tests.harness import parse
 
@@ -55,3 +58,31 @@ def test_claims_no_change_that_is_within_noise(sessions, verdict):
     timing = Timing(Spread(1, 1, 1), [])
     comparison = Comparison(timing, timing, sessions)
     assert comparison.verdict == verdict and verdict in comparison.sentence
+
+
+LOOPS = """g (float[4] x, bool c) => (float[4] y, float[?,4] all) {
+    turns = Constant<value = int64 {3000}>()  [first] a = Relu(x)
+    [loop] l, all = Loop(turns, , a) <
+        body = b (int64 i, bool go, float[4] v) => (bool on, float[4] n, float[4] s) {
+        on = Identity(go)  t = Add(v, a)  s = Mul(t, w)  n = Tanh(s) }>
+    [branch] i = If(c) <then_branch = t () => (float[4] p) { e = Exp(l) p = Sin(e) },
+                        else_branch = e () => (float[4] q) { f = Abs(l) q = Cos(f) }>
+    [last] y = Add(i, w) }"""
+
+
+def test_a_body_counts_for_its_owner_and_the_turns_of_a_loop_are_not_recorded(monkeypatch):
+    counts, record = [], Runtime.profile
+    monkeypatch.setattr(Runtime, "profile", lambda *a: counts.append(len(found := record(*a))) or found)
+    timed = profile(passlens.optimize(parse(LOOPS, weights={"w": (4,)})))
+    for side in (timed.as_written.before, timed.as_written.after, timed.optimized.before):
+        assert [each.node.label for each in side.nodes] == ["first", "loop", "branch", "last"]
+    assert len(counts) == 4 and max(counts) < 100
+
+
+def test_a_loop_may_carry_a_sequence():
+    text = """g (float[4] x) => (float[?] y) <int64 turns = {3}> { e = SequenceEmpty()
+        s = Loop(turns, , e) <body = b (int64 i, bool go, seq(float[4]) v) => (bool on, seq(float[4]) n) {
+            on = Identity(go)  n = SequenceInsert(v, x) }>
+        y = ConcatFromSequence<axis=0>(s) }"""
+    nodes = profile(passlens.optimize(parse(text))).as_written.before.nodes
+    assert [each.op for each in nodes] == ["SequenceEmpty", "Loop", "ConcatFromSequence"]
