@@ -35,7 +35,11 @@ class Vendor(NamedTuple):
 
 
 VENDORS = {
-    "qnn": Vendor("Qualcomm's compiler", "`pip install onnxruntime-qnn`, the extra `qnn`", qualcomm_layers),
+    "qnn": Vendor(
+        "Qualcomm's compiler",
+        "`pip install onnxruntime-qnn` (the extra `qnn`) on Python 3.11 or later",
+        qualcomm_layers,
+    ),
     "rknn": Vendor("Rockchip's compiler", "`pip install rknn-toolkit2`", rockchip_layers),
 }
 

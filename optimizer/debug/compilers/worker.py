@@ -9,6 +9,7 @@ from __future__ import annotations
 import os
 import sys
 import threading
+from importlib import import_module
 from importlib.util import find_spec
 
 FOUND = "the compiler is here"
@@ -51,14 +52,19 @@ def end_with_parent() -> None:
 
 
 def main(compiler: str, model: str = "") -> int:
-    package, build = {"qnn": ("onnxruntime_qnn", qnn), "rknn": ("rknn", rknn)}[compiler]
+    modules, build = {"qnn": (["onnxruntime", "onnxruntime_qnn"], qnn), "rknn": (["rknn.api"], rknn)}[
+        compiler
+    ]
     if not model:
-        print(FOUND if find_spec(package) else "")
+        print(FOUND if find_spec(modules[-1].partition(".")[0]) else "")
         return 0
-    threading.Thread(target=end_with_parent, daemon=True).start()
     if hasattr(os, "nice"):
         os.nice(5)  # the page comes first
     try:
+        # On Windows, numpy's import hangs while another thread waits on standard input.
+        for name in ("numpy", *modules):
+            import_module(name)
+        threading.Thread(target=end_with_parent, daemon=True).start()
         return build(model)
     except Exception as error:
         with open("error.txt", "w", encoding="utf-8", errors="replace") as file:

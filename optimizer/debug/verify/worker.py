@@ -10,6 +10,8 @@ import sys
 import threading
 import timeit
 from collections.abc import Callable
+from contextlib import suppress
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -79,6 +81,10 @@ def serve() -> None:
     os.dup2(2, 1)
     if hasattr(os, "nice"):
         os.nice(5)  # the page comes first
+    # On Windows, numpy's import hangs while another thread waits on standard input.
+    with suppress(ImportError):  # the first request then says so
+        import_module("numpy")
+        import_module("onnxruntime")
     requests: queue.Queue[tuple[Any, ...]] = queue.Queue()
     threading.Thread(target=listen, args=[requests], daemon=True).start()
     session: Any = None
