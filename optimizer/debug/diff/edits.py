@@ -41,7 +41,7 @@ class Edits:
                 if lone := old or new:
                     found.append(f"it {'gains' if new else 'loses'} {_slot(x, slot)}, {_operand(lone)}")
             elif ours or theirs:
-                found.append(f"{_slot(x, slot)} is {_operand(new)} instead of {_operand(old)}")
+                found.append(f"{_slot(x, slot)} is {_exchange(old, new)}")
             elif self.a.constant(old) != self.b.constant(new):
                 found.append(f"the constant `{old.name}`{self._constant(old, new)}")
         return found
@@ -54,9 +54,9 @@ class Edits:
         if old is None or new is None:
             yield f"it {'gains' if new else 'loses'} {slot}, {_operand(present([old, new])[0])}"
         elif not all(is_weight):
-            yield f"{slot} is {_operand(new)} instead of {_operand(old)}"
+            yield f"{slot} is {_exchange(old, new)}"
         elif not ((ours := self._ours.tensor(old)) and (theirs := self._theirs.tensor(new))):
-            yield f"{slot} is {_operand(new)} instead of {_operand(old)}, and they could not be compared"
+            yield f"{slot} is {_exchange(old, new)}, and they could not be compared"
         elif ours.fingerprint() != theirs.fingerprint():
             yield f"the computed constant `{old.name}`{tensor_change(ours, theirs)}"
 
@@ -128,6 +128,21 @@ def _slot(item: Item, slot: int) -> str:
 
 def _operand(value: Value) -> str:
     return f"the constant {described(value.const)}" if value.const else f"`{value.name}`"
+
+
+def _exchange(old: Value, new: Value) -> str:
+    """Two tensors that differ may have one name, and then their sources tell them apart."""
+    for words in (_operand, _source):
+        if words(old) != words(new):
+            return f"{words(new)} instead of {words(old)}"
+    return f"another tensor than before, though it is still {_source(new)}"
+
+
+def _source(value: Value) -> str:
+    if (node := value.producer) is None:
+        return _operand(value) if value.const else f"the input `{value.name}`"
+    place = f"output {node.outputs.index(value)} of " if len(node.outputs) > 1 else ""
+    return f"`{value.name}` from {place}{node.op_type} `{node.label}`"
 
 
 def _attribute(value: Any) -> str:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import zipfile
 from collections.abc import Mapping
 from enum import Enum, auto
 from typing import Any
@@ -96,8 +95,10 @@ def read_npz(file: Any) -> Feeds:
             return {key: np.asarray(archive[key]) for key in archive.files}
     except OSError as error:
         raise InputError(f"cannot read {name}: {error.strerror or error}; check --inputs") from error
-    except (ValueError, EOFError, MemoryError, zipfile.BadZipFile) as error:
-        raise InputError(f"{name} is no .npz of plain arrays; write it with numpy.savez") from error
+    except Exception as error:  # zipfile, each of its codecs and numpy's header parser have their own
+        raise InputError(
+            f"{name} is no .npz of plain arrays, or is damaged; write it with numpy.savez"
+        ) from error
 
 
 def _fitted(array: Array, port: Port) -> Array:

@@ -56,6 +56,7 @@ class Sampler:
         self.ports = _pinned(required_inputs(program.proto), pinned)
         self.notes: list[str] = []
         self._complaint = ""
+        self._is_out_of_time = False
         for port in (*self.ports.values(), *outputs(program.proto).values()):
             if port.is_exotic:
                 raise CannotRun(
@@ -86,7 +87,8 @@ class Sampler:
         if second is None:
             second = self._best(1, [first.shapes])
             if sizes.is_dynamic:
-                self.notes.append("Only one size was found that the model accepts.")
+                why = f"in {_SEARCH_SECONDS} s" if self._is_out_of_time else "that the model accepts"
+                self.notes.append(f"Only one size was found {why}.")
         return [first, *filter(None, [second, self._overridden(first, overridable)])]
 
     def _require_drawable(self) -> None:
@@ -114,6 +116,7 @@ class Sampler:
     def _accepted(self, turn: int, style: Style, candidates: list[Shapes]) -> Iterator[Sample]:
         for tried, shapes in enumerate(candidates):
             if tried and time.monotonic() > self._deadline:
+                self._is_out_of_time = True
                 return
             rng = np.random.default_rng(turn)
             feeds = {
@@ -147,10 +150,10 @@ class Sampler:
         example = shlex.quote(
             f"{name}={','.join(str(size) if isinstance(size, int) else 'N' for size in dims)}"
         )
-        return (
-            f"{self.program.title} accepts none of the sizes tried; "
-            f"give --input-shape {example}, or --inputs FILE.npz if it needs certain values"
-        )
+        cause = f"{self.program.title} accepts none of the sizes tried"
+        if self._is_out_of_time:
+            cause = f"the search for sizes of {self.program.title} ran out of time ({_SEARCH_SECONDS} s)"
+        return f"{cause}; give --input-shape {example}, or --inputs FILE.npz if it needs certain values"
 
 
 def _pinned(ports: dict[str, Port], pinned: Mapping[str, Sequence[int]]) -> dict[str, Port]:

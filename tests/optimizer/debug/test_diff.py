@@ -267,3 +267,23 @@ def test_a_weight_in_place_of_data_is_a_change():
 def test_says_so_where_a_weight_is_too_large_to_compute():
     first = product("s = Constant<value_ints=[100000,100000]>() z = ConstantOfShape(s) k = ReduceSum(z)")
     assert "could not be compared" in diff_files(first, product(k=W.T)).changed[0].edits[0]
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "words"),
+    [
+        (
+            "[a] boxes = Sin(x)  [b] scores = Cos(x)  y = Sub(boxes, scores)",
+            "[a] scores = Sin(x)  [b] boxes = Cos(x)  y = Sub(boxes, scores)",
+            "`boxes` from Cos `b` instead of `boxes` from Sin `a`",
+        ),
+        (
+            "[s] boxes, t = Split<num_outputs=2>(x)  y = Neg(boxes)",
+            "[s] t, boxes = Split<num_outputs=2>(x)  y = Neg(boxes)",
+            "`boxes` from output 1 of Split `s` instead of `boxes` from output 0 of Split `s`",
+        ),
+    ],
+)
+def test_tensors_of_one_name_are_told_apart_by_their_sources(first, second, words):
+    a, b = (parse(f"g (float[4] x) => (float[?] y) {{ {nodes} }}") for nodes in (first, second))
+    assert words in "\n".join(diff_files(a, b).lines())

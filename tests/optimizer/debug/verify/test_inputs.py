@@ -1,0 +1,34 @@
+"""What the check says when it gets no inputs."""
+
+import io
+
+import numpy as np
+
+from optimizer.debug.verify import samples
+from optimizer.debug.verify.comparison import verify_files
+from optimizer.debug.verify.feeds import read_npz
+from optimizer.engine.options import Options
+from optimizer.errors import InputError
+from tests.harness import parse
+
+
+def test_a_search_that_ran_out_of_time_does_not_blame_the_model(monkeypatch):
+    model = parse("g (float[N] x) => (float[8,8] y) <int64[2] k = {8,8}> { y = Reshape(x, k) }")
+    assert verify_files(model, model, Options()).status == 0
+    monkeypatch.setattr(samples, "_SEARCH_SECONDS", 0)
+    found = verify_files(model, model, Options())
+    assert found.status == 2
+    assert "ran out of time" in found.reason and "--input-shape x=N" in found.reason
+    assert "accepts none" not in found.reason
+
+
+def test_damage_anywhere_in_a_compressed_file_gets_one_line():
+    np.savez_compressed(file := io.BytesIO(), x=np.arange(40.0))
+    whole, refused = file.getvalue(), 0
+    for place in range(len(whole)):
+        damaged = whole[:place] + bytes([whole[place] ^ 0x5D]) + whole[place + 1 :]
+        try:
+            read_npz(io.BytesIO(damaged))
+        except InputError:
+            refused += 1
+    assert refused > len(whole) / 2
