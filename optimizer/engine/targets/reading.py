@@ -18,6 +18,8 @@ from optimizer.engine.targets import BUILT_IN, keys
 from optimizer.engine.targets.conditions import Conditions
 from optimizer.engine.targets.target import Target
 from optimizer.errors import InputError, one_line, unknown
+from optimizer.ir.traits import POOLS
+from optimizer.phrases import listed
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -25,6 +27,12 @@ else:
     import tomli as tomllib
 
 _Described = TypeVar("_Described", Target, Conditions)
+# The conditions that read what only these operators have.
+ONLY_FOR = {
+    "more_than_a_matmul": {"Einsum"},
+    "padded_channels": {"Pad"},
+    "uncounted_padding": set(POOLS),
+}
 _OWN_KEYS = ("base", "takes", "lacks", "ops")
 
 
@@ -79,6 +87,10 @@ def _target(document: dict[str, Any], blank: Target) -> Target:
             base = built_in(keys.one_of("built-in target", BUILT_IN)(document["base"]))
         target = replace(base, name=blank.name, label="")
     target = _amended(target, document, _OWN_KEYS)
+    # A file that sets only max_opset overrules what its base prefers.
+    if "min_opset" in document and target.max_opset and document["min_opset"] > target.max_opset:
+        raise InputError(f"min_opset {target.min_opset} is above max_opset {target.max_opset}; change one")
+    _check_operators(target)
     with _at("takes"):
         taken = keys.operators(document.get("takes", []))
     with _at("lacks"):
@@ -94,6 +106,7 @@ def _target(document: dict[str, Any], blank: Target) -> Target:
                 if op in lacked:
                     raise InputError(f"{op} is also in lacks; keep one")
                 ops[op] = _amended(ops.get(op) or Conditions(), keys.table(table))
+                _check_conditions(op, _amended(Conditions(), table))
             _check_operands(keys.operators(heading), _amended(Conditions(), table))
     return replace(target, ops=ops | dict.fromkeys(lacked), label=target.label or target.name)
 
@@ -116,6 +129,28 @@ def _amended(old: _Described, table: Mapping[str, Any], others: tuple[str, ...] 
             value = before | value if isinstance(value, dict) else tuple(dict.fromkeys(before + value))
         changes[name] = value
     return replace(old, **changes)
+
+
+def _check_operators(target: Target) -> None:
+    for op in target.last_axis:
+        axis = onnx.defs.get_schema(op).attributes.get("axis") if onnx.defs.has(op) else None
+        if axis is None or not (axis.required or axis.default_value.type):
+            raise InputError(f"last_axis: {op} does not work along one `axis`, as Softmax does; leave it out")
+    for op in filter(onnx.defs.has, target.layout_sensitive):
+        if not onnx.defs.get_schema(op).min_input or op in ("If", "Loop", "Scan"):
+            raise InputError(f"layout_sensitive: {op} has no image as its first input; leave it out")
+
+
+def _check_conditions(op: str, conditions: Conditions) -> None:
+    if conditions.max_rank is not None and conditions.min_rank > conditions.max_rank:
+        raise InputError(
+            f"min_rank {conditions.min_rank} is above max_rank {conditions.max_rank}; change one"
+        )
+    for name in conditions.unless:
+        if op not in ONLY_FOR.get(name, [op]):
+            raise InputError(
+                f"unless: {name} is about {listed(sorted(ONLY_FOR[name]))}, not {op}; leave it out"
+            )
 
 
 def _check_operands(ops: tuple[str, ...], conditions: Conditions) -> None:
