@@ -74,14 +74,17 @@ def _run(node: Node, arrays: Sequence[Array | None], opset: int) -> list[Tensor 
     return [Tensor.of(next(results)) if name else None for name in proto.output]
 
 
-def _run_here(model: onnx.ModelProto, feeds: dict[str, Array]) -> list[Array]:
+def open_session(model: bytes) -> Any:
     import onnxruntime  # slow to import, and most models never get here
 
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.intra_op_num_threads, options.log_severity_level = 1, 4
-    session = onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
-    return list(session.run(None, feeds))
+    return onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
+
+
+def _run_here(model: onnx.ModelProto, feeds: dict[str, Array]) -> list[Array]:
+    return list(open_session(model.SerializeToString()).run(None, feeds))
 
 
 # The last one runs the nodes. A server adds one that works in a child process.

@@ -6,7 +6,7 @@ meaning. `_MOVED` and `_CHANGED` list all the others, up to the opset `REVIEWED`
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -21,12 +21,15 @@ from optimizer.engine.calls import (
     loose_constant,
     shown,
 )
+from optimizer.engine.guards.signatures import has_one_shape
 from optimizer.errors import Refusal
 from optimizer.ir.schemas import attribute_types, schema_of
 from optimizer.ir.tensor import Tensor, numpy_type
 from optimizer.ir.traits import REDUCTIONS
+from optimizer.ir.types import ALL_FLOATS, FLOATS
 
 REVIEWED = 29
+ATTENTION_BY_BODY = 25  # before it onnxruntime has a kernel, which masks with the lowest float and not -inf
 _FOR_NN = "tf_half_pixel_for_nn"
 _LIKE_DATA = 0  # the element type of the first input
 
@@ -80,7 +83,7 @@ def translate(call: Call, opset: int) -> Call:
     if old is None or old.deprecated:
         raise Refusal(f"opset {call.opset} has no {call.op}")
     if old.since_version == new.since_version:
-        return call
+        return replace(call, opset=opset)
     low, high = sorted((old.since_version, new.since_version))
     upwards = opset > call.opset
     call = replace(call, inputs=list(call.inputs), attrs=dict(call.attrs))
@@ -248,20 +251,72 @@ def _dropout(call: Call, upwards: bool) -> None:
             call.set_input(1, None)
 
 
-def _has_no_empty_window(call: Call) -> bool:
-    """With ceil_mode a last window can start in the padding, and from opset 22 that one is left out."""
-    if not call.attr("ceil_mode"):
-        return True
+class _Axis(NamedTuple):
+    """One spatial axis of a pool."""
+
+    size: int | None
+    before: int
+    after: int
+    span: int
+    stride: int
+
+
+def _axes_of_pool(call: Call) -> Iterator[_Axis]:
     kernel, data = call.attr("kernel_shape"), call.optional(0)
     pads = call.attr("pads") or (0,) * 2 * len(kernel)
     for axis, (stride, dilation) in enumerate(zip(call.attr("strides"), call.attr("dilations"), strict=True)):
-        before, after, span = pads[axis], pads[axis + len(kernel)], (kernel[axis] - 1) * dilation + 1
         size = data.shape[2 + axis] if data and data.shape else None
-        if stride + after > span and (
-            not isinstance(size, int) or -((span - size - before - after) // stride) * stride >= size + before
-        ):
-            return False
-    return True
+        span = (kernel[axis] - 1) * dilation + 1
+        yield _Axis(
+            size if isinstance(size, int) else None, pads[axis], pads[axis + len(kernel)], span, stride
+        )
+
+
+def _has_no_empty_window(call: Call) -> bool:
+    """With ceil_mode a last window can start in the padding, and from opset 22 that one is left out."""
+    return not call.attr("ceil_mode") or not any(
+        stride + after > span
+        and (size is None or -((span - size - before - after) // stride) * stride >= size + before)
+        for size, before, after, span, stride in _axes_of_pool(call)
+    )
+
+
+def _may_overhang(axis: _Axis) -> bool:
+    """Whether ceil_mode can add a window that reaches past the padding."""
+    size, before, after, span, stride = axis
+    if size is None:
+        return stride > 1 and span - after > 1
+    room = size + before + after - span
+    return room % stride != 0 and (room // stride + 1) * stride < size + before
+
+
+def _starts_inside(axis: _Axis) -> bool:
+    """Whether SAME may call for a padding below 0."""
+    return axis.stride > axis.span and (axis.size is None or (axis.size - 1) % axis.stride >= axis.span)
+
+
+def _may_miscount(call: Call, axes: list[_Axis]) -> bool:
+    """onnxruntime 1.22 reads the pads at the ends from the places 1, 3 and 5 of the list."""
+    if call.attr("auto_pad").startswith("SAME"):
+        is_even = all(axis.span % 2 and axis.span == axes[0].span and axis.stride == 1 for axis in axes)
+        return len(axes) > 1 and not is_even
+    pads = [axis.before for axis in axes] + [axis.after for axis in axes]
+    return any(axis.after > pads[2 * i + 1] for i, axis in enumerate(axes))
+
+
+def _average_pool(call: Call, upwards: bool) -> None:
+    """From 19 onnxruntime has another kernel for it."""
+    axes, is_same = list(_axes_of_pool(call)), call.attr("auto_pad").startswith("SAME")
+    if is_same and not upwards and any(map(_starts_inside, axes)):
+        raise Refusal("before opset 19 onnxruntime fails on SAME with a stride beyond the window")
+    if not call.attr("count_include_pad"):
+        return
+    if call.attr("ceil_mode") and not is_same and any(map(_may_overhang, axes)):
+        if upwards or any(axis.before or axis.after for axis in axes):
+            raise Refusal("before opset 19 some releases of onnxruntime count what overhangs the padding")
+        del call.attrs["count_include_pad"]  # there is no padding to count
+    elif upwards and _may_miscount(call, axes):
+        raise Refusal("from opset 19 some releases of onnxruntime miscount uneven padding")
 
 
 def _grid_sample(call: Call, upwards: bool) -> None:
@@ -296,19 +351,33 @@ def _same_if(holds: Callable[[Call], Any], difference: str) -> Callable[[Call, b
     return adapt
 
 
-def _has_one_shape(call: Call) -> bool:
-    shapes = {value.shape for value in call.inputs if value}
-    return len(shapes) == 1 and None not in shapes
-
-
-def _has_plain_indices(call: Call) -> bool:
+def _one_hot(call: Call, upwards: bool) -> None:
+    """Before 11 no index may be negative, and onnxruntime treats one as it does from then on."""
     indices = call.optional(0)
-    return bool(indices and indices.const and (indices.const.numpy() >= 0).all())
+    if not upwards and not (indices and indices.const and (indices.const.numpy() >= 0).all()):
+        raise Refusal("negative indices count from the back from opset 11")
 
 
 def _has_one_scale(call: Call) -> bool:
     scale = call.optional(1)
     return scale is not None and scale.shape in ((), (1,))
+
+
+def shows_mask(attention: Call) -> bool:
+    """Whether its last output holds the value with which it masks."""
+    mask = attention.optional(3)
+    is_masked = (
+        attention.attr("is_causal") or any(attention.inputs[6:]) or (mask and mask.dtype not in ALL_FLOATS)
+    )
+    return bool(is_masked) and attention.outputs > 3 and attention.attr("qk_matmul_output_mode") in (1, 2)
+
+
+def _masks_alike(attention: Call) -> bool:
+    mask = attention.optional(3)
+    if mask is None or mask.dtype == TensorProto.BOOL:
+        return not shows_mask(attention)
+    array = mask.numpy() if mask.dtype in FLOATS else None
+    return array is not None and not (array == np.finfo(array.dtype).min).any() and not shows_mask(attention)
 
 
 def _is_old_mod(call: Call) -> bool:
@@ -323,7 +392,7 @@ def _without(name: str, *words: str) -> Callable[[Call, bool], None]:
 
 _ONE_SCALE = {13: _same_if(_has_one_scale, "before opset 13 it has one scale for the whole tensor")}
 _SCATTER = {18: _without("reduction", "max", "min"), 29: _without("reduction", "mean")}
-_NO_BROADCAST = {8: _same_if(_has_one_shape, "before opset 8 it does not broadcast")}
+_NO_BROADCAST = {8: _same_if(has_one_shape, "before opset 8 it does not broadcast")}
 _LAST_WINDOW = {22: _same_if(_has_no_empty_window, "ceil_mode changed in opset 22")}
 _INFERENCE = _same_if(lambda call: call.outputs == 1, "its training outputs changed in opset 14")
 _EXPLICIT_PADS = _same_if(
@@ -333,7 +402,10 @@ _EXPLICIT_PADS = _same_if(
 
 # For each version that changed what an operator means: how to carry a call across it.
 _CHANGED: dict[str, dict[int, Callable[[Call, bool], None]]] = {
-    "AveragePool": _LAST_WINDOW,
+    "Attention": {
+        ATTENTION_BY_BODY: _same_if(_masks_alike, "before opset 25 onnxruntime masks with the lowest float")
+    },
+    "AveragePool": {19: _average_pool, **_LAST_WINDOW},
     "BatchNormalization": {14: _INFERENCE},
     "Constant": {12: _constant},
     "ConvTranspose": {11: _EXPLICIT_PADS},
@@ -346,12 +418,13 @@ _CHANGED: dict[str, dict[int, Callable[[Call, bool], None]]] = {
     "HammingWindow": {29: _same_if(lambda call: False, "its coefficients changed in opset 29")},
     "Hardmax": {13: _softmax},
     "LogSoftmax": {13: _softmax},
+    "LpPool": _LAST_WINDOW,
     "Max": _NO_BROADCAST,
     "MaxPool": _LAST_WINDOW,
     "Mean": _NO_BROADCAST,
     "Min": _NO_BROADCAST,
     "Mod": {28: _same_if(_is_old_mod, "before opset 28 floats need fmod = 1")},
-    "OneHot": {11: _same_if(_has_plain_indices, "negative indices count from the back from opset 11")},
+    "OneHot": {11: _one_hot},
     "Pad": {19: _without("mode", "wrap")},
     "QuantizeLinear": _ONE_SCALE,
     "Resize": {

@@ -12,11 +12,13 @@ import numpy as np
 import onnx
 
 from optimizer.engine.copying import copy_body
+from optimizer.engine.guards.attributes import check_attributes
 from optimizer.engine.guards.element_types import check_types
 from optimizer.engine.guards.form_guard import FormGuard
 from optimizer.engine.guards.hazard_guard import HazardGuard
 from optimizer.engine.guards.legality import LegalityGuard, Verdicts
 from optimizer.engine.guards.runaway import RunawayGuard
+from optimizer.engine.guards.signatures import check_signatures
 from optimizer.engine.guards.skipping import Skips
 from optimizer.engine.guards.soundness import Soundness, Unsound
 from optimizer.engine.journal import Journal
@@ -67,6 +69,7 @@ class Rewriter:
         self._matched: list[Node] = []
         self._successors: dict[Node, Node] = {}
         self._replaced: list[tuple[Value, Value]] = []
+        self._honoured: set[tuple[str, str]] = set()  # (operator, attribute)
         self._details: dict[str, Any] = {}
         self._io: dict[str, tuple[int, ...]] = {}
         self._next_dialect: Dialect | None = None
@@ -253,6 +256,10 @@ class Rewriter:
         """Name nodes that the rule looked at. The root and all that it removes count already."""
         self._matched += nodes
 
+    def honour(self, node: Node, *attributes: str) -> None:
+        """Name attributes from after opset 23 that the rule takes into account, or its step is refused."""
+        self._honoured.update((node.op, name) for name in attributes)
+
     def describe(self, **details: Any) -> None:
         """Attach plain JSON data to the step, such as a formula or a cut."""
         self._details.update(details)
@@ -353,6 +360,7 @@ class Rewriter:
 
     def _reset(self) -> None:
         self._first_id = _NO_ATTEMPT
+        self._honoured.clear()
         if self._journal.changes:
             self._journal.undo()
         if self._next_dialect:
@@ -371,7 +379,11 @@ class Rewriter:
             return None
         self._check(came, went)
         is_ours = self.pass_name not in self._outside_passes
+        if is_ours:  # `Soundness` reports the same of a rule from outside, as a fault
+            check_signatures(came, self.opset)
         check_types(came, went, self.opset, needs_kernels=is_ours)
+        if is_ours and not self._next_dialect:
+            check_attributes(came, went, self._replaced, self._honoured, self.opset)
         findings = self._hazards.review(changes) if is_ours else None
         if findings and self._role is not Role.LEGALIZATION:
             self._hazards.check(findings)

@@ -166,14 +166,13 @@ class _Slots(NamedTuple):
     most: int
     optional: frozenset[int]
 
-    def fault(self, names: Sequence[str], kind: str) -> str:
-        if not self.least <= len(names) <= self.most:
-            bound = f"at least {self.least}" if len(names) < self.least else f"at most {self.most}"
-            return f"has {len(names)} {kind}s, and takes {bound}"
-        if "" in names:
-            for slot, name in enumerate(names):
-                if not name and slot not in self.optional:
-                    return f"omits {kind} {slot}, which is required"
+    def fault(self, given: Sequence[bool], kind: str) -> str:
+        if not self.least <= len(given) <= self.most:
+            bound = f"at least {self.least}" if len(given) < self.least else f"at most {self.most}"
+            return f"has {len(given)} {kind}s, and takes {bound}"
+        for slot, is_given in enumerate(given):
+            if not is_given and slot not in self.optional:
+                return f"omits {kind} {slot}, which is required"
         return ""
 
 
@@ -195,29 +194,40 @@ def _signature(op: str, opset: int) -> tuple[_Slots, _Slots, frozenset[str]]:
     )
 
 
-def node_fault(node: onnx.NodeProto, opset: int) -> str:
-    """What is wrong with a node of a standard operator, to follow its name in a sentence; else ""."""
-    op, inputs, outputs = node.op_type, node.input[:], node.output[:]
+@lru_cache(maxsize=4096)
+def signature_fault(
+    op: str, opset: int, inputs: tuple[bool, ...], outputs: tuple[bool, ...], attributes: tuple[str, ...]
+) -> str:
+    """As `node_fault`, from which slots are filled and which attributes are named."""
     input_slots, output_slots, required = _signature(op, opset)
     if fault := input_slots.fault(inputs, "input") or output_slots.fault(outputs, "output"):
         return fault
-    kinds = attribute_types(op, opset)
+    for name in attributes:
+        if name not in attribute_types(op, opset) and not name.startswith("__"):
+            return f"has the attribute '{name}', which {op} lacks in opset {opset}"
+    missing = required.difference(attributes)
+    return f"lacks the attribute '{min(missing)}'" if missing else ""
+
+
+def node_fault(node: onnx.NodeProto, opset: int) -> str:
+    """What is wrong with a node of a standard operator, to follow its name in a sentence; else ""."""
+    op, outputs = node.op_type, tuple(map(bool, node.output[:]))
     attributes = {attribute.name: attribute for attribute in node.attribute[:]}
+    if fault := signature_fault(op, opset, tuple(map(bool, node.input[:])), outputs, tuple(attributes)):
+        return fault
+    kinds = attribute_types(op, opset)
     for name, attribute in attributes.items():
-        if name not in kinds:
-            if not name.startswith("__"):
-                return f"has the attribute '{name}', which {op} lacks in opset {opset}"
-        elif attribute.type != kinds[name] or attribute.ref_attr_name:
+        if name in kinds and (attribute.type != kinds[name] or attribute.ref_attr_name):
             return f"needs the type {AttributeProto.AttributeType.Name(kinds[name])} for its '{name}'"
-    if required and (missing := required - attributes.keys()):
-        return f"lacks the attribute '{min(missing)}'"
     if op == "Constant" and len(attributes) != 1:
         return "needs exactly one value"
     if op == "Transpose" and "perm" in attributes:
         perm = attributes["perm"].ints[:]
         if sorted(perm) != list(range(len(perm))):
             return f"has the perm {perm}, which is no permutation"
-    if op == "If" and any(len(attributes[name].g.output) != len(outputs) for name in required):
+    if op == "If" and any(
+        len(attributes[f"{side}_branch"].g.output) != len(outputs) for side in ("then", "else")
+    ):
         return "has another number of outputs than its branches"
     if op == "Loop" and len(attributes["body"].g.output) != 1 + len(outputs):
         return "has another number of outputs than its body gives"

@@ -12,13 +12,15 @@ import onnx
 from onnx import AttributeProto, helper, numpy_helper
 
 from optimizer.engine.kernels import evaluate
+from optimizer.engine.opsets import ATTENTION_BY_BODY
 from optimizer.engine.rewriter import Rewriter
 from optimizer.errors import Refusal
 from optimizer.ir.graph import Node, Value, present
 from optimizer.ir.schemas import attribute_types, plain_attribute, schema_of
-from optimizer.ir.tensor import Tensor
+from optimizer.ir.tensor import Tensor, numpy_type
 from optimizer.ir.to_proto import node_proto
 from optimizer.ir.traits import RANDOM_OPS
+from optimizer.ir.types import FLOATS
 
 _MOST_FOLDED = 1 << 16  # elements
 _FLATTENING = ("Hardmax", "LogSoftmax", "Softmax")  # before opset 13
@@ -31,6 +33,7 @@ def has_body(op: str, opset: int) -> bool:
 
 def inline_body(node: Node, rewriter: Rewriter, opset: int) -> list[Value | None]:
     body, version = _body(node, rewriter, opset)
+    rewriter.honour(node, *node.attrs)  # the body comes with the schema
     values: dict[str, Value | None] = dict(zip(body.input, node.inputs, strict=False))
     for proto in body.node:
         if proto.domain:
@@ -38,12 +41,24 @@ def inline_body(node: Node, rewriter: Rewriter, opset: int) -> list[Value | None
         given = ((each.name, _attribute(each, node)) for each in proto.attribute)
         attrs = {name: value for name, value in given if value is not None}
         inputs = [values.get(name) for name in proto.input]
+        if node.op == "Attention" and opset < ATTENTION_BY_BODY and proto.op_type == "Equal":
+            inputs = _lowest_as_masked(node, rewriter, inputs)
         made = _add(rewriter, proto.op_type, inputs, attrs, len(proto.output), version)
         values.update((name, value) for name, value in zip(proto.output, made, strict=True) if name)
     outputs = [values.get(name) for name in body.output]
     if any(old.is_used and new is None for old, new in zip(node.outputs, outputs, strict=False)):
         raise Refusal(f"the definition of {node.op} does not give all of its outputs")
     return outputs
+
+
+def _lowest_as_masked(node: Node, rewriter: Rewriter, inputs: list[Value | None]) -> list[Value | None]:
+    """The body zeroes a row whose mask is all -inf. onnxruntime does so from the lowest float down."""
+    mask, (highest, limit) = node.optional(3), present(inputs)
+    is_row_test = highest.dtype in FLOATS and limit.const and np.isneginf(limit.const.numpy()).all()
+    if not is_row_test or mask is None or mask.dtype not in FLOATS:
+        return inputs
+    lowest = rewriter.constant(np.finfo(numpy_type(highest.dtype)).min)
+    return [*folded(rewriter, rewriter.add_node("Max", [highest, lowest])), lowest]
 
 
 def _body(node: Node, rewriter: Rewriter, opset: int) -> tuple[onnx.FunctionProto, int]:

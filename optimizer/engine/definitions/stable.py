@@ -114,10 +114,21 @@ def _group_norm(node: Node, rewriter: Rewriter, opset: int) -> Outputs:
     return [add("Add", add("Mul", y, scale), bias)]
 
 
+def normalized_axes(node: Node) -> tuple[int, ...]:
+    """Of a MeanVarianceNormalization. onnxruntime passes over the axes that its input lacks."""
+    rank = node.input(0).rank
+    return tuple(axis for axis in node.attr("axes") if rank is None or axis < rank)
+
+
 def _mean_variance_norm(node: Node, rewriter: Rewriter, opset: int) -> Outputs:
     add, x = formula(rewriter), node.input(0)
-    _, rest, variance = _moments(rewriter, x, node.attr("axes"), centre=True)
-    return [cast(rewriter, add("Div", rest, add("Add", add("Sqrt", variance), 1e-9)), x.dtype)]
+    rank = len(known_shape(x))
+    if not (axes := normalized_axes(node) if node.attr("axes") else range(rank)):
+        raise Refusal("its input has none of its axes")
+    rewriter.honour(node, "epsilon")
+    _, rest, variance = _moments(rewriter, x, axes, centre=True)
+    deviation = add("Add", add("Sqrt", variance), node.attr("epsilon", 1e-9))
+    return [cast(rewriter, add("Div", rest, deviation), x.dtype)]
 
 
 STABLE: dict[str, Callable[[Node, Rewriter, int], Outputs]] = {

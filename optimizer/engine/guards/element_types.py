@@ -54,21 +54,19 @@ def check_types(came: Sequence[Node], went: Sequence[Node], opset: int, needs_ke
             raise Refusal(f"it would need a {node.op} of {_names(binding)}, which onnxruntime cannot run")
 
 
-def type_fault(op: str, inputs: Operands, outputs: Operands, opset: int, before: int) -> str | None:
-    """Why a call that has its types in the opset `before` cannot have them in `opset`."""
-    kinds = tuple(map(_kind_of, inputs)), tuple(map(_kind_of, outputs))
-    binding = _bind(op, *kinds, opset)
+def schema_type_fault(op: str, inputs: Operands, outputs: Operands, opset: int) -> str | None:
+    binding = _bind(op, tuple(map(_kind_of, inputs)), tuple(map(_kind_of, outputs)), opset)
     if forbidden := _forbidden(op, binding, opset):
         return f"opset {opset} has no {op} of {_names(forbidden)}"
-    # For a type without a kernel onnxruntime runs the definition, but not in every later opset.
-    is_by_definition = (
-        opset > before and not _is_certain(op, binding) and op in _kernels() and _has_function(op, opset)
+    mixed = _mixed(op, binding, opset)
+    return f"opset {opset} has no {op} that mixes {_names(mixed)}" if mixed else None
+
+
+def lacks_kernel(op: str, inputs: Operands, outputs: Operands, opset: int) -> bool:
+    """By onnxruntime's list, which also gives a guess for an opset that it does not load."""
+    return _cannot_run(
+        op, _bind(op, tuple(map(_kind_of, inputs)), tuple(map(_kind_of, outputs)), opset), opset
     )
-    if (is_by_definition and not _has_kernel(op, binding, opset)) or (
-        _cannot_run(op, binding, opset) and not _cannot_run(op, _bind(op, *kinds, before), before)
-    ):
-        return f"onnxruntime has no {op} of {_names(binding)} in opset {opset}"
-    return None
 
 
 def takes(op: str, dtype: int, opset: int) -> bool:

@@ -80,14 +80,19 @@ def _plan(rewriter: Rewriter, sizes: Sequence[Dim], near: Value | None) -> Opera
     return Planner(rewriter, available_anywhere(rewriter), _ancestors(near)).vector(sizes)
 
 
-def reshape(rewriter: Rewriter, value: Value, shape: Shape, succeeds: Node | None = None) -> Value:
-    """`value` with that shape, which must hold as many elements. Raises `Refusal` if none can be written."""
+def reshape(
+    rewriter: Rewriter, value: Value, shape: Shape, succeeds: Node | None = None, opset: int | None = None
+) -> Value:
+    """`value` with that shape, which must hold as many elements. Raises `Refusal` if none can be written.
+
+    `opset` is the one that must be able to say it, if that is an older one.
+    """
     shape = tuple(shape)
     if value.shape == shape:
         return value
     plans: list[tuple[Operand, int | None]] = []
     reason = "an empty tensor would be given a wrong shape"
-    for target, allowzero in _targets(rewriter, value.shape, shape):
+    for target, allowzero in _targets(opset or rewriter.opset, value.shape, shape):
         try:
             plans.append((_plan(rewriter, target, value), allowzero))
         except Refusal as refusal:
@@ -103,12 +108,12 @@ def reshape(rewriter: Rewriter, value: Value, shape: Shape, succeeds: Node | Non
     return result
 
 
-def _targets(rewriter: Rewriter, source: Shape | None, shape: Shape) -> list[tuple[Shape, int | None]]:
+def _targets(opset: int, source: Shape | None, shape: Shape) -> list[tuple[Shape, int | None]]:
     """The targets that are right for empty tensors too, each with its `allowzero`."""
     spelled_out = [] if 0 in shape else [short_target(source, shape), shape]
     targets: list[tuple[Shape, int | None]] = [
         (t, None) for t in spelled_out if copies_nothing_wrong(source, t)
     ]
-    if rewriter.opset >= 14 and (shape, None) not in targets:
+    if opset >= 14 and (shape, None) not in targets:
         targets.append((shape, 1))
     return targets

@@ -76,6 +76,8 @@ def fuse_dilated_conv(node: Node, rewriter: Rewriter) -> Outcome:
     after, pads = _with_crop(after, wanted_after, pads, strides)
 
     rewriter.match(*before.nodes, *after.nodes)
+    for each in before.nodes:
+        rewriter.honour(each, "mode")
     image = _arranged(rewriter, before.value, before.axes, wanted_before)
     conv = rewriter.clone(node, [image, *node.inputs[1:]], dilations=dilations, pads=pads, auto_pad=None)
     result = conv.output

@@ -66,6 +66,7 @@ def blocks_by_transpose(node: Node, rewriter: Rewriter) -> Outcome:
     """DepthToSpace and SpaceToDepth are a Transpose between two Reshapes."""
     x, block, by_channel = node.input(0), node.attr("blocksize"), node.attr("mode") == "CRD"
     n, c, h, w = _fixed_shape(x)
+    rewriter.honour(node, "mode")
     if node.op == "SpaceToDepth":
         shape = (n, c, h // block, block, w // block, block)
         perm = (0, 1, 3, 5, 2, 4) if by_channel else (0, 3, 5, 1, 2, 4)
@@ -138,6 +139,7 @@ def _places(node: Node, rewriter: Rewriter, slots: tuple[int, ...], counts: list
     for slot, count in zip(slots, counts, strict=True):
         numbers = np.arange(start, start := start + count, dtype=np.float32)
         inputs[slot] = rewriter.constant(numbers.reshape(_fixed_shape(node.input(slot))))
+    rewriter.honour(node, *node.attrs)
     probe = rewriter.add_node(node.op, inputs, node.attrs)
     (result,) = evaluate(probe, [value.const if value else None for value in probe.inputs], rewriter.opset)
     if result is None or not result.size:

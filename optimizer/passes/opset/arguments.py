@@ -3,27 +3,29 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 from onnx import TensorProto
 
 from optimizer.engine.definitions.stable import cast, formula, known_shape
-from optimizer.engine.operands import integers, widths_of
+from optimizer.engine.materialize.reshaping import reshape
+from optimizer.engine.operands import add_with, integers, widths_of
 from optimizer.engine.rewriter import Rewriter
 from optimizer.engine.rule import Outcome, rule
 from optimizer.errors import Refusal
 from optimizer.ir.graph import Node, Value
 from optimizer.ir.tensor import numpy_type
+from optimizer.ir.traits import POOLS
 from optimizer.ir.types import FLOATS
 from optimizer.passes.opset.conversion import Conversion
 from optimizer.sizes.arguments import content_of
+from optimizer.sizes.bounds import at_least
+from optimizer.sizes.operators.windows import pads_without_ceil
 
 _END = np.iinfo(np.int64).max
-EMPTY_TENSORS = (
-    "Before opset 14 a Reshape target cannot hold a size of 0, and this model computes some at run time: "
-    "do not give it empty tensors, or choose opset 14 or later."
-)
 
 
 def sizes_of(rewriter: Rewriter, value: Value, axes: Any) -> Value:
@@ -40,6 +42,22 @@ def _sliced(rewriter: Rewriter, value: Value, axis: int, start: Value | int, end
     return rewriter.add("Slice", value, *bounds)
 
 
+def _reshaped_exactly(rewriter: Rewriter, x: Value, like: Value, target: Callable[[], Value]) -> Value:
+    """`x` in the shape of `like`, also where a 0 in `target` must not copy a size."""
+    with suppress(Refusal):
+        return reshape(rewriter, x, known_shape(like), opset=13)
+    add, sizes = formula(rewriter), target()
+    if like.rank:
+        ones = rewriter.constant([1] * (like.rank - 1))
+    else:
+        rest = add_with(rewriter, "Slice", sizes, {"starts": [1], "ends": [_END]}).output
+        ones = cast(rewriter, add("Equal", rest, rest), TensorProto.INT64)
+    # No repeats along an axis whose size is to be 0, so that the last Reshape copies a 0 there.
+    column = add("Reshape", x, add("Concat", rewriter.constant([-1]), ones, axis=0))
+    repeats = cast(rewriter, cast(rewriter, sizes, TensorProto.BOOL), TensorProto.INT64)
+    return rewriter.add("Reshape", rewriter.add("Tile", column, repeats), sizes)
+
+
 @rule("Softmax", "LogSoftmax", "Hardmax")
 def isolate_softmax_axis(node: Node, rewriter: Rewriter, conversion: Conversion) -> Outcome:
     """Before opset 13 a Softmax spans its axis and all that follow. Over the last axis, both agree."""
@@ -48,8 +66,8 @@ def isolate_softmax_axis(node: Node, rewriter: Rewriter, conversion: Conversion)
         return None
     if conversion.source < 13:
         rows = rewriter.add("Flatten", x, axis=axis % x.rank if x.rank else axis)
-        shape = rewriter.constant(x.static_shape) if x.static_shape else rewriter.add("Shape", x)
-        rewriter.replace(node, rewriter.add("Reshape", rewriter.clone(node, [rows], axis=1).output, shape))
+        y = rewriter.clone(node, [rows], axis=1).output
+        rewriter.replace(node, _reshaped_exactly(rewriter, y, x, lambda: rewriter.add("Shape", x)))
         return f"{node.label} spans axis {axis} and all that follow, so it runs on them flattened into one."
     perm = list(range(len(known_shape(x))))
     perm[axis], perm[-1] = perm[-1], perm[axis]
@@ -82,16 +100,28 @@ def drop_allowzero(node: Node, rewriter: Rewriter, conversion: Conversion) -> Ou
         rewriter.replace(node, rewriter.constant(np.zeros(shape, numpy_type(x.dtype))))
         return f"{node.label} always gives an empty tensor, which is a constant."
     sizes, before = content_of(target), x.shape or ()
-    is_sure = sizes is not None and all(
-        size is not None and (size != 0 if isinstance(size, int) else before[axis : axis + 1] == (size,))
-        for axis, size in enumerate(sizes.flat)
-    )
-    if not is_sure and 0 in before:
-        return Refusal("its input is empty")
-    if not is_sure:
-        rewriter.remark("drop_allowzero", EMPTY_TENSORS, notice=True)
-    rewriter.edit(node, allowzero=None)
-    return f"{node.label} needs no allowzero{'' if is_sure else ' as long as its input is not empty'}."
+    has_elements = x.shape is not None and all(at_least(size, 1) for size in before)
+    if has_elements or (
+        sizes is not None
+        and all(
+            size is not None and (size == -1 or at_least(size, 1) or before[axis : axis + 1] == (size,))
+            for axis, size in enumerate(sizes.flat)
+        )
+    ):
+        rewriter.edit(node, allowzero=None)
+        return f"{node.label} needs no allowzero."
+    rewriter.replace(node, _reshaped_exactly(rewriter, x, node.output, lambda: target))
+    return f"{node.label} is written so that an empty tensor gets its shape without allowzero."
+
+
+@rule(*sorted(POOLS))
+def pad_pool_explicitly(node: Node, rewriter: Rewriter, conversion: Conversion) -> Outcome:
+    """Opsets differ on the windows of a pool that rounds up or pads by itself, and agree on listed pads."""
+    is_implicit = node.attr("ceil_mode") or node.attr("auto_pad").startswith("SAME")
+    if not is_implicit or (pads := pads_without_ceil(node)) is None:
+        return None
+    rewriter.edit(node, ceil_mode=None, auto_pad=None, pads=pads)
+    return f"With the pads {pads}, {node.label} has the same windows in every opset."
 
 
 @rule("Split")
@@ -207,6 +237,8 @@ def cast_exponent(node: Node, rewriter: Rewriter, conversion: Conversion) -> Out
     base, exponent = node.input(0), node.input(1)
     if base.dtype not in FLOATS or exponent.dtype in (0, base.dtype):
         return None
+    if exponent.dtype == TensorProto.DOUBLE and not exponent.const:
+        return None  # the base is widened instead
     narrow = cast(rewriter, exponent, base.dtype)
     if narrow.const and exponent.const:
         is_exact = np.array_equal(narrow.const.numpy(), exponent.const.numpy())
@@ -223,6 +255,7 @@ RULES = [
     slice_whole_shape,
     drop_allowzero,
     spell_out_split,
+    pad_pool_explicitly,
     spell_out_wrap,
     pad_all_axes,
     resize_all_axes,

@@ -6,7 +6,9 @@ from collections.abc import Hashable
 from dataclasses import replace
 
 from optimizer.engine.calls import Call, fingerprint
-from optimizer.engine.guards.element_types import type_fault
+from optimizer.engine.definitions.stable import normalized_axes
+from optimizer.engine.guards.element_types import lacks_kernel
+from optimizer.engine.guards.signatures import schema_fault
 from optimizer.engine.opsets import translate
 from optimizer.engine.rewriter import Rewriter
 from optimizer.engine.rule import ANY_OP, Outcome, rule
@@ -14,11 +16,13 @@ from optimizer.engine.tally import operators
 from optimizer.engine.trace import Dialect
 from optimizer.errors import Refusal
 from optimizer.ir.dims import symbol
-from optimizer.ir.graph import Graph, Node, Value, present
+from optimizer.ir.graph import Graph, Node, Value, present, trimmed
 from optimizer.ir.schemas import attribute_types, is_current, schema_of
 from optimizer.ir.to_proto import node_proto
+from optimizer.ir.types import type_name
 from optimizer.passes.layout.functions import function_of, kernel_of
 from optimizer.passes.opset.functions import Functions, key_of
+from optimizer.passes.opset.runtime import loads, newest_opset
 from optimizer.sizes.inference import Inference
 
 # onnxruntime ran this one in the standard domain before ONNX took it over, with the same meaning.
@@ -54,9 +58,9 @@ class Conversion:
             call = self.respelled(node)
         except Refusal:
             return None
-        op, inputs = (call.op, call.inputs) if call else (node.op_type, node.inputs)
-        outputs = [value if value.name else None for value in node.outputs]
-        return type_fault(op, inputs, outputs, self.goal, self.source)
+        old = replace(Call.of(node, self.source), op=node.op_type)
+        new = call or replace(old, opset=self.goal)
+        return schema_fault(new, node.outputs) or _runtime_fault(old, new, node)
 
     def respelled(self, node: Node) -> Call | None:
         """The node as the other opset says it, or None where that is as it stands."""
@@ -69,8 +73,8 @@ class Conversion:
             new = self._vendors_own(call)
         elif node.op == "MeanVarianceNormalization" and "axes" not in node.attrs:
             # The checker fails on its definition from opset 13, unless the default is written out.
-            new = translate(replace(call, attrs={"axes": node.attr("axes")}), self.goal)
-        elif _is_same(new := translate(call, self.goal), call):
+            new = translate(replace(call, attrs=call.attrs | {"axes": normalized_axes(node)}), self.goal)
+        elif _is_same(new := translate(call, self.goal), node):
             return None
         if new is not None and node.scope.is_sealed:
             raise Refusal("it would have to change, inside an operator that is not known")
@@ -114,8 +118,26 @@ class Conversion:
         return self._bodies[key]
 
 
-def _is_same(new: Call, old: Call) -> bool:
-    return (new.op, new.attrs, new.inputs) == (old.op, old.attrs, old.inputs)
+def _is_same(new: Call, old: Node) -> bool:
+    """Inputs that are left empty at the end may stay, but only where the schema has their slots."""
+    schema = schema_of(new.op, new.opset)
+    has_slots = schema is not None and len(old.inputs) <= schema.max_input
+    return has_slots and (new.op, new.attrs, new.inputs) == (old.op_type, old.attrs, trimmed(old.inputs))
+
+
+def _runtime_fault(old: Call, new: Call, node: Node) -> str | None:
+    """Whether the installed onnxruntime loads the node as it is, and not as it would be."""
+    outputs = node.outputs
+    if node.bodies or node.op_type == "Constant" or new.opset > newest_opset() or loads(new, outputs):
+        return None
+    if old.opset <= newest_opset():
+        is_lost = loads(old, outputs)
+    else:
+        is_lost = lacks_kernel(new.op, new.inputs, outputs, new.opset)
+        is_lost &= not lacks_kernel(old.op, old.inputs, outputs, old.opset)
+    data = new.optional(0)
+    kind = f" of {type_name(data.dtype)}" if data and data.dtype else ""
+    return f"onnxruntime has no {new.op}{kind} in opset {new.opset}" if is_lost else None
 
 
 def _without_sizes(value: Value) -> Value:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 import onnx
 
@@ -18,6 +18,7 @@ from optimizer.ir.schemas import DEQUANTIZE
 from optimizer.passes.opset import arguments, operators
 from optimizer.passes.opset.conversion import Conversion, change_opset, inline_function
 from optimizer.passes.opset.quantizers import keep_dequantize_loadable, spell_out_quantizer, would_not_load
+from optimizer.passes.opset.runtime import newest_opset
 
 _REWRITES = [
     operators.drop_unread_node,
@@ -45,10 +46,13 @@ def _preferred(rewriter: Rewriter) -> int | None:
     """The opset that the target gains by, if the model's is older."""
     target, newest = rewriter.target, onnx.defs.onnx_opset_version()
     goal = min(target.min_opset or 0, target.max_opset or newest, newest)
+    if rewriter.options.opset or not 0 < rewriter.opset < goal:
+        return None
+    goal = min(goal, newest_opset())  # a mere preference is not worth an export that cannot be checked
     dequantized = (node.input(0).dtype for node in rewriter.graph.nodes() if node.op in DEQUANTIZE)
     if rewriter.opset <= _LAST_SAFE_FOR_INT8 < goal and onnx.TensorProto.INT8 in dequantized:
         goal = _LAST_SAFE_FOR_INT8
-    return goal if not rewriter.options.opset and 0 < rewriter.opset < goal else None
+    return goal if rewriter.opset < goal else None
 
 
 def _run(rewriter: Rewriter) -> None:
@@ -61,19 +65,19 @@ def _run(rewriter: Rewriter) -> None:
         stuck.update(_clear_the_way(conversion, nodes))
         if stuck:
             return
-    _keep_loadable(conversion)
-    rewriter.attempt(change_opset, None, conversion)
+    stuck.update(_keep_loadable(conversion))
+    if not stuck:
+        rewriter.attempt(change_opset, None, conversion)
 
 
-def _keep_loadable(conversion: Conversion) -> None:
+def _keep_loadable(conversion: Conversion) -> Iterator[tuple[Node, str]]:
     rewriter, nodes = conversion.rewriter, conversion.rewriter.graph.sorted_nodes()
     for node in nodes:  # grows by the new Dequantizes
         if node.alive and would_not_load(node, conversion):
             if step := rewriter.attempt(keep_dequantize_loadable, node, conversion):
                 nodes += (*step.added, *(new for _, new in step.edited))
             else:
-                reason = f"In opset {conversion.goal}, onnxruntime's optimizer may fail at {node.label}."
-                rewriter.remark(keep_dequantize_loadable.name, reason, node, notice=True)
+                yield node, f"onnxruntime's optimizer fails in opset {conversion.goal}"
 
 
 def _clear_the_way(conversion: Conversion, nodes: Iterable[Node]) -> dict[Node, str]:
@@ -97,6 +101,11 @@ def _conclude(rewriter: Rewriter) -> None:
     asked, highest = rewriter.options.opset, rewriter.target.max_opset
     if asked and highest and asked > highest:
         rewriter.remark("", f"{rewriter.target} reads no opset above {highest}, such as {asked}", notice=True)
+    if rewriter.opset != rewriter.trace.first_dialect.opset and rewriter.opset > (newest := newest_opset()):
+        lack = f"The installed onnxruntime loads no opset above {newest}"
+        rewriter.remark(
+            "", f"{lack}, so it cannot run or check this export of {rewriter.opset}.", notice=True
+        )
     if not (goal := needed(rewriter) or _preferred(rewriter)):
         return
     remarks = [each for each in rewriter.trace.remarks if each.pass_name == rewriter.pass_name]

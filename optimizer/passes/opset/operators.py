@@ -15,7 +15,7 @@ from optimizer.engine.rewriter import Rewriter
 from optimizer.engine.rule import ANY_OP, Outcome, rule
 from optimizer.ir.graph import Node, present
 from optimizer.ir.schemas import is_current
-from optimizer.ir.types import INTEGERS, type_name
+from optimizer.ir.types import ALL_FLOATS, INTEGERS, type_name
 from optimizer.passes.opset.arguments import sizes_of
 from optimizer.passes.opset.conversion import Conversion
 
@@ -72,6 +72,20 @@ def compute_in_wider_type(node: Node, rewriter: Rewriter, conversion: Conversion
     return f"{lack}, so {node.label} runs in {type_name(wide)}."
 
 
+@rule("BatchNormalization", "Pow")
+def unify_float_types(node: Node, rewriter: Rewriter, conversion: Conversion) -> Outcome:
+    """Where the opset takes one type for all operands, the operator runs in one that holds them all."""
+    types = {value.dtype for value in present(node.inputs)}
+    if len(types) == 1 or not types <= ALL_FLOATS or len(node.outputs) > 1:
+        return None
+    wide = TensorProto.DOUBLE if TensorProto.DOUBLE in types else TensorProto.FLOAT
+    y = rewriter.clone(node, [cast(rewriter, value, wide) for value in present(node.inputs)]).output
+    rewriter.replace(node, cast(rewriter, y, node.output.dtype))
+    return (
+        f"In opset {conversion.goal} the operands of {node.label} need one type, which is {type_name(wide)}."
+    )
+
+
 @rule("Clip", "Max", "Min", "Relu")
 def compare_integers(node: Node, rewriter: Rewriter, conversion: Conversion) -> Outcome:
     """Older opsets have no Clip, Max, Min or Relu of integers, but can compare and choose."""
@@ -102,4 +116,4 @@ def spell_out_operator(node: Node, rewriter: Rewriter, conversion: Conversion) -
     return f"Opset {conversion.goal} has {lacks}, so {node.label} is written out by its definition."
 
 
-RULES = [spell_out_trilu, compute_in_wider_type, compare_integers, spell_out_operator]
+RULES = [spell_out_trilu, unify_float_types, compute_in_wider_type, compare_integers, spell_out_operator]

@@ -6,7 +6,7 @@ import onnxruntime
 import pytest
 
 import passlens
-from tests.harness import ops, optimized, parse, reasons
+from tests.harness import ops, optimized, parse
 
 SIZES = [{"N": 2, "W": 7}, {"N": 3, "W": 8}]
 IMAGE = "float[N,4,3,W] x"
@@ -163,13 +163,6 @@ def test_gelu_is_spelled_as_compilers_fuse_it():
     assert ops(result) == ["Div", "Erf", "Add", "Mul", "Mul"]
 
 
-def test_allowzero_with_a_computed_target_gets_a_notice():
-    model = parse(graph("y = Reshape<allowzero=1>(x, k)", f"{IMAGE}, int64[4] k"), 14)
-    assert "do not give it empty tensors" in reasons(passlens.optimize(model, opset=13))
-    same_axes = graph("k = Shape(x)  n = Neg(x)  y = Reshape<allowzero=1>(n, k)")
-    assert "empty tensors" not in reasons(converted(same_axes, 14, 13))
-
-
 @pytest.mark.parametrize(
     ("source", "goal", "nodes"),
     [
@@ -222,13 +215,6 @@ def test_a_reshape_to_an_empty_tensor_stays_empty():
             "block_size",
         ),
         (13, 11, "d, m = Dropout(x)  y = Where(m, d, x)", "bool b", "mask is not defined"),
-        (
-            14,
-            13,
-            "e = Constant<value = float[0] {}>()  y = Reshape<allowzero=1>(e, k)",
-            "int64[4] k",
-            "its input is empty",
-        ),
         (13, 17, "y = LayerNormalization(x, s)", "float16[4] s", "vendor's own"),
         (9, 13, "y = ImageScaler(x)", "bool b", "experimental"),
         (13, 20, "y = Gelu(x)", "bool b", "vendor's own"),

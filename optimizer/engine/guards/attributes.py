@@ -1,0 +1,37 @@
+"""Keeps a rule from dropping an attribute that ONNX added after the rule was written."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Sequence
+
+from optimizer.engine.calls import shown
+from optimizer.errors import Refusal
+from optimizer.ir.graph import Node, Value
+from optimizer.ir.schemas import attribute_types
+
+BASELINE = 23  # a rule knows the attributes of this opset, and names any later one with `Rewriter.honour`
+
+
+def check_attributes(
+    came: Sequence[Node],
+    went: Iterable[Node],
+    replaced: Iterable[tuple[Value, Value]],
+    honoured: Collection[tuple[str, str]],
+    opset: int,
+) -> None:
+    """Refuse a step that replaces a node with such an attribute, and neither keeps nor honours it."""
+    if opset <= BASELINE:
+        return
+    stand_ins = [new for _, new in replaced if not new.const]
+    if not came and not stand_ins:  # it only folds, or removes what is dead
+        return
+    heirs = [*came, *(value.producer for value in stand_ins if value.producer)]
+    for node in went:
+        if not node.is_standard or (node.scope.owner and not node.scope.owner.alive):
+            continue
+        for name, value in node.attrs.items():
+            is_known = name in attribute_types(node.op, BASELINE) or (node.op, name) in honoured
+            if is_known or value == node.defaults.get(name):
+                continue
+            if not any(heir.op_type == node.op and heir.attrs.get(name) == value for heir in heirs):
+                raise Refusal(f"{node.label} has {name} = {shown(value)}, which this rule does not know")
