@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from optimizer.ir.graph import Node, Value
 from optimizer.ir.schemas import attribute_types, schema_of
 from optimizer.ir.traits import RANDOM_OPS
+from optimizer.ir.types import NUMPY_TYPES
 
 if TYPE_CHECKING:
     from optimizer.engine.rewriter import Rewriter
@@ -27,6 +28,13 @@ def integers(node: Node, name: str, slot: int) -> list[int] | None:
         return list(node.attrs[name])
     value = node.optional(slot)
     return [] if value is None else value.ints()
+
+
+def number(value: Value | None) -> float | None:
+    """The element of a constant that has only one."""
+    if value is None or not value.const or value.const.size != 1 or value.dtype not in NUMPY_TYPES:
+        return None
+    return float(value.const.numpy().item())
 
 
 def add_with(

@@ -17,7 +17,9 @@ from optimizer.engine.guards.element_types import check_types
 from optimizer.engine.guards.form_guard import FormGuard
 from optimizer.engine.guards.hazard_guard import HazardGuard
 from optimizer.engine.guards.legality import LegalityGuard, Verdicts
+from optimizer.engine.guards.rounding import rounded_otherwise
 from optimizer.engine.guards.runaway import RunawayGuard
+from optimizer.engine.guards.sensitivity import Sensitivity
 from optimizer.engine.guards.signatures import check_signatures
 from optimizer.engine.guards.skipping import Skips
 from optimizer.engine.guards.soundness import Soundness, Unsound
@@ -65,6 +67,7 @@ class Rewriter:
         self._hazards = HazardGuard(self.graph)
         self._forms = FormGuard(self.graph, self.target)
         self.legality = LegalityGuard(self.graph, self.target)
+        self.sensitivity = Sensitivity()
         self._remarked: set[tuple[str, str, tuple[int, ...]]] = set()
         self._matched: list[Node] = []
         self._successors: dict[Node, Node] = {}
@@ -293,10 +296,6 @@ class Rewriter:
         self._journal.sweep()
         return self.legality.review(self._journal.changes)
 
-    def refuse_hazards(self) -> None:
-        """For a pass that is otherwise free to write what onnxruntime's optimizer gets wrong."""
-        self._hazards.check(self._hazards.review(self._journal.changes))
-
     # Driving
 
     def skips(self, rule: Rule) -> bool:
@@ -385,8 +384,10 @@ class Rewriter:
         if is_ours and not self._next_dialect:
             check_attributes(came, went, self._replaced, self._honoured, self.opset)
         findings = self._hazards.review(changes) if is_ours else None
-        if findings and self._role is not Role.LEGALIZATION:
+        if findings:
             self._hazards.check(findings)
+        if is_ours and (rounded := rounded_otherwise(came, went, self._replaced)):
+            self.sensitivity.refuse_other_rounding(rounded, set(came))
         # What the user or the target asks for outright comes before a fusion.
         is_optional = is_ours and self._role is not Role.LEGALIZATION
         verdicts = self.legality.review(changes) if is_optional else None

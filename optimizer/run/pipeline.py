@@ -127,6 +127,7 @@ class Run:
     def _guarded(self, each: Pass, work: Callable[[Rewriter], None], rewriter: Rewriter) -> None:
         """A pass that fails between two attempts costs only the steps that it had yet to make."""
         rewriter.pass_name = each.name
+        rewriter.sensitivity.forget()
         try:
             work(rewriter)
         except InputError:

@@ -12,11 +12,13 @@ from optimizer.ir.graph import Node, Value, present
 from optimizer.ir.quantizers import has_one_scale
 from optimizer.ir.schemas import DEQUANTIZE, QUANTIZE
 from optimizer.ir.tensor import Array, Tensor
+from optimizer.ir.traits import UNARY
 
 # onnxruntime copies a Quantize or Dequantize with one scale to the other side of these.
 PROPAGATING = frozenset({"MaxPool", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze"})
 # It pushes no Transpose through these.
 _FIXED = frozenset({"Conv", "ConvTranspose", "Gemm", "MatMul", "AveragePool", "MaxPool", "Flatten", "Shape"})
+_UNARY = UNARY | {"Transpose"}
 _PACKED = (TensorProto.INT4, TensorProto.UINT4, TensorProto.INT8, TensorProto.UINT8)  # by its MatMulNBits
 _NEUTRAL = {"Add": 0, "Sub": 0, "Mul": 1, "Div": 1}
 _REACH = 16  # nodes; it keeps the cost of a step independent of the size of the graph
@@ -167,6 +169,21 @@ def _transposed_into_pad_with_axes(node: Node, view: View) -> Risk:
     return Risk.POSSIBLE if is_cancelled else Risk.LIKELY
 
 
+def _transposed_into_resize(node: Node, view: View) -> Risk:
+    """It pushes a Transpose between NCHW and NHWC through a Resize, whether or not it can run the result."""
+    x, mode = node.input(0), node.attr("mode")
+    is_fragile = mode == "cubic" or len(node.attr("axes", range(4))) < 4
+    if x.rank != 4 or not (is_fragile or mode == "linear"):
+        return Risk.NONE
+    perm = _moved([each for each in view.above(x, _UNARY)[1] if each.op == "Transpose"], 4)
+    if perm in ([0, 2, 3, 1], [0, 3, 1, 2]):
+        sizes = zip(perm, x.shape or (), node.output.shape or (None,) * 4, strict=False)
+        resized = {axis for axis, before, after in sizes if before != after}
+        if is_fragile or {1, 3} <= resized:
+            return Risk.CERTAIN
+    return Risk.POSSIBLE if is_fragile and _transpose_may_reach(x, view) else Risk.NONE
+
+
 def _half_input_transposed(node: Node, view: View) -> Risk:
     risk = Risk.NONE
     for operand, other in (
@@ -301,10 +318,17 @@ def signed_dequantize_propagated(node: Node, view: View) -> Risk:
         mover.op
         for mover in readers
         if mover and mover.op in PROPAGATING
-        if any(reader is None or reader.op not in QUANTIZE for reader in view.readers(mover.output))
+        if not all(_ends_propagation(mover, reader) for reader in view.readers(mover.output))
     }
     # A Transpose may be cancelled before it comes to that.
     return Risk.CERTAIN if ops - {"Transpose"} else Risk.POSSIBLE if ops else Risk.NONE
+
+
+def _ends_propagation(mover: Node, reader: Node | None) -> bool:
+    """A Quantize does, and so does the Transpose in a channels-last function, by cancelling the mover."""
+    if reader is None:
+        return False
+    return reader.op in QUANTIZE or (mover.op == "Transpose" and inlined_op(reader) != reader.op)
 
 
 class Hazard(NamedTuple):
@@ -332,6 +356,12 @@ HAZARDS = (
         _transposed_into_pad_with_axes,
         "{}, which lists its axes, behind a Transpose",
         "fails or pads other axes",
+    ),
+    Hazard(
+        ("Resize",),
+        _transposed_into_resize,
+        "{}, which runs in one layout only, behind a Transpose",
+        "moves it to the other layout and fails",
     ),
     Hazard(
         ("MatMul", "Gemm"),

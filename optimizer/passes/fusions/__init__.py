@@ -13,7 +13,6 @@ from optimizer.passes.fusions import (
     concats,
     layers,
     pads,
-    sensitivity,
     slices,
     views,
 )
@@ -57,7 +56,6 @@ _NEIGHBOURS = (
 def _run(rewriter: Rewriter) -> None:
     _mention_overridable_weights(rewriter)
     growth.room.forget(rewriter)
-    sensitivity.readers.forget(rewriter)  # other passes may have given a value new ones
     apply_rules(rewriter, _PATTERNS)
     apply_rules(rewriter, _NEIGHBOURS)
     slices.split_all(rewriter)

@@ -19,7 +19,6 @@ from optimizer.passes.fusions.affine import Affine, affine_of
 from optimizer.passes.fusions.matching import clip_bounds, either_order, next_node, previous_node, scalar
 from optimizer.passes.fusions.polynomials import ARITHMETIC_OPS, Polynomial, agree, is_close, polynomial, term
 from optimizer.passes.fusions.regrouping import check_regrouping
-from optimizer.passes.fusions.sensitivity import refuse_if_digits_count
 
 _TANH_SLOPE = math.sqrt(2 / math.pi)
 _TANH_CUBE = 0.044715
@@ -60,7 +59,7 @@ def fuse_gelu(node: Node, rewriter: Rewriter) -> Outcome:
     if last is None:
         return None
     require(rewriter, "Gelu", 20)
-    refuse_if_digits_count(rewriter, last.output)
+    rewriter.sensitivity.refuse_if_digits_count(last.output)
     rewriter.replace(last, rewriter.add("Gelu", x, approximate=None if exact else "tanh"))
     form = "x · (1 + erf(x / √2)) / 2" if exact else "the tanh approximation of Gelu"
     return f"The nodes around {node.label} compute {form}, which is one Gelu."
@@ -112,7 +111,7 @@ def fuse_hard_swish(node: Node, rewriter: Rewriter) -> Outcome:
     if not (last := _ending(node, {term(x, node.output): 1 / top})):
         return None
     require(rewriter, "HardSwish", 14)
-    refuse_if_digits_count(rewriter, last.output)
+    rewriter.sensitivity.refuse_if_digits_count(last.output)
     rewriter.replace(last, rewriter.add("HardSwish", x))
     return f"The nodes around {node.label} compute x · clip(x + 3, 0, 6) / 6, which is one HardSwish."
 

@@ -28,7 +28,6 @@ from optimizer.passes.fusions.matching import (
     spans,
 )
 from optimizer.passes.fusions.regrouping import check_regrouping, longest_safe
-from optimizer.passes.fusions.sensitivity import divider_of, refuse_before_step, refuse_if_digits_count
 from optimizer.phrases import listed
 
 _NEUTRAL = {"Add": 0, "Sub": 0, "Mul": 1, "Div": 1, "Pow": 1, "And": 1, "Or": 0, "Xor": 0}
@@ -49,7 +48,7 @@ def drop_neutral_operand(node: Node, rewriter: Rewriter) -> Outcome:
         if scalar(operand, x) is None and not spans([x.shape], node.output.shape):
             return Refusal(f"its operand of {fill.item():g} may broadcast the other to a larger shape")
         turns_zero = x.dtype in FLOATS and node.op == ("Sub" if np.signbit(fill) else "Add") and fill == 0
-        if turns_zero and (divider := divider_of(rewriter, node.output)):
+        if turns_zero and (divider := rewriter.sensitivity.divider_of(node.output)):
             return Refusal(f"it turns -0 into 0, and {divider.label} can tell them apart")
         rewriter.replace(node, x)
         shown = str(fill.item()).lower() if fill.dtype == bool else f"{fill.item():g}"
@@ -122,7 +121,7 @@ def fuse_reciprocal(node: Node, rewriter: Rewriter) -> Outcome:
         if inverse is None or x is factor or x.dtype not in FLOATS:
             continue
         if inverse.op == "Reciprocal" or scalar(inverse.input(0), inverse.input(1)) == 1:
-            refuse_if_digits_count(rewriter, node.output)
+            rewriter.sensitivity.refuse_if_digits_count(node.output)
             rewriter.replace(node, rewriter.add("Div", x, inverse.inputs[-1]))
             return f"{node.label} multiplies by the reciprocal from {inverse.label}, which is one Div."
     return None
@@ -143,7 +142,7 @@ def fuse_mean(node: Node, rewriter: Rewriter) -> Outcome:
         return None
     if divisor != (count if node.op == "Div" else float(rounded(np.array(1 / count), x.dtype))):
         return None
-    refuse_before_step(rewriter, node.output)
+    rewriter.sensitivity.refuse_before_step(node.output)
     keepdims = total.attr("keepdims")
     if rewriter.opset < 18:
         mean = rewriter.add("ReduceMean", x, axes=axes, keepdims=keepdims)

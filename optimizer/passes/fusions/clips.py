@@ -14,14 +14,12 @@ from optimizer.engine.rule import Outcome, rule
 from optimizer.errors import Refusal
 from optimizer.ir.graph import Node, Value, present
 from optimizer.ir.tensor import numpy_type
-from optimizer.ir.traits import BOUNDED, KNOWN, LAYERS, OVERFLOWING, RECURRENT
+from optimizer.ir.traits import BOUNDED, MOVING
 from optimizer.ir.types import FLOATS, INTEGERS, type_name
-from optimizer.passes.fusions.matching import number, previous_node, scalar
-from optimizer.passes.fusions.sensitivity import divider_of
+from optimizer.passes.fusions.matching import previous_node, scalar
 
 _BOUNDING = ("Min", "Max", "Clip", "Relu")
-# These are bounded, or layers that make NaN of an infinity, so that no model feeds them one.
-_FINITE = BOUNDED | (LAYERS - RECURRENT)
+_PASSING = MOVING | {"Abs", "Concat", "Max", "Min", "Neg", "Relu", "Where"}
 _MOST_LOOKED_AT = 64
 
 
@@ -96,7 +94,7 @@ def fuse_clip(node: Node, rewriter: Rewriter) -> Outcome:
         return None
     low, high = (min(max(bound, outer.low), outer.high) for bound in (inner.low, inner.high))
     dtype = node.output.dtype
-    if dtype in FLOATS and 0 in (low, high) and (divider := divider_of(rewriter, node.output)):
+    if dtype in FLOATS and 0 in (low, high) and (divider := rewriter.sensitivity.divider_of(node.output)):
         return Refusal(f"a Clip may give a zero another sign, and {divider.label} divides by it")
     rewriter.match(first)
     if first.op == node.op:
@@ -112,7 +110,7 @@ def fuse_clip(node: Node, rewriter: Rewriter) -> Outcome:
 
 @rule("Clip")
 def drop_unbounded_clip(node: Node, rewriter: Rewriter) -> Outcome:
-    """A Clip without bounds does nothing, unless it is there to make infinities finite."""
+    """A Clip without bounds only makes infinities finite, so it goes where there can be none."""
     dtype = node.output.dtype
     if dtype not in FLOATS | INTEGERS:
         return None
@@ -126,23 +124,20 @@ def drop_unbounded_clip(node: Node, rewriter: Rewriter) -> Outcome:
 
 
 def _source_of_infinity(value: Value) -> str | None:
-    """What may make the value infinite although the model's inputs are ordinary numbers."""
+    """What may make the value infinite. Only a few operators are known to rule that out."""
     seen = [value]
     for each in seen:
         node = each.producer
-        if each.dtype == TensorProto.FLOAT16:
-            return "float16"
         if each.const:
-            with np.errstate(over="ignore"):  # masks of -3e38 overflow when they are added
-                if each.dtype in FLOATS and np.isinf(each.const.numpy() * 4).any():
-                    return f"the constant {each.name}"
-        elif node is not None and node.op not in _FINITE:
-            has_pole = node.op in OVERFLOWING and not (
-                node.op in ("Div", "Pow") and (number(node.input(1)) or 0) > 0
-            )
-            if has_pole or node.op not in KNOWN or node.bodies or len(seen) > _MOST_LOOKED_AT:
+            if each.dtype not in FLOATS or np.isinf(each.const.numpy()).any():
+                return f"the constant {each.name}"
+        elif node is None:
+            return f"the input {each.name}"
+        elif node.op not in BOUNDED:
+            if node.op not in _PASSING or len(seen) > _MOST_LOOKED_AT:
                 return node.label
-            seen += [operand for operand in dict.fromkeys(present(node.inputs)) if operand not in seen]
+            operands = dict.fromkeys(v for v in present(node.inputs) if v.dtype == each.dtype)
+            seen += [operand for operand in operands if operand not in seen]
     return None
 
 

@@ -12,7 +12,6 @@ from optimizer.ir.graph import Node, Value, present
 from optimizer.ir.traits import RESHAPING_OPS
 from optimizer.passes.fusions.affine import Affine, affine_of, rounded
 from optimizer.passes.fusions.matching import next_node, refuse_if_taken_apart
-from optimizer.passes.fusions.sensitivity import refuse_if_digits_count
 
 _PER_CHANNEL_SINCE = 21  # the opset from which a GroupNormalization has a scale for each channel
 
@@ -38,7 +37,7 @@ def fuse_group_norm(node: Node, rewriter: Rewriter) -> Outcome:
     if groups != channels and rewriter.opset < _PER_CHANNEL_SINCE:
         return Refusal(f"a GroupNormalization with a gain for each channel needs opset {_PER_CHANNEL_SINCE}")
     result = followers[-1].output if followers else result
-    refuse_if_digits_count(rewriter, result)
+    rewriter.sensitivity.refuse_if_digits_count(result)
     arrays = [rounded(np.broadcast_to(each.ravel(), channels), x.dtype) for each in affine[:2]]
     leaving = [node, *followers]
     old = (value for each in leaving for value in present(each.inputs))

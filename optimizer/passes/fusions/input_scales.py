@@ -6,6 +6,7 @@ import numpy as np
 from onnx import TensorProto
 
 from optimizer.engine import growth
+from optimizer.engine.guards.trained import is_trained
 from optimizer.engine.rewriter import Rewriter
 from optimizer.engine.rule import Outcome, rule
 from optimizer.errors import Refusal
@@ -14,7 +15,6 @@ from optimizer.passes.fusions.affine import Affine, affine_of, rounded
 from optimizer.passes.fusions.layers import scaled_weight
 from optimizer.passes.fusions.matching import previous_node
 from optimizer.passes.fusions.regrouping import check_regrouping
-from optimizer.passes.fusions.sensitivity import is_trained, refuse_if_digits_count
 
 _GELU_DEPTH = 2  # an Add and a Mul lie between its Erf or Tanh and its last factor
 
@@ -53,7 +53,7 @@ def fuse_input_scale(node: Node, rewriter: Rewriter) -> Outcome:
     if shifting:
         # Zeros of padding get no shift, so it cannot join the bias.
         add, _, shift = shifting
-        refuse_if_digits_count(rewriter, node.output)
+        rewriter.sensitivity.refuse_if_digits_count(node.output)
         with np.errstate(all="ignore"):
             earlier = rounded(np.asarray(shift.shift / step.scale), x.dtype)
         growth.pay(rewriter, earlier.nbytes, present([*add.inputs, *multiply.inputs]), [add, multiply])

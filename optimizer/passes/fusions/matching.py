@@ -5,11 +5,11 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 
+from optimizer.engine.operands import number
 from optimizer.engine.rewriter import Rewriter
 from optimizer.errors import Refusal
 from optimizer.ir.dims import Shape
 from optimizer.ir.graph import Node, Role, Value
-from optimizer.ir.types import NUMPY_TYPES
 
 
 def next_node(value: Value, *ops: str) -> Node | None:
@@ -33,13 +33,6 @@ def either_order(node: Node) -> Iterator[tuple[Value, Value]]:
 
 def other_operand(node: Node, value: Value) -> Value:
     return node.input(1) if node.input(0) is value else node.input(0)
-
-
-def number(value: Value | None) -> float | None:
-    """The element of a constant that has only one."""
-    if value is None or not value.const or value.const.size != 1 or value.dtype not in NUMPY_TYPES:
-        return None
-    return float(value.const.numpy().item())
 
 
 def scalar(value: Value, beside: Value) -> float | None:

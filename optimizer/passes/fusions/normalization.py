@@ -26,7 +26,6 @@ from optimizer.passes.fusions.matching import (
     refuse_if_taken_apart,
     scalar,
 )
-from optimizer.passes.fusions.sensitivity import refuse_before_step
 from optimizer.passes.transposes.lookahead import will_run_permuted
 
 _MOST_VALUES = 12  # between the mean and the result, in the longest spelling
@@ -67,7 +66,7 @@ def fuse_layer_norm(node: Node, rewriter: Rewriter) -> Outcome:
         return Refusal("this is a LayerNormalization, but a value inside it is also read elsewhere")
     if will_run_permuted(rewriter, node, x):
         return Refusal("as one LayerNormalization it would keep the Transposes on both sides from cancelling")
-    refuse_before_step(rewriter, tail.last.output)
+    rewriter.sensitivity.refuse_before_step(tail.last.output)
     gain = _widened(rewriter, tail.gain or rewriter.constant(1, x.dtype), sizes)
     bias = tail.bias and _widened(rewriter, tail.bias, sizes)
     fused = rewriter.add("LayerNormalization", x, gain, bias, axis=-len(sizes), epsilon=found.epsilon)
@@ -90,7 +89,7 @@ def fuse_instance_norm(node: Node, rewriter: Rewriter) -> Outcome:
     refuse_if_taken_apart(rewriter, node)
     if _is_still_needed(found, tail):
         return Refusal("this is an InstanceNormalization, but a value inside it is also read elsewhere")
-    refuse_before_step(rewriter, tail.last.output)
+    rewriter.sensitivity.refuse_before_step(tail.last.output)
     # At rank 3, with the gain and bias after it, as PyTorch writes a group normalization.
     rows = reshape(rewriter, x, (*shape[:2], math.prod(shape[2:])))
     one, zero = (rewriter.constant([each] * shape[1], x.dtype) for each in (1, 0))

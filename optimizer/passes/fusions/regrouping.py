@@ -13,12 +13,13 @@ from typing import NamedTuple
 import numpy as np
 from onnx import TensorProto
 
+from optimizer.engine.guards.sensitivity import LARGE_FACTOR
+from optimizer.engine.guards.trained import is_trained
 from optimizer.engine.rewriter import Rewriter
 from optimizer.errors import Refusal
 from optimizer.ir.graph import Node, Value
 from optimizer.ir.tensor import Array, numpy_type
 from optimizer.passes.fusions.affine import Affine, affine_of, rounded
-from optimizer.passes.fusions.sensitivity import LARGE_FACTOR, divider_of, is_trained, refuse_if_digits_count
 
 
 class _Limits(NamedTuple):
@@ -74,9 +75,10 @@ def check_regrouping(
             return
         _compare(steps, partial, result.dtype, summed, trained)
     starts_at_bias = layer is not None and layer.op == "Gemm" and total.shifts
+    sensitivity = rewriter.sensitivity
     if not exact or (starts_at_bias and not trained):
-        refuse_if_digits_count(rewriter, result)
-    elif any((step.scale < 0).any() for step in steps) and (divider := divider_of(rewriter, result)):
+        sensitivity.refuse_if_digits_count(result, regroups=True)
+    elif any((step.scale < 0).any() for step in steps) and (divider := sensitivity.divider_of(result)):
         raise Refusal(f"a 0 could change its sign, and {divider.label} can tell")
 
 
@@ -85,7 +87,7 @@ def check_gemm_bias(rewriter: Rewriter, layer: Node, add: Node, product: Value) 
     if step := affine_of(add, product, product.rank):
         _refuse_large_shift([step], _LIMITS[product.dtype].largest_shift)
     if not is_trained(layer):
-        refuse_if_digits_count(rewriter, add.output)
+        rewriter.sensitivity.refuse_if_digits_count(add.output)
 
 
 def _refuse_large_shift(forms: Sequence[Affine], limit: float) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 
 from optimizer.engine.rewriter import Rewriter
 from optimizer.engine.rule import Outcome, rule
-from optimizer.engine.trace import Inputs, Trace
+from optimizer.engine.trace import Inputs, RemarkKind, Trace
 from optimizer.errors import Refusal
 from optimizer.ir.dims import Shape
 from optimizer.ir.graph import Node, present
@@ -26,7 +26,12 @@ from optimizer.passes.layout.regions import Layouts
 
 def set_all(rewriter: Rewriter) -> None:
     for port, found in _image_ports(rewriter):
-        rewriter.attempt(set_io_layout, None, port, found)
+        told = len(rewriter.trace.remarks)
+        if not rewriter.attempt(set_io_layout, None, port, found) and found:
+            for remark in rewriter.trace.remarks[told:]:
+                if remark.kind is RemarkKind.REFUSAL:  # callers must not pass the new layout in good faith
+                    reason = f"The {port.kind} `{port.name}` keeps its layout: {remark.reason}."
+                    rewriter.remark(set_io_layout.name, reason, notice=True)
 
 
 def ports_to_change(rewriter: Rewriter) -> list[Port]:

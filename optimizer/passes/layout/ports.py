@@ -43,12 +43,12 @@ def open_ports(rewriter: Rewriter) -> list[Port]:
 def permute_port(rewriter: Rewriter, port: Port, perm: Perm) -> None:
     """Callers get or give transpose(old, perm), and a Transpose inside the model makes up for it."""
     if port.is_listed_twice:
-        raise Refusal(f"the {port} keeps its layout: the model lists that name twice")
+        raise Refusal(f"the model lists the name {port.name} twice")
     if port.kind == "output":
         rewriter.anchor = port.value.producer
         rewriter.permute_output(port.slot, perm, rewriter.add("Transpose", port.value, perm=perm))
     elif port.value.shape is None:
-        raise Refusal(f"the {port} keeps its layout: it declares no shape; --input-shape gives it one")
+        raise Refusal(f"the {port} declares no shape; --input-shape gives it one")
     else:
         rewriter.anchor = None
         new = rewriter.permute_input(port.slot, perm)

@@ -30,7 +30,6 @@ def move_between_quantizers(node: Node, rewriter: Rewriter) -> Outcome:
     parameters = quantizer.inputs[1:]
     moved = rewriter.clone(node, [rewriter.add("DequantizeLinear", source, *parameters), *node.inputs[1:]])
     rewriter.replace(node, *(rewriter.add("QuantizeLinear", each, *parameters) for each in moved.outputs))
-    rewriter.refuse_hazards()
     return f"{rewriter.target} takes {node.label} only in a quantized group, so it gets one, of one scale."
 
 

@@ -108,7 +108,6 @@ def expose_target_transposes(_: Node, rewriter: Rewriter, makers: list[Node], re
         cancelled = rewriter.add_node("Transpose", [last], {"perm": inverse(perm)})
         cancelled.role = Role.WRAPPING
         rewriter.set_input(node, 0, cancelled.output)
-    rewriter.refuse_hazards()
     rewriter.match(*makers, *readers)
     sides = [f"after {operators(makers)}"] * bool(makers) + [f"before {operators(readers)}"] * bool(readers)
     return (
@@ -157,7 +156,6 @@ def hold_transpose_before_parts(node: Node, rewriter: Rewriter) -> Outcome:
             if end.static_shape is None:
                 raise Refusal(f"the sizes of {end.name} are not known")
             rewriter.replace(end, reshape(rewriter, new, end.static_shape))
-    rewriter.refuse_hazards()
     return (
         f"{rewriter.target} would repeat {node.label} for each of its {len(parts)} parts, but for a Reshape."
     )

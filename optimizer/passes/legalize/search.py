@@ -27,7 +27,6 @@ def for_refused_nodes(rewrites: Sequence[Rule]) -> list[Rule]:
                 return None
             if (sentence := _apply(rewrite, node, rewriter, rewrites, ())) is None:
                 return None
-            rewriter.refuse_hazards()  # a compiler may well start with onnxruntime's optimizer
             return f"{node.label} is refused: {objection}. {sentence}"
 
         return replace(rewrite, function=function)

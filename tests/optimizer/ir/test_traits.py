@@ -179,11 +179,9 @@ def test_any_operand_broadcasts_and_only_some_commute(op):
         assert not np.array_equal(apply(op, *arrays[:-2], *arrays[:-3:-1]), apply(op, *arrays))
 
 
-@each(traits.ELEMENTWISE)
-def test_infinities_are_declared(op):
-    assert np.isinf(on_floats(op, -100, -1, 0, 0.5, 1, 100)).any() == (op in traits.OVERFLOWING)
-    if op in traits.BOUNDED:
-        assert not np.isinf(on_floats(op, -np.inf, -3e38, 3e38, np.inf)).any()
+@each(traits.ELEMENTWISE & traits.BOUNDED)
+def test_what_is_bounded_gives_no_infinity(op):
+    assert not np.isinf(on_floats(op, -np.inf, -3e38, -1, 0, 1, 3e38, np.inf)).any()
 
 
 @each(traits.UNARY - {"BitCast", "CastLike"})
@@ -191,7 +189,7 @@ def test_steps_and_ends_of_the_domain_are_declared(op):
     values = on_floats(op, *np.linspace(-2, 2, 4001))
     if np.isnan(values).any():
         assert op in traits.STEEP
-    if op not in traits.STEEP | traits.OVERFLOWING:
+    if op not in traits.STEEP | {"Reciprocal"}:
         assert (np.abs(np.diff(values)).max() > 0.1) == (op in traits.STEPPING)
     if op in traits.EVEN_AT_ZERO:
         assert on_floats(op, -0.0).tobytes() == on_floats(op, 0.0).tobytes()

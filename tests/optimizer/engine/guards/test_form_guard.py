@@ -100,7 +100,8 @@ def test_onnxruntime_still_finds_attention(tmp_path):
 def test_onnxruntime_is_told_the_sizes_of_sequences_only_by_a_file_that_had_sizes():
     def stated_ranks(model):
         result = optimized(model, atol=1e-3, target="onnxruntime")
-        return {len(info.type.tensor_type.shape.dim) for info in result.model.graph.value_info}
+        shapes = [info.type.tensor_type.shape.dim for info in result.model.graph.value_info]
+        return {len(dims) for dims in shapes if not any(dim.dim_param.endswith("_") for dim in dims)}
 
     model = parse(BERT, 11, WEIGHTS)
     assert stated_ranks(model) == {4}

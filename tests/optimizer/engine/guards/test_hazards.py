@@ -172,3 +172,34 @@ def test_a_form_in_one_place_allows_none_in_another():
         f"h = QuantizeLinear(g, s, u) k = DequantizeLinear(h, s, u) {twice_negated('k', 'c')} {FINE_PAIR}"
     )
     assert "Neg" in ops(optimized(model_of(f"{first} {second}")))
+
+
+@pytest.mark.skipif(OLDEST_RUNTIME, reason="these forms were found in a later one")
+@pytest.mark.parametrize("options", [{"target": "qnn"}, {"io_layout": "nhwc"}, {"layout": "nhwc"}])
+@pytest.mark.parametrize(
+    ("attributes", "sizes"), [('mode="cubic"', [1, 3, 2, 3]), ('mode="linear", axes=[2,3]', [8, 12])]
+)
+def test_no_pass_brings_a_transpose_to_a_resize_that_runs_in_one_layout(attributes, sizes, options):
+    text = f"""g (float[1,3,4,6] x) => (float[?,?,?,?] y) {{
+        r = Resize<{attributes}>(x, , , sizes)  a = Relu(r)  y = Add(a, r)  c = Conv(x, w) }}"""
+    model = parse(text, 18, {"sizes": np.array(sizes), "w": (3, 3, 1, 1)})
+    result = optimized(model, **options)
+    x = random_feeds(model)["x"]
+    actual = run_optimized(result.model, {"x": x.transpose(result.io.get("x", range(4))).copy()})
+    expected = run_optimized(model, {"x": x}).transpose(result.io.get("y", range(4)))
+    np.testing.assert_allclose(actual, expected, atol=1e-5)
+
+
+def test_a_layout_that_would_bring_a_form_is_refused_with_a_notice():
+    text = "g (float[1,3,4,6] x) => (float[?,?,?,?] y) { p = Pad(x, ends, , axis)  y = Conv(p, w) }"
+    result = optimized(parse(text, 18, WEIGHTS | {"w": (2, 5, 1, 1)}), io_layout="nhwc")
+    assert "x" not in result.io
+    assert any(each.notice and "`x`" in each.reason for each in result.remarks)
+
+
+def test_a_channels_last_conv_behind_a_signed_dequantize_loads():
+    text = """g (float[1,3,4] x) => (float[1,3,4] y) {
+        q = QuantizeLinear(x, s, i)  d = DequantizeLinear(q, s, i)  y = Conv(d, filter) }"""
+    model = parse(text, 21, WEIGHTS)
+    result, feeds = optimized(model, layout="nhwc"), random_feeds(model)
+    np.testing.assert_allclose(run_optimized(result.model, feeds), run_optimized(model, feeds), atol=1e-5)

@@ -50,8 +50,6 @@ def test_keeps_the_sign_of_a_zero_that_is_divided_by():
 @pytest.mark.parametrize(
     ("clip", "case"),
     [
-        ("Clip(x)", {"x": range(8), "opset": 9}),
-        ("Clip(x)", {"x": range(8)}),
         ("Clip(x, l, h)", {"l": -np.inf, "h": np.inf, "kind": "float16"}),
         ("Clip(x, l)", {"x": range(8), "l": 0, "kind": "uint8"}),
     ],
@@ -60,9 +58,13 @@ def test_a_clip_without_bounds_goes(clip, case):
     assert ops(bounded(f"a = {clip} y = Abs(a)", **case)) == ["Abs"]
 
 
-@pytest.mark.parametrize(
-    ("source", "kind"), [("Log(x)", "float"), ("Add(x, l)", "float"), ("Mul(x, x)", "float16")]
-)
+@pytest.mark.parametrize("opset", [9, 18])
+def test_a_clip_of_finite_values_goes(opset):
+    assert "Clip" not in ops(bounded("t = Tanh(x) m = Neg(t) a = Clip(m) y = Abs(a)", opset=opset))
+
+
+@pytest.mark.parametrize("kind", ["float", "float16"])
+@pytest.mark.parametrize("source", ["Log(x)", "Max(t, l)", "Mul(x, x)", "Identity(x)", "Add(x, t)"])
 def test_a_clip_that_makes_infinities_finite_stays(source, kind):
-    result = bounded(f"a = {source} b = Neg(a) y = Clip(b)", kind, x=np.arange(8) * 99, l=-np.inf)
+    result = bounded(f"t = Tanh(x) a = {source} b = Neg(a) y = Clip(b)", kind, l=np.inf)
     assert "makes infinities finite" in reasons(result, "drop_unbounded_clip")

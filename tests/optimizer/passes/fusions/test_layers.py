@@ -7,7 +7,7 @@ import pytest
 import passlens
 from tests.harness import assert_same_outputs, attribute, ops, optimized, parse, random_feeds, reasons
 
-fused = partial(optimized, passes=["cleanup", "fusions"], every_step=True)
+fused = partial(optimized, passes=["cleanup", "fusions"], every_step=True, trust_dim_names=True)
 NORM = {"gain": (6,), "shift": (6,), "mean": (6,), "var": np.linspace(0.5, 2, 6, dtype=np.float32)}
 IMAGE = "g (float[n,4,6,6] x) => (float[?,?,?,?] y)"
 

@@ -118,7 +118,7 @@ def test_leaves_an_input_that_is_also_an_output():
         io_layout="nhwc",
     )
     assert io(result) == {"y": TO_LAST}
-    assert "lists that name twice" in reasons(result)
+    assert "lists the name x twice" in reasons(result)
 
 
 def test_an_output_that_is_read_again_and_one_that_is_handed_through():

@@ -29,13 +29,13 @@ MODELS = {
                {"up": [2, 2, 2, 2, 2, 6], "down": [2, 16, 6], "w": (2, 1, 1, 1)}),
     "definitions": (
         X,
-        """a = Softsign(x)  b = Celu(a)  c = Shrink<lambd=0.1>(b)  d = Trilu(c)  e = Asin(d)  f = Acos(e)
-        y = Sinh(f)  g = ReduceL1(x, axes)  h = ReduceSumSquare(g, first)  z = ReduceProd(h)""",
+        """a = Shrink<lambd=0.1>(x)  b = Sigmoid(x)  c = Trilu(b)  d = Asin(c)  e = Acos(c)  f = Sum(a, d, e)
+        i = Softsign(f)  j = Celu(i)  y = Sinh(j)  g = ReduceL1(x, axes)  h = ReduceSumSquare(g, first)  z = ReduceProd(h)""",
         {"axes": [1], "first": [0]},
     ),
     "sums": (
         X,
-        """a = CumSum<reverse=1, exclusive=1>(x, axis)  b = LpNormalization<p=1>(a)
+        """a = LpNormalization<p=1>(x)  b = CumSum<reverse=1, exclusive=1>(a, axis)
         c = Einsum<equation="abc,de->adbe">(b, w)  y = Relu(c)
         d = Flatten(x)  z = Gemm<beta=0.5>(d, m, bias)""",
         {"axis": 1, "w": (2, 5), "m": (12, 3), "bias": (3,)},
