@@ -8,9 +8,10 @@ from optimizer.engine.growth import constants_of
 from optimizer.engine.rewriter import Rewriter
 from optimizer.engine.rule import Outcome, rule
 from optimizer.engine.state import RunState
-from optimizer.ir.graph import Value
+from optimizer.ir.graph import Scope, Value
 from optimizer.ir.schemas import DEQUANTIZE, QUANTIZE
 from optimizer.ir.tensor import KEPT_BYTES, Tensor
+from optimizer.ir.to_proto import MOST_ARGUMENTS
 from optimizer.phrases import byte_size, counted
 
 QUANTIZING_OPS = frozenset({*QUANTIZE, *DEQUANTIZE, "DynamicQuantizeLinear"})
@@ -46,6 +47,7 @@ def merge_duplicate_constants(_: None, rewriter: Rewriter) -> Outcome:
     groups = [list(tensors)]
     # From cheap to dear, so that a weight is read in full only if it is likely to have a twin.
     groups = _split(groups, lambda value: (value.dtype, value.shape))
+    groups = _split(groups, lambda value: _readers_scopes(value, tensors[value]))
     groups = _split(groups, lambda value: _sample(rewriter, tensors[value]))
     groups = _split(groups, lambda value: tensors[value].digest())
     copies = saved = 0
@@ -58,6 +60,11 @@ def merge_duplicate_constants(_: None, rewriter: Rewriter) -> Outcome:
     return (
         f"Store equal constants once: {counted(copies, 'duplicate')} fewer, which saves {byte_size(saved)}."
     )
+
+
+def _readers_scopes(value: Value, tensor: Tensor) -> frozenset[Scope] | None:
+    """ONNX's inference sees sizes, axes and the like only in the graph or body that stores them."""
+    return frozenset(node.scope for node, _ in value.uses) if tensor.size <= MOST_ARGUMENTS else None
 
 
 def _may_be_shared(value: Value, tensor: Tensor) -> bool:

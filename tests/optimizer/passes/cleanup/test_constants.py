@@ -60,3 +60,15 @@ def test_keeps_a_weight_that_can_be_overridden():
     text = TWO_LAYERS.replace("x)", "x, float[200,200] b)", 1)
     result = optimized(text, weights={"a": weight(0), "b": weight(0)})
     assert len(result.model.graph.initializer) == 2
+
+
+def test_a_body_keeps_the_small_constants_that_inference_reads():
+    result = optimized(
+        """g (bool c, float[2,3] x) => (float[?,?] y) <int64[2] outer = {3, 2}> {
+            r = Reshape(x, outer)
+            y = If(c) <
+                then_branch = a () => (float[?,?] t) <int64[2] inner = {3, 2}> { t = Reshape(x, inner) },
+                else_branch = b () => (float[?,?] e) { e = Neg(r) }> }""",
+        passes=["cleanup"],
+    )
+    assert "merge_duplicate_constants" not in [step.rule for step in result.steps]
