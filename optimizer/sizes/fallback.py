@@ -16,6 +16,7 @@ from optimizer.ir.schemas import DEQUANTIZE, QUANTIZE, schema_of
 from optimizer.ir.tensor import Tensor, numpy_type, proto_of
 from optimizer.ir.to_proto import node_proto
 from optimizer.sizes.arguments import LONGEST_CONTENT, content_of
+from optimizer.sizes.operators.contrib import TYPE_SLOTS
 
 _STAND_IN = 5040  # for a dynamic size; most numbers of heads or groups divide it
 
@@ -52,6 +53,8 @@ def output_type(node: Node, slot: int, opset: int) -> int:
         return node.input(1).dtype
     if not node.is_standard and node.op in QUANTIZE:
         return zero.dtype if (zero := node.optional(2)) else TensorProto.UINT8
+    if node.op in TYPE_SLOTS:
+        return like.dtype if not slot and (like := node.optional(TYPE_SLOTS[node.op])) else 0
     index, dtype = _type_source(node.op, opset, slot)
     source = None if index is None else node.optional(index)
     return source.dtype if source else dtype
