@@ -210,6 +210,7 @@ class Graph:
         self.unstated: set[Value] = set()  # their shapes would lead ONNX to a size that is not the runtime's
         self.cut_inputs: frozenset[str] = frozenset()  # inputs and dimensions that a cut may have removed
         self.pinned: dict[str, tuple[int, ...]] = {}  # input sizes that the user fixed
+        self.trusts_names = False  # input sizes of one name are taken as equal, without proof
         self.next_id: Callable[[], int] = count(1).__next__
         self.order: list[Node] | None = None  # of `sorted_nodes`, until the graph changes
         self._labels: set[str] = set()

@@ -31,7 +31,7 @@ def relied_on(trace: Trace) -> list[dict[str, Any]]:
         and len({shapes[input_name][axis] for input_name, axis in places}) == 1
         and not all(is_pinned(trace.graph, *place) for place in places)
     }
-    if not trusted:
+    if not trusted or not trace.graph.trusts_names:
         return []
     twin = _Twin(trace, trusted)
     steps: dict[str, list[int]] = {name: [] for name in trusted}

@@ -28,7 +28,8 @@ from optimizer.sizes.contents import CONTENT_OPS, HEAVIEST, evaluate_contents
 from optimizer.sizes.disputes import CROSS_CHECKED, agreed
 from optimizer.sizes.failures import failure_in
 from optimizer.sizes.fallback import ask_onnx, output_type, pass_type_back, without_sizes
-from optimizer.sizes.inputs import Pins, checked_pins, input_shapes, pin_error
+from optimizer.sizes.forced import forced_equal
+from optimizer.sizes.inputs import Pins, checked_pins, input_shapes, pin_error, shared_names
 from optimizer.sizes.knowledge import merged_content, share_knowledge, simpler
 from optimizer.sizes.operators import SIZE_RULES
 
@@ -60,6 +61,7 @@ class Inference:
     def start(self, pins: Pins, trust_dim_names: bool) -> None:
         self.graph.pinned = checked_pins(self.graph, pins)
         self.started = True
+        self.graph.trusts_names = trust_dim_names
         shapes = input_shapes(self.graph, trust_dim_names)
         for value in self.graph.main.inputs:
             self.learn_type(value)
@@ -73,6 +75,19 @@ class Inference:
         self.infer_scope(self.graph.main)
         if self._bounds is not bounds:
             self.infer_scope(self.graph.main)
+
+    def infer_with_forced_equalities(self) -> None:
+        """Infers all, and once more from the start if that shows some input sizes to be equal."""
+        if not shared_names(self.graph):
+            return self.infer_all()
+        forget = checkpoint(self.graph.main)
+        self.infer_all()
+        if equal := forced_equal(self.graph):
+            forget()
+            self.made, self._basis = [], {}
+            for value in self.graph.main.inputs:
+                value.shape = value.shape and tuple(equal.get(dim, dim) for dim in value.shape)
+            self.infer_all()
 
     def infer_again(self, node: Node, members: list[Node]) -> bool:
         self._members |= {body: [] for each in members for body in each.bodies}
@@ -217,7 +232,9 @@ def infer_graph(graph: Graph, pins: Pins | None = None, trust_dim_names: bool = 
     is_first = not inference.started
     if is_first:
         inference.start(pins or {}, trust_dim_names)
-    inference.infer_all()
+        inference.infer_with_forced_equalities()
+    else:
+        inference.infer_all()
     if is_first and graph.pinned and (failure := failure_in(graph.main)):
         raise pin_error(graph, f"at these sizes {failure}")
 

@@ -144,3 +144,18 @@ def test_a_name_repeated_within_an_input_is_not_trusted():
     graph = inferred("g (float[n,n] x) => (y) { y = Relu(x) }", trust_dim_names=True)
     rows, columns = graph.main.inputs[0].shape
     assert rows != columns
+
+
+@pytest.mark.parametrize(
+    ("other", "node", "is_forced"),
+    [
+        ("n,3", "Concat<axis=1>(x, z)", True),
+        ("3,n", "MatMul(z, x)", True),
+        ("n,3", "Concat<axis=0>(x, z)", False),
+        ("n,3", "Add(x, z)", False),  # either may be 1
+        ("n,past", "Concat<axis=1>(x, z)", False),  # an empty one may have any size
+    ],
+)
+def test_only_the_graph_makes_sizes_of_one_name_equal(other, node, is_forced):
+    x, z = inferred(f"g (float[n,3] x, float[{other}] z) => (y) {{ y = {node} }}").main.inputs
+    assert (x.shape[0] in z.shape) == is_forced
