@@ -45,6 +45,8 @@ def fuse_pad(node: Node, rewriter: Rewriter) -> Outcome:
             return Refusal(f"it would count the zeros of {pad.label} and its own padding alike")
         if any(width >= size for width, size in zip(pads, node.attr("kernel_shape") * 2, strict=True)):
             return Refusal("a pool's padding must be smaller than its window")
+        if rewriter.opset >= 19 and any(end > pads[2 * i + 1] for i, end in enumerate(pads[rank - 2 :])):
+            return Refusal("from opset 19, onnxruntime 1.22 miscounts a pool's uneven padding")
         attrs["count_include_pad"] = 1
     rewriter.match(pad)
     rewriter.edit(node, [pad.input(0), *node.inputs[1:]], **attrs)

@@ -58,3 +58,10 @@ def test_two_pads_merge_only_with_the_same_filling():
     assert ops(padded(f"Pad<pads=[{AROUND}]>(x)", f"Pad<pads=[{AROUND}]>(t)", opset=9)) == ["Pad"]
     assert ops(padded("Pad(x, p, one)", "Pad(t, p)")) == ["Pad", "Pad"]
     assert ops(padded('Pad<mode="edge">(x, p)', "Pad(t, p)")) == ["Pad", "Pad"]
+
+
+@pytest.mark.parametrize(("opset", "is_fused"), [(18, True), (19, False)])
+def test_no_pool_gets_padding_that_an_old_runtime_miscounts(opset, is_fused):
+    text = """g (float[1,2,4,4] x) => (float[1,2,4,4] y) <int64[8] pads = {0,0,0,0,0,0,1,1}> {
+        p = Pad(x, pads)  y = AveragePool<kernel_shape=[2,2]>(p) }"""
+    assert ("Pad" not in ops(optimized(text, opset=opset))) == is_fused

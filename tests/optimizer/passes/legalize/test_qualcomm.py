@@ -30,7 +30,8 @@ MODELS = {
     "definitions": (
         X,
         """a = Shrink<lambd=0.1>(x)  b = Sigmoid(x)  c = Trilu(b)  d = Asin(c)  e = Acos(c)  f = Sum(a, d, e)
-        i = Softsign(f)  j = Celu(i)  y = Sinh(j)  g = ReduceL1(x, axes)  h = ReduceSumSquare(g, first)  z = ReduceProd(h)""",
+        i = Softsign(f)  j = Celu(i)  y = Sinh(j)
+        g = ReduceL1(x, axes)  h = ReduceSumSquare(g, first)  z = ReduceProd(h)""",
         {"axes": [1], "first": [0]},
     ),
     "sums": (
