@@ -358,6 +358,11 @@ def _one_hot(call: Call, upwards: bool) -> None:
         raise Refusal("negative indices count from the back from opset 11")
 
 
+def _log_sum_exp(call: Call, upwards: bool) -> None:
+    if upwards:
+        raise Refusal("from opset 28 onnxruntime runs its definition, which overflows")
+
+
 def _has_one_scale(call: Call) -> bool:
     scale = call.optional(1)
     return scale is not None and scale.shape in ((), (1,))
@@ -427,6 +432,7 @@ _CHANGED: dict[str, dict[int, Callable[[Call, bool], None]]] = {
     "OneHot": {11: _one_hot},
     "Pad": {19: _without("mode", "wrap")},
     "QuantizeLinear": _ONE_SCALE,
+    "ReduceLogSumExp": {28: _log_sum_exp},
     "Resize": {
         11: _first_resize,
         13: _resize,

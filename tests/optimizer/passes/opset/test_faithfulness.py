@@ -78,6 +78,13 @@ def test_an_opset_beyond_onnxruntime_gets_a_notice():
     assert "loads no opset" not in reasons(passlens.optimize(model, opset=newest_opset()))
 
 
+@needs_runtime(28)
+def test_an_operator_is_not_raised_to_where_onnxruntime_overflows():
+    text = "g (float[2] x) => (float[1] y) { y = ReduceLogSumExp(x) }"
+    converted(text, 18, 27, feeds={"x": np.array([0, 100], np.float32)})
+    assert "overflows" in refusal(text, 18, 28)
+
+
 def with_empty_axes(model, result, rank):
     for shape in itertools.product((0, 2), repeat=rank):
         x = np.random.default_rng(0).random(shape, np.float32)
