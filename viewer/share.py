@@ -17,6 +17,7 @@ from viewer.endpoints import all_endpoints
 from viewer.frame import GRAPH_PROPERTIES, frame
 from viewer.panels.options import LABELS
 from viewer.panels.stepping import whole_feed
+from viewer.redaction import without_weights
 from viewer.resources import data_url, icon_link, import_map, panels, stylesheets
 from viewer.sessions import Session, Sessions
 
@@ -33,7 +34,7 @@ def write_html(result: Result, path: str | os.PathLike[str], name: str = "") -> 
 
 
 def html_of(session: Session) -> str:
-    replies = {"feed": whole_feed(session)}
+    replies = {"feed": without_weights(whole_feed(session), session.trace)}
     replies |= {name: each.handler(session) for (_, name), each in all_endpoints().items() if each.offline}
     settings = {"panels": panels(), "labels": LABELS, "replies": replies, "graph": GRAPH_PROPERTIES}
     styles = "\n".join(path.read_text(encoding="utf-8") for path in stylesheets())

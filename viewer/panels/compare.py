@@ -34,7 +34,7 @@ def compare(session: Session) -> dict[str, str]:
     names = [session.name, second.name]
 
     def build() -> Comparison:
-        diff = Diff(first.load(Options()), second.load(Options()))
+        diff = Diff(first.load(Options()), second.load(Options()), hides_weights=True)
         overview = {
             "names": names,
             "headline": diff.headline,

@@ -26,7 +26,8 @@ class Changed:
 
 
 class Diff:
-    def __init__(self, first: Graph, second: Graph) -> None:
+    def __init__(self, first: Graph, second: Graph, hides_weights: bool = False) -> None:
+        """With `hides_weights` no text spells out a weight, so that it can go into a shared file."""
         prints = Fingerprints()
         ours, theirs = _keys(*([value.name for value in fed_inputs(graph)] for graph in (first, second)))
         self.a, self.b = a, b = Outline(first, prints, ours), Outline(second, prints, theirs)
@@ -34,7 +35,7 @@ class Diff:
         self.partner = align(a, b, [*self.outputs, *self.inputs])
         self.removed = [node for node, item in a.of_node.items() if item not in self.partner]
         self.added = [node for node, item in b.of_node.items() if item not in self.partner]
-        edits = Edits(a, b, self.partner)
+        edits = Edits(a, b, self.partner, hides_weights)
         self.changed = [
             Changed(node, other.node, tuple(found))
             for node, item in a.of_node.items()

@@ -13,6 +13,7 @@ from optimizer.debug.diff.computed import ComputedWeights
 from optimizer.debug.diff.fingerprints import DEFINITION, OUTPUTS
 from optimizer.debug.diff.outline import Item, Outline
 from optimizer.ir.graph import Scope, Value, present
+from optimizer.ir.settings import size_of_weights
 from optimizer.ir.tensor import Tensor, numpy_type
 from optimizer.ir.types import type_spelling
 
@@ -21,7 +22,8 @@ _MEASURED_BYTES = 1 << 25  # larger weights are told apart by their digests alon
 
 
 class Edits:
-    def __init__(self, a: Outline, b: Outline, partner: dict[Item, Item]) -> None:
+    def __init__(self, a: Outline, b: Outline, partner: dict[Item, Item], hides_weights: bool) -> None:
+        self._hides_weights = hides_weights
         self.a, self.b, self.partner = a, b, partner
         self._ours, self._theirs = ComputedWeights(a), ComputedWeights(b)
         self._weights: dict[tuple[Tensor, Tensor], str] = {}
@@ -58,7 +60,7 @@ class Edits:
         elif not ((ours := self._ours.tensor(old)) and (theirs := self._theirs.tensor(new))):
             yield f"{slot} is {_exchange(old, new)}, and they could not be compared"
         elif ours.fingerprint() != theirs.fingerprint():
-            yield f"the computed constant `{old.name}`{tensor_change(ours, theirs)}"
+            yield f"the computed constant `{old.name}`{tensor_change(ours, theirs, self._hides_weights)}"
 
     def _attributes(self, x: Item, y: Item) -> Iterator[str]:
         if x.node is None or y.node is None:
@@ -72,6 +74,10 @@ class Edits:
                 yield "its local function has another body"
             elif name == OUTPUTS:
                 yield f"it writes the outputs {list(theirs[name])} instead of {list(ours[name])}"
+            elif self._hides_weights and any(
+                name in node.attrs and size_of_weights(node, name) is not None for node in (x.node, y.node)
+            ):
+                yield f"{name} has other elements"
             elif isinstance(old, Tensor) and isinstance(new, Tensor):
                 yield name + self._tensor(old, new)
             else:
@@ -88,14 +94,15 @@ class Edits:
 
     def _tensor(self, old: Tensor, new: Tensor) -> str:
         if (old, new) not in self._weights:
-            self._weights[old, new] = tensor_change(old, new)
+            self._weights[old, new] = tensor_change(old, new, self._hides_weights)
         return self._weights[old, new]
 
 
-def tensor_change(old: Tensor, new: Tensor) -> str:
+def tensor_change(old: Tensor, new: Tensor, hides_weights: bool) -> str:
     if (old.dtype, old.shape) != (new.dtype, new.shape):
         return f" {described(old)} → {described(new)}"
-    if old.size <= _SPELLED_OUT and _elements(old) != _elements(new):
+    is_spelled_out = _is_brief(old) or (old.size <= _SPELLED_OUT and not hides_weights)
+    if is_spelled_out and _elements(old) != _elements(new):
         return f" {_elements(old)} → {_elements(new)}"
     if old.nbytes > _MEASURED_BYTES or numpy_type(old.dtype).kind not in "fiubV":
         return f" {described(old)} has other elements"
@@ -109,8 +116,11 @@ def tensor_change(old: Tensor, new: Tensor) -> str:
 
 def described(tensor: Tensor) -> str:
     kind = f"{type_spelling(tensor.dtype)}{list(tensor.shape)}"
-    is_brief = tensor.size == 1 or (numpy_type(tensor.dtype).kind in "iu" and 0 < tensor.size <= _SPELLED_OUT)
-    return f"{kind} {_elements(tensor)}" if is_brief else kind
+    return f"{kind} {_elements(tensor)}" if _is_brief(tensor) else kind
+
+
+def _is_brief(tensor: Tensor) -> bool:
+    return tensor.size == 1 or (numpy_type(tensor.dtype).kind in "iu" and 0 < tensor.size <= _SPELLED_OUT)
 
 
 def _elements(tensor: Tensor) -> str:
