@@ -21,6 +21,7 @@ from optimizer.passes.fusions.dense import fuse_gemm_of_rows
 from optimizer.passes.fusions.dilations import fuse_dilated_conv
 from optimizer.passes.fusions.group_norms import fuse_group_norm
 from optimizer.passes.fusions.input_scales import fuse_input_scale
+from optimizer.passes.fusions.nan_guards import drop_nan_guard
 from optimizer.passes.fusions.normalization import fuse_instance_norm, fuse_layer_norm
 from optimizer.passes.fusions.reshapes import merge_reshapes
 from optimizer.passes.fusions.scales import hoist_scale
@@ -47,6 +48,7 @@ _NEIGHBOURS = (
     *pads.RULES,
     *arithmetic.RULES,
     *broadcasts.RULES,
+    drop_nan_guard,
     *casts.RULES,
     *concats.RULES,
     slices.merge_slices,

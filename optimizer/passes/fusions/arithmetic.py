@@ -18,7 +18,7 @@ from optimizer.ir.graph import Node, Value, present
 from optimizer.ir.tensor import Array
 from optimizer.ir.types import FLOATS
 from optimizer.passes.fusions.affine import AFFINE_OPS, Affine, affine_of, rounded
-from optimizer.passes.fusions.broadcasts import filling
+from optimizer.passes.fusions.fillings import filling
 from optimizer.passes.fusions.matching import (
     either_order,
     holds_sizes,

@@ -2,64 +2,16 @@
 
 from __future__ import annotations
 
-import math
-
-import numpy as np
-from onnx import TensorProto
-
-from optimizer.engine.operands import integers
 from optimizer.engine.rewriter import Rewriter
 from optimizer.engine.rule import Outcome, rule
-from optimizer.ir.graph import Node, Value, present
-from optimizer.ir.tensor import KEPT_BYTES, Array, numpy_type
-from optimizer.ir.traits import BROADCASTING, MOVING, RECURRENT, VARIADIC
-from optimizer.ir.types import NUMPY_TYPES
+from optimizer.errors import Refusal
+from optimizer.ir.graph import Node, present
+from optimizer.ir.traits import BROADCASTING, RECURRENT, VARIADIC
+from optimizer.passes.fusions.fillings import filling
 from optimizer.passes.fusions.matching import holds_sizes, spans
 
-_EXACT = {"Add": np.add, "Sub": np.subtract, "Mul": np.multiply, "Equal": np.equal}
-_DEEPEST = 6
 _INITIAL_STATES = (5, 6)
-
-
-def filling(value: Value, depth: int = _DEEPEST) -> Array | None:
-    """The one value that all elements of a tensor have, where that is known."""
-    if value.dtype not in NUMPY_TYPES:
-        return None
-    if value.const:
-        if not 0 < value.const.nbytes <= KEPT_BYTES:
-            return None
-        flat = value.const.numpy().reshape(-1)
-        return np.array(flat[0]) if flat.tobytes() == flat[:1].tobytes() * flat.size else None
-    node = value.producer
-    if node is None or not depth:
-        return None
-    if node.op == "ConstantOfShape":
-        given = node.attr("value")
-        return given.numpy().reshape(()) if given else np.zeros((), np.float32)
-    if node.op == "Concat":
-        parts = list(dict.fromkeys(present(node.inputs)))
-        fills = [filling(part, depth - 1) for part in parts] if len(parts) <= 2 else [None]
-        return fills[0] if len({None if fill is None else fill.tobytes() for fill in fills}) == 1 else None
-    if node.op not in MOVING and node.op not in _EXACT and node.op != "ReduceSum":
-        return None
-    if (first := filling(node.input(0), depth - 1)) is None or node.op in MOVING:
-        return first
-    if node.op == "ReduceSum":
-        return _count(node) if first == 1 else None
-    second = filling(node.input(1), depth - 1)
-    with np.errstate(all="ignore"):
-        return None if second is None else np.array(_EXACT[node.op](first, second))
-
-
-def _count(node: Node) -> Array | None:
-    """What a sum of ones comes to, where it is exact in any order."""
-    shape, axes = node.input(0).shape, integers(node, "axes", 1)
-    if shape is None or not axes or node.output.dtype == TensorProto.FLOAT16:
-        return None
-    sizes = [size for axis in axes if isinstance(size := shape[axis], int)]
-    if len(sizes) < len(axes) or math.prod(sizes) > 2**24:
-        return None
-    return np.array(math.prod(sizes), numpy_type(node.output.dtype))
+_MASK = 3
 
 
 @rule(*sorted(BROADCASTING - VARIADIC))
@@ -95,4 +47,16 @@ def drop_zero_state(node: Node, rewriter: Rewriter) -> Outcome:
     return f"{node.label} starts from zeros by default, so the zeros that it was given go."
 
 
-RULES = (shrink_broadcast_operand, drop_zero_state)
+@rule("Attention")
+def drop_idle_mask(node: Node, rewriter: Rewriter) -> Outcome:
+    """A mask of zeros, or one that is true everywhere, hides nothing from an Attention."""
+    mask, keys = node.optional(_MASK), node.input(1).shape
+    if mask is None or (fill := filling(mask)) is None or fill != (fill.dtype == bool):
+        return None
+    if node.optional(_MASK + 1) or not keys or (mask.shape or ())[-1:] != keys[-2:-1]:
+        return Refusal("its mask is not known to be as long as the keys, and a shorter one hides the rest")
+    rewriter.edit(node, [None if slot == _MASK else value for slot, value in enumerate(node.inputs)])
+    return f"The mask of {node.label} hides nothing, so it goes."
+
+
+RULES = (shrink_broadcast_operand, drop_zero_state, drop_idle_mask)
