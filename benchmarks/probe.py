@@ -29,8 +29,8 @@ _OPSET = 20
 
 class Row(NamedTuple):
     name: str
-    expected: str  # "NPU" or "CPU"
-    measured: str  # or "fails"
+    expected: str  # "NPU", "CPU" or "fails"
+    measured: str
     optimized: str
 
     @property
@@ -62,7 +62,10 @@ def probe(target: str, words: list[str], python: str | None = None) -> Iterator[
     for name, model in cases(min(_OPSET, back_end.max_opset or _OPSET)):
         if any(word in name for word in words) and _loads(model):
             result = passlens.optimize(model, target=target)
-            expected = "CPU" if result.report()["target"]["before"]["on_cpu"] else "NPU"
+            forecast = result.report()["target"]
+            expected = (
+                "fails" if forecast["fails"]["before"] else "CPU" if forecast["before"]["on_cpu"] else "NPU"
+            )
             measured = verdict(model, compiler)
             is_same = result.model.graph.node == model.graph.node
             yield Row(name, expected, measured, measured if is_same else verdict(result.model, compiler))

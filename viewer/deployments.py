@@ -29,6 +29,8 @@ class _Marks:
     def record(self, step: int, found: Deployment | Forecaster, changed: Iterable[Node]) -> None:
         """Only the `changed` nodes can have moved to another piece, or to or from the CPU."""
         self._write("cpu", step, found.on_cpu, changed)
+        failures = {node: f"will not {stage}: {reason}" for node, (stage, reason) in found.failures.items()}
+        self._write("fails", step, failures, changed)
         self._write("piece", step, found.pieces, changed)
         if found.added is self._added:  # as after most steps
             return

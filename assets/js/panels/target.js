@@ -49,7 +49,8 @@ function describe({ node, section }) {
     : "It is folded away.";
   const part = section(sourceOf(step));
   part.id = "on-target";
-  if (mark("cpu")) part.append(h("p.notice.on-cpu", prose(`On the CPU: ${mark("cpu")}.`)));
+  if (mark("fails")) part.append(h("p.notice.bad", prose(`The model ${mark("fails")}.`)));
+  else if (mark("cpu")) part.append(h("p.notice.on-cpu", prose(`On the CPU: ${mark("cpu")}.`)));
   else part.append(h("p", mark("cancelled") ? "The compiler cancels it." : place));
   const why = mark("added") ? `: ${mark("added")}` : "";
   if (added) part.append(h("p", prose(`The compiler adds ${plural(added, "Transpose")} here${why}.`)));
@@ -61,7 +62,7 @@ let fate = "";
 function follow() {
   const node = page.target && page.trace.nodeAt(page.selected, page.span[1]);
   const step = page.span[1];
-  const layers = /** @type {const} */ (["cpu", "piece", "cancelled", "before", "after"]);
+  const layers = /** @type {const} */ (["cpu", "fails", "piece", "cancelled", "before", "after"]);
   const now = node
     ? `${layers.map((layer) => markAt(layer, node, step))} ${totalsAt(step)[4]} ${sourceOf(step)}`
     : "";

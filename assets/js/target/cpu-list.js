@@ -1,4 +1,4 @@
-// The nodes that the target leaves to the CPU, by reason.
+// The nodes that the target fails on or leaves to the CPU, by reason.
 
 import { growing, h, prose } from "passlens/dom";
 import { plural } from "passlens/format";
@@ -8,25 +8,39 @@ import { lives } from "passlens/trace";
 
 const AT_FIRST = 3; // nodes for each reason
 
-/** @param {number} step */
-export const nodesOnCpu = (step) =>
+/** @type {(layer: "cpu" | "fails", step: number) => any[]} */
+const marked = (layer, step) =>
   page.target
-    ? [...page.trace.nodes.values()].filter((node) => lives(node, step) && markAt("cpu", node, step))
+    ? [...page.trace.nodes.values()].filter((node) => lives(node, step) && markAt(layer, node, step))
     : [];
 
 /** @param {number} step */
-export function cpuList(step) {
-  const nodes = nodesOnCpu(step);
+export const nodesOnCpu = (step) => [...marked("fails", step), ...marked("cpu", step)];
+
+/** @param {number} step */
+export const cpuList = (step) => [
+  list("fails", step, "bad", `that ${page.options.target} fails on`),
+  list("cpu", step, "on-cpu", "on the CPU"),
+];
+
+/**
+ * @param {"cpu" | "fails"} layer
+ * @param {number} step
+ * @param {string} tone
+ * @param {string} where
+ */
+function list(layer, step, tone, where) {
+  const nodes = marked(layer, step);
   if (!nodes.length) return null;
-  const groups = [...Map.groupBy(nodes, (node) => `${node.op} ${markAt("cpu", node, step)}`).values()];
+  const groups = [...Map.groupBy(nodes, (node) => `${node.op} ${markAt(layer, node, step)}`).values()];
   /** @param {any[]} alike */
   const card = (alike) =>
     h(
-      "div.notice.on-cpu.stack",
+      `div.notice.${tone}.stack`,
       h("b", `${alike[0].op} × ${alike.length}`),
-      prose(markAt("cpu", alike[0], step)),
+      prose(markAt(layer, alike[0], step)),
       growing(h("div.chips"), alike, (/** @type {any} */ node) => page.nodeLink(node.key), AT_FIRST),
     );
   const cards = groups.sort((a, b) => b.length - a.length).map(card);
-  return h("section.cpu-list", h("p.lead", `${plural(nodes.length, "node")} on the CPU`), cards);
+  return h("section.cpu-list", h("p.lead", `${plural(nodes.length, "node")} ${where}`), cards);
 }

@@ -3,7 +3,7 @@
 import { page } from "passlens/page";
 
 /**
- * @typedef {"cpu" | "piece" | "cancelled" | "before" | "after" | "added"} Layer
+ * @typedef {"cpu" | "fails" | "piece" | "cancelled" | "before" | "after" | "added"} Layer
  * @typedef {[step: number, mark: string | number | null, ids: number[]]} Change
  * @typedef {Record<Layer, Change[]>} Marks
  * @typedef {Map<number, [number, string | number | null][]>} Histories By the node's id.

@@ -31,6 +31,12 @@ const ON_CPU = byCategory(
   (step) => (totalsAt(step)[3] ? [{ label: "on the CPU", look: "on-cpu" }] : []),
 );
 
+const FAILING = byCategory(
+  (node, step) => String(markAt("fails", node, step) ?? "").split(":")[0] || undefined,
+  () => "on-cpu",
+  () => [],
+);
+
 /** @type {Overlay} */
 const CANCELLED = {
   markOf: (node, step) => markAt("cancelled", node, step),
@@ -60,4 +66,4 @@ const added = (side) => ({
       : [],
 });
 
-export const TARGET_OVERLAYS = [PIECES, ON_CPU, CANCELLED, added("before"), added("after")];
+export const TARGET_OVERLAYS = [PIECES, ON_CPU, FAILING, CANCELLED, added("before"), added("after")];

@@ -76,7 +76,7 @@ class Lineage:
     def _spread(self, found: Deployment, forecast: Deployment) -> None:
         """A node that the compiler fused away lies in a neighbour's piece. A folded one lies in none."""
         pieces = found.pieces
-        loose = {n for n in self.nodes if n in forecast.pieces or n in forecast.on_cpu} - set(found.on_cpu)
+        loose = {*forecast.pieces, *forecast.on_cpu, *forecast.failures} - set(found.on_cpu)
         edges = [(v.producer, n) for n in self.nodes for v in present(self.inputs[n]) if v.producer]
         for known, node in (*edges, *((b, a) for a, b in reversed(edges))):
             if known in pieces and node in loose and known not in found.on_cpu:

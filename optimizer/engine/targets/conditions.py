@@ -32,6 +32,7 @@ class Conditions:
     only: Mapping[str, tuple[Any, ...]] = key({}, keys.values_by_name, adds=True)  # for each element
     never: Mapping[str, tuple[Any, ...]] = key({}, keys.values_by_name, adds=True)
     unless: tuple[str, ...] = key((), keys.some_of("condition", CONDITIONS), adds=True)
+    fails_if: tuple[str, ...] = key((), keys.some_of("condition", CONDITIONS), adds=True)  # the whole build
     only_in: tuple[str, ...] = key((), keys.some_of("form", FORMS))
     always_in: tuple[str, ...] = key((), keys.some_of("form", FORMS))  # there only `unless` counts
 
@@ -39,7 +40,7 @@ class Conditions:
         self, node: Node, wiring: Wiring, max_rank: int | None, types: frozenset[int] | None
     ) -> Iterator[str]:
         """Given the limits that the target sets for all of its operators."""
-        yield from filter(None, (CONDITIONS[name](node, wiring) for name in self.unless))
+        yield from filter(None, (CONDITIONS[name](node, wiring) for name in (*self.fails_if, *self.unless)))
         if any(FORMS[name](node, wiring) for name in self.always_in):
             return
         if self.only_in and not any(FORMS[name](node, wiring) for name in self.only_in):
@@ -47,6 +48,9 @@ class Conditions:
             yield f"{node.op_type} is taken only inside {forms}"
         yield from self._of_tensors(node, wiring, max_rank, types if self.types is None else self.types)
         yield from self._of_operands(node, wiring)
+
+    def failure(self, node: Node, wiring: Wiring) -> str | None:
+        return next(filter(None, (CONDITIONS[name](node, wiring) for name in self.fails_if)), None)
 
     def _of_tensors(
         self, node: Node, wiring: Wiring, max_rank: int | None, types: frozenset[int] | None

@@ -208,7 +208,7 @@ def gelu(node: Node, wiring: Wiring) -> bool:
     return gelu_spelling(node, wiring) is not None
 
 
-def gelu_spelling(erf: Node, wiring: Wiring) -> tuple[str, str] | None:
+def gelu_spelling(erf: Node, wiring: Wiring, tolerance: float = 1e-3) -> tuple[str, str] | None:
     """The operator that scales x for this Erf, and what meets the half: "input", "gate" or "product"."""
 
     def other(node: Node | None, value: Value | None) -> Value | None:
@@ -217,7 +217,7 @@ def gelu_spelling(erf: Node, wiring: Wiring) -> tuple[str, str] | None:
 
     def is_number(value: Value | None, number: float) -> bool:
         array = value.numpy() if value and value.const and math.prod(value.const.shape) == 1 else None
-        return array is not None and math.isclose(float(array.flat[0]), number, rel_tol=1e-3)
+        return array is not None and math.isclose(float(array.flat[0]), number, rel_tol=tolerance)
 
     scaled = wiring.input(erf, 0) if erf.op == "Erf" else None
     scale = scaled.made_by("Div", "Mul") if scaled else None

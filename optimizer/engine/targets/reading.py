@@ -29,7 +29,10 @@ else:
 _Described = TypeVar("_Described", Target, Conditions)
 # The conditions that read what only these operators have.
 ONLY_FOR = {
+    "biased_joint_projection": {"Gemm"},
+    "irregular_equation": {"Einsum"},
     "more_than_a_matmul": {"Einsum"},
+    "padded_before_cut": {"Pad"},
     "padded_channels": {"Pad"},
     "uncounted_padding": set(POOLS),
 }
@@ -146,11 +149,11 @@ def _check_conditions(op: str, conditions: Conditions) -> None:
         raise InputError(
             f"min_rank {conditions.min_rank} is above max_rank {conditions.max_rank}; change one"
         )
-    for name in conditions.unless:
-        if op not in ONLY_FOR.get(name, [op]):
-            raise InputError(
-                f"unless: {name} is about {listed(sorted(ONLY_FOR[name]))}, not {op}; leave it out"
-            )
+    for key in ("unless", "fails_if"):
+        for name in getattr(conditions, key):
+            if op not in ONLY_FOR.get(name, [op]):
+                about = listed(sorted(ONLY_FOR[name]))
+                raise InputError(f"{key}: {name} is about {about}, not {op}; leave it out")
 
 
 def _check_operands(ops: tuple[str, ...], conditions: Conditions) -> None:

@@ -43,7 +43,17 @@ def padded_channels(node: Node, wiring: Wiring) -> str | None:
         return None if is_alone else "it pads the start of axis 1, and another axis too"
     if shape[1] % _CHANNEL_BLOCK:
         return f"it pads {shape[1]} channels, which is no multiple of {_CHANNEL_BLOCK}"
-    if not is_alone and any(each.op in ("Split", "Slice", "Gather") for each in wiring.readers(node.output)):
+    return padded_before_cut(node, wiring)
+
+
+@condition
+def padded_before_cut(node: Node, wiring: Wiring) -> str | None:
+    shape = _source_shape(node, wiring)
+    if len(shape) != 4 or not (widths := widths_of(node, 4)) or node.attr("mode") != "constant":
+        return None
+    is_fused = widths[5] and not widths[1] and not shape[1] % _CHANNEL_BLOCK
+    is_cut = any(each.op in ("Split", "Slice", "Gather") for each in wiring.readers(node.output))
+    if is_fused and is_cut and sum(map(abs, widths)) != widths[5]:
         return f"{_FAILS} a Pad of axis 1 and another, whose result is then cut up"
     return None
 
@@ -142,17 +152,87 @@ def long_strided_window(node: Node, wiring: Wiring) -> str | None:
     return None
 
 
+def _half_quantized(node: Node, wiring: Wiring) -> list[bool]:
+    """For each operand of a quantized node, whether a Div reads it in floats, with no Quantize of its own."""
+    operands = present(wiring.inputs(node))
+    if not all(value.made_by(*DEQUANTIZE) for value in operands):
+        return []
+    return [
+        any(each.op == "Div" and not wiring.only_reader(each.output, *QUANTIZE) for each in wiring.readers(v))
+        for v in operands
+    ]
+
+
 @condition
 def half_quantized_first(node: Node, wiring: Wiring) -> str | None:
-    def is_half_quantized(value: Value) -> bool:
-        """Whether a Div reads it in floats, with no Quantize of its own."""
-        divisions = (each for each in wiring.readers(value) if each.op == "Div")
-        return any(not wiring.only_reader(each.output, *QUANTIZE) for each in divisions)
-
-    operands = present(wiring.inputs(node))
-    is_quantized = all(value.made_by(*DEQUANTIZE) for value in operands)
-    if is_quantized and list(map(is_half_quantized, operands)) == [True, False]:
+    if _half_quantized(node, wiring) == [True, False]:
         return f"{_FAILS} a quantized first operand that is also read in floats"
+    return None
+
+
+@condition
+def half_quantized_operand(node: Node, wiring: Wiring) -> str | None:
+    if sum(_half_quantized(node, wiring)) == 1:
+        return f"{_FAILS} a quantized operand that is also read in floats"
+    return None
+
+
+@condition
+def cubic_interpolation(node: Node, wiring: Wiring) -> str | None:
+    return f"{_FAILS} a cubic Resize" if node.attr("mode") == "cubic" else None
+
+
+@condition
+def implicit_axis_or_epsilon(node: Node, wiring: Wiring) -> str | None:
+    missing = next((name for name in ("axis", "epsilon") if name not in node.attrs), None)
+    return missing and f"{_FAILS} a {node.op_type} that leaves `{missing}` to its default"
+
+
+@condition
+def irregular_equation(node: Node, wiring: Wiring) -> str | None:
+    """The compiler makes a MatMul of any other Einsum."""
+    left, arrow, _ = node.attr("equation").partition("->")
+    terms, operands = left.replace(" ", "").split(","), present(wiring.inputs(node))
+    if left.count(" ") > 1 and any((value.rank or 0) > 2 for value in operands):
+        return "the compiler keeps an Einsum with spaces in its equation"
+    if not arrow:
+        return "the compiler keeps an Einsum that does not name its result"
+    named = [(term, value) for term, value in zip(terms, operands, strict=False) if "." not in term]
+    sizes = {pair for term, value in named for pair in zip(term, value.static_shape or (), strict=False)}
+    if len(sizes) > len(dict(sizes)) or any(len(set(term)) < len(term) for term, _ in named):
+        return "the compiler keeps an Einsum that broadcasts or takes a diagonal"
+    return None
+
+
+def joint_split(gemm: Node, wiring: Wiring) -> Node | None:
+    """The Split into queries, keys and values, behind a Gemm of rows with a bias, as GPT-2 has it."""
+    view = wiring.only_reader(gemm.output, "Reshape") if wiring.input(gemm, 2) else None
+    split = view and wiring.only_reader(view.output, "Split")
+    if not view or not split or len(split.outputs) != 3 or (rank := view.output.rank or 0) < 3:
+        return None
+    keeps_columns = (view.output.shape or ())[-1:] == (gemm.output.shape or ())[-1:]
+    return split if keeps_columns and split.attr("axis") % rank == rank - 1 else None
+
+
+@condition
+def biased_joint_projection(node: Node, wiring: Wiring) -> str | None:
+    def follows(value: Value, *ops: str) -> Node | None:
+        reader = wiring.only_reader(value, ops[0])
+        return follows(reader.output, *ops[1:]) if reader and ops[1:] else reader
+
+    split = joint_split(node, wiring)
+    if split is None or (split.output.shape or (1, 1))[1] == 1:
+        return None
+    for part in split.outputs:
+        product = follows(part, "Reshape", "Transpose", "MatMul")
+        weights = product and wiring.input(product, 0)
+        if (
+            product
+            and weights
+            and weights.made_by("Softmax")
+            and follows(product.output, "Transpose", "Reshape")
+        ):
+            return f"{_FAILS} a Gemm with a bias that makes the queries, keys and values of attention"
     return None
 
 

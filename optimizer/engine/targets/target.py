@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from optimizer.engine.targets import keys
 from optimizer.engine.targets.conditions import Conditions
@@ -18,6 +19,11 @@ _LAYOUT_SENSITIVE = keys.names("""
     Conv ConvTranspose QLinearConv AveragePool LpPool MaxPool GlobalAveragePool GlobalMaxPool LRN Resize
     Upsample BatchNormalization GroupNormalization InstanceNormalization DepthToSpace SpaceToDepth GridSample
     RoiAlign""")
+
+
+class Failure(NamedTuple):
+    stage: str  # the model will not "build", or not "run"
+    reason: str
 
 
 @dataclass(frozen=True)
@@ -46,6 +52,9 @@ class Target:
     fuses: tuple[str, ...] = key((), keys.some_of("form", FUSED_FORMS), adds=True)  # so they are left whole
     avoid_ops: tuple[str, ...] = key((), keys.operators, adds=True)  # they run, but no pass creates them
     keep_layout: tuple[str, ...] = key((), keys.names, adds=True)
+    fails_on: tuple[str, ...] = key((), keys.operators, adds=True)  # one that it refuses stops the build
+    fails_on_data_sizes: bool = key(False, keys.switch)  # as does a size that depends on the data
+    cpu_lacks: tuple[str, ...] = key((), keys.operators, adds=True)  # one that it refuses cannot run at all
     takes_others: bool = key(True, keys.switch)  # than those in `ops`
     ops: Mapping[str, Conditions | None] = field(default_factory=dict)  # None: it lacks the operator
 
@@ -72,6 +81,17 @@ class Target:
     def refuses(self, node: Node, wiring: Wiring) -> str | None:
         """The first of its `objections`."""
         return next(self.objections(node, wiring), None)
+
+    def failure(self, node: Node, wiring: Wiring) -> Failure | None:
+        """Of a node that it refuses. None where that is merely left to the CPU."""
+        conditions = self.conditions(node.op)
+        if reason := conditions and conditions.failure(node, wiring):
+            return Failure("build", reason)
+        if node.op in self.fails_on:
+            return Failure("build", str(self.refuses(node, wiring)))
+        if node.op in self.cpu_lacks:
+            return Failure("run", f"{self.refuses(node, wiring)}, and its runtime has none for the CPU")
+        return None
 
     def cannot_size(self, node: Node, graph: Graph) -> bool:
         """Whether the node stays on the CPU even with the inputs' sizes fixed: its own depend on the data."""

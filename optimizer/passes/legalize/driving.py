@@ -5,6 +5,7 @@ from optimizer.engine.rewriter import Rewriter
 from optimizer.engine.worklist import apply_rules
 from optimizer.passes.legalize import (
     borders,
+    branches,
     extremes,
     gathers,
     identities,
@@ -21,7 +22,9 @@ from optimizer.passes.legalize.search import for_refused_nodes
 # The first that serves is taken, so those that change least come first.
 _REWRITES = [
     operands.drop_defaults,
+    operands.state_defaults,
     operands.pad_every_axis,
+    branches.if_as_where,
     identities.sqrt_as_pow,
     ranks.merge_axes,
     ranks.pool_in_two_steps,
@@ -51,11 +54,16 @@ _REWRITES = [
     identities.write_out_definition,
     operands.cast_in_two_steps,
     moves.move_by_gather,
+    gathers.gather_nd_as_gather,
 ]
 _RULES = for_refused_nodes(_REWRITES)
+# For forms that a compiler takes in some surroundings and fails on in others.
+_PRECAUTIONS = (products.write_out_einsum, products.unflatten_joint_projection)
 
 
 def _run(rewriter: Rewriter) -> None:
+    if not all(map(rewriter.skips, _PRECAUTIONS)):
+        apply_rules(rewriter, _PRECAUTIONS)
     if refused := rewriter.legality.refused:
         apply_rules(rewriter, _RULES, [node for node in rewriter.graph.sorted_nodes() if node in refused])
 
@@ -65,4 +73,4 @@ def _tell_what_stays(rewriter: Rewriter) -> None:
         rewriter.remark("", f"no rule rewrites it for {rewriter.target}, which refuses it: {objection}", node)
 
 
-WORK = Work(_RULES, _run, _tell_what_stays)
+WORK = Work((*_PRECAUTIONS, *_RULES), _run, _tell_what_stays)

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
+from optimizer.engine.intervals import interval_of
 from optimizer.engine.operands import add_with_axes, integers
 from optimizer.engine.rewriter import Rewriter
 from optimizer.engine.rule import Outcome, rule
 from optimizer.errors import Refusal
-from optimizer.ir.graph import Node, present
+from optimizer.ir.graph import Node, Value, present
 from optimizer.ir.schemas import DEQUANTIZE
 from optimizer.ir.types import FLOATS
 
@@ -40,12 +42,22 @@ def reduce_as_max_pool(node: Node, rewriter: Rewriter) -> Outcome:
         return Refusal("it is quantized, and the Negs around a MaxPool would not be")
     order = _CHANNELS_AS_ROWS if 1 in axes else range(4)
     window = [shape[axis] if axis in axes else 1 for axis in order[2:]]
-    around: list[tuple[str, dict[str, Any]]] = [("Neg", {})] * is_min
-    around += [("Transpose", {"perm": order})] * (1 in axes)
-    for op, attrs in (*around, ("MaxPool", {"kernel_shape": window}), *reversed(around)):
+    # A MaxPool may make the lowest float of -inf. Of halves, only that doubles to -inf again.
+    known = interval_of(x)
+    factor = (-1 if is_min else 1) * (0.5 if math.isinf(known.high if is_min else known.low) else 1)
+    around: list[tuple[str, dict[str, Any]]] = [("Transpose", {"perm": order})] * (1 in axes)
+    x = _scaled(rewriter, x, factor)
+    for op, attrs in (*around, ("MaxPool", {"kernel_shape": window}), *around):
         x = rewriter.add(op, x, **attrs)
+    x = _scaled(rewriter, x, 1 / factor)
     rewriter.replace(node, x if node.attr("keepdims") else add_with_axes(rewriter, "Squeeze", x, axes))
     return f"A MaxPool with a window of {window[0]} × {window[1]} does the work of {node.label}."
+
+
+def _scaled(rewriter: Rewriter, x: Value, factor: float) -> Value:
+    if abs(factor) == 1:
+        return x if factor == 1 else rewriter.add("Neg", x)
+    return rewriter.add("Mul", x, rewriter.constant(factor, x.dtype))
 
 
 RULES = (min_as_max, reduce_as_max_pool)

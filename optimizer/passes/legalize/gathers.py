@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import functools
+import math
 
 import numpy as np
 from onnx import TensorProto
 
 from optimizer.engine.kernels import evaluate
+from optimizer.engine.materialize.reshaping import reshape
 from optimizer.engine.operands import cuts_of
 from optimizer.engine.rewriter import Rewriter
 from optimizer.engine.rule import Outcome, rule
@@ -17,7 +19,7 @@ from optimizer.ir.schemas import DEQUANTIZE
 from optimizer.ir.tensor import Array
 from optimizer.ir.types import FLOATS
 
-_LONGEST = 4096  # of an axis whose weights are found from an identity matrix
+_LONGEST = 4096  # of an axis whose weights are found by trial
 _LARGEST_BLOCK = 4
 _MOST_TAPS = 4  # those of a cubic
 
@@ -67,12 +69,34 @@ def slice_as_gather(node: Node, rewriter: Rewriter) -> Outcome:
 def blocks_by_gathers(node: Node, rewriter: Rewriter) -> Outcome:
     """SpaceToDepth is a Concat of one strided selection for each place in a block."""
     x, size = node.input(0), node.attr("blocksize")
-    if (shape := x.static_shape) is None or size > _LARGEST_BLOCK:
+    if (shape := x.static_shape) is None or 0 in shape or size > _LARGEST_BLOCK:
         return None
     rows = [gathered(rewriter, x, 2, np.arange(first, shape[2], size)) for first in range(size)]
     parts = [gathered(rewriter, row, 3, np.arange(j, shape[3], size)) for row in rows for j in range(size)]
-    rewriter.replace(node, rewriter.add("Concat", *parts, axis=1))
+    y = rewriter.add("Concat", *parts, axis=1)
+    rewriter.honour(node, "mode")
+    if node.attr("mode") == "CRD":  # the places of one channel lie together
+        y = gathered(rewriter, y, 1, np.arange(size * size * shape[1]).reshape(-1, shape[1]).T.ravel())
+    rewriter.replace(node, y)
     return f"Gathers take each of the {size * size} places of a block, and a Concat stacks them."
+
+
+@rule("GatherND")
+def gather_nd_as_gather(node: Node, rewriter: Rewriter) -> Outcome:
+    """A GatherND with constant indices is a Gather on the merged axes that they span."""
+    shape, result, indices = node.input(0).static_shape, node.output.static_shape, node.input(1).numpy()
+    if not shape or result is None or indices is None or 0 in (*shape, *result):
+        return None
+    batch = node.attr("batch_dims", 0)
+    spanned = shape[: batch + indices.shape[-1]]
+    sizes = np.array(spanned[batch:])
+    if ((indices < -sizes) | (indices >= sizes)).any():
+        return Refusal("an index is out of range")
+    places = (*np.indices(indices.shape[:-1])[:batch], *np.moveaxis(indices % sizes, -1, 0))
+    rows = reshape(rewriter, node.input(0), (math.prod(spanned), math.prod(shape[len(spanned) :])))
+    y = gathered(rewriter, rows, 0, np.ravel_multi_index(places, spanned).ravel())
+    rewriter.replace(node, reshape(rewriter, y, result))
+    return f"A Gather takes the rows that {node.label} names."
 
 
 @rule("Resize")
@@ -91,7 +115,8 @@ def resize_as_gathers(node: Node, rewriter: Rewriter) -> Outcome:
         return None
     for axis, scale in enumerate(_scales(node, len(shape))):
         if scale != 1 and (scale or shape[axis] != result[axis]):
-            x = _blended(rewriter, x, axis, _weights(rewriter, node, shape[axis], result[axis], scale))
+            respond = functools.partial(_response, rewriter, node, shape[axis], result[axis], scale)
+            x = _blended(rewriter, x, axis, respond(1), np.isnan(respond(np.nan)))
     rewriter.replace(node, x)
     return f"Gathers fetch the neighbours that {node.label} reads, and constants weigh them."
 
@@ -109,30 +134,33 @@ def _scales(node: Node, rank: int) -> list[float | None]:
     return [by_axis.get(axis, 1.0) for axis in range(rank)]
 
 
-def _weights(rewriter: Rewriter, resize: Node, size: int, wanted: int, scale: float | None) -> Array:
-    """[wanted, size]: what the Resize makes of an identity matrix, so that every mode is the runtime's."""
+def _response(
+    rewriter: Rewriter, resize: Node, size: int, wanted: int, scale: float | None, impulse: float
+) -> Array:
+    """[wanted, size]: what the Resize makes of one element among zeros, so each mode is the runtime's."""
     if size == wanted:
         raise Refusal("it scales an axis whose size stays, where runtimes differ")
-    identity = rewriter.constant(np.eye(size, dtype=np.float32)[None, None])
+    impulses = rewriter.constant(np.diag(np.full(size, impulse, np.float32))[None, :, :, None])
     none = rewriter.constant(np.zeros(0, np.float32)) if rewriter.opset < 13 else None
     scales = none if scale is None else rewriter.constant([1, 1, scale, 1], TensorProto.FLOAT)
-    sizes = rewriter.constant([1, 1, wanted, size]) if scale is None else None
-    probe = rewriter.add_node("Resize", [identity, none, scales, sizes], resize.attrs | {"axes": None})
-    (weights,) = evaluate(probe, [value.const if value else None for value in probe.inputs], rewriter.opset)
-    assert weights is not None
-    return weights.numpy()[0, 0]
+    sizes = rewriter.constant([1, size, wanted, 1]) if scale is None else None
+    attrs = resize.attrs | {"axes": None, "keep_aspect_ratio_policy": None}
+    probe = rewriter.add_node("Resize", [impulses, none, scales, sizes], attrs)
+    (found,) = evaluate(probe, [value.const if value else None for value in probe.inputs], rewriter.opset)
+    assert found is not None
+    return found.numpy()[0, :, :, 0].T
 
 
-def _blended(rewriter: Rewriter, x: Value, axis: int, weights: Array) -> Value:
-    # Rounding leaves crumbs on the neighbouring columns of the identity.
-    weights = np.where(np.abs(weights) < 1e-7, 0, weights)
-    taps = int(np.count_nonzero(weights, axis=1).max())
-    if taps > _MOST_TAPS:
+def _blended(rewriter: Rewriter, x: Value, axis: int, weights: Array, is_read: Array) -> Value:
+    """Each result reads just what the Resize reads, so an infinity spreads no further and no less."""
+    counts = is_read.sum(axis=1, keepdims=True)
+    if (taps := int(counts.max())) > _MOST_TAPS:
         raise Refusal(f"it reads {taps} elements of axis {axis} for each that it writes")
-    positions = np.argsort(-np.abs(weights), axis=1, kind="stable")[:, :taps]
-    factors = np.take_along_axis(weights, positions, axis=1)
-    # An unused tap reads the nearest element again, so that no infinity spreads from further off.
-    positions = np.where(factors == 0, positions[:, :1], positions)
+    positions = np.argsort(np.where(is_read, -np.abs(weights), 1), axis=1, kind="stable")[:, :taps]
+    # Spare taps share the weight of the nearest element: with 0 they would make NaN of an infinity.
+    positions = np.where(np.arange(taps) < counts, positions, positions[:, :1])
+    shares = np.where(positions == positions[:, :1], taps - counts + 1, 1)
+    factors = np.take_along_axis(weights, positions, axis=1) / shares
     along = [-1, *[1] * ((x.rank or 0) - axis - 1)]
     terms = []
     for taken, factor in zip(positions.T, factors.T, strict=True):

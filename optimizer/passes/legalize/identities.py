@@ -13,9 +13,11 @@ from onnx import TensorProto
 from optimizer.engine.definitions import STABLE, expand
 from optimizer.engine.definitions.bodies import has_body
 from optimizer.engine.definitions.stable import formula
+from optimizer.engine.intervals import interval_of
 from optimizer.engine.rewriter import Rewriter
 from optimizer.engine.rule import ANY_OP, Outcome, Rule, rule
 from optimizer.ir.graph import Node, Value, present
+from optimizer.ir.tensor import numpy_type
 from optimizer.ir.traits import MOVING
 from optimizer.ir.types import FLOATS, INTEGERS, NUMPY_TYPES
 
@@ -97,8 +99,19 @@ def _quotient(add: Add, node: Node, x: Value) -> Value | None:
     return add("Mul", x, add("Reciprocal", node.input(1))) if is_normal else None
 
 
+def _clip_bounds(node: Node) -> list[Value | float | None]:
+    """An omitted bound is the extreme finite number of the type. None where that holds nothing back."""
+    x = node.input(0)
+    bounds = [node.optional(slot) or node.attrs.get(name) for slot, name in ((1, "min"), (2, "max"))]
+    if x.dtype not in FLOATS or None not in bounds:
+        return bounds
+    largest, known = float(np.finfo(numpy_type(x.dtype)).max), interval_of(x)
+    implicit = (-largest if known.low < -largest else None, largest if known.high > largest else None)
+    return [other if given is None else given for given, other in zip(bounds, implicit, strict=True)]
+
+
 def _clip(add: Add, node: Node, x: Value) -> Value | None:
-    low, high = (node.optional(slot) or node.attrs.get(name) for slot, name in ((1, "min"), (2, "max")))
+    low, high = _clip_bounds(node)
     x = x if low is None else add("Max", x, low)
     return x if high is None else add("Min", x, high)
 
@@ -139,6 +152,19 @@ def _infinite(add: Add, node: Node, x: Value) -> Value | None:
     return add("Equal", x, -math.inf if signs[0] else math.inf) if any(signs) else None
 
 
+def _remainder(add: Add, node: Node, x: Value) -> Value:
+    divisor = node.input(1)
+    rest = add("Sub", x, add("Mul", add("Div", x, divisor), divisor))  # with the sign of x
+    lowest = interval_of(divisor).low
+    if node.attr("fmod") or min(interval_of(x).low, lowest) >= 0:
+        return rest
+    # It must have the sign of the divisor.
+    is_off = add("Less", rest, 0)
+    if lowest < 0:
+        is_off = add("And", add("Xor", is_off, add("Less", divisor, 0)), add("Not", add("Equal", rest, 0)))
+    return add("Add", rest, add("Mul", add("Cast", is_off, to=x.dtype), divisor))
+
+
 _SIGNED = FLOATS | {TensorProto.INT8, TensorProto.INT16, TensorProto.INT32, TensorProto.INT64}
 _NUMBERS = FLOATS | INTEGERS
 _MIRRORED = {
@@ -155,6 +181,7 @@ IDENTITIES = [each.as_rule() for each in [
     _Identity("pow_by_factors", "Pow", "A small whole power is a product, and the power 0.5 a root.", _power,
               _NUMBERS),
     _Identity("div_as_mul", "Div", "To divide by a constant is to multiply by its inverse.", _quotient),
+    _Identity("mod_by_div", "Mod", "Of whole numbers, a mod b is a - (a / b) * b.", _remainder, INTEGERS),
     _Identity("reciprocal_as_div", "Reciprocal", "The reciprocal of x is 1 / x.",
               lambda add, node, x: add("Div", 1, x)),
     _Identity("neg_by_factor", "Neg", "-x is x * -1.", lambda add, node, x: add("Mul", x, -1), _SIGNED),
@@ -194,5 +221,9 @@ def write_out_definition(node: Node, rewriter: Rewriter) -> Outcome:
     """An operator is written in simpler ones, as ONNX defines it."""
     if not (node.op in STABLE or has_body(node.op, rewriter.opset)):
         return None
+    if node.op == "Clip":  # whose definition leaves the implicit bounds out
+        x, bounds = node.input(0), _clip_bounds(node)
+        stated = (rewriter.constant(each, x.dtype) if isinstance(each, float) else each for each in bounds)
+        node = rewriter.edit(node, [x, *stated])
     rewriter.replace(node, *expand(node, rewriter))
     return "Its definition takes its place."

@@ -102,6 +102,20 @@ def _windows_fit(pool: Node) -> bool:
     )  # fmt: skip
 
 
+@rule(ANY_OP)
+def state_defaults(node: Node, rewriter: Rewriter) -> Outcome:
+    """Attributes that a compiler fails without are written out, with their default values."""
+    missing = {name: value for name, value in node.defaults.items() if name not in node.attrs}
+    if not missing or node.bodies or not rewriter.target.failure(node, rewriter.wiring):
+        return None
+    stated = rewriter.clone(node, **missing)
+    if rewriter.target.refuses(stated, rewriter.wiring):
+        rewriter.remove(stated)
+        return None
+    rewriter.replace(node, *stated.outputs)
+    return f"It now states {listed(f'`{name}`' for name in missing)}."
+
+
 @rule("Pad")
 def pad_every_axis(node: Node, rewriter: Rewriter) -> Outcome:
     """A Pad with `axes` is one that lists a width for every axis."""

@@ -18,7 +18,7 @@ Path = tuple[tuple[str, str], ...]  # (rule, operator)
 
 
 def for_refused_nodes(rewrites: Sequence[Rule]) -> list[Rule]:
-    """The same rules, tried only on refused nodes, and only where fewer are refused afterwards."""
+    """The same rules, tried only on refused nodes, and only where the target is better off afterwards."""
 
     def guarded(rewrite: Rule) -> Rule:
         @functools.wraps(rewrite.function)
@@ -39,6 +39,7 @@ def _apply(rewrite: Rule, node: Node, rewriter: Rewriter, rewrites: Sequence[Rul
     legality, newest = rewriter.legality, rewriter.graph.next_id()
     before = legality.growth(rewriter.verdicts()) if path else 0
     faults = set(rewriter.target.objections(node, rewriter.wiring))
+    is_fatal = rewriter.target.failure(node, rewriter.wiring) is not None
     outcome = rewrite.function(node, rewriter)
     if isinstance(outcome, Refusal):
         raise outcome
@@ -54,7 +55,15 @@ def _apply(rewrite: Rule, node: Node, rewriter: Rewriter, rewrites: Sequence[Rul
         is_no_better = made.op == node.op and faults <= set(rewriter.target.objections(made, rewriter.wiring))
         if made.id > newest and not is_no_better and (name := _further(made, rewriter, rewrites, path)):
             sentences.append(f"The new {made.op_type} is refused too, so {name} follows.")
-    legality.check(rewriter.verdicts(), most=before - 1)
+    verdicts = rewriter.verdicts()
+    fatal = [
+        each for each in legality.newly_refused(verdicts) if rewriter.target.failure(each, rewriter.wiring)
+    ]
+    if fatal and not is_fatal:
+        raise Refusal(f"it would leave a {fatal[0].op_type} that {rewriter.target} fails on")
+    # Any number of nodes on the CPU is better than a model that fails.
+    if fatal or not is_fatal or node.alive:
+        legality.check(verdicts, most=before - 1)
     return " ".join(dict.fromkeys(sentences))
 
 

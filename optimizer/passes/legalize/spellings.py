@@ -17,6 +17,8 @@ from optimizer.ir.schemas import DEQUANTIZE
 from optimizer.ir.types import FLOATS
 from optimizer.passes.legalize.identities import has_no_sign
 
+# How far a constant of a Gelu may be off: to six decimals, or as it rounds to float16.
+_ROUNDING: dict[int, float] = {TensorProto.FLOAT: 1e-6, TensorProto.FLOAT16: 2**-11}
 _MOST_SHRINKING = 32  # attention scales by 1 / √(size of a head)
 
 
@@ -24,8 +26,10 @@ _MOST_SHRINKING = 32  # attention scales by 1 / √(size of a head)
 def respell_gelu(node: Node, rewriter: Rewriter) -> Outcome:
     """A Gelu that the target does not recognise is spelled as PyTorch does, in float32."""
     spelling, dtype = gelu_spelling(node, rewriter.wiring), node.output.dtype
-    if not spelling or dtype not in (TensorProto.FLOAT, TensorProto.FLOAT16):
+    if not spelling or dtype not in _ROUNDING:
         return None
+    if not gelu_spelling(node, rewriter.wiring, _ROUNDING[dtype]):
+        return Refusal("its constants are only near those of a Gelu")
     scale = node.input(0).producer
     assert scale is not None
     source = next((value for value in present(scale.inputs) if not value.const), None)

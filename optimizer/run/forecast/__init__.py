@@ -8,7 +8,7 @@ from typing import Any
 
 from optimizer.engine.targets.target import Target
 from optimizer.engine.trace import Snapshot, Trace
-from optimizer.run.forecast.deployment import Deployment, cpu_lines, cpu_report, figure_lines
+from optimizer.run.forecast.deployment import Deployment, cpu_lines, cpu_report, figure_lines, nodes_report
 from optimizer.run.forecast.following import Forecaster
 from optimizer.sizes.inputs import open_inputs
 
@@ -36,6 +36,10 @@ class Forecast:
         yield f"Forecast for {self.target}{condition}:"
         yield from figure_lines(self.before.figures._asdict(), self.after.figures._asdict())
         yield from cpu_lines(self.after, "Left on the CPU:")
+        for name, side in (("original", self.before), ("result", self.after)):
+            if side.verdict:
+                yield f"The {name} {side.verdict}:"
+                yield from (f"  {cause}" for cause in side.causes())
 
     def report(self) -> dict[str, Any]:
         return {
@@ -43,5 +47,11 @@ class Forecast:
             "before": self.before.figures._asdict(),
             "after": self.after.figures._asdict(),
             "cpu_nodes": cpu_report(self.after),
+            "fails": {"before": _failure(self.before), "after": _failure(self.after)},
+            "failing_nodes": nodes_report(self.after.failing),
             "open_inputs": list(self.open_inputs),
         }
+
+
+def _failure(side: Deployment) -> str | None:
+    return side.verdict and f"{side.verdict}: {'; '.join(side.causes())}"

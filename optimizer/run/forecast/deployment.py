@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from optimizer.engine.targets.target import Failure
 from optimizer.ir.graph import Node
 from optimizer.phrases import byte_size
 
@@ -36,6 +37,24 @@ class Deployment:
     pieces: dict[Node, int] = field(default_factory=dict)  # from 1
     cancelled: set[Node] = field(default_factory=set)  # of the file's own Transposes
     added: list[Added] = field(default_factory=list)
+    failures: dict[Node, Failure] = field(default_factory=dict)  # only in a forecast
+    opset_fault: str = ""  # why the compiler will not read the model at all
+
+    @property
+    def verdict(self) -> str | None:
+        """The words "will not build" or "will not run", where that is foreseen."""
+        stages = {failure.stage for failure in self.failures.values()} | (
+            {"build"} if self.opset_fault else set()
+        )
+        return f"will not {min(stages)}" if stages else None
+
+    @property
+    def failing(self) -> dict[Node, str]:
+        return {node: failure.reason for node, failure in self.failures.items()}
+
+    def causes(self) -> list[str]:
+        """Of its `verdict`, one line each."""
+        return [*filter(None, [self.opset_fault]), *_grouped_lines(self.failing)]
 
 
 def figure_rows(*sides: Mapping[str, int | None]) -> Iterator[list[str]]:
@@ -52,23 +71,34 @@ def figure_lines(before: Mapping[str, int | None], after: Mapping[str, int | Non
 
 def by_reason(deployment: Deployment) -> list[tuple[str, list[Node]]]:
     """The nodes on the CPU, by operator and reason, the commonest first."""
+    return _groups(deployment.on_cpu)
+
+
+def _groups(reasons: Mapping[Node, str]) -> list[tuple[str, list[Node]]]:
     groups: dict[tuple[str, str], list[Node]] = {}
-    for node, reason in deployment.on_cpu.items():
+    for node, reason in reasons.items():
         groups.setdefault((node.op_type, reason), []).append(node)
     return sorted(((reason, nodes) for (_, reason), nodes in groups.items()), key=lambda each: -len(each[1]))
 
 
-def cpu_lines(deployment: Deployment, heading: str) -> Iterator[str]:
-    if groups := by_reason(deployment):
-        yield heading
+def _grouped_lines(reasons: Mapping[Node, str]) -> Iterator[str]:
+    groups = _groups(reasons)
     for reason, (first, *others) in groups[:_MOST_LINES]:
         more = f" and {len(others):,} more" if others else ""
-        yield f"  {first.op_type} `{first.label}`{more}: {reason}"
+        yield f"{first.op_type} `{first.label}`{more}: {reason}"
     if rest := sum(len(nodes) for _, nodes in groups[_MOST_LINES:]):
-        yield f"  and {rest:,} more, which the JSON lists"
+        yield f"and {rest:,} more, which the JSON lists"
+
+
+def cpu_lines(deployment: Deployment, heading: str) -> Iterator[str]:
+    if deployment.on_cpu:
+        yield heading
+    yield from (f"  {line}" for line in _grouped_lines(deployment.on_cpu))
+
+
+def nodes_report(reasons: Mapping[Node, str]) -> list[dict[str, str]]:
+    return [{"node": node.label, "op": node.op_type, "reason": why} for node, why in reasons.items()]
 
 
 def cpu_report(deployment: Deployment) -> list[dict[str, str]]:
-    return [
-        {"node": node.label, "op": node.op_type, "reason": why} for node, why in deployment.on_cpu.items()
-    ]
+    return nodes_report(deployment.on_cpu)

@@ -5,13 +5,14 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from optimizer.engine.operands import is_random
-from optimizer.engine.targets.target import Target
+from optimizer.engine.targets.target import Failure, Target
 from optimizer.ir.graph import Node, Value, present
 from optimizer.ir.schemas import DEQUANTIZE
 from optimizer.ir.traits import CONTROL_FLOW, REDUCTIONS, SIZE_READERS
 from optimizer.run.forecast.flows import Flow, WatchedWiring
 from optimizer.run.forecast.pushing import Need, passage
 
+_OPEN = "its sizes depend on the data"
 _SIZED_BY_DATA = {
     "Compress",
     "ConstantOfShape",
@@ -29,6 +30,7 @@ class Fate(NamedTuple):
     refusal: str | None = None
     needs: tuple[Need, ...] = ()
     flows: tuple[Flow, ...] = ()  # of its outputs
+    failure: Failure | None = None  # where the refusal is more than a trip to the CPU
 
 
 def fate_of(node: Node, wiring: WatchedWiring, target: Target) -> Fate:
@@ -41,15 +43,19 @@ def fate_of(node: Node, wiring: WatchedWiring, target: Target) -> Fate:
         return Fate(flows=(flows[0],))
     is_open = _makes_open_sizes(node, flows)
     refusal = None if _is_transposed_into_group(node, wiring) else target.refuses(node, wiring)
-    if not refusal and target.fixed_sizes and (is_open or any(flow.is_open for flow in flows)):
-        refusal = None if node.op == "If" else "its sizes depend on the data"
+    failure = target.failure(node, wiring) if refusal else None
+    is_open_before = any(flow.is_open for flow in flows)
+    if not refusal and target.fixed_sizes and (is_open or is_open_before):
+        refusal = None if node.op == "If" else _OPEN
+    if refusal and is_open and not is_open_before and target.fails_on_data_sizes:
+        failure = failure or Failure("build", _OPEN)
     needs, made = passage(node, wiring, target, refusal is None)
     for value, flow in zip(node.outputs, made, strict=False):
         if flow.perm and wiring.is_output(value):
             needs.append(Need(flow.root, flow.perm, flow.origin, False, "an output keeps its layout"))
     is_weight = node.op in DEQUANTIZE and not refusal and all(flow.is_folded for flow in flows)
     made = [flow._replace(is_open=True) for flow in made] if is_open else made
-    return Fate(not is_weight, refusal, tuple(needs), tuple(made))
+    return Fate(not is_weight, refusal, tuple(needs), tuple(made), failure)
 
 
 def _is_reached(node: Node, wiring: WatchedWiring, target: Target) -> bool:

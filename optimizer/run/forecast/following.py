@@ -5,10 +5,11 @@ from __future__ import annotations
 import heapq
 from collections import Counter
 from collections.abc import Callable, Iterable
+from typing import TypeVar
 
 from onnx import TensorProto
 
-from optimizer.engine.targets.target import Target
+from optimizer.engine.targets.target import Failure, Target
 from optimizer.engine.trace import Presence, Rebind, Snapshot
 from optimizer.ir.dims import nominal_bytes
 from optimizer.ir.graph import Node, Value, present
@@ -19,6 +20,7 @@ from optimizer.run.forecast.flows import WatchedWiring
 from optimizer.run.forecast.pushing import Need
 
 _GONE = Fate()
+_Mark = TypeVar("_Mark")
 
 
 class Forecaster:
@@ -27,10 +29,11 @@ class Forecaster:
     def __init__(self, snapshot: Snapshot, target: Target) -> None:
         self.snapshot, self.target = snapshot, target
         self.on_cpu: dict[Node, str] = {}
+        self.failures: dict[Node, Failure] = {}
         self.pieces: dict[Node, int] = {}
         self.cancelled: set[Node] = set()
         self.added: list[Added] = []
-        self.changed: set[Node] = set()  # by the last step, in `on_cpu` or `pieces`
+        self.changed: set[Node] = set()  # by the last step, in `on_cpu`, `failures` or `pieces`
         self._wiring = WatchedWiring(snapshot)
         self._fates: dict[Node, Fate] = {}
         self._needs: dict[Node, tuple[Need, ...]] = {}
@@ -50,8 +53,11 @@ class Forecaster:
         return Figures(len(self.on_cpu), len(self._sizes), *self._moved)
 
     def deployment(self) -> Deployment:
-        on_cpu = dict(sorted(self.on_cpu.items(), key=lambda each: (each[0].position, each[0].id)))
-        return Deployment(self.figures, on_cpu, dict(self.pieces), self.cancelled, self.added)
+        on_cpu, failures = _in_order(self.on_cpu), _in_order(self.failures)
+        found = Deployment(self.figures, on_cpu, dict(self.pieces), self.cancelled, self.added, failures)
+        if (highest := self.target.max_opset) and (opset := self.snapshot.opset) > highest:
+            found.opset_fault = f"it has opset {opset}, and {self.target} takes up to {highest}"
+        return found
 
     def advance(self) -> None:
         snapshot, wiring = self.snapshot, self._wiring
@@ -111,10 +117,13 @@ class Forecaster:
         new = self._fates[node] = fate_of(node, wiring, self.target) if is_there else _GONE
         if new == old:
             return
-        if (new.runs, new.refusal) != (old.runs, old.refusal):
+        if (new.runs, new.refusal, new.failure) != (old.runs, old.refusal, old.failure):
             self.changed.add(node)
             self.on_cpu.pop(node, None)
-            if new.refusal:
+            self.failures.pop(node, None)
+            if new.failure:
+                self.failures[node] = new.failure
+            elif new.refusal:
                 self.on_cpu[node] = new.refusal
         if new.needs != old.needs or node.op == "Transpose":
             self._are_needs_stale = True
@@ -170,6 +179,10 @@ class Forecaster:
             else:
                 self.added.append(Added(node, need.is_before, size, need.reason))
         self._moved = len(distinct) + len(refused), moved
+
+
+def _in_order(marks: dict[Node, _Mark]) -> dict[Node, _Mark]:
+    return dict(sorted(marks.items(), key=lambda each: (each[0].position, each[0].id)))
 
 
 def written_bytes(value: Value, target: Target) -> int:

@@ -56,6 +56,9 @@ ELEMENTWISE = [
     case("write_out_definition", 'Gelu<approximate="tanh">(x)', opset=20),
 ]
 OTHERS = [
+    case("mod_by_div", "Mod(x, n)", "int64[2,3] x", n=[-3]),
+    case("state_defaults", "LayerNormalization(x, w)", X, table("fails_if = 'implicit_axis_or_epsilon'"),
+         w=(4,)),
     case("drop_defaults", 'Conv(x, w, "")', X4, table("unless = 'empty_last_input'"), w=(3, 4, 1, 1)),
     case("drop_defaults", 'LSTM<hidden_size=2, activations=["Sigmoid","Tanh","Tanh"]>(x, w, r, "", n)', X,
          table("absent = 'activations sequence_lens'"), **LSTM, n=np.int32([2, 2, 2])),
@@ -162,7 +165,8 @@ REFUSALS = [
          table("only.ceil_mode = 0")),
     case("", "Transpose<perm=[1,0]>(x)", "int64[N,3] x", table("types = 'int32'")),
     case("not constant", "GatherND(x, i)", f"{X}, int64[2,2] i"),
-    case("diagonal", 'Einsum<equation="aab->ab">(x)', "float[2,2,3] x"),
+    case("broadcast", 'Einsum<equation="ab,ab->a">(x, u)', "float[N,3] x, float[N,3] u"),
+    case("", "Mod<fmod=1>(x, three)"),  # a quotient of floats has lost the digits that the remainder needs
     case("elements", "ReduceProd(x)", "float[40] x"),
 ]  # fmt: skip
 
@@ -179,7 +183,7 @@ def legalized(tmp_path):
 def test_every_general_rewrite_has_a_case():
     files = ("identities.py", "moves.py", "operands.py", "products.py", "ranks.py", "sums.py", "windows.py")
     assert {each.values[0] for each in ELEMENTWISE + OTHERS} == {
-        rule.name for rule in PASS.rules if rule.file.endswith(files)
+        rule.name for rule in PASS.rules if rule.file.endswith(files) and not rule.on_request
     }
 
 
