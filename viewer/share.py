@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Mapping
 from html import escape
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlencode
 
 from jinja2.utils import htmlsafe_json_dumps
 
@@ -21,6 +23,7 @@ from viewer.redaction import without_weights
 from viewer.resources import data_url, icon_link, import_map, panels, stylesheets
 from viewer.sessions import Session, Sessions
 
+_PLACE = ("from", "step", "view", "node")
 _POLICY = (
     "default-src 'none'; script-src data: 'unsafe-inline' 'unsafe-eval'; "
     "style-src 'unsafe-inline'; img-src data: blob:"
@@ -33,10 +36,12 @@ def write_html(result: Result, path: str | os.PathLike[str], name: str = "") -> 
     write_text(path, html_of(session))
 
 
-def html_of(session: Session) -> str:
+def html_of(session: Session, place: Mapping[str, Any] | None = None) -> str:
+    """`place` holds the parameters of the URL at which the file opens."""
     replies = {"feed": without_weights(whole_feed(session), session.trace)}
     replies |= {name: each.handler(session) for (_, name), each in all_endpoints().items() if each.offline}
     settings = {"panels": panels(), "labels": LABELS, "replies": replies, "graph": GRAPH_PROPERTIES}
+    settings["place"] = urlencode({name: place[name] for name in _PLACE if place and place.get(name)})
     styles = "\n".join(path.read_text(encoding="utf-8") for path in stylesheets())
     libraries = "\n".join(f'<script src="{data_url(path)}"></script>' for path in _libraries())
     return f"""<!DOCTYPE html>

@@ -2,9 +2,10 @@
 
 import { toast } from "passlens/dom";
 import { page } from "passlens/page";
+import { settings } from "passlens/settings";
 
 let isFollowing = false; // the page is on its way to what the URL says
-let isWorthKeeping = false; // Back should lead to the run that the URL names
+let isWorthKeeping = false; // Back should lead to the run or range that the URL names
 let retry;
 
 export function openFromAddress() {
@@ -14,7 +15,7 @@ export function openFromAddress() {
 }
 
 async function follow() {
-  const query = new URLSearchParams(location.search);
+  const query = new URLSearchParams(location.search || (page.about ? "" : settings.place));
   const place = {
     step: Math.max(parseInt(query.get("step")) || 0, 0),
     from: parseInt(query.get("from")) >= 0 ? parseInt(query.get("from")) : null,
@@ -23,6 +24,10 @@ async function follow() {
   };
   isFollowing = true;
   try {
+    if (page.about && query.get("run") === (page.isHome ? null : page.run)) {
+      page.goTo(place.step, { from: place.from, view: place.view ?? "changes" });
+      return page.select(place.node);
+    }
     await page.openRun(query.get("run") ?? "home", place);
     if (page.about?.outdated && !page.offline)
       toast(`${page.about.name} has changed on disk, and this run shows it as it was; open it again for the new one`);
@@ -35,20 +40,27 @@ async function follow() {
   }
 }
 
+/** As the URL has it. A shared file opens there. */
+export const placeInRun = () => ({
+  from: page.from?.toString(),
+  step: page.awaited || page.step,
+  view: page.view !== "changes" && page.view,
+  node: page.selected,
+});
+
 function write() {
   if (isFollowing) return;
   const parts = {
     run: !page.isHome && page.run,
-    from: page.from?.toString(),
-    step: page.awaited || page.step,
-    view: page.view !== "changes" && page.view,
-    node: page.selected,
+    ...placeInRun(),
+    step: page.awaited || page.step || (settings.place && "0"), // or a reload would go back to the file's own
     token: new URLSearchParams(location.search).get("token"), // all that a page without cookies has
   };
   const query = String(new URLSearchParams(Object.entries(parts).filter(([, value]) => value)));
   const address = location.pathname + (query && `?${query}`);
-  const named = new URLSearchParams(location.search).get("run") ?? false;
-  const isNewEntry = isWorthKeeping && named !== parts.run;
+  const named = new URLSearchParams(location.search);
+  const leavesRange = named.has("from") && !parts.from;
+  const isNewEntry = isWorthKeeping && ((named.get("run") ?? false) !== parts.run || leavesRange);
   isWorthKeeping = true;
   if (address === location.pathname + location.search) return;
   // Browsers refuse a flood of these, as when a key is held down, so look again when it is over.

@@ -34,7 +34,9 @@ def export(session: Session) -> dict[str, Any]:
             file.write(json.dumps(session.result().report(), indent=1).encode())
         elif wish.get("kind") == "page":
             name = f"{stem}.passlens.html"
-            file.write(html_of(session).encode())
+            file.write(
+                html_of(session, place if isinstance(place := wish.get("place"), dict) else None).encode()
+            )
         else:
             name = _write_model(session, stem, wish.get("step"), file)
     except OSError as error:

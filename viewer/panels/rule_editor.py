@@ -75,7 +75,10 @@ def apply_rules(session: Session) -> Json:
     options = session.options
     passes = options.passes if options.passes is None else tuple(dict.fromkeys(("rules", *options.passes)))
     skipped = tuple(name for name in options.skip_rule if name not in before)
-    steps_skipped = tuple(skips_of(session.trace).values())
+    # What the user skipped was the rule as it was written then.
+    steps_skipped = tuple(
+        each for each in skips_of(session.trace).values() if isinstance(each, int) or each.rule not in before
+    )
     run = session.rerun(
         replace(options, rules=tuple(sources), passes=passes, skip_rule=skipped, skip_step=steps_skipped)
     )

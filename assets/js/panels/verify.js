@@ -44,6 +44,7 @@ page.on("run", () => {
 });
 page.on("finished", () => start(HEAD_START));
 page.on("theme", drawDetails);
+page.on("bisect", reporting(findStep));
 
 async function start(delay = 0, asked = false) {
   if (page.comparison) return;
@@ -107,6 +108,7 @@ function openDetails() {
 }
 
 function draw() {
+  page.emit("checked", check.verdict);
   drawBadge();
   drawDetails();
 }

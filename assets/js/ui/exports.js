@@ -1,15 +1,17 @@
 // The Export button and its menu: models, the report, the page as a file, and pictures.
 
-import { button, download, h, icon, menuItem, withMenu } from "passlens/dom";
+import { placeInRun } from "passlens/address";
+import { button, dialog, download, h, icon, menuItem, prose, withMenu } from "passlens/dom";
 import { pngOf, svgFile, svgOf } from "passlens/graph/picture";
 import { page } from "passlens/page";
 import { ask } from "passlens/server";
+import { captioned } from "passlens/ui/captioned";
 import { noticeList } from "passlens/ui/remarks";
 import { slot } from "passlens/ui/slots";
 
 export function mountExports(stage) {
   const label = h("span", "Export");
-  const main = button([icon("download"), label], () => fetchExport({ kind: "model" }), {
+  const main = button([icon("download"), label], () => exportModel(), {
     id: "export",
     kind: "primary",
     title: "Download the optimized model",
@@ -36,6 +38,29 @@ export function mountExports(stage) {
     notices.replaceChildren(icon("warning"), `${number}`);
   });
 
+  let verdict;
+  page.on("checked", (found) => (verdict = found));
+
+  /** The final model, or the one after a step. Any but the original may hold the step that the check objects to. */
+  function exportModel(step) {
+    const wish = { kind: "model", step };
+    if (verdict?.status !== "different" || step === 0) return fetchExport(wish);
+    const closing = (action) => () => (box.close(), action?.());
+    const isFinal = (step ?? page.last) === page.last;
+    const box = dialog(
+      "Export a model whose outputs differ?",
+      h("div.notice.bad", prose(verdict.headline)),
+      h("p", isFinal ? "It does not compute what the original does." : "That is the final model. This one may differ too."),
+      h(
+        "div.row.answers",
+        button("Export anyway", closing(() => fetchExport(wish)), { id: "export-anyway" }),
+        button("Cancel", closing(), { id: "export-cancel" }),
+        button("Find the step", closing(() => page.emit("bisect")), { kind: "primary", id: "export-bisect" }),
+      ),
+    );
+    box.querySelector(".primary").focus();
+  }
+
   async function fetchExport(wish) {
     main.disabled = true;
     label.textContent = page.finished ? "Writing…" : "Waiting…";
@@ -51,29 +76,27 @@ export function mountExports(stage) {
 
   function menu() {
     const item = (id, title, hint, action) => menuItem(title, hint, action, { id: `export-${id}` });
-    const { step } = page;
+    const { step, change } = page;
+    const isBefore = page.view === "before" && step > 0;
+    const before = (id) =>
+      item(id, `Model before step ${change.from + 1}`, stepHint(change.from), () => exportModel(change.from));
+    const after = () => item("step", `Model after step ${step}`, stepHint(step), () => exportModel(step));
     return [
       !main.hidden && [
-        item("final", "Final model", "A zip, if it has external data", () => fetchExport({ kind: "model" })),
-        page.isRange &&
-          item("from", `Model before step ${page.from + 1}`, stepHint(page.from), () =>
-            fetchExport({ kind: "model", step: page.from }),
-          ),
-        item("step", `Model after step ${step}`, stepHint(step), () =>
-          fetchExport({ kind: "model", step }),
-        ),
+        item("final", "Final model", "A zip, if it has external data", () => exportModel()),
+        isBefore ? before("step") : [page.isRange && before("from"), after()],
         item("report", "Report", "Every step and remark, as JSON", () => fetchExport({ kind: "report" })),
       ],
       !page.offline &&
-        item("page", "This page as one file", "Steps offline, and holds no weights", () =>
-          fetchExport({ kind: "page" }),
+        item("page", "This page as one file", "Opens at this step, offline, and holds no weights", () =>
+          fetchExport({ kind: "page", place: placeInRun() }),
         ),
       item("png", "Picture as PNG", "What is in view", async () => {
         const picture = svgOf(stage.scene, { bounds: stage.canvas.window });
-        save(await pngOf(picture, 2 * stage.canvas.cy.zoom()), "png");
+        save(await pngOf(captioned(picture, stage.canvas.cy.zoom()), 2), "png");
       }),
       item("svg", "Picture as SVG", "The whole graph, as it is folded", () =>
-        save(svgFile(svgOf(stage.scene)), "svg"),
+        save(svgFile(captioned(svgOf(stage.scene))), "svg"),
       ),
     ];
   }
@@ -86,7 +109,8 @@ function stepHint(step) {
 
 function save(blob, suffix) {
   const url = URL.createObjectURL(blob);
+  const side = page.view === "before" && page.step ? "before-" : "";
   const steps = page.isRange ? `steps${page.from + 1}-${page.step}` : `step${page.step}`;
-  download(url, `${page.about.name.replace(/\.onnx$/, "")}.${steps}.${suffix}`);
+  download(url, `${page.about.name.replace(/\.onnx$/, "")}.${side}${steps}.${suffix}`);
   setTimeout(() => URL.revokeObjectURL(url), 60_000);
 }

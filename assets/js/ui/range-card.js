@@ -4,7 +4,7 @@ import { button, fill, growing, h, icon, prose } from "passlens/dom";
 import { count, plural } from "passlens/format";
 import { keysOf } from "passlens/graph/focus";
 import { page } from "passlens/page";
-import { effectBadges, outcome, stepButton, transposeChange } from "passlens/ui/effects";
+import { differences, effectBadges, outcome, stepButton, transposeChange } from "passlens/ui/effects";
 import { passStretches } from "passlens/ui/step-query";
 
 /** @typedef {import("passlens/range").Change} Change */
@@ -14,11 +14,8 @@ import { passStretches } from "passlens/ui/step-query";
 const LISTED = 6;
 const RULES_AT_FIRST = 8;
 
-/**
- * @param {Change} range
- * @param {unknown} tour Buttons that lead through changes too far apart for the window.
- */
-export function rangeCard(range, tour) {
+/** @param {Change} range */
+export function rangeCard(range) {
   /** @type {Step[]} */
   const steps = page.trace.steps.slice(range.from + 1, range.index + 1);
   /** @type {Stretch[]} */
@@ -26,15 +23,17 @@ export function rangeCard(range, tour) {
   const round = rounds.find(({ first, last }) => page.shows(first, last));
   const isAllRounds = steps.length < page.last && page.shows(rounds[0].first, rounds[rounds.length - 1].last);
   const begin = button("Step through", () => page.goTo(range.from + 1), { kind: "primary" });
+  // The totals count Constant nodes, which have no box and so no key.
+  const constants = differences(range)[0] - range.added.length + range.removed.length;
   return [
     endsForm(range),
     h("p#step-summary", prose(`${subject(steps, rounds, round)} ${outcome(range)}.`)),
     h("div#step-effects.chips", effectBadges(range)),
     rounds.length > 1 && (round || isAllRounds) && roundChoices(rounds, steps),
-    h("div.row.actions", Object.assign(begin, { id: "step-through" }), tour),
+    h("div.row.actions", Object.assign(begin, { id: "step-through" })),
     h("section#range-rules", h("h3", "By rule"), byRule(range, steps)),
-    byOperator("Removed", "−", "bad", range.removed),
-    byOperator("Added", "+", "good", range.added),
+    byOperator("Removed", "−", "bad", range.removed, Math.max(-constants, 0)),
+    byOperator("Added", "+", "good", range.added, Math.max(constants, 0)),
     byOperator("Edited", "~", "warn", range.edited),
   ];
 }
@@ -139,9 +138,10 @@ function byRule(range, steps) {
  * @param {string} sign
  * @param {string} tone
  * @param {number[]} all
+ * @param {number} [constants] On balance.
  */
-function byOperator(title, sign, tone, all) {
-  if (!all.length) return null;
+function byOperator(title, sign, tone, all, constants = 0) {
+  if (!all.length && !constants) return null;
   const operators = [...Map.groupBy(all, (key) => page.trace.nodeAt(key, page.step).op)];
   operators.sort(([a, some], [b, more]) => +(b === "Transpose") - +(a === "Transpose") || more.length - some.length);
   const list = h("div.chosen");
@@ -155,8 +155,9 @@ function byOperator(title, sign, tone, all) {
   };
   return h(
     `section#range-${title.toLowerCase()}`,
-    h("h3", h(`span.sign.${tone}`, sign), title, h("span.count", count(all.length))),
+    h("h3", h(`span.sign.${tone}`, sign), title, h("span.count", count(all.length + constants))),
     growing(h("div.chips"), operators, chip, LISTED),
     list,
+    constants > 0 && h("small", `Among them ${plural(constants, "Constant node")}, drawn inside the nodes that read them.`),
   );
 }

@@ -17,7 +17,7 @@ export const moves = {
 export function mountTransport() {
   const end = (name, title) => iconButton(name, title, moves[name], { id: name });
   const mover = (name, label, title) => button(label, moves[name], { id: name, kind: "quiet", title });
-  const back = [end("first", "First (Home)"), mover("previous", "Back", "Previous step (←), or pass (Shift ←)")];
+  const back = [end("first", "First (Home)"), mover("previous", "Previous", "Previous step (←), or pass (Shift ←)")];
   const forth = [mover("next", "Next", "Next step (→), or pass (Shift →)"), end("last", "Last (End)")];
   const playLabel = () => (isPlaying() ? [icon("pause"), "Pause"] : [icon("play"), "Play"]);
   const play = button(playLabel(), togglePlay, { id: "play", kind: "primary", title: "Play or pause (Space)" });

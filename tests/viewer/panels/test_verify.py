@@ -162,7 +162,8 @@ def test_a_check_that_a_new_server_does_not_know_is_said_to_be_gone(visit, serve
     badge(viewer, "same").click()
     loosen(viewer, "0.001")
     badge(viewer, "different")
-    viewer.open(viewer.page.url.replace(viewer.server.url, serve(GATED, rules=wrong, tolerance=100).url))
+    run = viewer.page.get_attribute("#frame", "data-run")
+    viewer.open(f"{serve(GATED, rules=wrong, tolerance=100).url}&run={run}")
     assert "no longer has" in viewer.page.inner_text("#toast")
 
 
