@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 
 
 def counted(number: int, noun: str) -> str:
@@ -33,3 +33,19 @@ def listed(words: Iterable[str], most: int | None = None) -> str:
     if most is not None and len(others) > most:
         others, last = others[:most], f"{len(others) + 1 - most} more"
     return f"{', '.join(others)} and {last}" if others else last
+
+
+def input_sizes(shapes: Mapping[str, Sequence[int] | None]) -> str:
+    """As "`x` [1, 3] and `mask` [1]". Of many alike, as in a cache, the first stands for all."""
+    alike: dict[str, list[str]] = {}
+    for name, shape in shapes.items():
+        alike.setdefault("of unknown rank" if shape is None else str(list(shape)), []).append(f"`{name}`")
+    return listed(
+        part
+        for shape, names in alike.items()
+        for part in (
+            [f"{names[0]} {shape} (and {len(names) - 1} alike)"]
+            if len(names) > 3
+            else [f"{name} {shape}" for name in names]
+        )
+    )

@@ -1,4 +1,8 @@
-"""Slow answers about a run, worked out in a thread for as long as some page keeps asking."""
+"""Slow answers about a run, worked out in a thread.
+
+What the user asked for runs until it ends or is cancelled. What the page started by itself, such as
+the check, runs for as long as some page keeps asking.
+"""
 
 from __future__ import annotations
 
@@ -21,8 +25,9 @@ _LOCK = threading.Lock()
 class Job(threading.Event, Generic[T]):
     """As an event, it is set once nobody wants the answer any more."""
 
-    def __init__(self, session: Session, work: Callable[[Job[T]], T]) -> None:
+    def __init__(self, session: Session, work: Callable[[Job[T]], T], order: Any = None) -> None:
         super().__init__()
+        self.order = order  # what the user asked for; None where nobody did
         self.answer: T | None = None
         self.progress: Any = None
         self._session = session
@@ -32,9 +37,14 @@ class Job(threading.Event, Generic[T]):
         self._thread.start()
 
     def is_set(self) -> bool:
-        if self._session.closed or time.monotonic() - self._asked > _ABANDONED_SECONDS:
+        is_abandoned = self.order is None and time.monotonic() - self._asked > _ABANDONED_SECONDS
+        if self._session.closed or is_abandoned:
             self.set()
         return super().is_set()
+
+    @property
+    def is_running(self) -> bool:
+        return self._thread.is_alive() and not self.is_set()
 
     @property
     def is_spent(self) -> bool:
@@ -52,7 +62,7 @@ class Job(threading.Event, Generic[T]):
         try:
             answer = work(self)
         except Exception as error:  # the page must hear of it, or it would wait for ever
-            self._failure = one_line(error)
+            self._failure = "" if self.is_set() else one_line(error)
         else:
             self.answer = None if self.is_set() else answer
 
@@ -66,3 +76,14 @@ def job(session: Session, key: Hashable, work: Callable[[Job[T]], T]) -> Job[T]:
         if len(jobs) > _MOST_JOBS:
             jobs.pop(next(iter(jobs))).set()
         return jobs[key]
+
+
+def order(session: Session, name: str, what: object, work: Callable[[Job[T]], T]) -> Job[T]:
+    """Starts a job for the user, in place of the last of this name, unless that is at work on the same."""
+    with _LOCK:
+        last = session.memory.orders.get(name)
+        if last is None or not last.is_running or last.order != what:
+            if last is not None:
+                last.set()
+            session.memory.orders[name] = Job(session, work, what)
+        return session.memory.orders[name]

@@ -19,7 +19,7 @@ from viewer.sessions import Session
 
 STATE = ("run", "step", "selection")
 # In the order of their effect.
-_COMMANDS = ("open-run", "go-to", "select", "light", "overlay", "measured", "reveal", "complain")
+_COMMANDS = ("open-run", "go-to", "select", "light", "overlay", "work", "reveal", "complain")
 
 _FORWARD = """() => {
     const detail = dash_clientside.callback_context.triggered;
@@ -81,9 +81,9 @@ def overlay(marks: Mapping[int, str] | Mapping[int, float], label: str = "", uni
     _send("overlay", marks=[pair for pair in pairs if pair[1] == pair[1]], label=label, unit=unit)  # no NaN
 
 
-def show_measured(by_step: Mapping[int, Any]) -> None:
-    """Put a compiler's verdict in place of the forecast. `deployments.measured_json` writes it."""
-    _send("measured", by_step=by_step)
+def announce_work(name: str) -> None:
+    """The page's scripts hear the event `work` while a slow callback of this name runs."""
+    _send("work", name=name)
 
 
 def complain(error: Exception) -> None:

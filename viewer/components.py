@@ -88,7 +88,10 @@ def dialog(title: str, children: Any, className: str = "") -> Any:
 
 
 def form(id: str, children: Any) -> Any:
-    """Its property `submitted` has the `fields` as pairs of name and text. Errors go to its `alert`."""
+    """Its property `submitted` has the `fields` as pairs of name and text. Errors go to its `alert`.
+
+    A submit button with a `value` sets the property of that name instead.
+    """
     return _component("Form", id=id, children=children)
 
 
@@ -97,7 +100,7 @@ def field(
 ) -> Any:
     """A text field, a dropdown, or for a bool a checkbox. A reset button brings it to `initial`.
 
-    Text fields with the same `data-link` are typed as one.
+    What is typed into a text field also goes into the untouched ones with the same `data-link`.
     """
     if isinstance(current, bool):
         attributes["type"] = "checkbox"
@@ -105,6 +108,11 @@ def field(
         attributes |= {"spellCheck": False, "autoComplete": "off"}
     listed = list(choices.items()) if choices else None
     return _component("Field", current=current, initial=initial, choices=listed, attributes=attributes)
+
+
+def size_proposal(is_eager: bool) -> Any:
+    """Offers the check's sizes for the boxes of its form."""
+    return _component("SizeProposal", className=f"size-proposal{' eager' * is_eager}")
 
 
 def _component(type: str, **properties: Any) -> dict[str, Any]:

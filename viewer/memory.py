@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 @dataclass
 class Memory:
     jobs: dict[Hashable, Job[Any]] = field(default_factory=dict)
+    orders: dict[str, Job[Any]] = field(default_factory=dict)  # the last that the user started of each kind
     check_waits: bool | None = None  # for a click, because the model is large
     verdict: dict[str, Any] | None = None
     culprit: dict[str, Any] | None = None

@@ -10,11 +10,11 @@ from dash import Dash, Input, Output, State, html
 
 from optimizer.engine.options import TABLE, flag_of
 from optimizer.run.pipeline import all_passes
-from optimizer.sizes.inputs import describe_inputs
 from viewer import bridge
 from viewer.components import dialog, field, form
 from viewer.panels.options import LABELS, options_json, rerun_with
 from viewer.sessions import Session
+from viewer.sizes_form import pinnable_inputs, size_boxes, typed_sizes
 
 
 def connect(app: Dash) -> None:
@@ -62,8 +62,7 @@ def _changes(session: Session, fields: list[tuple[str, str]]) -> Iterator[tuple[
         elif option.kind == "rules":
             yield "kept_rules", [int(place) for place in given]
         elif option.kind == "pins":
-            rows = ((each, texts(f"{name}:{each['name']}")) for each in _open_inputs(session))
-            yield name, {each["name"]: _sizes(each["dims"], typed) for each, typed in rows if any(typed)}
+            yield name, typed_sizes(pinnable_inputs(session.trace.graph), fields)
         elif option.kind and given != [_text(values.get(name))]:  # else names with commas would be split
             yield name, given[0] or None
 
@@ -112,44 +111,11 @@ def _rules(name: str, files: list[str], session: Session) -> list[Any]:
     ]
 
 
-def _open_inputs(session: Session) -> list[dict[str, Any]]:
-    return [each for each in describe_inputs(session.trace.graph) if each["dynamic"] or each["pinned"]]
-
-
 def _pins(name: str, _: Any, session: Session) -> list[Any]:
-    rows = [
-        html.Div(
-            [html.Code(each["name"]), html.Div(list(_axes(name, each)), className="row")], className="pin"
-        )
-        for each in _open_inputs(session)
-    ]
-    if not rows:
+    if not (inputs := pinnable_inputs(session.trace.graph)):
         return [html.P("Every input of this model has fixed sizes.", className="muted")]
     hint = html.Small("All that follows from pinned sizes is folded. An empty box stays dynamic.")
-    return [html.Div(rows, className="pins"), hint]
-
-
-def _axes(option: str, input: dict[str, Any]) -> Iterator[Any]:
-    """One box for each size, or one for all if the rank is unknown. Sizes of one name are typed once."""
-    name, dims, pinned = input["name"], input["dims"], input["pinned"]
-    for axis, dim in enumerate([_text((1, 3, 224, 224))] if dims is None else dims):
-        attributes: dict[str, Any] = {"aria-label": f"{name}, axis {axis}", "title": dim}
-        if isinstance(dim, int):
-            yield field(str(dim), str(dim), disabled=True, **attributes)
-            continue
-        size = pinned[axis] if pinned and dims else pinned
-        attributes |= {
-            "name": f"{option}:{name}",
-            "placeholder": dim,
-            "data-link": dim if dim[0].isalpha() else None,
-        }
-        yield field("" if size == -1 else _text(size), "", **attributes)
-
-
-def _sizes(dims: list[int | str] | None, typed: list[str]) -> str:
-    """A form leaves out the boxes of fixed sizes."""
-    texts = iter(typed)
-    return ",".join(str(dim) if isinstance(dim, int) else next(texts) or "-1" for dim in dims or ["?"])
+    return [*size_boxes(inputs), hint]
 
 
 _FIELDS: dict[str, Callable[[str, Any, Session], list[Any]]] = {

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from dash import Dash, Input, Output, State, dcc, html, no_update
+from dash import Dash, Input, Output, State, ctx, dcc, html, no_update
 from dash.exceptions import PreventUpdate
 
 from optimizer.errors import InputError
 from viewer import bridge
-from viewer.background import job
+from viewer.background import Job, job, order
 from viewer.components import prose
 from viewer.endpoints import panel_modules
 from viewer.sessions import Session
@@ -18,6 +18,7 @@ from viewer.sessions import Session
 F = TypeVar("F", bound=Callable[..., Any])
 
 _POLL_MILLISECONDS = 100
+_CLICKS = ("n_clicks", "submitted")
 
 
 class Panel:
@@ -39,6 +40,7 @@ class Panel:
         self.id = id
         self.tab = {"id": id, "title": title, "order": order, "wide": wide, "option": option}
         self.run, self.step, self.selection = (Input(f"{id}-{name}", "data") for name in bridge.STATE)
+        self.shown = Input(f"{id}-shown", "data")
         self._components = components
         self._progress: list[Any] = []
         self._callbacks: list[tuple[Callable[..., Any], tuple[Any, ...], dict[str, Any]]] = []
@@ -56,38 +58,60 @@ class Panel:
 
         return register
 
-    def slow_callback(self, output: Output, *inputs: Input | State) -> Callable[[F], F]:
-        """Runs `function(session, job, *values)` in a thread, once per run and values, with a spinner.
+    def slow_callback(self, output: Output, *inputs: Input | State, name: str = "") -> Callable[[F], F]:
+        """Runs `function(session, job, *values)` in a thread, with a spinner.
 
-        It may set `job.progress` to a text, and should end once `job.is_set()`: nobody is waiting then.
-        With `n_clicks` among the inputs it waits for a click.
+        It may set `job.progress` to a text, and should end once `job.is_set()`. With a button's `n_clicks` or
+        a form's `submitted` among the inputs, only a click starts it. It then runs until it ends or is
+        cancelled, whatever the page does, and is `session.memory.orders[name]`. Any other runs once per run
+        and values.
         """
-        name = f"{self.id}-work-{len(self._progress)}"
+        name = name or f"{self.id}-work-{len(self._progress)}"
+        clicks = [str(each) for each in inputs if each.component_property in _CLICKS]
         timer = dcc.Interval(id=f"{name}-timer", interval=_POLL_MILLISECONDS, max_intervals=0, n_intervals=0)
-        self._progress.append(html.Div([html.Div(id=name, role="status"), timer], className="work"))
-        clicks = [place for place, each in enumerate(inputs) if each.component_property == "n_clicks"]
+        cancel = html.Button("Cancel", id=f"{name}-cancel", hidden=True)
+        self._progress.append(html.Div([html.Div(id=name, role="status"), cancel, timer], className="work"))
 
         def register(function: F) -> F:
+            def job_for(session: Session, values: tuple[Any, ...]) -> Job[list[Any]] | None:
+                def work(running: Job[list[Any]]) -> list[Any]:
+                    return [function(session, running, *values)]
+
+                if not clicks:
+                    return job(session, (name, repr(values)), work)
+                if any(each["value"] and each["prop_id"] in clicks for each in ctx.triggered):
+                    return order(session, name, repr(values), work)
+                return session.memory.orders.get(name)
+
             @self.callback(
                 output,
                 Output(name, "children"),
+                Output(f"{name}-cancel", "hidden"),
                 Output(f"{name}-timer", "max_intervals"),
                 Input(f"{name}-timer", "n_intervals"),
-                Input(f"{self.id}-shown", "data"),
+                self.shown,
                 *inputs,
             )
-            def poll(session: Session, polls: int, shown: bool, *values: Any) -> tuple[Any, Any, Any]:
-                if not shown or (clicks and not any(values[place] for place in clicks)):
+            def poll(session: Session, polls: int, shown: bool, *values: Any) -> tuple[Any, ...]:
+                if not shown or (work := job_for(session, values)) is None:
                     raise PreventUpdate
-                work = job(session, (name, repr(values)), lambda job: [function(session, job, *values)])
+                if clicks and work.is_running:
+                    bridge.announce_work(name)
                 try:
                     answer = work.poll()
                 except InputError as error:
-                    return None, html.Div(prose(str(error)), className="notice bad"), no_update
-                if answer:
-                    return answer[0], None, no_update
-                spinner = [html.Span(className="spinner"), work.progress or "Working…"]
-                return None, html.Div(spinner, className="row muted"), polls + 1
+                    return no_update, html.Div(prose(str(error)), className="notice bad"), True, no_update
+                if answer or (clicks and work.is_set()):
+                    return answer[0] if answer else no_update, None, True, no_update
+                spinner = html.Div(
+                    [html.Span(className="spinner"), work.progress or "Working…"], className="row muted"
+                )
+                return no_update if clicks else None, spinner, not clicks, polls + 1
+
+            @self.callback(Input(f"{name}-cancel", "n_clicks"))
+            def stop(session: Session, clicked: int | None) -> None:
+                if clicked and (work := session.memory.orders.get(name)) is not None:
+                    work.set()
 
             return function
 

@@ -84,6 +84,8 @@ class Session:
     def is_in_use(self) -> bool:
         if self.requests or time.monotonic() - self.answered < IN_USE:
             return True
+        if any(job.is_running for job in list(self.memory.orders.values())):
+            return True
         return not (self.left or self.finished.is_set())
 
     @property

@@ -48,10 +48,7 @@ const COMMANDS = {
   light: ({ keys, label, tone }) =>
     page.light("dash", keys.length ? [{ keys: new Set(keys), name: "lit", tone, label, tag: false }] : []),
   overlay: (given) => page.overlay("dash", given.marks.length ? [byKey(given)] : []),
-  measured: ({ by_step }) => {
-    if (page.target) page.target.measured = by_step;
-    page.emit("measured");
-  },
+  work: ({ name }) => page.emit("work", name),
   reveal: ({ keys }) => page.reveal(keys),
   complain: ({ text }) => showProblem(text),
 };

@@ -3,6 +3,7 @@
 import { dialog, fill, prose, table, toast } from "passlens/dom";
 import { count } from "passlens/format";
 import { page } from "passlens/page";
+import { offerSizes } from "passlens/size-proposal";
 
 /** @typedef {Record<string, any>} Props */
 
@@ -28,17 +29,18 @@ const setBusy = (form, disabled) =>
 
 /** @param {Props} props */
 function Form({ id, children, setProps }) {
-  /** @param {Event & { currentTarget: HTMLFormElement }} event */
+  /** @param {Event & { currentTarget: HTMLFormElement, nativeEvent: any }} event */
   const onSubmit = (event) => {
     event.preventDefault();
-    setProps({ submitted: { fields: [...new FormData(event.currentTarget)], time: event.timeStamp } });
-    setBusy(event.currentTarget, true);
+    const property = event.nativeEvent.submitter?.value || "submitted";
+    setProps({ [property]: { fields: [...new FormData(event.currentTarget)], time: event.timeStamp } });
+    if (event.currentTarget.closest("dialog")) setBusy(event.currentTarget, true);
   };
   /** @param {{ target: HTMLInputElement, currentTarget: HTMLFormElement }} event */
   const onInput = ({ target, currentTarget }) => {
-    const { link } = target.dataset;
+    const { link } = Object.assign(target.dataset, { typed: "yes" });
     for (const other of currentTarget.querySelectorAll("input"))
-      if (link && other !== target && other.dataset.link === link) other.value = target.value;
+      if (link && !other.dataset.typed && other.dataset.link === link) other.value = target.value;
   };
   return window.React.createElement("form", { id, className: "dash-form", onSubmit, onInput }, children);
 }
@@ -84,6 +86,14 @@ function Prose({ text }) {
   return window.React.createElement("span", { ref });
 }
 
+/** @param {Props} props */
+function SizeProposal({ className }) {
+  const { createElement, useEffect, useRef } = window.React;
+  const ref = useRef(null);
+  useEffect(() => offerSizes(ref.current), []);
+  return createElement("div", { ref, className });
+}
+
 /** @param {unknown} cell */
 function shown(cell) {
   if (typeof cell !== "number") return String(cell ?? "");
@@ -100,4 +110,4 @@ export function showProblem(text) {
   fill(notice, prose(text));
 }
 
-export const components = { Dialog, Field, Form, Prose, Table };
+export const components = { Dialog, Field, Form, Prose, SizeProposal, Table };

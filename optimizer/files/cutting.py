@@ -16,19 +16,19 @@ from optimizer.ir.graph import Graph, Node, Value, present, within
 from optimizer.ir.schemas import schema_of
 from optimizer.phrases import listed
 from optimizer.sizes.inference import infer_graph
-from optimizer.sizes.inputs import Pins, pins_among
+from optimizer.sizes.inputs import Pins, describe_inputs, pins_among
 from optimizer.sizes.spellings import DYNAMIC, ONLY_INPUT
 
 _MOST_NAMED = 6
 
 
-def cut_model(graph: Graph, options: Options) -> frozenset[str]:
-    """Edits `graph.proto`, so the graph is of no use afterwards. Returns its `cut_inputs`."""
+def cut_model(graph: Graph, options: Options) -> tuple[frozenset[str], list[dict[str, Any]]]:
+    """Edits `graph.proto`, so the graph is of no use afterwards. Returns `cut_inputs` and `uncut_inputs`."""
     starts = _tensors(graph, "--cut-from", options.cut_from)
     ends = _tensors(graph, "--cut-to", options.cut_to) or graph.main.outputs
     needed = _needed(ends, starts)
     if starts:
-        _require_closed(graph, starts, needed)
+        _require_closed(graph, starts, ends, needed)
     inputs = [*starts, *(value for value in graph.main.inputs if value in needed and value not in starts)]
     gone = frozenset(value.name for value in graph.main.inputs if value not in inputs)
     # Sizes that were pinned above the cut hold at the cut.
@@ -38,8 +38,9 @@ def cut_model(graph: Graph, options: Options) -> frozenset[str]:
         for value in unknown_starts:
             _describe(graph, value, options.input_shape, is_only_input=len(inputs) == 1)
         infer_graph(graph)
+    uncut = describe_inputs(graph)
     _rewrite(graph, inputs, starts, ends, needed)
-    return gone.union(pins)
+    return gone.union(pins), uncut
 
 
 def _is_known(value: Value) -> bool:
@@ -130,16 +131,38 @@ def _why_absent(graph: Graph, name: str, known: Iterable[str]) -> str:
     return str(unknown("tensor", name, known))
 
 
-def _require_closed(graph: Graph, starts: Sequence[Value], needed: Collection[Value]) -> None:
+def _require_closed(
+    graph: Graph, starts: Sequence[Value], ends: Sequence[Value], needed: Collection[Value]
+) -> None:
     """The starts are all the inputs that the cut model gets."""
     for value in starts:
         if value not in needed and value not in graph.main.inputs:
             raise InputError(f"--cut-from: no output of the cut needs {value.name!r}; leave it out")
-    fed = [v for v in graph.main.inputs if v not in graph.overridable and v not in graph.held]
-    if not (missing := [value for value in fed if value in needed and value not in starts]):
-        return
-    # What has to be cut as well: the tensors that come from those inputs and meet the cut part.
-    behind, beside, border = set(starts), set(missing), dict[Value, None]()
+    if missing := _open_inputs(graph, starts, needed):
+        inputs = listed((repr(value.name) for value in missing), _MOST_NAMED)
+        advice = listed(repr(value.name) for value in _closing(graph, starts, ends))
+        raise InputError(
+            f"the cut leaves the input{'s' * (len(missing) > 1)} {inputs} open, which its outputs need; "
+            f"add {advice} to --cut-from, or end it earlier with --cut-to"
+        )
+
+
+def missing_starts(graph: Graph, options: Options) -> list[str]:
+    """All the tensors that `cut_from` lacks to be the whole input of the cut model."""
+    starts = _tensors(graph, "--cut-from", options.cut_from)
+    ends = _tensors(graph, "--cut-to", options.cut_to) or graph.main.outputs
+    return [value.name for value in _closing(graph, starts, ends)] if starts else []
+
+
+def _open_inputs(graph: Graph, starts: Collection[Value], needed: Collection[Value]) -> list[Value]:
+    fed = (v for v in graph.main.inputs if v not in graph.overridable and v not in graph.held)
+    return [value for value in fed if value in needed and value not in starts]
+
+
+def _closing(graph: Graph, starts: Sequence[Value], ends: Sequence[Value]) -> list[Value]:
+    """What has to be cut as well: the tensors that come from the open inputs and meet the cut part."""
+    needed = _needed(ends, starts)
+    behind, beside, border = set(starts), set(_open_inputs(graph, starts, needed)), dict[Value, None]()
     for node in graph.sorted_nodes():
         if node.scope.owner is None and any(v in needed and v not in starts for v in node.outputs):
             reads = [value for each in within(node) for value in _reads(each)]
@@ -148,16 +171,7 @@ def _require_closed(graph: Graph, starts: Sequence[Value], needed: Collection[Va
                 border |= dict.fromkeys(value for value in reads if value in beside and value not in behind)
             elif beside.intersection(reads):
                 beside.update(node.outputs)
-    still = _needed([value for value in needed if value.is_output and value in beside], border)
-    advice = _few([*border, *(value for value in missing if value in still and value not in border)])
-    raise InputError(
-        f"the cut leaves the input{'s' * (len(missing) > 1)} {_few(missing)} open, which its outputs need; "
-        f"add {advice or _few(missing)} to --cut-from, or end it earlier with --cut-to"
-    )
-
-
-def _few(values: Sequence[Value]) -> str:
-    return listed((repr(value.name) for value in values), _MOST_NAMED)
+    return [*border, *_open_inputs(graph, [*starts, *border], _needed(ends, {*starts, *border}))]
 
 
 def _rewrite(

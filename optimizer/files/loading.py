@@ -64,9 +64,9 @@ def _read(proto: onnx.ModelProto, options: Options, tensors: TensorSource) -> Gr
     if options.cut_from or options.cut_to:
         from optimizer.files.cutting import cut_model
 
-        gone = cut_model(graph, options)
+        removed = cut_model(graph, options)
         graph = read_model(proto, options.freeze_initializers, tensors)
-        graph.cut_inputs = gone
+        graph.cut_inputs, graph.uncut_inputs = removed
     return graph
 
 

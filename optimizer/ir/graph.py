@@ -209,6 +209,7 @@ class Graph:
         self.declared: dict[Value, onnx.ValueInfoProto] = {}  # what the file says; it may lie
         self.unstated: set[Value] = set()  # their shapes would lead ONNX to a size that is not the runtime's
         self.cut_inputs: frozenset[str] = frozenset()  # inputs and dimensions that a cut may have removed
+        self.uncut_inputs: list[dict[str, Any]] = []  # before a cut, as `describe_inputs` has them
         self.pinned: dict[str, tuple[int, ...]] = {}  # input sizes that the user fixed
         self.trusts_names = False  # input sizes of one name are taken as equal, without proof
         self.next_id: Callable[[], int] = count(1).__next__

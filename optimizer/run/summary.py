@@ -3,20 +3,23 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from optimizer.ir.graph import Graph
-from optimizer.phrases import byte_size, counted, listed
+from optimizer.phrases import byte_size, counted, input_sizes, listed
 from optimizer.run import interface
 from optimizer.run.equalities import relied_on
 from optimizer.sizes.inputs import open_inputs
 
 if TYPE_CHECKING:
+    from optimizer.run.costs import Costs
     from optimizer.run.result import Result
 
 _MOST_NOTICES = 8
 _MOST_NAMES = 3
+_COSTS = {"macs": "multiply-adds", "parameters": "parameters", "peak_bytes": "peak activations"}
+FIXED_SIZES = "the fixed sizes of the model"
 
 
 def notices(result: Result) -> list[str]:
@@ -56,37 +59,37 @@ def before_and_after(result: Result) -> Iterator[str]:
         yield from (interface.HEADING, *lines)
 
 
-def cost_rows(result: Result) -> Iterator[tuple[str, str, str]]:
-    before, after = (costs.totals for costs in result.costs)
-    for name, title in (("macs", "multiply-adds"), ("parameters", "parameters")):
-        yield title, f"{before[name]:,}", f"{after[name]:,}"
-    yield "peak activations", byte_size(before["peak_bytes"]), byte_size(after["peak_bytes"])
+def cost_rows(sides: Sequence[Costs]) -> Iterator[tuple[str, ...]]:
+    for name, title in _COSTS.items():
+        shown = byte_size if name == "peak_bytes" else "{:,}".format
+        yield title, *("unknown" if (n := costs.totals[name]) is None else shown(n) for costs in sides)
+
+
+def sizes_phrase(graph: Graph) -> str:
+    """At which sizes the counted figures hold."""
+    shapes = {value.name: value.static_shape for value in graph.main.inputs if value.name in graph.pinned}
+    pinned = {name: shape for name, shape in shapes.items() if shape is not None}
+    kinds: dict[str, Mapping[str, Sequence[int] | None]] = {"pinned": pinned, "nominal": open_inputs(graph)}
+    parts = [f"the {kind} sizes {input_sizes(inputs)}" for kind, inputs in kinds.items() if inputs]
+    return " and ".join(parts) or FIXED_SIZES
 
 
 def sizes_sentence(graph: Graph) -> str:
-    """At which sizes the costs hold."""
-    shapes = {value.name: value.static_shape for value in graph.main.inputs if value.name in graph.pinned}
-    pinned = {name: list(shape) for name, shape in shapes.items() if shape is not None}
-    parts = [
-        f"the {kind} sizes "
-        + listed(f"`{name}` {dims or 'of unknown rank'}" for name, dims in inputs.items())
-        for kind, inputs in (("pinned", pinned), ("nominal", open_inputs(graph)))
-        if inputs
-    ]
     advice = "; --input-shape sets others" if open_inputs(graph) else ""
-    return f"Counted at {' and '.join(parts) or 'the fixed sizes of the model'}{advice}."
+    return f"Counted at {sizes_phrase(graph)}{advice}."
 
 
-def cost_notes(result: Result) -> Iterator[str]:
-    yield sizes_sentence(result.trace.graph)
-    if left_out := [node.op_type for costs in result.costs for node in costs.uncounted]:
+def cost_notes(sides: Sequence[Costs]) -> Iterator[str]:
+    if left_out := [node.op_type for costs in sides for node in costs.uncounted]:
         yield f"The multiply-adds of {_few(left_out)} are left out where the operator or a size is unknown."
+    if any(costs.peak_bytes is None for costs in sides):
+        yield "The sizes behind an unknown operator are unknown, and so are their activations."
 
 
-def cost_lines(result: Result) -> Iterator[str]:
-    for title, left, right in (("", "before", "after"), *cost_rows(result)):
+def cost_lines(sides: Sequence[Costs]) -> Iterator[str]:
+    for title, left, right in (("", "before", "after"), *cost_rows(sides)):
         yield f"{title:22}{left:>16}{right:>16}"
-    yield from cost_notes(result)
+    yield from cost_notes(sides)
 
 
 def caveat(result: Result, is_checked: bool) -> str:

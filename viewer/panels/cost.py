@@ -6,10 +6,11 @@ from pathlib import PurePath
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from dash import Input, Output, State, dcc, html
+from dash.exceptions import PreventUpdate
 
-from optimizer.phrases import inert
-from optimizer.run.costs import NodeCost, costs_at
-from optimizer.run.summary import cost_notes, cost_rows
+from optimizer.phrases import counted, inert, input_sizes
+from optimizer.run.costs import Costs, NodeCost, costs_at
+from optimizer.run.summary import FIXED_SIZES, cost_notes, cost_rows, sizes_phrase, sizes_sentence
 from viewer import bridge
 from viewer.background import Job
 from viewer.components import before_and_after, chart, prose, table
@@ -68,15 +69,22 @@ panel = Panel(
 )
 
 
+def _ends(session: Session) -> tuple[Costs, Costs]:
+    """Once there are times, everything is counted at their sizes."""
+    return (session.memory.profile or session.result()).costs
+
+
 def _nodes(session: Session, step: int) -> pd.DataFrame:
     """Only the original and the result are timed, so a node in between shows the time of its like."""
     import pandas as pd
 
     result, profile = session.result(), session.memory.profile
     last = len(result.steps)
-    costs = result.costs[step == last] if step in (0, last) else costs_at(result.trace.at(step))
+    shapes = profile.shapes if profile else None
+    costs = _ends(session)[step == last] if step in (0, last) else costs_at(result.trace.at(step), shapes)
     rows = [(node.key, node.label, node.op_type, *cost) for node, cost in costs.nodes.items()]
     frame = pd.DataFrame(rows, columns=["key", "node", "op", *NodeCost._fields])
+    frame = frame.astype(dict.fromkeys(NodeCost._fields, float))  # an unknown size becomes NaN
     for column, mode in zip(_TIMED, profile.modes.values() if profile else (), strict=False):
         timing = mode.after if step == last else mode.before
         # onnxruntime's own nodes, such as its changes of layout, have no place in the graph.
@@ -91,15 +99,17 @@ def _nodes(session: Session, step: int) -> pd.DataFrame:
 
 
 @panel.slow_callback(Output("cost-measured", "data"), Input("cost-measure", "n_clicks"))
-def measure(session: Session, job: Job[Any], clicks: int) -> int:
+def measure(session: Session, job: Job[Any], _: int) -> bool:
     from optimizer.debug.profile.timing import profile
 
     def tell(stage: str) -> None:
         job.progress = f"{stage[0].upper()}{stage[1:]}…"
 
     session.original.require_data()
-    session.memory.profile = profile(session.result(), job, tell)
-    return clicks
+    measured = profile(session.result(), job, tell)
+    if not job.is_set():
+        session.memory.profile = measured
+    return True
 
 
 @panel.callback(
@@ -112,8 +122,9 @@ def measure(session: Session, job: Job[Any], clicks: int) -> int:
 )
 def show_totals(session: Session, _: str, measured: int | None, metric: str) -> tuple[Any, Any, str]:
     result, profile = session.result(), session.memory.profile
-    rows = [(title.capitalize(), *figures) for title, *figures in cost_rows(result)]
-    notes = [html.Small(prose(note)) for note in cost_notes(result)]
+    rows = [(title.capitalize(), *figures) for title, *figures in cost_rows(_ends(session))]
+    sizes = profile.method if profile else sizes_sentence(result.trace.graph)
+    notes = [html.Small(prose(note)) for note in (sizes, *cost_notes(_ends(session)))]
     verdicts = []
     for metric_of_mode, (title, mode) in zip(
         _TIMED.values(), profile.modes.items() if profile else (), strict=False
@@ -121,8 +132,6 @@ def show_totals(session: Session, _: str, measured: int | None, metric: str) -> 
         rows.append((metric_of_mode.title, str(mode.before.seconds), str(mode.after.seconds)))
         tone = {"faster": "good", "slower": "bad"}.get(mode.verdict, "info")
         verdicts.append(html.P([html.B(f"{title}. "), mode.sentence], className=f"notice {tone}"))
-    if profile:
-        notes.append(html.Small(prose(profile.method)))
     options = {name: each.title for name, each in (_METRICS if profile else _COUNTED).items()}
     chosen = next(iter(_TIMED)) if measured and metric not in _TIMED else metric
     return [before_and_after(rows), *verdicts, *notes], options, chosen
@@ -154,9 +163,14 @@ def show_operators(session: Session, metric: str, *_: Any) -> Any:
     panel.step,
     _METRIC,
     Input("cost-chart", "clickData"),
+    panel.shown,
     _MEASURED,
 )
-def show_nodes(session: Session, step: int, metric: str, clicked: Any, _: int | None) -> tuple[Any, bool]:
+def show_nodes(
+    session: Session, step: int, metric: str, clicked: Any, shown: bool, _: Any
+) -> tuple[Any, bool]:
+    if not shown:
+        raise PreventUpdate
     title, unit = _METRICS[metric]
     frame = _nodes(session, step)
     costly = frame[(frame[metric] > 0) & (frame["key"] >= 0)]
@@ -166,15 +180,17 @@ def show_nodes(session: Session, step: int, metric: str, clicked: Any, _: int | 
         costly = costly[costly["op"] == op]
     bridge.light(costly["key"].tolist() if op else [], op or "")
     top = costly.nlargest(_MOST_ROWS, metric)
-    shown = top[["key", "op", metric]].assign(Node=top["node"])[["key", "Node", "op", metric]]
+    rows = top[["key", "op", metric]].assign(Node=top["node"])[["key", "Node", "op", metric]]
     which = f"The {len(top)} costliest of {len(costly):,} {op or ''} nodes" if len(top) < len(costly) else ""
     heading = (
         f"{which or (f'{op} nodes' if op else 'Nodes')} {f'after step {step:,}' if step else 'as loaded'}"
     )
-    named = shown.rename(columns={"op": "Operator", metric: f"{title}{unit and f' ({unit})'}"})
+    named = rows.rename(columns={"op": "Operator", metric: f"{title}{unit and f' ({unit})'}"})
+    unknown = int(frame.loc[frame["key"] >= 0, metric].isna().sum()) if metric in _COUNTED else 0
     return [
         html.H3(heading),
-        table(named) if len(top) else html.P("None has any.", className="muted"),
+        table(named) if len(top) else None if unknown else html.P("None has any.", className="muted"),
+        html.P(f"Unknown for {counted(unknown, 'node')}.", className="muted") if unknown else None,
     ], not op
 
 
@@ -185,5 +201,8 @@ def save(session: Session, _: int) -> Any:
     steps = {"before": 0, "after": len(session.result().steps)}
     frame = pd.concat({side: _nodes(session, k) for side, k in steps.items()}, names=["model", None])
     frame[["node", "op"]] = frame[["node", "op"]].map(inert)
+    profile = session.memory.profile
+    sizes = (input_sizes(profile.shapes) or FIXED_SIZES) if profile else sizes_phrase(session.trace.graph)
+    frame = frame.assign(run=session.id, sizes=inert(sizes.replace("`", "")))
     text = frame.drop(columns="key").droplevel(1).convert_dtypes().to_csv()
     return dcc.send_string(text, f"{PurePath(session.name).stem}.costs.csv")

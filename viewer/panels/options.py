@@ -14,10 +14,14 @@ from optimizer.engine.options import TABLE, Options, flag_of
 from optimizer.engine.targets import BUILT_IN
 from optimizer.engine.targets.target import Target
 from optimizer.errors import unknown
+from optimizer.run.result import optimize
+from optimizer.sizes.inputs import describe_inputs
+from optimizer.sizes.spellings import ONLY_INPUT
 from viewer.endpoints import endpoint
 from viewer.sessions import Session
 
 LABELS = {flag_of(name): option.label for name, option in TABLE.items() if option.label}
+_CUT = ("cut_from", "cut_to")
 _PLAIN = [name for name, option in TABLE.items() if not option.private]
 
 
@@ -45,6 +49,17 @@ def rerun(session: Session) -> dict[str, str]:
     return {"run": rerun_with(session, dict(request.get_json())).id}
 
 
+@endpoint("missing-starts", method="POST")
+def list_missing_starts(session: Session) -> dict[str, list[str]]:
+    """What a cut needs as further inputs."""
+    from optimizer.files.cutting import missing_starts
+
+    asked = request.get_json()
+    cut = Options.from_user(**{side: asked.get(side, getattr(session.options, side)) for side in _CUT})
+    whole = session.original.load(replace(session.options, cut_from=(), cut_to=()))
+    return {"missing": missing_starts(whole, cut)}
+
+
 def rerun_with(session: Session, changes: dict[str, Any]) -> Session:
     """Takes the options that change. `kept_rules` lists the places of the user's rules that stay."""
     given = {field.name: getattr(session.options, field.name) for field in fields(Options)}
@@ -62,6 +77,30 @@ def rerun_with(session: Session, changes: dict[str, Any]) -> Session:
             raise unknown("target", target, [*BUILT_IN, *own])
         changes["target"] = own[str(target)]
     options = Options.from_user(**given | changes)
+    options = replace(options, input_shape=_pins_that_hold(session, options))
+    if "input_shape" in changes:
+        _require_running(session, options)
     # A number that names a skipped step here stands for that rewrite, whichever number it gets there.
     meant = tuple(skips.get(k, k) if isinstance(k, int) else k for k in options.skip_step)
     return session.rerun(replace(options, skip_step=meant))
+
+
+def _pins_that_hold(session: Session, options: Options) -> dict[str, tuple[int, ...]]:
+    """A pin stays with its input when the cut moves, and goes only where that is no input any more."""
+    graph, pins = session.trace.graph, dict(options.input_shape)
+    inputs = [each["name"] for each in describe_inputs(graph)]
+    if options.cut_from != session.options.cut_from:
+        if ONLY_INPUT in pins and len(inputs) == 1:
+            pins[inputs[0]] = pins.pop(ONLY_INPUT)
+        if graph.uncut_inputs:
+            for name in {*inputs} - {*options.cut_from} - {each["name"] for each in graph.uncut_inputs}:
+                pins.pop(name, None)
+    return pins
+
+
+def _require_running(session: Session, options: Options) -> None:
+    from optimizer.debug.verify.acceptance import require_accepted
+
+    if options.input_shape and options.input_shape != session.trace.graph.pinned:
+        session.original.require_data()
+        require_accepted(optimize(session.source, replace(options, stop_after=0)), {})

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 from optimizer.ir.graph import Node
+from optimizer.run.summary import sizes_phrase
 from viewer.background import Job, job
 from viewer.endpoints import endpoint
 from viewer.sessions import Session
@@ -56,8 +57,12 @@ def trials(session: Session) -> dict[str, Any]:
 def remaining_csv(session: Session) -> dict[str, Any]:
     from optimizer.debug.explain.table import Explanation, left_over
 
-    found = _trials(session).poll()
-    return {"answer": None if found is None else Explanation(left_over(session.result()), found).csv()}
+    if (found := _trials(session).poll()) is None:
+        return {"answer": None}
+    result = session.result()
+    source = f"forecast for {result.forecast.target}" if result.forecast else "counted"
+    sizes = sizes_phrase(result.trace.graph).replace("`", "")
+    return {"answer": Explanation(left_over(result), found).csv(run=session.id, source=source, sizes=sizes)}
 
 
 def _trials(session: Session) -> Job[list[Trial]]:

@@ -11,10 +11,12 @@ from optimizer.engine.targets import BUILT_IN
 from optimizer.engine.trace import Totals
 from optimizer.passes.layout.regions import Layouts
 from optimizer.run.pipeline import all_passes
-from viewer.deployments import forecast_json, measured_json
+from optimizer.run.summary import sizes_phrase
+from viewer.deployments import forecast_json
 from viewer.endpoints import endpoint
 from viewer.feed import is_drawn
 from viewer.panels.options import changed_labels, options_json, own_targets
+from viewer.panels.target import measurement_json
 from viewer.samples import lesson_of
 from viewer.sessions import Session
 
@@ -81,7 +83,7 @@ def _reply(session: Session, start: int, most: int) -> dict[str, Any]:
             reply["totals"] = forecast["totals"]
             reply["target"] = {
                 "marks": forecast["marks"],
-                "measured": measured_json(session.result(), session.memory.compilation),
+                **measurement_json(session),
                 "isNpu": session.options.back_end.has_compiler,
             }
     return reply
@@ -120,6 +122,7 @@ def _about(session: Session) -> dict[str, Any]:
         "outdated": bool(original and original.is_outdated),
         "check": session.recipe.check,
         "comparison": session.comparison,
+        "sizes": sizes_phrase(trace.graph),
         "opset": trace.first_dialect.opset,
         "producer": f"{trace.graph.proto.producer_name} {trace.graph.proto.producer_version}".strip(),
         "passes": [

@@ -2,28 +2,33 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from typing import Any
 
-from dash import ALL, Input, Output, State, ctx, dcc, html
+from dash import ALL, Input, Output, ctx, dcc, html
 
 from optimizer.engine.options import Options
-from optimizer.engine.targets.target import Target
-from optimizer.phrases import counted
+from optimizer.errors import InputError
+from optimizer.phrases import counted, input_sizes
 from optimizer.run.forecast import forecast_at
 from optimizer.run.forecast.deployment import Deployment, by_reason, figure_rows
-from optimizer.sizes.inputs import checked_pins, open_inputs
+from optimizer.run.summary import FIXED_SIZES, sizes_phrase
+from optimizer.sizes.inputs import checked_pins
+from optimizer.sizes.spellings import DYNAMIC
 from viewer import bridge
 from viewer.background import Job
-from viewer.components import before_and_after, prose
+from viewer.components import before_and_after, form, prose
 from viewer.deployments import measured_json
+from viewer.endpoints import endpoint
 from viewer.panel import Panel
 from viewer.panels.options import rerun_with
 from viewer.sessions import Session
+from viewer.sizes_form import SizedInput, pinnable_inputs, size_boxes, typed_sizes, unsized_inputs
 
 _TONES = {"better": "good", "same": "info", "worse": "bad", "failed": "bad"}
 _MOST_NODES = 24  # for one reason
 
-_SIZES = State({"size-of": ALL}, "value")
+_BUILD = "target-build"  # assets/js/target/measurement.js follows the job of this name
 _COMPILED = Input("target-compiled", "data")
 
 panel = Panel(
@@ -31,16 +36,7 @@ panel = Panel(
     "Target",
     lambda: [
         html.Section(id="target-figures"),
-        html.Section(id="target-sizes"),
-        html.Div(
-            [
-                html.Button("Compile", id="target-compile", className="primary", hidden=True),
-                html.Button(
-                    "Pin these sizes", id="target-pin", hidden=True, title="Run again, and export with them"
-                ),
-            ],
-            className="actions",
-        ),
+        form("target-form", []),
         html.Section(id="target-cpu"),
         dcc.Store(id="target-compiled"),
     ],
@@ -49,57 +45,88 @@ panel = Panel(
 )
 
 
-def _open_inputs(session: Session) -> dict[str, list[int] | None]:
-    return open_inputs(session.trace.graph) if session.options.back_end.fixed_sizes else {}
+def _open_inputs(session: Session) -> list[SizedInput]:
+    if not session.options.back_end.fixed_sizes:
+        return []
+    compilation = session.memory.compilation
+    return unsized_inputs(session.trace.graph, compilation.inputs if compilation else {})
 
 
-@panel.callback(
-    Output("target-sizes", "children"),
-    Output("target-compile", "hidden"),
-    Output("target-pin", "hidden"),
-    panel.run,
-)
-def ask_for_sizes(session: Session, _: str) -> tuple[Any, bool, bool]:
-    target: Target = session.options.back_end
-    fields = [
-        html.Label(
-            [
-                html.Span(name, className="mono"),
-                dcc.Input(id={"size-of": place}, value=", ".join(map(str, dims or ())), autoComplete="off"),
-            ]
-        )
-        for place, (name, dims) in enumerate(_open_inputs(session).items())
+@panel.callback(Output("target-form", "children"), panel.run)
+def ask_for_sizes(session: Session, _: str) -> list[Any]:
+    target, inputs = session.options.back_end, _open_inputs(session)
+    why = html.Small(f"{target} needs these fixed, and the export leaves them open.")
+    buttons = [
+        html.Button("Compile", id="target-compile", className="primary", hidden=not target.has_compiler),
+        html.Button(
+            "Pin these sizes",
+            id="target-pin",
+            value="pinned",
+            hidden=not inputs,
+            title="Run again, and export with them",
+        ),
     ]
-    why = html.P(f"{target} needs fixed sizes, and the export leaves these open.", className="muted")
-    return [html.H3("Input sizes"), why, *fields] if fields else None, not target.has_compiler, not fields
+    boxes = [html.H3("Input sizes"), why, *size_boxes(inputs, is_eager=True)] if inputs else []
+    return [*boxes, html.Div(buttons, className="actions")]
 
 
-def _sizes(session: Session, texts: list[str]) -> dict[str, tuple[int, ...]]:
-    given = Options.from_user(input_shape=dict(zip(_open_inputs(session), texts, strict=True)))
-    return checked_pins(session.trace.graph, given.input_shape)
+def _sizes(session: Session, submitted: dict[str, Any]) -> dict[str, tuple[int, ...]]:
+    inputs = _open_inputs(session)
+    given = Options.from_user(input_shape=typed_sizes(inputs, submitted["fields"])).input_shape
+    for each in inputs:
+        if DYNAMIC in (sizes := given.get(each.name, (DYNAMIC,))):
+            raise InputError(
+                f"{session.options.back_end} needs fixed sizes; "
+                f"give axis {sizes.index(DYNAMIC)} of `{each.name}` a number from 0 up"
+            )
+    return checked_pins(session.trace.graph, given)
 
 
-@panel.callback(Input("target-pin", "n_clicks"), _SIZES)
-def pin(session: Session, _: int, texts: list[str]) -> None:
-    pins = session.trace.graph.pinned | _sizes(session, texts)
-    bridge.open_run(rerun_with(session, {"input_shape": pins}))
+@panel.callback(Input("target-form", "pinned"), running=[(Output("target-pin", "disabled"), True, False)])
+def pin(session: Session, submitted: dict[str, Any] | None) -> None:
+    if submitted:
+        kept = {each.name: each.sizes for each in pinnable_inputs(session.trace.graph) if each.sizes}
+        bridge.open_run(rerun_with(session, {"input_shape": kept | _sizes(session, submitted)}))
 
 
-@panel.slow_callback(Output("target-compiled", "data"), Input("target-compile", "n_clicks"), _SIZES)
-def run_compiler(session: Session, job: Job[Any], clicks: int, texts: list[str]) -> int:
+@panel.slow_callback(Output("target-compiled", "data"), Input("target-form", "submitted"), name=_BUILD)
+def run_compiler(session: Session, job: Job[Any], submitted: dict[str, Any]) -> bool:
     from optimizer.debug.compilers.building import find_compiler
     from optimizer.debug.compilers.compilation import compile_result
 
     def tell(side: str) -> None:
         job.progress = f"Compiling {side}…"
 
-    sizes, compiler = _sizes(session, texts), find_compiler(session.options.target, cancel=job)
-    session.memory.compilation = compile_result(session.result(), compiler, sizes, tell)
-    return clicks
+    sizes, compiler = _sizes(session, submitted), find_compiler(session.options.target, cancel=job)
+    compilation = compile_result(session.result(), compiler, sizes, tell)
+    if not job.is_set():
+        session.memory.compilation = compilation
+    return True
+
+
+def measurement_json(session: Session) -> dict[str, Any]:
+    """The compiler's figures by step, and the sizes at which it built. No sizes means no measurement."""
+    build = session.memory.orders.get(_BUILD)
+    is_compiling = build is not None and build.is_running  # first, or its result could slip between the two
+    compilation = session.memory.compilation
+    return {
+        "measured": measured_json(session.result(), compilation),
+        "sizes": compilation and (input_sizes(compilation.inputs) or FIXED_SIZES),
+        "isCompiling": is_compiling,
+    }
+
+
+@endpoint("measurement", method="POST")
+def measurement(session: Session) -> dict[str, Any]:
+    if (build := session.memory.orders.get(_BUILD)) is not None:
+        with suppress(InputError):  # the tab tells of that
+            build.poll()
+    found = measurement_json(session)
+    return {"answer": None if found["isCompiling"] else found}
 
 
 @panel.callback(Output("target-figures", "children"), panel.run, _COMPILED)
-def show_figures(session: Session, _: str, compiled: int | None) -> list[Any]:
+def show_figures(session: Session, *_: Any) -> list[Any]:
     result, compilation = session.result(), session.memory.compilation
     if result.forecast is None:
         return []
@@ -109,15 +136,17 @@ def show_figures(session: Session, _: str, compiled: int | None) -> list[Any]:
         return [
             html.Div([label, html.Span("forecast", className="badge info")], className="row"),
             before_and_after(figure_rows(*sides)),
+            html.Small(prose(f"For this run, at {sizes_phrase(result.trace.graph)}.")),
         ]
-    if compiled:
-        bridge.show_measured(measured_json(result, compilation))
     builds = {"original": compilation.before, "result": compilation.after}
     return [
         html.Div([label, html.Span("measured", className="badge good")], className="row"),
         before_and_after(figure_rows(compilation.before.figures, compilation.after.figures)),
         html.P(compilation.sentence, id="target-verdict", className=f"notice {_TONES[compilation.verdict]}"),
         *(html.P(prose(f"The {n} does not build: {b.failure}")) for n, b in builds.items() if b.failure),
+        html.Small(
+            prose(f"For this run, at {input_sizes(compilation.inputs) or FIXED_SIZES}."), id="target-built-at"
+        ),
         html.Small(f"By {compilation.compiler}: the compiled graph, not time on a device."),
     ]
 

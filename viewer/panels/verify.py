@@ -68,6 +68,9 @@ def recheck(session: Session) -> Reply:
         recipe = recipe.with_inputs(None)
     twin = session.sessions.start(recipe, twin=session)
     twin.memory.check_waits, twin.memory.trials = False, session.memory.trials
+    twin.memory.compilation = session.memory.compilation
+    if recipe.options.inputs is session.options.inputs:
+        twin.memory.profile = session.memory.profile
     return {"run": twin.id, "check": twin.recipe.check}
 
 
@@ -105,7 +108,7 @@ def checked(session: Session) -> Reply:
     """What the check found, for the shared file: without elements of weights or of the user's inputs."""
     verdict, culprit = session.memory.verdict, session.memory.culprit
     if verdict and verdict["runs"] and session.options.inputs is not None:
-        verdict = verdict | {"runs": [f"those of `{session.recipe.check['inputs']}`"]}
+        verdict = verdict | {"runs": [f"those of `{session.recipe.check['inputs']}`"], "shapes": {}}
     return {"verdict": verdict, "culprit": culprit and culprit | {"plot": None}}
 
 
@@ -115,6 +118,7 @@ def _verdict(verdict: Verdict) -> Reply:
         "headline": verdict.headline,
         "runs": verdict.runs,
         "notes": verdict.notes,
+        "shapes": dict(verdict.shapes),
         "bisectable": verdict.status == 1 or verdict.only_original_ran,
     }
 

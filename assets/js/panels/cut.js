@@ -1,6 +1,7 @@
 // In the selection panel: makes a tensor of the original an input or an output of the model.
 
-import { button, fill, h, menuItem, reporting, withMenu } from "passlens/dom";
+import { button, dialog, fill, h, menuItem, withMenu } from "passlens/dom";
+import { plural } from "passlens/format";
 import { page } from "passlens/page";
 
 /** @typedef {"cut_from" | "cut_to"} Side */
@@ -51,7 +52,7 @@ function mark(side) {
   const lines = Object.entries({ Inputs: marked.cut_from, Outputs: marked.cut_to })
     .filter(([, names]) => names.length)
     .map(([title, names]) => h("div", h("span.muted", `${title}: `), h("span.mono", names.join(", "))));
-  fill(note, lines, h("div.row", button("Cut at the marks", apply), button("Clear the marks", unmark)));
+  fill(note, lines, h("div.row", button("Cut at the marks", () => apply(marked)), button("Clear the marks", unmark)));
 }
 
 function unmark() {
@@ -59,14 +60,37 @@ function unmark() {
   fill(note);
 }
 
-/** @param {Side} side */
-function cut(side) {
-  mark(side);
-  return apply();
+/** @param {Side} side It leaves no mark, which the next cut would take along if this one is refused. */
+const cut = (side) => apply({ ...marked, [side]: [...new Set([...marked[side], picked])] });
+
+/** @param {Record<Side, string[]>} tensors */
+async function apply(tensors) {
+  const sides = Object.fromEntries(Object.entries(tensors).filter(([, names]) => names.length));
+  try {
+    // The steps of the cut model are others.
+    await page.rerun({ ...sides, skip_step: [], stop_after: null });
+  } catch (refusal) {
+    const { missing } = await page.post("missing-starts", sides).catch(() => ({ missing: [] }));
+    if (!missing.length) throw refusal;
+    offerToClose({ ...tensors, cut_from: [...(sides.cut_from ?? page.options.cut_from), ...missing] }, missing);
+  }
 }
 
-const apply = reporting(() => {
-  const sides = Object.entries(marked).filter(([, names]) => names.length);
-  // The steps of the cut model are others.
-  return page.rerun({ ...Object.fromEntries(sides), skip_step: [], stop_after: null });
-});
+/**
+ * @param {Record<Side, string[]>} closed
+ * @param {string[]} missing
+ */
+function offerToClose(closed, missing) {
+  const accept = () => {
+    box.close();
+    return apply(closed);
+  };
+  const add = button(`Add ${missing.length > 1 ? "them" : "it"} and cut`, accept, { kind: "primary" });
+  const box = dialog(
+    `This cut needs ${plural(missing.length, "more input")}`,
+    h("p", "What lies below the cut also reads:"),
+    h("pre#missing-inputs", missing.join("\n")),
+    h("div.row.answers", button("Cancel", () => box.close()), add),
+  );
+  add.focus();
+}

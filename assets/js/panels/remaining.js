@@ -5,6 +5,8 @@ import { bytes, count, plural, tail } from "passlens/format";
 import { page } from "passlens/page";
 import { answerOf } from "passlens/polling";
 import { cpuList, nodesOnCpu } from "passlens/target/cpu-list";
+import { measuredAt } from "passlens/target/deployment";
+import { originOf } from "passlens/target/measurement";
 import { addTab } from "passlens/ui/slots";
 
 const ROWS_AT_FIRST = 300;
@@ -24,6 +26,7 @@ page.on("run", () => {
   draw();
 });
 page.on("finished", reporting(load));
+page.on("measured", recount);
 page.on("step", () => page.step === page.last || putOut());
 page.on("details", ({ key, section }) => {
   const row = known?.rows.find((each) => each.key === key);
@@ -33,9 +36,13 @@ page.on("details", ({ key, section }) => {
 async function load() {
   if (page.comparison) return;
   known = await page.get("remaining");
-  tab.setCount(known.rows.length + nodesOnCpu(page.last).length);
-  draw();
+  recount();
   if (known.rows.some((row) => row.key === page.selected)) page.select(page.selected);
+}
+
+function recount() {
+  if (known) tab.setCount(known.rows.length + nodesOnCpu(page.last).length);
+  draw();
 }
 
 function putOut() {
@@ -48,8 +55,10 @@ function draw(limit = ROWS_AT_FIRST) {
   if (!known) return fill(tab.body, h("p.empty", "The passes are still running."));
   const { rows } = known;
   const where = page.target ? ` on ${page.options.target}` : "";
+  const origin = (measured) => h("small.origin", prose(`${originOf(measured)}.`));
   const onCpu = cpuList(page.last);
-  if (!rows.length) return fill(tab.body, onCpu, h("p.empty", `No Transpose remains${where}.`));
+  onCpu?.firstChild.after(origin(Boolean(measuredAt(page.last))));
+  if (!rows.length) return fill(tab.body, onCpu, h("p.empty", `No Transpose remains${where}.`), page.target && origin(false));
   marks = [];
   const moved = rows.reduce((sum, row) => sum + row.bytes, 0);
   // One line stands for a Transpose and its repeats in other layers.
@@ -68,7 +77,8 @@ function draw(limit = ROWS_AT_FIRST) {
   fill(
     tab.body,
     onCpu,
-    h("div.row.spread", h("p.lead", `${plural(rows.length, "Transpose")}${where}, moving ${bytes(moved)}`), csv),
+    h("div.row.spread", h("p.lead", prose(`${plural(rows.length, "Transpose")}${where}, moving ${bytes(moved)}`)), csv),
+    origin(false),
     trialsBox,
     table(columns, lines.slice(0, limit), { onPick: (line) => pick(line, line) }),
     lines.length > limit && button(`Show all ${count(lines.length)}`, () => draw(Infinity)),

@@ -4,7 +4,8 @@ import { setStore } from "passlens/bridge";
 import { button, byId, fill, h, icon, iconButton, menuItem, withMenu } from "passlens/dom";
 import { bytes, count } from "passlens/format";
 import { page } from "passlens/page";
-import { countsCpu, sourceOf, totalsAt } from "passlens/target/deployment";
+import { countsCpu, measuredAt } from "passlens/target/deployment";
+import { isMeasured, originOf } from "passlens/target/measurement";
 import { toggleTheme } from "passlens/theme";
 import { showKeys } from "passlens/ui/keys";
 import { acceptDrops, chooseModel, filePicker, openFiles, openModel, sampleItems } from "passlens/ui/opening";
@@ -60,41 +61,32 @@ const modelMenu = () => [
 ];
 
 function showTotals() {
-  const [before, after] = [totalsAt(0), totalsAt(page.totals.length - 1)];
-  const figure = (column, label, format, title) => {
-    const trend = page.comparison
-      ? ""
-      : after[column] < before[column]
-        ? "better"
-        : after[column] > before[column]
-          ? "worse"
-          : "";
+  const measured = isMeasured();
+  // A side that did not build has no figures, and the forecast must not stand in for them.
+  const [before, after] = [0, page.totals.length - 1].map((step) =>
+    measured ? measuredAt(step)?.totals : page.totals[step],
+  );
+  const origin = originOf(measured);
+  const where = `${origin.replaceAll("`", "")}.`;
+  const figure = (column, label, format, title = where) => {
+    const change = page.comparison || !before || !after ? 0 : after[column] - before[column];
+    const shown = (side) => (side ? format(side[column]) : "–");
     const figures = h(
       "div",
-      h("span.muted", `${format(before[column])} → `),
-      h("b", { className: trend }, format(after[column])),
+      h("span.muted", `${shown(before)} → `),
+      h("b", { className: change < 0 ? "better" : change > 0 ? "worse" : "" }, shown(after)),
     );
     return h("div.total", { title }, figures, h("small", label));
   };
-  const where = page.target ? sourceOf(0, page.last) : null;
+  const nodes = page.comparison ? "Without Constant nodes" : "With Constant nodes, which are drawn inside their readers";
+  const spinner = page.target?.isCompiling && !page.offline && h("span.spinner", { title: "Compiling" });
   fill(
     byId("totals"),
-    countsCpu() && [figure(3, "on the CPU", count, where), figure(4, "pieces", count, where)],
-    figure(1, "Transposes", count, where),
-    figure(
-      2,
-      "moved by them",
-      bytes,
-      "Bytes that the Transposes write in one run, with typical values for dynamic sizes",
-    ),
-    figure(
-      0,
-      "nodes",
-      count,
-      page.comparison
-        ? "Without Constant nodes"
-        : "With Constant nodes, which are drawn inside their readers",
-    ),
+    countsCpu() && [figure(3, "on the CPU", count), figure(4, "pieces", count)],
+    figure(1, "Transposes", count),
+    figure(2, "moved by them", bytes, `Bytes that the Transposes write in one run. ${where}`),
+    figure(0, "nodes", count, nodes),
+    page.target && h("small#totals-origin", { title: where }, spinner, origin.replaceAll("`", "")),
   );
 }
 

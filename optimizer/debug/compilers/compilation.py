@@ -12,6 +12,8 @@ import onnx
 
 from optimizer.debug.compilers.building import BuildFailed, Compiler
 from optimizer.debug.compilers.lineage import Lineage, kinds_on_cpu
+from optimizer.debug.verify.acceptance import require_accepted
+from optimizer.debug.verify.interface import required_inputs
 from optimizer.engine.trace import Snapshot
 from optimizer.errors import InputError
 from optimizer.files.saving import save
@@ -56,6 +58,7 @@ class Compilation:
     compiler: str  # as a sentence names it
     before: Build
     after: Build
+    inputs: Sizes = field(default_factory=dict)  # the sizes at which both were built
 
     def _changes(self) -> Iterator[tuple[bool, str]]:
         """Whether it rose, and how, for each figure that changed. The weightiest comes first."""
@@ -110,7 +113,14 @@ class Compilation:
 
     def report(self) -> dict[str, Any]:
         sides = {"before": self.before.report(), "after": self.after.report()}
-        return {"target": self.target, **sides, "verdict": self.verdict, "summary": self.sentence}
+        inputs = {name: list(shape) for name, shape in self.inputs.items()}
+        return {
+            "target": self.target,
+            "inputs": inputs,
+            **sides,
+            "verdict": self.verdict,
+            "summary": self.sentence,
+        }
 
 
 def check_sizes_are_fixed(graph: Graph, sizes: Sizes) -> None:
@@ -131,11 +141,18 @@ def compile_result(
     sizes = sizes or {}
     check_sizes_are_fixed(result.trace.graph, sizes)
     on_side("the original")
+    require_accepted(result, sizes, compiler.cancel)
     before = after = _build(result, result.trace.at(0), compiler, sizes)
     if result.steps:
         on_side("the result")
         after = _build(result, result.trace.at(len(result.steps)), compiler, sizes)
-    return Compilation(result.options.back_end.name, compiler.title, before, after)
+    fixed = {v.name: shape for v in result.trace.at(0).inputs if (shape := v.static_shape) is not None}
+    inputs = {
+        name: (fixed | dict(sizes))[name]
+        for name in required_inputs(result.trace.graph.proto)
+        if name in fixed or name in sizes
+    }
+    return Compilation(result.options.back_end.name, compiler.title, before, after, inputs)
 
 
 def _build(result: Result, snapshot: Snapshot, compiler: Compiler, sizes: Sizes) -> Build:

@@ -65,14 +65,22 @@ class Explanation:
             lines += ["", "Trial runs:", *(f"  {_flags(trial)}: {outcome(trial)}" for trial in self.trials)]
         return lines
 
-    def csv(self) -> str:
+    def csv(self, **about: str) -> str:
+        """`about` adds columns that hold for every row."""
         text = io.StringIO()
         writer = csv.writer(text)
-        writer.writerow(["node", "perm", "bytes", "reason", "removed_by"])
+        writer.writerow(["node", "perm", "bytes", "reason", "removed_by", *about])
         for entry in self.remaining:
             flags = "; ".join(trial.flag.removeprefix("--") for trial in self.cures(entry))
             writer.writerow(
-                [inert(entry.node.label), perm_text(entry), entry.bytes, inert(entry.reason), flags]
+                [
+                    inert(entry.node.label),
+                    perm_text(entry),
+                    entry.bytes,
+                    inert(entry.reason),
+                    flags,
+                    *map(inert, about.values()),
+                ]
             )
         return text.getvalue()
 

@@ -127,7 +127,7 @@ def _accepted_shapes(result: Result, cancel: threading.Event | None) -> dict[str
     if is_heavy(result):
         raise CannotRun("the model is too large to search for sizes that it accepts")
     with Runtime(cancel, _PATIENCE_SECONDS) as runtime:
-        shapes = reference_of(result, runtime, result.options).samples[:2][-1].shapes
+        shapes = reference_of(result, runtime, result.options).usual_shapes
     return {name: shapes[name] for name in dynamic}
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +13,7 @@ from numpy.typing import ArrayLike
 
 from optimizer.ir.graph import Node
 from optimizer.phrases import duration
-from optimizer.run.costs import Costs
+from optimizer.run.costs import Costs, Shapes, costs_at
 from optimizer.run.result import Result
 from optimizer.run.summary import cost_lines
 
@@ -104,10 +105,17 @@ class Comparison:
 class Profile:
     result: Result
     inputs: str
+    shapes: Shapes
     as_written: Comparison
     optimized: Comparison  # with onnxruntime's optimizer on
 
     status = 0
+
+    @cached_property
+    def costs(self) -> tuple[Costs, Costs]:
+        """Before and after, at the sizes that were timed."""
+        trace = self.result.trace
+        return costs_at(trace.at(0), self.shapes), costs_at(trace.at(len(trace.steps)), self.shapes)
 
     @property
     def modes(self) -> dict[str, Comparison]:
@@ -116,11 +124,12 @@ class Profile:
     @property
     def method(self) -> str:
         return (
-            f"Timed on one thread of this CPU, at {self.inputs}: the median, ± half the interquartile range."
+            f"Counted and timed at {self.inputs}. "
+            "A time is the median on one thread of this CPU, ± half the interquartile range."
         )
 
     def report(self) -> dict[str, Any]:
-        written, optimized, (first, last) = self.as_written, self.optimized, self.result.costs
+        written, optimized, (first, last) = self.as_written, self.optimized, self.costs
         return {
             "before": written.before.report(first) | {"optimized": optimized.before.report()},
             "after": written.after.report(last) | {"optimized": optimized.after.report()},
@@ -129,7 +138,7 @@ class Profile:
         }
 
     def lines(self) -> Iterator[str]:
-        yield from cost_lines(self.result)
+        yield from cost_lines(self.costs)
         for title, each in self.modes.items():
             yield from (
                 "",

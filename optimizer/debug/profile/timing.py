@@ -55,7 +55,7 @@ def profile(
                 comparisons.append(_compare(before, after, optimized))
     except CannotRun as error:
         raise InputError(str(error)) from error
-    return Profile(result, sample.describe(), *comparisons)
+    return Profile(result, sample.describe(), sample.shapes, *comparisons)
 
 
 def _sample(runtime: Runtime, original: Program, result: Result) -> Sample:

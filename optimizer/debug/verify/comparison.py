@@ -43,7 +43,8 @@ def verify_result(
         with Runtime(cancel) as runtime:
             reference = reference_of(result, runtime, options or result.options)
             with exported(result, last) as program:
-                return judge(reference, program, result.trace.at(last).io())
+                verdict = judge(reference, program, result.trace.at(last).io())
+            return replace(verdict, shapes=reference.usual_shapes)
     except CannotRun as error:
         return Verdict(Status.UNKNOWN, str(error), only_original_ran=reference is not None)
 

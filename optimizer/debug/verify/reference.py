@@ -53,6 +53,11 @@ class Reference:
             runtime.load(self.program)
             self.samples = [Sample(s.feeds, runtime.run(self.program, s.feeds)) for s in self.samples]
 
+    @property
+    def usual_shapes(self) -> dict[str, tuple[int, ...]]:
+        """Those of the second run, which prefers a batch of 1."""
+        return self.samples[:2][-1].shapes
+
     def run(self, program: Program, io: Io) -> list[Outputs]:
         """The outputs for each sample, in the original's layout. Raises `Rejected`."""
         program = seeded(program, self.original.proto)

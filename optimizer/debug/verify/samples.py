@@ -26,6 +26,14 @@ _SEARCH_SECONDS = 60
 _MOST_ELEMENTS = 1 << 28
 
 
+class NoneAccepted(CannotRun):
+    """The model loads, and rejects all inputs that were made up."""
+
+    def __init__(self, message: str, complaint: str) -> None:
+        super().__init__(message)
+        self.complaint = complaint  # onnxruntime's first
+
+
 @dataclass(frozen=True)
 class Sample:
     feeds: Feeds
@@ -72,17 +80,23 @@ class Sampler:
         except Rejected as error:
             raise CannotRun(f"{self.program.title} fails on these --inputs: {error}") from error
 
-    def drawn(self, overridable: Sequence[str]) -> list[Sample]:
-        """Two runs, at two sizes where the model is dynamic, and one more with other defaults."""
+    def first(self) -> Sample:
+        """One run, at the likeliest sizes that the model accepts."""
         self._require_drawable()
         roles = InputRoles(self.model)
         values = {value.name: value for value in self.model.inputs if value.name in self.ports}
         self._roles = {name: roles.of(value) for name, value in values.items()}
-        sizes = Sizes(list(self.ports.values()), {name: roles.fixed_sizes(v) for name, v in values.items()})
+        hints = {name: roles.fixed_sizes(value) for name, value in values.items()}
+        self._sizes = Sizes(list(self.ports.values()), hints)
         self._deadline = time.monotonic() + _SEARCH_SECONDS
-        first = self._best(0, sizes.first_choices())
-        if first is None:
-            raise CannotRun(f"{self._advice(sizes)} ({self._complaint})")
+        if (first := self._best(0, self._sizes.first_choices())) is None:
+            message = f"{self._advice(self._sizes)} ({self._complaint})"
+            raise CannotRun(message) if self._is_out_of_time else NoneAccepted(message, self._complaint)
+        return first
+
+    def drawn(self, overridable: Sequence[str]) -> list[Sample]:
+        """Two runs, at two sizes where the model is dynamic, and one more with other defaults."""
+        first, sizes = self.first(), self._sizes
         second = self._best(1, sizes.second_choices(first.shapes)) if sizes.is_dynamic else None
         if second is None:
             second = self._best(1, [first.shapes])

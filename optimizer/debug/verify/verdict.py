@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Any
 
@@ -45,6 +46,7 @@ class Verdict:
     notes: tuple[str, ...] = ()
     only_original_ran: bool = False  # so a step is to blame, though no outputs were compared
     optimized: bool = False  # the difference shows only with onnxruntime's optimizer on
+    shapes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)  # of inputs that the original accepts
 
     @property
     def headline(self) -> str:

@@ -88,3 +88,14 @@ def test_says_at_which_sizes_it_counts():
     pinned, open_ = report(*case, input_shape={"x": [7, 4]}), report(*case)
     assert pinned["after"]["macs"] == 56 and "pinned sizes `x` [7, 4]" in pinned["costs"]["sizes"]
     assert f"nominal sizes `x` [{open_['after']['macs'] // 8}, 4]" in open_["costs"]["sizes"]
+
+
+def test_sizes_behind_an_unknown_operator_are_unknown_until_they_are_stated_again():
+    body = "a = Relu(x) b = Transpose<perm=[1,0]>(a) c = MatMul(b, w) d = Reshape(c, s) y = Neg(d)"
+    model = parse(f"g (float[4,4] x) => (float[8] y) {{ {body} }}", 18, {"w": (4, 2), "s": np.array([8])})
+    model.graph.node[0].domain = "acme"
+    model.opset_import.add(domain="acme", version=1)
+    found = passlens.optimize(model, stop_after=0).report()
+    assert (found["before"]["peak_bytes"], found["before"]["macs"]) == (None, 0)
+    assert [row["output_bytes"] for row in found["costs"]["before"]] == [None, None, None, 32, 32]
+    assert [row["live_bytes"] for row in found["costs"]["before"]] == [None, None, None, None, 64]

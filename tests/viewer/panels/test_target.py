@@ -79,12 +79,15 @@ def test_bad_sizes_and_a_missing_compiler_get_a_line_and_sizes_can_be_pinned(vis
     viewer = visit("g (float[n,3] x) => (float[n,3] y) { y = Relu(x) }", target="rknn")
     page = viewer.page
     page.click("#target-tab")
+    expect(page.get_by_label("x, axis 0")).to_have_value("1")
     page.click("#target-compile")
     expect(page.locator("#target-panel .notice.bad")).to_contain_text("there is no Python at /no/python")
-    viewer.type("#target-sizes input", "2, 4")
-    page.click("#target-compile")
-    expect(page.locator("#target-panel .notice.bad")).to_contain_text("is fixed at 3, not 4")
-    viewer.type("#target-sizes input", "2, 3")
+    box = page.get_by_label("x, axis 0")
+    for typed in ("-1", ""):
+        viewer.type(box, typed)
+        page.click("#target-compile")
+        expect(page.locator("#target-panel .notice.bad")).to_contain_text("give axis 0 of x a number")
+    viewer.type(box, "2")
     viewer.switching(lambda: page.click("#target-pin"))
     assert viewer.cy("cy.edges().map(e => e.data('label'))") == ["[2, 3]"] * 2
     expect(page.locator("#target-compile")).to_be_visible()

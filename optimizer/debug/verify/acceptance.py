@@ -1,0 +1,38 @@
+"""Whether the original model runs at pinned sizes. An export for sizes that it rejects can never run."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Mapping, Sequence
+
+from optimizer.debug.verify.comparison import is_heavy, program_of
+from optimizer.debug.verify.runtime import CannotRun, Runtime
+from optimizer.debug.verify.samples import NoneAccepted, Sampler
+from optimizer.errors import InputError
+from optimizer.phrases import input_sizes
+from optimizer.run.result import Result
+
+_PATIENCE_SECONDS = 60
+
+
+def require_accepted(
+    result: Result, sizes: Mapping[str, Sequence[int]], cancel: threading.Event | None = None
+) -> None:
+    """Tries the run's pins, with `sizes` in place of some. They are to blame only if other sizes do run."""
+    graph, model = result.trace.graph, result.trace.at(0)
+    if not (pins := {**graph.pinned, **sizes}) or is_heavy(result):
+        return
+    original = program_of("the original", graph)
+    try:
+        with Runtime(cancel, _PATIENCE_SECONDS) as runtime:
+            try:
+                Sampler(runtime, original, model, pins).first()
+            except NoneAccepted as refusal:
+                shapes = Sampler(runtime, original, model, {}).first().shapes
+                example = input_sizes({name: shapes[name] for name in pins if name in shapes})
+                raise InputError(
+                    f"the original model does not run at these sizes ({refusal.complaint}); "
+                    f"it runs at others, such as {example}"
+                ) from None
+    except CannotRun:
+        return  # as with an operator that onnxruntime lacks, which says nothing of the sizes
