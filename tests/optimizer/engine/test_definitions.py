@@ -11,17 +11,14 @@ from optimizer.engine.rule import rule
 from optimizer.passes.legalize import driving
 from optimizer.passes.legalize.search import for_refused_nodes
 from tests.harness import ops, optimized, parse, random_feeds, reasons
+from tests.optimizer.passes.opset.test_models import target
 
 NEWEST = onnx.defs.onnx_opset_version()
 
 
 @pytest.fixture
 def lacking(tmp_path):
-    def write(op):
-        (tmp_path / "npu.toml").write_text(f'lacks = "{op}"')
-        return tmp_path / "npu.toml"
-
-    return write
+    return lambda op, more="": target(tmp_path, f'lacks = "{op}"\n{more}')
 
 
 def one_node(call, port="float[2,3,4,4]"):
@@ -67,7 +64,8 @@ BLOCKS = 'g (float[1,2,4,4] x) => (float[1,8,2,2] y) {{ y = SpaceToDepth<blocksi
 @pytest.mark.parametrize("mode", ["CRD", "DCR"])
 def test_the_mode_of_space_to_depth(lacking, mode):
     text = BLOCKS.format(mode)
-    assert "SpaceToDepth" not in ops(optimized(text, opset=28, target=lacking("SpaceToDepth")))
+    for more, op in (("", "Transpose"), ('extra_rules = "blocks_by_gathers"', "Gather")):
+        assert op in ops(optimized(text, opset=28, target=lacking("SpaceToDepth", more)))
     for options in ({"opset_to": 13}, {"target": "qnn"}, {"target": "rknn"}, {"layout": "nhwc"}):
         assert "does not know" not in reasons(optimized(text, opset=28, **options))
 
