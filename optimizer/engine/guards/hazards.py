@@ -16,6 +16,7 @@ from optimizer.ir.traits import UNARY
 
 # onnxruntime copies a Quantize or Dequantize with one scale to the other side of these.
 PROPAGATING = frozenset({"MaxPool", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze"})
+_BEFORE_LAYER = PROPAGATING | {"Pad"}  # it folds a Pad into the Conv behind it
 # It pushes no Transpose through these.
 _FIXED = frozenset({"Conv", "ConvTranspose", "Gemm", "MatMul", "AveragePool", "MaxPool", "Flatten", "Shape"})
 _UNARY = UNARY | {"Transpose"}
@@ -224,7 +225,7 @@ def _scales_across_product(node: Node, view: View) -> Risk:
 
 
 def _scales_across_convolution(node: Node, view: View) -> Risk:
-    data = view.above(node.input(0), PROPAGATING)[0].made_by(*DEQUANTIZE)
+    data = view.above(node.input(0), _BEFORE_LAYER)[0].made_by(*DEQUANTIZE)
     if data is None:
         return Risk.NONE
     weight, axis, _ = _dequantized(node.input(1), view)
@@ -238,7 +239,7 @@ def _scales_across_convolution(node: Node, view: View) -> Risk:
 
 
 def _float_layer_between_quantizers(node: Node, view: View) -> Risk:
-    dequantize = view.above(node.input(0), PROPAGATING)[0].made_by(*DEQUANTIZE)
+    dequantize = view.above(node.input(0), _BEFORE_LAYER)[0].made_by(*DEQUANTIZE)
     if dequantize is None or not has_one_scale(dequantize):
         return Risk.NONE
     # onnxruntime fuses these into the layer first, if their constants have a shape that it knows.

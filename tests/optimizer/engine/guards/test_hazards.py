@@ -23,6 +23,7 @@ WEIGHTS = {
     "column": (3, 1),
     "third": np.array(1 / 3, np.float32),
     "ends": np.array([1, 1]),
+    "rim": np.array([0, 0, 1, 0, 0, 1]),
     "axis": np.array([1]),
     "flat": np.array([3, 9]),
 }
@@ -52,6 +53,10 @@ CASES = {
     ),
     "Conv": (
         model_of(f"{PAIR} a = Conv(d, filter) {twice_negated('a', 'c')} {FINE_PAIR}"),
+        "quantizes those too",
+    ),
+    "Conv behind a Pad": (
+        model_of(f"{PAIR} t = Pad(d, rim) a = Conv(t, filter) {twice_negated('a', 'c')} {FINE_PAIR}"),
         "quantizes those too",
     ),
     "Conv behind a Transpose": (
