@@ -54,7 +54,7 @@ def quantized_global_pool(node: Node) -> list[Sizes]:
 def quantized_pool(node: Node) -> list[Sizes]:
     if node.attr("channels_last") or node.attr("ceil_mode"):
         raise Unknown
-    return pool(node)[:1]
+    return [pool(node)[0]]
 
 
 @sizes(_ops("MatMulNBits MatMulBnb4"))
