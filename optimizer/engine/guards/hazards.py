@@ -126,6 +126,8 @@ def _passed_on(node: Node) -> Value | None:
                 return node.input(slot)
     elif node.op in ("Identity", "Dropout", "Cast", "Expand"):
         x, y = node.input(0), node.output
+        if node.op == "Expand" and x.static_shape is None and set(node.input(1).ints() or [0]) != {1}:
+            return None  # it may not know the sizes as well as we do
         return x if (x.dtype, x.shape) == (y.dtype, y.shape) else None
     return None
 
@@ -163,7 +165,8 @@ def _transpose_may_reach(value: Value, view: View) -> bool:
 
 
 def _transposed_into_pad_with_axes(node: Node, view: View) -> Risk:
-    if node.optional(3) is None or not _transpose_may_reach(node.input(0), view):
+    has_axes = node.optional(3) or "axes" in node.attrs  # it writes a CenterCropPad out with such a Pad
+    if not has_axes or not _transpose_may_reach(node.input(0), view):
         return Risk.NONE
     source, crossed = view.above(node.input(0), ("Transpose",))
     is_cancelled = len(crossed) == 1 and source.producer is not None and source.producer.function is not None
@@ -353,7 +356,7 @@ HAZARDS = (
         "crashes",
     ),
     Hazard(
-        ("Pad",),
+        ("Pad", "CenterCropPad"),
         _transposed_into_pad_with_axes,
         "{}, which lists its axes, behind a Transpose",
         "fails or pads other axes",

@@ -208,3 +208,13 @@ def test_a_channels_last_conv_behind_a_signed_dequantize_loads():
     model = parse(text, 21, WEIGHTS)
     result, feeds = optimized(model, layout="nhwc"), random_feeds(model)
     np.testing.assert_allclose(run_optimized(result.model, feeds), run_optimized(model, feeds), atol=1e-5)
+
+
+def test_an_expand_of_open_sizes_keeps_two_roundings_apart():
+    text = f"g (float[n,3] x) => (float[n,3] y) {{ {PAIR} z = Shape(x) c = Expand(d, z) {FINE_PAIR} }}"
+    assert "merges the two roundings" in reasons(optimized(text, weights=WEIGHTS))
+
+
+def test_a_center_crop_counts_as_a_pad_with_axes():
+    model = model_of("c = Conv(x, filter) y = CenterCropPad<axes=[2]>(c, axis)", 18)
+    assert "lists its axes" in reasons(optimized(model, io_layout="nhwc", layout="nhwc"))
