@@ -7,6 +7,8 @@ from __future__ import annotations
 
 import argparse
 import compileall
+import os
+import secrets
 import shutil
 import socket
 import statistics
@@ -49,11 +51,13 @@ def netron_command(model: Path, port: int) -> list[str]:
 
 
 @contextmanager
-def opened(browser: Browser, model: Path, netron: bool = False) -> Iterator[tuple[Page, float]]:
+def opened(
+    browser: Browser, model: Path, netron: bool = False, size: tuple[int, int] = (1280, 720)
+) -> Iterator[tuple[Page, float]]:
     """A tab that shows the model's graph, and the seconds that it took."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
-    page = browser.new_page(viewport={"width": 1280, "height": 720})
+    page = browser.new_page(viewport={"width": size[0], "height": size[1]})
     page.set_default_timeout(PATIENCE * 1000)
     page.add_init_script(f"""{CONSENT};
         const watch = setInterval(() => {{
@@ -62,15 +66,19 @@ def opened(browser: Browser, model: Path, netron: bool = False) -> Iterator[tupl
             {PAINTED}.then(() => console.log("painted"));
         }}, 10);""")
     command = (netron_command if netron else passlens_command)(model, port)
+    token = secrets.token_hex(16)
+    environment = {**os.environ, "PASSLENS_TOKEN": token}
     start = time.perf_counter()
-    process = subprocess.Popen(command, cwd=ROOT, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    process = subprocess.Popen(
+        command, cwd=ROOT, env=environment, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+    )
     try:
         while not is_listening(port):
             if process.poll() is not None:
                 raise SystemExit(f"this failed: {' '.join(command)}")
             time.sleep(0.01)
         with page.expect_console_message(lambda message: message.text == "painted"):
-            page.goto(f"http://127.0.0.1:{port}/", wait_until="commit")
+            page.goto(f"http://127.0.0.1:{port}/{'' if netron else f'?token={token}'}", wait_until="commit")
         yield page, time.perf_counter() - start
     finally:
         page.close()

@@ -48,12 +48,13 @@ def _passes() -> html.Nav:
 def _stage() -> html.Main:
     return html.Main(
         [
+            html.Div(
+                [html.Div(id="views"), html.Div(id="whereabouts"), html.Div(id="search-slot")],
+                id="stage-tools",
+            ),
             html.Div(cyto.Cytoscape(**GRAPH_PROPERTIES), id="canvas"),
-            html.Div([html.Div(id="views"), html.Div(id="search-slot")], id="stage-tools"),
-            html.Div(id="trail"),
             html.Div(id="minimap"),
-            html.Div(id="zoom-tools"),
-            html.Div(id="legend"),
+            html.Div([html.Div(id="legend"), html.Div(id="zoom-tools")], id="stage-foot"),
         ],
         id="stage",
     )

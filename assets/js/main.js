@@ -17,6 +17,7 @@ import { mountSelection } from "passlens/ui/selection";
 import { mountStageTools } from "passlens/ui/stage-tools";
 import { mountStepCard } from "passlens/ui/step-card";
 import { mountStepList } from "passlens/ui/step-list";
+import { filteredNodes } from "passlens/ui/step-query";
 import { mountTimeline } from "passlens/ui/timeline";
 import { mountTransport } from "passlens/ui/transport";
 
@@ -31,7 +32,7 @@ while (!byId("graph")?._cyreg?.cy)
   await new Promise((resolve) => setTimeout(resolve, byId("toast") ? 500 : 10));
 clearTimeout(complaint);
 
-const stage = new Stage(byId("graph")._cyreg.cy);
+const stage = new Stage(byId("graph")._cyreg.cy, filteredNodes);
 mountHeader();
 mountExports(stage);
 mountStageTools(stage);

@@ -1,10 +1,11 @@
 // The state of this tab, and the one place where panels read it, change it and hear of changes.
 //
 // Events: run, renamed (the same steps have become another run), steps (more have arrived), finished,
-// progress, step, select, details, lights, reveal, theme, measured (a compiler has given its verdict).
+// progress, step, select, details, lights, reveal, filter, place, theme, measured (a compiler has given its verdict).
 
 import { byId, h, toast } from "passlens/dom";
-import { clamp, tail } from "passlens/format";
+import { clamp } from "passlens/format";
+import { nameIn } from "passlens/names";
 import { rangeOf } from "passlens/range";
 import { ask } from "passlens/server";
 import { offline } from "passlens/settings";
@@ -151,7 +152,7 @@ class Page {
       "button",
       { type: "button", className, title, onclick: () => this.visit(key) },
       name,
-      tail(node.label, 32),
+      nameIn(this.trace, this.change, node),
     );
   }
 

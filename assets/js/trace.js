@@ -1,6 +1,8 @@
 // The trace as the page holds it. Every node and wire knows the steps between which it exists,
 // so the graph at any step is a filter, and stepping needs no server. viewer/feed.py writes the entries.
 
+import { traceLineage } from "passlens/lineage";
+
 /** Whether a node or wire exists after any of the steps `from` to `to`. */
 export const lives = (thing, from, to = from) => thing.born <= to && thing.died > from;
 
@@ -47,6 +49,9 @@ export class Trace {
       if (owner) this.#handOver(this.nodes.get(id), this.nodes.get(owner), index);
     }
     for (const [id, inputs] of rewired) this.#wire(this.nodes.get(id), inputs, index);
+    const knownRank = (node) => (index ? this.versions.get(node.key)[0].rank : ranks.get(node));
+    const ranks = new Map(nodes.map(([id], place) => [this.nodes.get(id), place]));
+    for (const node of ranks.keys()) traceLineage(node, knownRank);
     if (about) this.rules.set(step.rule, about);
     const readers = rewired.map(([id]) => this.nodes.get(id).key);
     // Constants have no box, so a step that touches nothing else lights the nodes that read them.
@@ -123,8 +128,8 @@ export class Trace {
       died: Infinity,
       wirings: [],
       wires: [],
+      feeds: [],
     };
-    node.isFed = kind === "input"; // whether data from an input reaches it; `#connect` passes that on
     for (const value of outputs) if (value) value.producer = node;
     this.nodes.set(id, node);
     if (!this.versions.has(key)) this.versions.set(key, []);
@@ -152,7 +157,7 @@ export class Trace {
 
   #connect(source, target, value, born) {
     const wire = { source, target, value, born, died: Infinity };
-    target.isFed ||= source.isFed;
+    source.feeds.push(wire);
     target.wires.push(wire);
     this.wires.push(wire);
   }

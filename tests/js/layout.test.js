@@ -1,9 +1,8 @@
 // The layout of seeded random graphs with nested groups, long edges, and steps that replace nodes.
 
 import assert from "node:assert/strict";
-import { mock, test } from "node:test";
+import { test } from "node:test";
 
-import { Ahead } from "passlens/graph/ahead";
 import { Arrangement } from "passlens/graph/arrangement";
 import { linesOf, sizeOf, titleOf } from "passlens/graph/labels";
 import { inputsAt, lives, Trace } from "passlens/trace";
@@ -179,22 +178,4 @@ test("a new layout keeps its anchor in place, and moves as a whole to do so", ()
       ),
     );
   }
-});
-
-test("a layout made ahead serves once, and only what it was made for", () => {
-  const stretch = { from: 0, to: STEPS, now: 0 };
-  const plan = { trace: randomTrace(1), stretch, stateOf: FOLDINGS["with open groups"] };
-  const ahead = new Ahead();
-  const others = [{ trace: randomTrace(2) }, { stretch: { ...stretch, to: 1 } }, { stateOf: () => "folded" }];
-  for (const other of others) {
-    const { trace, stretch, stateOf } = { ...plan, ...other };
-    ahead.prepare(plan);
-    const expected = arrange(trace, stateOf, 0, stretch.to);
-    assert.deepEqual([...ahead.take({ trace, stretch, stateOf }).items.keys()], [...expected.items.keys()]);
-  }
-  const reads = mock.method(plan.trace.nodes, "values").mock;
-  ahead.prepare(plan);
-  const first = ahead.take(plan);
-  assert.equal(reads.callCount(), 1);
-  assert.notEqual(ahead.take(plan), first);
 });

@@ -63,6 +63,10 @@ class Viewer:
         """(k, n)."""
         return tuple(map(int, self.page.inner_text("#step-position").split(" / ")))
 
+    @property
+    def is_in_place(self):
+        return self.page.get_attribute("#in-place", "aria-pressed") == "true"
+
     def press(self, *keys):
         for key in keys:
             self.page.keyboard.press(key)

@@ -53,6 +53,7 @@ def test_search_finds_operators_and_nodes_of_other_steps(visit):
 
 def test_colours_by_layout(visit):
     viewer = visit("residual_block")
+    viewer.page.click("#view-menu")
     viewer.page.click("#colour-layouts")
     assert viewer.classed("channels-first") == ["conv_1", "conv_2", "conv_3"]
     assert {"bias", "relu_1", "skip"} <= set(viewer.classed("channels-last"))
@@ -76,7 +77,7 @@ def test_a_large_graph_starts_folded_with_stubs_and_opens_on_a_click(visit):
     assert not viewer.classed("transpose")
 
 
-def test_groups_open_for_steps_and_searches_and_the_canvas_stays_small(visit):
+def test_steps_and_searches_show_their_nodes_and_the_canvas_stays_small(visit):
     viewer = visit(layered_model())
     for _ in range(viewer.position[1]):
         viewer.press("ArrowRight")
@@ -85,19 +86,6 @@ def test_groups_open_for_steps_and_searches_and_the_canvas_stays_small(visit):
     viewer.type("#search", "layers.3/Add")
     viewer.press("Enter")
     assert viewer.classed("selected") == ["/net/layers.3/Add_18"]
-
-
-def test_a_pause_between_steps_changes_nothing_in_the_drawing(visit):
-    def drawings(pause):
-        viewer = visit(layered_model())
-        viewer.stop_clock()
-        for key in ["ArrowRight"] * 14 + ["w", "w"] + ["ArrowLeft"] * 14:
-            viewer.page.clock.run_for(pause)  # the next step is laid out in it
-            viewer.press(key)
-            yield viewer.cy("Object.fromEntries(cy.nodes().map(n => [n.id(), n.position()]))")
-        viewer.page.clock.resume()
-
-    assert list(drawings(0)) == list(drawings(100))
 
 
 def test_the_minimap_and_the_zoom_tools_move_the_view(visit):

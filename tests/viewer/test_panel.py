@@ -141,11 +141,13 @@ def test_an_overlay_colours_nodes_and_sums_up_on_folded_groups(add_panel, visit)
     page = viewer.page
     convs = sum(node.op == "Conv" for node in viewer.server.sessions.get("home").trace.first_nodes)
     page.click("#mine-tab")
+    page.click("#view-menu")
     page.click("#fold-all")
     page.click("#mine-kinds")
     expect(page.locator("#legend")).to_contain_text("Kindlayer")
     picture = viewer.download("#export-more", "#export-svg").path().read_text(encoding="utf-8")
     assert sum(int(number or 1) for number in re.findall(r">layer(?: × (\d+))?<", picture)) == convs
+    page.click("#view-menu")
     page.click("#unfold-all")
     page.click("#mine-heat")
     expect(page.locator("#legend")).to_contain_text("1K MAC")

@@ -36,6 +36,9 @@ def difference(result, start, end):
 
 
 def lit(viewer):
+    """In the whole graph."""
+    if not viewer.is_in_place:
+        viewer.page.click("#in-place")
     return [viewer.classed("removed"), viewer.classed("added")]
 
 

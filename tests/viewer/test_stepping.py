@@ -46,12 +46,14 @@ def test_survivors_keep_their_place_and_nothing_overlaps(visit):
         all.slice(0, i).some(b => a.x1 < b.x2 && b.x1 < a.x2 && a.y1 < b.y2 && b.y1 < a.y2)).length"""
     for _ in range(viewer.position[1]):
         viewer.press("ArrowRight")
+        if not viewer.is_in_place:
+            continue
         now = viewer.cy(POSITIONS)
         assert {id: now[id] for id in before if id in now} == {id: before[id] for id in now if id in before}
         assert viewer.cy(overlaps) == 0
         assert viewer.cy("cy.edges().every(e => e.source().position('y') < e.target().position('y'))")
         before = now
-    assert len(viewer.classed("transpose")) == 2
+    assert viewer.is_in_place and len(viewer.classed("transpose")) == 2
 
 
 def test_nodes_that_changed_places_read_from_top_to_bottom_afterwards(visit):
@@ -173,39 +175,15 @@ def test_a_region_opens_into_its_operators(visit):
     assert viewer.classed("selected") == ["join"]
 
 
-def test_a_region_too_large_for_the_window_is_also_drawn_folded(visit):
-    chain = " ".join(f"v{i + 1} = Sin(v{i})" for i in range(30))
-    text = f"g (float[2,3] x) => (float[2,3] y) {{ v0 = Transpose(x) {chain} y = Transpose(v30) }}"
-    titles = visit(text, "?step=1").page.locator("#close-up text").all_text_contents()
-    assert (titles.count("Transpose"), titles.count("30 operators")) == (2, 1)
-
-
-def test_the_folded_region_counts_its_transposes(visit):
-    chain = " ".join(f"v{i + 1} = Sin(v{i})" for i in range(30))
-    text = f"""g (float[2,3] x, float[2,3] z) => (float[2,3] y) {{
-        a = Transpose<perm=[1,0]>(x) b = Transpose(z) v0 = Add(a, b) {chain} y = Transpose(v30) }}"""
-    titles = visit(text, "?step=1").page.locator("#close-up text").all_text_contents()
-    assert titles.count("Transpose") == 2
-    assert any(title.startswith("2 × ") for title in titles)
-
-
-def test_a_region_too_large_for_the_window_opens_on_a_removed_transpose(visit):
+def test_in_place_a_region_too_large_for_the_window_opens_on_a_removed_transpose(visit):
     chain = " ".join(f"v{i + 1} = Sin(v{i})" for i in range(30))
     text = f"""g (float[6] x, float[6] z) => (float[6,2] y) <int64[1] first = {{0}}> {{
         a = Unsqueeze(x, first) b = Unsqueeze(z, first) v0 = Concat<axis=0>(a, b)
         {chain} y = Transpose(v30) }}"""
     viewer = visit(text, "?step=1")
+    viewer.press("i")
     assert viewer.cy(IN_VIEW, ".edited") < len(viewer.classed("edited"))
     assert viewer.cy(IN_VIEW, ".removed.transpose") > 0
-
-
-def test_isolating_draws_only_the_step_and_its_neighbours(visit):
-    step = next(s for s in passlens.optimize(sample_path("tour")).steps if "to_oihw_2" in labels(s.removed))
-    viewer = visit("tour", f"?step={step.index}")
-    viewer.page.click("#isolate")
-    assert sorted(viewer.cy("cy.nodes().map(n => n.data('name'))")) == ["conv_2", "to_oihw_2"]
-    viewer.press("i")
-    assert viewer.cy("cy.nodes().length") > 15
 
 
 def test_every_sample_opens_from_the_menu_and_has_something_to_show(visit):

@@ -2,15 +2,28 @@
 // are laid out together, so a node keeps its place while others come and go around it.
 
 import { clamp, tail } from "passlens/format";
-import { DETAIL, linesOf, shapeCaption, sizeOf, TAG, textWidth, titleOf } from "passlens/graph/labels";
+import {
+  bundleText,
+  DETAIL,
+  editLine,
+  linesOf,
+  nameLine,
+  shapeCaption,
+  sizeOf,
+  TAG,
+  textWidth,
+  titleOf,
+} from "passlens/graph/labels";
 import { assignRows } from "passlens/graph/rows";
 import { Sheet } from "passlens/graph/sheet";
+import { nameIn } from "passlens/names";
 import { lives, livesIn } from "passlens/trace";
 
 const LONGEST_EDGE = 18; // rows; a longer one is cut, and drawn as two stubs
 const LONGEST_DROP = 50; // rows, with those of open groups
 const SHORT_EDGE = 4;
 const STUB = { width: 104, height: 18, captionWidth: 0 };
+const SMALL_HEIGHT = 21;
 const FOLDED_LINE = "0,000 nodes · 00 → 00 Transposes";
 
 export const groupTitle = (group) => tail(group.name, 44);
@@ -19,17 +32,20 @@ export class Arrangement {
   items = new Map(); // by id: nodes, folded groups and stubs
   frames = new Map(); // by id: open groups, outermost first
   links = new Map();
+  nodes = []; // those that exist in the stretch, drawn or not; of an excerpt, only its own
 
   hiddenBy = [-1]; // for each group, the outermost folded group that hides it, or -1
   #folded = []; // the items of folded groups, by the group's index
+  #bundled = new Map(); // the items that several nodes share, by the key of each
   #homes = [0]; // for each group, the one whose frame takes its members
 
   /**
    * `stretch` is `{ from, to, now, endsOnly? }`; the edges that exist at step `now` are the straightest.
-   * `stateOf(group)` is "open", "folded" or "dissolved". With `only`, all other keys are left out.
+   * `stateOf(group)` is "open", "folded" or "dissolved". Shape arithmetic is folded away unless it `shows`.
+   * An `excerpt`, as excerpt.js makes it, has only some nodes, and no groups.
    */
-  constructor(trace, stretch, { stateOf = () => "dissolved", only = null } = {}) {
-    Object.assign(this, { trace, stretch, only });
+  constructor(trace, stretch, { stateOf = () => "dissolved", shows = () => true, excerpt = null } = {}) {
+    Object.assign(this, { trace, stretch, shows, excerpt });
     for (const group of trace.groups.slice(1)) {
       const [state, above] = [stateOf(group), this.hiddenBy[group.parent]];
       this.hiddenBy.push(above < 0 && state === "folded" ? group.index : above);
@@ -49,10 +65,32 @@ export class Arrangement {
     this.#locate();
   }
 
-  /** The node itself, or the folded group that hides it. */
+  /** The node itself, or the folded group or the bundle that holds it. */
   itemOf(node) {
     const folded = this.hiddenBy[node.group];
-    return folded < 0 ? this.items.get(`n${node.key}`) : this.#folded[folded];
+    if (folded >= 0) return this.#folded[folded];
+    return this.#bundled.get(node.key) ?? this.items.get(`n${node.key}`);
+  }
+
+  /** Around all that is drawn, with the signs above the boxes and the captions below. */
+  get bounds() {
+    const boxes = [...this.items.values()].map((item) => item.box);
+    const { left, right } = this.root.box;
+    const top = Math.min(...boxes.map((box) => box.top)) - 10;
+    const bottom = Math.max(...boxes.map((box) => box.bottom)) + 4;
+    return { left: left + 12, right: right - 12, top, bottom };
+  }
+
+  /** The text under the title of a node's box. `earlier` is the version that an edit replaces. */
+  textOf(item, node, inputs, earlier = node) {
+    const { trace, excerpt } = this;
+    if (item.isSmall) return { name: "", lines: [] };
+    const name = nameLine(node, excerpt ? nameIn(trace, excerpt.change, node) : undefined);
+    const lines = [...linesOf(trace, node, inputs), editLine(trace, earlier, node)].filter(Boolean);
+    const first = [name, lines[0]].filter(Boolean);
+    if (excerpt?.lines && first.length)
+      return { name: "", lines: [excerpt.lines === "joined" ? first.join("   ") : first[0]] };
+    return { name, lines: name ? [name, ...lines] : lines };
   }
 
   find(id) {
@@ -71,7 +109,7 @@ export class Arrangement {
     const index = this.#homes[wanted];
     if (!this.frames.has(`g${index}`)) {
       const group = this.trace.groups[index];
-      const frame = { id: `g${index}`, group, sheet: new Sheet(), captionWidth: 0 };
+      const frame = { id: `g${index}`, group, sheet: new Sheet(this.excerpt?.gap), captionWidth: 0 };
       if (index > 0) this.#adopt(frame, this.#frame(group.parent));
       frame.level = index > 0 ? frame.parent.level + 1 : 0;
       this.frames.set(frame.id, frame);
@@ -88,37 +126,66 @@ export class Arrangement {
   }
 
   #collect() {
-    const { trace, stretch } = this;
+    const { trace, stretch, excerpt } = this;
     const itemOf = new Map();
-    for (const node of trace.nodes.values()) {
-      if (!livesIn(node, stretch) || this.only?.has(node.key) === false) continue;
+    for (const node of excerpt?.nodes ?? trace.nodes.values()) {
+      if (!livesIn(node, stretch)) continue;
+      this.nodes.push(node);
+      if (node.isShape && !this.shows(node)) continue;
       const item = this.itemOf(node) ?? this.#newItem(node);
       itemOf.set(node, item);
-      if (!item.group) this.#makeRoom(item, node);
+      if (item.key !== undefined) this.#makeRoom(item, node);
     }
-    for (const wire of trace.wires) {
+    for (const wire of excerpt?.wires ?? trace.wires) {
       if (!livesIn(wire, stretch)) continue;
       const [source, target] = [itemOf.get(wire.source), itemOf.get(wire.target)];
-      if (source && target && source !== target) this.#link(source, target, [wire]);
+      if (source && target) source === target || this.#link(source, target, [wire]);
+      else if (source || target) this.#leadOut(wire, source ?? target, source ? "to" : "from");
     }
+  }
+
+  /** Gives a stub to a wire of which only one end is drawn. */
+  #leadOut(wire, item, side) {
+    const [near, far] = side === "to" ? [wire.source, wire.target] : [wire.target, wire.source];
+    if (item.group || (side === "to" && far.isShape && !near.isShape)) return;
+    const { excerpt } = this;
+    if (excerpt && !excerpt.changed.has(near.key)) {
+      // Beyond a neighbour, a stub only tells where the data comes from or goes to.
+      const inward = side === "to" ? near.feeds.map((each) => each.target) : near.wires.map((each) => each.source);
+      if (excerpt.neighbours !== "stubs" || far.isShape || inward.some(({ key }) => excerpt.changed.has(key))) return;
+    }
+    const stub = this.#stub(side, item, [wire], side === "from" && far.isShape);
+    this.#link(...(side === "to" ? [item, stub] : [stub, item]), [wire]);
   }
 
   #newItem(node) {
+    const { excerpt } = this;
     const group = this.trace.groups[this.hiddenBy[node.group]];
-    const item = group
-      ? { id: `g${group.index}`, group, ...sizeOf(`${groupTitle(group)} ▸`, [FOLDED_LINE]) }
-      : { id: `n${node.key}`, key: node.key, width: 0, height: 0 };
-    return this.#adopt({ ...item, captionWidth: 0 }, this.#frame(group ? group.parent : node.group));
+    const bundle = excerpt?.bundles.get(node.key);
+    const item = { captionWidth: 0 };
+    if (group) Object.assign(item, { id: `g${group.index}`, group }, sizeOf(`${groupTitle(group)} ▸`, [FOLDED_LINE]));
+    else if (bundle) {
+      const { title, lines } = bundleText(this.trace, bundle);
+      Object.assign(item, { id: `b${bundle[0].key}`, bundle, title, lines }, sizeOf(title, lines));
+      for (const { key } of bundle) this.#bundled.set(key, item);
+    } else {
+      const isSmall = excerpt?.neighbours === "small" && !excerpt.changed.has(node.key);
+      Object.assign(item, { id: `n${node.key}`, key: node.key, isSmall, width: 0, height: 0 });
+    }
+    return this.#adopt(item, this.#frame(group ? group.parent : node.group));
   }
 
   #makeRoom(item, node) {
+    const { trace, stretch } = this;
+    const earlier = trace.nodeAt(node.key, stretch.endsOnly ? stretch.from : Math.max(node.born - 1, stretch.from));
     node.wirings.forEach(({ from, inputs }, index) => {
-      if (from > this.stretch.to || node.wirings[index + 1]?.from <= this.stretch.from) return;
-      const { width, height } = sizeOf(titleOf(node), linesOf(this.trace, node, inputs));
+      if (from > stretch.to || node.wirings[index + 1]?.from <= stretch.from) return;
+      const { width, height } = sizeOf(titleOf(node), this.textOf(item, node, inputs, earlier).lines);
       item.width = Math.max(item.width, width);
-      item.height = Math.max(item.height, height);
+      item.height = item.isSmall ? SMALL_HEIGHT : Math.max(item.height, height);
     });
-    item.captionWidth = Math.max(item.captionWidth, textWidth(shapeCaption(node.outputs[0]), DETAIL));
+    const caption = shapeCaption(node.outputs[0], this.excerpt?.captionLength);
+    item.captionWidth = Math.max(item.captionWidth, textWidth(caption, DETAIL));
   }
 
   #link(source, target, wires) {
@@ -128,7 +195,7 @@ export class Arrangement {
     for (const wire of wires) {
       link.wires.push(wire);
       // Sizes and weights give way to the data, and the edges of other steps to those of this one.
-      const isAside = wire.value?.type === "int64" || !wire.source.isFed;
+      const isAside = wire.value?.type === "int64" || wire.source.origin !== "data";
       link.weight = Math.max(link.weight, (isAside ? 3 : 9) * (lives(wire, this.stretch.now) ? 1 : 0.5));
     }
   }
@@ -156,16 +223,17 @@ export class Arrangement {
       const feedsMany = drops.get(link.source)?.length > 1 && drop(link) > LONGEST_EDGE;
       if (lengths[index] > 0 && lengths[index] <= longest && !feedsMany) return;
       this.links.delete(link.id);
-      this.#link(link.source, this.#stub("to", link.source, link), link.wires);
-      this.#link(this.#stub("from", link.target, link), link.target, link.wires);
+      this.#link(link.source, this.#stub("to", link.source, link.wires), link.wires);
+      this.#link(this.#stub("from", link.target, link.wires), link.target, link.wires);
     });
   }
 
-  #stub(side, item, link) {
-    const id = `${side}-${item.id}`;
+  #stub(side, item, wires, isShapes = false) {
+    const id = `${isShapes ? "shapes" : side}-${item.id}`;
     const [row, line] = [item.row, item.line].map((each) => each + (side === "to" ? 1 : -1));
-    const stub = this.items.get(id) ?? this.#adopt({ id, side, row, line, wires: [], ...STUB }, item.parent);
-    for (const wire of link.wires) stub.wires.push(wire);
+    const stub =
+      this.items.get(id) ?? this.#adopt({ id, side, isShapes, row, line, wires: [], ...STUB }, item.parent);
+    for (const wire of wires) stub.wires.push(wire);
     return stub;
   }
 

@@ -1,11 +1,11 @@
 // Moves the view. The wheel scrolls, as suits a tall drawing; with Ctrl, or as a pinch, it zooms.
 
 import { clamp } from "passlens/format";
-import { roomOn } from "passlens/graph/room";
+import { READABLE } from "passlens/graph/excerpt";
 import { boundsOf } from "passlens/graph/scene";
 
-const READABLE = 0.62; // the least zoom to which the camera goes by itself
-const COMFORTABLE = 0.75;
+const MARGIN = 6;
+const COMFORTABLE = 0.8;
 const ROOMY = 0.87; // the share of the liked zoom that stays when other branches are taken in
 const GLIDE = 200; // ms
 const calm = matchMedia("(prefers-reduced-motion: reduce)");
@@ -13,13 +13,12 @@ const calm = matchMedia("(prefers-reduced-motion: reduce)");
 export class Camera {
   #liked = 1; // the zoom to come back to after a step that needed less
   #glide = 0;
-  #room = null; // measured before each move, as the legend and the tools come and go
 
-  constructor(cy) {
+  constructor(cy, onResize) {
     this.cy = cy;
     cy.container().addEventListener("wheel", (event) => this.#onWheel(event), { passive: false });
     cy.on("tapstart", () => this.#stop());
-    new ResizeObserver(() => this.#keepCentre()).observe(cy.container());
+    new ResizeObserver(() => this.#keepCentre() && onResize()).observe(cy.container());
   }
 
   get centre() {
@@ -27,64 +26,78 @@ export class Camera {
     return { x: (x1 + x2) / 2, y: (y1 + y2) / 2 };
   }
 
+  get #room() {
+    const [width, height] = [this.cy.width(), this.cy.height()].map((size) => Math.max(size - 2 * MARGIN, 1));
+    return { left: MARGIN, top: MARGIN, width, height };
+  }
+
+  /** Where the camera is, for `restore`. */
+  get position() {
+    return { ...this.centre, zoom: this.cy.zoom() };
+  }
+
+  restore(position) {
+    this.#moveTo(position, position.zoom, false);
+  }
+
+  /** Whether these boxes can be read in one view. */
+  fits(boxes) {
+    return this.zoomFor(boundsOf(boxes.map(withTrimmings))) >= READABLE;
+  }
+
   /**
    * Shows the boxes, as many of their `neighbours` as stay readable, and some `context`. Where the boxes are
    * too far apart, shows the first, of `leading` if there are any, and those near it. Spare width goes to the
-   * `others` beside them. Returns the area in view.
+   * `others` beside them.
    */
   frame(wanted, { neighbours = [], context = [], leading = [], others = [], glide = true } = {}) {
-    if (!wanted.length) return null;
-    this.#measure();
+    if (!wanted.length) return;
     const boxes = wanted.map(withTrimmings);
     const candidates = leading.length ? leading.map(withTrimmings) : boxes;
     const first = candidates.reduce((a, b) => (b.top < a.top ? b : a));
-    const fits = this.#zoomFor(boundsOf(boxes)) >= READABLE;
+    const fits = this.fits(wanted);
     let bounds = fits ? boundsOf(boxes) : first;
     const { x, y } = middleOf(bounds);
     const distance = (box) => Math.hypot(box.x - x, box.y - y);
     const takeIn = (more, leastZoom) => {
       for (const box of more.toSorted((a, b) => distance(a) - distance(b))) {
         const wider = boundsOf([bounds, withTrimmings(box)]);
-        if (this.#zoomFor(wider) >= leastZoom) bounds = wider;
+        if (this.zoomFor(wider) >= leastZoom) bounds = wider;
       }
     };
     if (fits) takeIn(neighbours, READABLE);
     takeIn(fits ? context : [...wanted, ...neighbours], COMFORTABLE);
     const needed = bounds;
-    const fitting = () => clamp(this.#zoomFor(bounds), READABLE, this.#liked);
+    const fitting = () => clamp(this.zoomFor(bounds), READABLE, this.#liked);
     const beside = others
       .filter((box) => Math.abs(box.y - middleOf(needed).y) * fitting() < this.#room.height / 2)
       .map((box) => ({ ...box, top: y, bottom: y }));
     takeIn(beside, Math.min(fitting(), ROOMY * this.#liked));
     const zoom = fitting();
-    if (glide && Math.abs(Math.log(zoom / this.cy.zoom())) < 0.15 && this.#holds(needed)) this.#stop();
+    const isNear = this.cy.zoom() >= READABLE && Math.abs(Math.log(zoom / this.cy.zoom())) < 0.15;
+    if (glide && isNear && this.#holds(needed)) this.#stop();
     else this.#moveTo(middleOf(bounds), zoom, glide);
-    return needed;
   }
 
   /** The whole drawing if it can be read so, or else its beginning. */
   start(boxes) {
     if (!boxes.length) return;
-    this.#measure();
     const bounds = boundsOf(boxes);
     this.#liked = this.cy.height() > 760 ? 1.15 : 1;
-    if (this.#zoomFor(bounds) >= 0.7) return void this.frame(boxes, { glide: false });
+    if (this.zoomFor(bounds) >= READABLE) return void this.frame(boxes, { glide: false });
     const { width, height } = this.#room;
     const first = boxes.filter((box) => box.top < bounds.top + height / 0.9).sort((a, b) => a.x - b.x);
     const span = boundsOf(first.map(withTrimmings));
-    const zoom = clamp(width / (span.right - span.left), 0.7, 0.9 * this.#liked);
+    const zoom = clamp(width / (span.right - span.left), READABLE, 0.9 * this.#liked);
     const { x } = (span.right - span.left) * zoom <= width + 1 ? middleOf(span) : first[first.length >> 1];
     this.#moveTo({ x, y: bounds.top + height / zoom / 2 }, zoom, false);
   }
 
-  fit(boxes) {
-    this.#measure();
-    const bounds = boundsOf(boxes);
-    if (boxes.length) this.#moveTo(middleOf(bounds), Math.min(this.#zoomFor(bounds), 1.25), false);
+  fit(bounds) {
+    this.#moveTo(middleOf(bounds), Math.min(this.zoomFor(bounds), 1.15), false);
   }
 
   centreOn(point) {
-    this.#measure();
     this.#moveTo(point, this.cy.zoom(), false);
   }
 
@@ -94,15 +107,11 @@ export class Camera {
     this.#liked = Math.max(this.cy.zoom(), READABLE);
   }
 
-  #measure() {
-    this.#room = roomOn(this.cy.container());
-  }
-
-  #zoomFor({ left, right, top, bottom }) {
+  zoomFor({ left, right, top, bottom }) {
     return Math.min(this.#room.width / (right - left + 4), this.#room.height / (bottom - top + 4));
   }
 
-  /** Whether this is in view, and under no tool. */
+  /** Whether this is in view. */
   #holds({ left, right, top, bottom }) {
     const [room, zoom, pan] = [this.#room, this.cy.zoom(), this.cy.pan()];
     const [x, y] = [pan.x - room.left, pan.y - room.top];
@@ -134,11 +143,13 @@ export class Camera {
     cancelAnimationFrame(this.#glide);
   }
 
+  /** Tells whether the size has changed. */
   #keepCentre() {
     const { cy } = this;
     const [width, height] = [cy.width(), cy.height()];
     cy.resize();
     cy.panBy({ x: (cy.width() - width) / 2, y: (cy.height() - height) / 2 });
+    return cy.width() !== width || cy.height() !== height;
   }
 
   #onWheel(event) {

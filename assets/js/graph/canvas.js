@@ -150,6 +150,8 @@ function nodeElement(box) {
       op: node?.op ?? "",
       name: node?.label ?? "",
       key: node?.key ?? null,
+      lines: box.lines.join("\n"),
+      caption: box.caption ?? "",
       width,
       height,
       rise: -titleRise(box),
@@ -232,7 +234,7 @@ function stylesheet() {
   return [
     { selector: "core", style: { "active-bg-opacity": 0 } },
     { selector: "node", style: { ...node, ...boxStyle(PLAIN_BOX) } },
-    { selector: "node.stub", style: { "font-size": TAG.size } },
+    { selector: "node.stub, node.shapes", style: { "font-size": TAG.size } },
     { selector: "edge", style: { ...edge, ...edgeStyle(PLAIN_EDGE) } },
     { selector: "edge.curved", style: curve },
     ...Object.entries(BOX_LOOKS).map(([name, look]) => ({ selector: `node.${name}`, style: boxStyle(look) })),

@@ -1,12 +1,9 @@
 // What to draw around a step: which nodes it is about, and for how many steps one layout can serve.
 
-import { Arrangement } from "passlens/graph/arrangement";
 import { inputsAt, isTranspose, lives, livesAtEnds } from "passlens/trace";
 
 const ROOM_FOR_NEW = 0.35; // the share of a drawing that may be kept free for nodes of other steps
 const LEAST_ROOM = 40;
-export const MOST_ISOLATED = 300;
-const MOST_READERS = 4;
 
 const knownKeys = new WeakMap(); // a range has thousands, and many ask for them
 
@@ -37,24 +34,6 @@ export function neighboursOf({ edges }, items) {
   return edges
     .filter(({ source, target }) => ids.has(source.id) !== ids.has(target.id))
     .map(({ source, target }) => (ids.has(source.id) ? target : source));
-}
-
-/** The nodes of a step or range, with what feeds them and a few readers of those that changed. */
-export function isolate(trace, change) {
-  const { from, index } = change;
-  const core = new Set(keysOf(change).slice(0, MOST_ISOLATED));
-  const changed = new Set(changedKeys(change));
-  const only = new Set(core);
-  const readers = new Map();
-  for (const wire of trace.wires) {
-    if (!livesAtEnds(wire, from, index)) continue;
-    const [source, target] = [wire.source.key, wire.target.key];
-    if (core.has(target)) only.add(source);
-    if (!core.has(source) || !changed.has(source) || only.has(target)) continue;
-    readers.set(source, (readers.get(source) ?? 0) + 1);
-    if (readers.get(source) <= MOST_READERS) only.add(target);
-  }
-  return new Arrangement(trace, { from, to: index, now: from, endsOnly: true }, { only });
 }
 
 function aliveAt(trace, step) {

@@ -11,6 +11,8 @@ export const MOST_UNFOLDED = 2500;
 
 export class Folding {
   isUnfolded = false; // all groups were opened at once
+  showsShapes = false; // all shape arithmetic is drawn
+  #shapes = new Set(); // the keys of that which a click or a search unfolded
   #open = new Set();
   #automatic = new Set(); // opened by a step or a search, least recent first
 
@@ -22,10 +24,26 @@ export class Folding {
     else this.foldAll(0);
   }
 
-  copy() {
-    const other = new Folding(this.trace);
-    [other.isUnfolded, other.#open, other.#automatic] = [this.isUnfolded, new Set(this.#open), new Set(this.#automatic)];
-    return other;
+  shows = (node) => !node.isShape || this.showsShapes || this.#shapes.has(node.key);
+
+  /** Tells whether any of these nodes was shape arithmetic that was folded away. */
+  unfoldShapes(nodes) {
+    const hidden = nodes.filter((node) => !this.shows(node));
+    for (const { key } of hidden) this.#shapes.add(key);
+    return hidden.length > 0;
+  }
+
+  setShowsShapes(shows) {
+    this.showsShapes = shows;
+    this.#shapes.clear();
+  }
+
+  /** Whether each of these nodes has a box of its own. */
+  draws(nodes, step) {
+    if (!nodes.every(this.shows)) return false;
+    const closed = nodes.flatMap((node) => this.trace.groupsAround(node)).filter(({ index }) => !this.isOpen(index));
+    if (closed.some((group) => group.kind === "module" && !this.isOpen(group.parent))) return false;
+    return !closed.length || !closed.map(this.states(step)).includes("folded");
   }
 
   /** How to draw each group around a step. Those that the passes have all but emptied are not worth a frame. */
@@ -64,6 +82,7 @@ export class Folding {
     const { members, held } = this.#sizes(step);
     this.isUnfolded = false;
     this.#open = new Set([0]);
+    this.#shapes.clear();
     this.#automatic.clear();
     for (let shown = members[0]; shown < FEWEST;) {
       const folded = this.trace.groups.filter(
@@ -105,16 +124,21 @@ export class Folding {
     return opens;
   }
 
-  /** Per group: its direct `members`, and all the nodes `held` in it. */
+  /** Per group: its direct `members`, and all the nodes `held` in it, without folded shape arithmetic. */
   #sizes(step) {
     const { groups, nodes } = this.trace;
     const members = groups.map(() => 0);
-    for (const node of nodes.values()) if (lives(node, Math.max(step - 1, 0), step)) members[node.group]++;
+    let total = 0;
+    for (const node of nodes.values()) {
+      if (!lives(node, Math.max(step - 1, 0), step)) continue;
+      total++;
+      if (this.shows(node)) members[node.group]++;
+    }
     const held = [...members];
     for (let index = groups.length - 1; index > 0; index--) {
       held[groups[index].parent] += held[index];
       if (held[index]) members[groups[index].parent]++;
     }
-    return { members, held, nodes: held[0] };
+    return { members, held, nodes: total };
   }
 }

@@ -17,6 +17,7 @@ export const BOX_LOOKS = {
   input: { fill: "terminal", border: "terminal", ink: "terminal-ink" },
   output: { fill: "terminal", border: "terminal", ink: "terminal-ink" },
   stub: { fill: "canvas", border: "node-line", ink: "muted", dashed: true },
+  shapes: { fill: "frame", border: "node-line", ink: "muted" },
   group: { fill: "group", border: "edge", stroke: 1.25 },
   transpose: { ...tinted("transpose"), stroke: 1.25 },
   inserted: { ...tinted("transpose"), dashed: true },

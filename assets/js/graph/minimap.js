@@ -6,7 +6,7 @@ import { HEATS, SHADES } from "passlens/graph/looks";
 import { boundsOf } from "passlens/graph/scene";
 import { colour } from "passlens/theme";
 
-const PADDING = 5;
+const PADDING = 3;
 const LARGEST_SCALE = 0.2;
 // The first class that a box has gives its colour.
 const MARKS = {
@@ -25,6 +25,7 @@ const MARKS = {
 const TINTS = [...HEATS, ...SHADES, "transpose"];
 
 export class Minimap {
+  isOff = false;
   #picture = h("canvas");
   #window = h("div.window");
   #map = null;
@@ -53,7 +54,8 @@ export class Minimap {
 
   draw() {
     const { boxes } = this.canvas.scene;
-    if (!boxes.length || !this.size) return;
+    this.element.classList.toggle("off", this.isOff);
+    if (!boxes.length || !this.size || this.isOff) return;
     const { width, height } = this.size;
     const { left, right, top, bottom } = (this.bounds = boundsOf(boxes));
     this.element.style.maxHeight = `${60 * Math.ceil(((bottom - top) * LARGEST_SCALE) / 60)}px`;
@@ -79,7 +81,7 @@ export class Minimap {
   }
 
   #moveWindow() {
-    if (!this.#map) return;
+    if (!this.#map || this.isOff) return;
     const { y0, yScale } = this.#map;
     const seen = this.canvas.window;
     const height = clamp((seen.bottom - seen.top) * yScale, 6, this.size.height);

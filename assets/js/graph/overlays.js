@@ -17,18 +17,18 @@ import { lives } from "passlens/trace";
 
 /**
  * @param {Overlay[]} overlays
- * @param {any} arrangement
- * @param {Map<unknown, any>} boxes By item.
+ * @param {any[]} nodes
+ * @param {(node: any) => any} boxFor The box that is or holds a node.
  * @param {[number, number]} span
  */
-export function paintOverlays(overlays, arrangement, boxes, [from, to]) {
+export function paintOverlays(overlays, nodes, boxFor, [from, to]) {
   if (!overlays.length) return;
   const tallies = overlays.map(() => new Map());
-  for (const node of arrangement.trace.nodes.values()) {
+  for (const node of nodes) {
     const stays = lives(node, to);
-    const box = (stays || lives(node, from)) && boxes.get(arrangement.itemOf(node));
+    const box = (stays || lives(node, from)) && boxFor(node);
     // A node that the step removes keeps its marks, but no longer counts for its group.
-    if (!box || (box.group ? !stays : box.node !== node)) continue;
+    if (!box || (box.held ? !stays : box.node !== node)) continue;
     overlays.forEach(({ markOf }, index) => {
       const mark = markOf(node, stays ? to : from);
       if (mark === undefined) return;
@@ -39,7 +39,7 @@ export function paintOverlays(overlays, arrangement, boxes, [from, to]) {
     });
   }
   overlays.forEach(({ paint }, index) => tallies[index].forEach((tally, box) => paint(box, tally)));
-  nameOutlines([...boxes.values()]);
+  nameOutlines(tallies.flatMap((each) => [...each.keys()]));
 }
 
 /** @param {any[]} boxes The highest of those with one outline shows its name. */
@@ -65,7 +65,7 @@ export const byCategory = (markOf, lookOf, legend) => ({
     if (commonest.length === 1) box.classes.add(lookOf(commonest[0][0]));
     for (const [category, number] of commonest.slice(0, 2))
       box.tags.push({
-        text: box.group ? `${category} × ${count(number)}` : category,
+        text: box.held ? `${category} × ${count(number)}` : category,
         tone: lookOf(category),
       });
   },

@@ -2,8 +2,10 @@
 
 import { count, plural, tail } from "passlens/format";
 import { groupTitle } from "passlens/graph/arrangement";
-import { linesOf, shapeCaption, titleOf } from "passlens/graph/labels";
+import { DETAIL, nameLine, shapeCaption, textWidth, titleOf } from "passlens/graph/labels";
 import { paintOverlays } from "passlens/graph/overlays";
+import { mainWire } from "passlens/lineage";
+import { nameIn } from "passlens/names";
 import { inputsAt, isTranspose, lives, livesAtEnds } from "passlens/trace";
 
 export const CHANGES = ["matched", "edited", "added", "removed"];
@@ -14,7 +16,7 @@ export function composeScene(arrangement, state) {
   const [from, to] = state.span;
   const boxes = new Map(); // by item
   const tallies = trace.groups.map(() => ({ nodes: 0, transposes: 0, earlier: 0, shown: 0 }));
-  for (const node of trace.nodes.values()) {
+  for (const node of arrangement.nodes) {
     if (!livesAtEnds(node, from, to)) continue;
     const tally = tallies[node.group];
     tally.shown++;
@@ -24,17 +26,21 @@ export function composeScene(arrangement, state) {
     }
     if (isTranspose(node) && lives(node, from)) tally.earlier++;
     const item = arrangement.hiddenBy[node.group] < 0 && arrangement.itemOf(node);
-    if (item) boxes.set(item, nodeBox(trace, item, node, state));
+    if (item) boxes.set(item, item.bundle ? bundleBox(item) : nodeBox(arrangement, item, node, state));
   }
   sumUp(trace.groups, tallies);
+  const folded = new Map(); // the box that stands for a node of shape arithmetic, by key
   for (const item of arrangement.items.values()) {
     if (item.group && tallies[item.group.index].shown)
       boxes.set(item, groupBox(item, tallies[item.group.index]));
     const wires = item.side && item.wires.filter((wire) => livesAtEnds(wire, from, to));
-    if (wires?.length) boxes.set(item, stubBox(item, wires));
+    if (!wires?.length) continue;
+    boxes.set(item, item.isShapes ? shapesBox(arrangement, item, wires, state.span) : stubBox(item, wires));
+    if (item.isShapes) for (const key of boxes.get(item).ends) folded.has(key) || folded.set(key, boxes.get(item));
   }
-  paintOverlays(state.overlays ?? [], arrangement, boxes, state.span);
-  mark(arrangement, boxes, state);
+  const boxFor = (node) => boxes.get(arrangement.itemOf(node)) ?? (arrangement.excerpt ? null : folded.get(node.key));
+  paintOverlays(state.overlays ?? [], arrangement.nodes, boxFor, state.span);
+  mark(arrangement, boxFor, state);
   const frames = [...arrangement.frames.values()]
     .filter(({ group }) => group.index > 0 && tallies[group.index].shown)
     .map(({ id, box, group, level }) => ({ id, ...box, group, level, title: groupTitle(group) }));
@@ -60,16 +66,42 @@ const boxOf = (item, parts) => ({
   ...parts,
 });
 
-function nodeBox(trace, item, node, { span }) {
+function nodeBox(arrangement, item, node, { change, span }) {
+  const { trace, excerpt } = arrangement;
   const kind = isTranspose(node) ? "transpose" : node.kind;
+  const inputs = inputsAt(node, lives(node, span[1]) ? span[1] : span[0]);
   const box = boxOf(item, {
     node,
     title: titleOf(node),
-    lines: linesOf(trace, node, inputsAt(node, lives(node, span[1]) ? span[1] : span[0])),
+    ...arrangement.textOf(item, node, inputs, trace.nodeAt(node.key, span[0])),
     family: kind === "transpose" ? null : node.family,
     classes: new Set([kind]),
   });
+  // A layout that serves many steps has no room kept for the longer names of one.
+  const name = box.name && nameLine(node, nameIn(trace, change, node));
+  if (name && name !== box.name && textWidth(name, DETAIL) < box.width - 12) box.name = box.lines[0] = name;
+  const times = excerpt?.times.get(node.key);
+  if (times > 1) box.tags.push({ text: `× ${count(times)}`, tone: "muted" });
   return box;
+}
+
+function bundleBox(item) {
+  const { title, lines, bundle } = item;
+  const keys = bundle.map((node) => node.key);
+  const classes = new Set(bundle.every(isTranspose) ? ["bundle", "transpose"] : ["bundle"]);
+  return boxOf(item, { title, lines, keys, held: keys.length, classes });
+}
+
+/** Stands for all the shape arithmetic that these wires come from. */
+function shapesBox(arrangement, item, wires, span) {
+  const nodes = new Set(wires.map((wire) => wire.source));
+  for (const node of nodes)
+    for (const wire of node.wires)
+      if (wire.source.isShape && livesAtEnds(wire, ...span) && !arrangement.items.has(`n${wire.source.key}`))
+        nodes.add(wire.source);
+  const keys = [...new Set([...nodes].map((node) => node.key))];
+  const title = `▸ ${plural(keys.length, "shape node")}`;
+  return boxOf(item, { title, keys, ends: keys, held: keys.length, classes: new Set(["shapes"]) });
 }
 
 function groupBox(item, { nodes, transposes, earlier, shown }) {
@@ -93,14 +125,14 @@ function stubBox(item, wires) {
   return boxOf(item, { title: `${item.side} ${name}`, ends: keys, classes: new Set(["stub"]) });
 }
 
-/** Adds the classes of the step, the lights and the selection. A folded group takes on those of its nodes. */
-function mark(arrangement, boxes, { change, span, lights, selected }) {
+/** Adds the classes of the step, the lights and the selection. A box of several nodes takes on theirs. */
+function mark(arrangement, boxFor, { change, span, lights, selected }) {
   const { trace } = arrangement;
   const boxesOf = (keys) => {
     const counts = new Map();
     for (const key of keys) {
       const node = trace.nodeIn(key, span);
-      const box = node && livesAtEnds(node, ...span) && boxes.get(arrangement.itemOf(node));
+      const box = node && livesAtEnds(node, ...span) && boxFor(node);
       if (box) counts.set(box, (counts.get(box) ?? 0) + 1);
     }
     return counts;
@@ -108,18 +140,18 @@ function mark(arrangement, boxes, { change, span, lights, selected }) {
   for (const name of CHANGES) {
     for (const [box, number] of boxesOf(change[name])) {
       box.classes.add(name);
-      if (box.group) (box.changes ??= {})[name] = count(number);
-      if (box.group) box.classes[number < box.held ? "add" : "delete"]("lasting");
+      if (box.held) (box.changes ??= {})[name] = count(number);
+      if (box.held) box.classes[number < box.held ? "add" : "delete"]("lasting");
     }
   }
   for (const { keys, name, tone = "info", label, tag = true } of lights) {
     for (const [box, number] of boxesOf(keys)) {
       box.classes.add(name).add(`lit-${tone}`);
-      if (tag === "count") box.group && box.tags.push({ text: `× ${count(number)}`, tone });
-      else if (label && tag) box.tags.push({ text: box.group ? `${label} × ${count(number)}` : label, tone });
+      if (tag === "count") box.held && box.tags.push({ text: `× ${count(number)}`, tone });
+      else if (label && tag) box.tags.push({ text: box.held ? `${label} × ${count(number)}` : label, tone });
     }
   }
-  for (const box of boxesOf([selected]).keys()) if (!box.group) box.classes.add("selected");
+  for (const box of boxesOf([selected]).keys()) if (!box.held) box.classes.add("selected");
 }
 
 function edgesOf(arrangement, boxes, { change, span, selected }) {
@@ -127,6 +159,8 @@ function edgesOf(arrangement, boxes, { change, span, selected }) {
   const { endsOnly, from, to } = arrangement.stretch;
   const knowsBothSides = !endsOnly || from < to;
   const isShown = (item) => boxes.has(item);
+  const captionOf = (wires) => shapeCaption(mainWire(wires).value, arrangement.excerpt?.captionLength);
+  const leaving = new Map(); // by box
   for (const link of arrangement.links.values()) {
     const wires = link.wires.filter((wire) => livesAtEnds(wire, ...span));
     const [source, target] = [boxes.get(link.source), boxes.get(link.target)];
@@ -135,11 +169,13 @@ function edgesOf(arrangement, boxes, { change, span, selected }) {
     if (knowsBothSides && !link.wires.some((wire) => lives(wire, change.index))) classes.add("cut");
     if (knowsBothSides && !link.wires.some((wire) => lives(wire, change.from))) classes.add("new");
     if (source.node?.key === selected || target.node?.key === selected) classes.add("traced");
-    // Of several tensors between two groups, the data says more than the sizes computed beside it.
-    const wire = wires.findLast((each) => each.value?.type !== "int64") ?? wires.at(-1);
-    const label = shapeCaption(wire.value);
-    if (!link.source.side && !(source.caption && classes.has("cut"))) source.caption = label;
-    edges.push({ id: link.id, source, target, classes, label, route: arrangement.routeOf(link, isShown) });
+    if (!link.source.side) leaving.set(source, [...(leaving.get(source) ?? []), ...wires]);
+    const route = arrangement.routeOf(link, isShown);
+    edges.push({ id: link.id, source, target, classes, label: captionOf(wires), route });
+  }
+  for (const [box, wires] of leaving) {
+    const lasting = wires.filter((wire) => lives(wire, span[1]));
+    box.caption = captionOf(lasting.length ? lasting : wires);
   }
   return edges;
 }

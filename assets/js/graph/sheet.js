@@ -17,7 +17,6 @@ import { placeInRows } from "passlens/graph/columns";
  * @typedef {Omit<import("passlens/graph/columns").Vertex, "whole"> & Placed} Spot
  */
 
-const ROW_GAP = 32;
 const SIDE_GAP = 13;
 const LANE = 7;
 const PADDING = 12;
@@ -40,6 +39,10 @@ export class Sheet {
   #trunks = new Map();
   /** @type {{ top: number, bottom: number }[]} */
   #bands = [];
+
+  constructor(rowGap = 32) {
+    this.rowGap = rowGap;
+  }
 
   /** @param {object} source */
   entry(source) {
@@ -84,7 +87,7 @@ export class Sheet {
         right = Math.max(right, spot.x + reach(spot));
       }
       if (index < rows.length - 1)
-        y = band.bottom + (index === 0 || index === rows.length - 2 ? PORT_GAP : ROW_GAP) + roomToTurn(row);
+        y = band.bottom + (index === 0 || index === rows.length - 2 ? PORT_GAP : this.rowGap) + roomToTurn(row);
       return band;
     });
     for (const spot of rows.flat()) spot.x -= (left + right) / 2;

@@ -1,60 +1,49 @@
-// The graph on the page. It follows the step, opens groups, and lays out anew only when it must.
+// The graph on the page. A step that can be read where it stands is shown in place, and any other on its own.
 
 import { byId } from "passlens/dom";
-import { Ahead } from "passlens/graph/ahead";
 import { Camera } from "passlens/graph/camera";
 import { Canvas } from "passlens/graph/canvas";
-import {
-  changedKeys,
-  gapsAt,
-  gapsBeside,
-  isolate,
-  keysOf,
-  leadingKeys,
-  neighboursOf,
-  MOST_ISOLATED,
-  stretchFrom,
-  swapsNodes,
-} from "passlens/graph/focus";
-import { Folding } from "passlens/graph/folding";
+import { excerptOf } from "passlens/graph/excerpt";
+import { changedKeys, keysOf, leadingKeys, neighboursOf, swapsNodes } from "passlens/graph/focus";
 import { Minimap } from "passlens/graph/minimap";
-import { CHANGES, composeScene, overlaps } from "passlens/graph/scene";
+import { nearestPlace, placesOf } from "passlens/graph/places";
+import { boundsOf, composeScene } from "passlens/graph/scene";
 import { frameTab } from "passlens/graph/trimmings";
+import { WholeGraph } from "passlens/graph/whole-graph";
 import { page } from "passlens/page";
 
 const FEW_READERS = 40; // a step that changes the constants of more nodes is about no place in particular
 
-const FEW_GROUPS = 3; // a range that changes more is shown on the folded graph
-const FEW_GAPS = 0.15;
 const MOST_AT_ONCE = 600; // boxes
 const MOST_TO_MOVE = 100;
-const PAUSE = 60; // ms between a painted step and work for the next; a held key leaves none
+const ABOUT_THE_STEP = new Set(["range", "breakpoint", "target", "layouts"]); // owners of lights and overlays
 
 export class Stage {
-  isolated = false; // only the nodes of the step are drawn
-  showsWholeStep = true;
   lights = [];
   overlays = [];
-  #arrangement = null;
-  #ahead = new Ahead();
-  #turn = 0;
+  places = []; // where the step makes its changes
+  place = 0; // the one that is shown
+  #whole = null;
+  #excerpt = null; // the step on its own, while it is shown so
+  #left = null; // where the camera was on the whole graph, meanwhile
+  #wanted = []; // the nodes that the place was chosen for
+  #owners = new Set();
   #avoided = [];
   #visits = 0;
 
-  constructor(cy) {
+  /** `filtered(change)` gives those of its nodes that the user has filtered for. */
+  constructor(cy, filtered) {
+    this.filtered = filtered;
     this.canvas = new Canvas(cy);
-    this.camera = new Camera(cy);
+    this.camera = new Camera(cy, () => this.#excerpt && this.#showAlone());
     this.minimap = new Minimap(byId("minimap"), this.canvas, this.camera);
     page.on("run steps", () => (this.#avoided = avoidedLights()));
     page.on("run", () => this.#start());
     page.on("step", ({ from, isSameChange }) => (isSameChange ? this.#changeView() : this.#follow(from)));
-    page.on("finished", () => this.#arrangement.isFinal || this.tidy());
-    page.on("finished step", (move) => {
-      const turn = ++this.#turn;
-      const work = () => turn === this.#turn && this.#layOutAhead(page.step === move?.from - 1 ? -1 : 1);
-      requestAnimationFrame(() => setTimeout(work, PAUSE));
-    });
-    page.on("select lights", () => this.draw());
+    page.on("finished", () => this.#whole.isFinal || this.tidy());
+    page.on("filter", () => this.#turnToFiltered());
+    page.on("select", () => this.draw());
+    page.on("lights", () => this.#onLights());
     page.on("reveal", (keys) => this.#show(keys));
     page.on("theme", () => {
       this.canvas.restyle();
@@ -72,188 +61,255 @@ export class Stage {
     return this.canvas.scene;
   }
 
-  get canIsolate() {
-    const { length } = keysOf(page.change);
-    return length > 0 && !(page.isRange && length > MOST_ISOLATED);
+  get folding() {
+    return this.#whole.folding;
+  }
+
+  get isAlone() {
+    return this.#excerpt !== null;
   }
 
   get gaps() {
-    const { stretch } = this.#arrangement;
-    if (page.isRange) return stretch.from < stretch.to ? gapsBeside(page.trace, page.change, page.view) : 0;
-    return gapsAt(page.trace, stretch, page.step);
+    return this.#excerpt ? 0 : this.#whole.gaps;
   }
 
   draw() {
-    if (!this.#arrangement) return;
+    const arrangement = this.#excerpt ?? this.#whole?.arrangement;
+    if (!arrangement) return;
     const { change, span, selected } = page;
     const lights = (this.lights = [...this.#avoided, ...[...page.lights.values()].flat()]);
     const overlays = (this.overlays = [...page.overlays.values()].flat());
-    const scene = composeScene(this.#arrangement, { change, span, selected, lights, overlays });
+    const scene = composeScene(arrangement, { change, span, selected, lights, overlays });
     // A folded graph is laid out anew at many steps, and moving an element costs more than all else.
     this.canvas.show(scene, scene.boxes.length > (this.folding.isUnfolded ? MOST_AT_ONCE : MOST_TO_MOVE));
+    this.minimap.isOff = this.isAlone;
     this.minimap.draw();
     page.emit("drawn");
   }
 
   /** Closes the gaps that removed nodes have left. */
   tidy() {
-    this.#arrange(this.#stretch());
+    if (!this.#excerpt) this.#whole.layOut(this.camera.centre);
+    else this.#excerpt = this.#newExcerpt();
     this.draw();
   }
 
+  /** Shows all that is drawn. */
   fit() {
-    this.camera.fit([...this.scene.boxes, ...this.scene.frames]);
+    if (this.#excerpt) this.camera.fit(this.#excerpt.bounds);
+    else if (this.scene.boxes.length) this.camera.fit(boundsOf([...this.scene.boxes, ...this.scene.frames]));
   }
 
+  /** Comes back to the step, as it was first shown. */
   showStep() {
-    this.#revealChange();
-    this.tidy();
-    this.#frameStep(true);
+    this.#whole.expire();
+    this.#present(page.step);
   }
 
-  /** Moves on to the changes that lie below the window, and from the last ones back to the first. */
-  showMoreChanges() {
-    const below = this.#changedBoxes().filter((box) => box.bottom > this.canvas.window.bottom - 40);
-    this.camera.frame(below.length ? below : this.#changedBoxes());
+  /** Shows the step in place if it is on its own, and the other way round. */
+  toggleAlone() {
+    if (this.#excerpt) this.#showInPlace();
+    else if (this.places.length) this.#showAlone();
   }
 
-  setIsolated(isolated) {
-    this.isolated = isolated;
-    this.#revealChange();
-    this.tidy();
-    this.#frameStep(false);
-    page.emit("isolated");
+  /** Moves on through the places of a step that repeats, and from the last to the first. */
+  turnPlace(by) {
+    if (this.places.length < 2) return;
+    this.place = (this.place + by + this.places.length) % this.places.length;
+    this.#wanted = [];
+    if (this.#excerpt) this.#showAlone();
+    else this.#showInPlace({ opens: true });
+    page.emit("place");
   }
 
   setFolded(folded) {
-    if (folded) this.folding.foldAll(firstStep());
-    else this.folding.unfoldAll();
+    this.#leaveExcerpt();
+    this.#whole.setFolded(folded);
     this.tidy();
     this.camera.start(this.scene.boxes);
-    this.camera.frame(this.#changedBoxes(), { glide: false });
+    this.camera.frame(this.#boxesOf(this.#focusKeys()), { glide: false });
+  }
+
+  toggleShapes() {
+    this.folding.setShowsShapes(!this.folding.showsShapes);
+    if (this.#excerpt) this.#showInPlace();
+    else this.tidy();
   }
 
   toggle(group) {
-    const anchor = this.#arrangement.find(`g${group.index}`);
+    const anchor = this.#whole.arrangement.find(`g${group.index}`);
     this.folding.toggle(group.index);
-    this.#arrange(this.#arrangement.stretch, anchor);
+    this.#whole.layOut(this.camera.centre, { stretch: this.#whole.arrangement.stretch, anchor });
     this.draw();
-    const { box } = this.#arrangement.find(anchor.id) ?? anchor;
+    const { box } = this.#whole.arrangement.find(anchor.id) ?? anchor;
     if (box.top < this.canvas.window.top) this.camera.frame([box]);
   }
 
   #start() {
-    this.folding = new Folding(page.trace);
-    this.#arrangement = null;
-    if (page.selected) this.#reveal([page.selected]);
-    else this.#revealChange();
-    this.tidy();
-    this.camera.start(this.scene.boxes);
-    this.#frameStep(false);
-    if (page.selected) this.camera.frame(this.#boxesOf([page.selected]), { glide: false });
+    this.canvas.cy.resize(); // the bars have only now taken their room
+    this.#whole = new WholeGraph(page.trace);
+    this.#excerpt = this.#left = null;
+    this.#choosePlace(nodesOf([page.selected]));
+    this.canvas.fillAfter(() => {
+      this.#present(page.step);
+      if (page.selected) this.#show([page.selected], false);
+    });
   }
 
   #changeView() {
-    const { from, to } = this.#arrangement.stretch;
-    if (isSwap() || (page.isRange && (from === to || this.gaps > FEW_GAPS))) this.tidy();
+    if (!this.#excerpt) this.#whole.isOutOfView ? this.tidy() : this.draw();
+    else if (swapsNodes(page.trace, page.change)) this.#showAlone();
     else this.draw();
   }
 
   #follow(from) {
-    const { step } = page;
-    const { stretch, only } = this.#arrangement;
-    const opened = this.#revealChange();
-    const covered = !page.isRange && covers(stretch, step);
-    // After a leap nobody looks for a node in its old place, so that is the time to close gaps.
-    const leapt = Math.abs(step - from) > 1 && this.gaps > FEW_GAPS;
-    const isNew = !covered || leapt || opened || only || this.isolated;
-    if (isNew) this.#arrange(this.#stretch(step === from - 1 ? -1 : 1));
+    this.#choosePlace(this.#nodesInView());
+    this.#present(from);
+  }
+
+  /** Where the user is: at the selection, the place of the last step, or the middle of the window. */
+  #nodesInView() {
+    if (this.#excerpt) return this.places[this.place].nodes;
+    const { x, y } = this.camera.centre;
+    const distance = (box) => Math.hypot(box.x - x, box.y - y);
+    const boxes = this.scene.boxes.filter((box) => box.node || box.group);
+    const nearest = boxes.reduce((a, b) => (distance(b) < distance(a) ? b : a), boxes[0]);
+    const { top, bottom } = this.canvas.window;
+    const selected = boxes.find((box) => box.classes.has("selected") && top < box.y && box.y < bottom);
+    // A model's first picture is no choice of a layer.
+    if (!selected && !this.#whole.arrangement?.stretch.now && top <= boundsOf(boxes).top) return [];
+    const { node, group } = selected ?? nearest ?? {};
+    return node ? [node] : group ? [this.#whole.firstNodeIn(group)] : [];
+  }
+
+  #choosePlace(inView) {
+    const { trace, change } = page;
+    const isEverywhere = change.onlyConstants && change.matched.length > FEW_READERS;
+    this.places = isEverywhere ? [] : placesOf(trace, change);
+    this.#wanted = [];
+    if (this.places.length > 1 || this.places[0]?.kinds.some((kind) => kind.length > 1)) {
+      const found = new Set((page.lights.get("search") ?? []).flatMap((light) => [...light.keys]));
+      const choices = [this.filtered(change), nodesOf(keysOf(change).filter((key) => found.has(key))), inView];
+      this.#wanted = choices.find((nodes) => nodes.length) ?? [];
+    }
+    this.place = nearestPlace(trace, this.places, this.#wanted);
+  }
+
+  #turnToFiltered() {
+    if (!this.#excerpt || !this.filtered(page.change).length) return;
+    this.#choosePlace(this.#nodesInView());
+    this.#showAlone();
+    page.emit("place");
+  }
+
+  #present(from) {
+    const whole = this.#whole;
     this.canvas.fillAfter(() => {
+      const keys = this.places.length ? keysOf(page.change) : [];
+      if (!whole.prepareFor(nodesOf(keys))) return this.#showAlone();
+      const isFirst = !whole.arrangement;
+      const isNew = whole.follow(from, this.#left ?? this.camera.centre);
+      if (keys.length && !this.camera.fits(whole.boxesOfChange(keys))) return this.#showAlone();
+      const stayed = !this.#leaveExcerpt() && !isNew;
       this.draw();
-      if (step === 0 && (from > 1 || only)) this.camera.start(this.scene.boxes);
-      this.#frameStep(!isNew); // a glide helps only across a drawing that stayed
+      if (isFirst || (page.step === 0 && (from > 1 || !stayed))) this.camera.start(this.scene.boxes);
+      this.#frame(changedKeys(page.change), stayed); // a glide helps only across a drawing that stayed
     });
   }
 
-  #layOutAhead(direction) {
-    const { trace } = page;
-    const next = trace.steps[page.step + direction];
-    const isQuick = !this.folding.isUnfolded && this.scene.boxes.length <= MOST_AT_ONCE;
-    if (!next || !page.finished || this.isolated || !isQuick) return;
-    const folding = this.folding.copy();
-    const opens = folding.reveal(nodesOf(focusKeys(next), [next.from, next.index]), next.index);
-    if (!opens && covers(this.#arrangement.stretch, next.index)) return;
-    const stretch = stretchFrom(trace, next.index, direction, true);
-    this.#ahead.prepare({ trace, stretch, stateOf: folding.states(stretch.now + 1) });
+  #newExcerpt() {
+    const wanted = new Set(this.#wanted.map((node) => node.key));
+    const view = { span: page.span, wanted, zoomFor: (bounds) => this.camera.zoomFor(bounds) };
+    return excerptOf(page.trace, page.change, this.places[this.place], view);
   }
 
-  #frameStep(glide) {
-    const step = page.change;
-    const changed = this.#itemsOf(changedKeys(step));
-    const boxes = focusKeys().length ? changed.map((item) => item.box) : [];
-    const context = this.#arrangement.only
-      ? this.scene.boxes
-      : this.#boxesOf([...step.matched, ...step.readers]);
-    const leading = this.#boxesOf(leadingKeys(page.trace, step, page.span));
-    const neighbours = neighboursOf(this.scene, changed);
-    const shown = this.camera.frame(boxes, { neighbours, context, leading, others: this.scene.boxes, glide });
-    this.showsWholeStep = !shown || [...boxes, ...this.#boxesOf(step.matched)].every((box) => overlaps(box, shown));
-  }
-
-  #show(keys) {
-    const { only } = this.#arrangement;
-    if (only && keys.some((key) => !only.has(key))) this.setIsolated(false);
-    if (this.#reveal(keys)) {
-      this.#arrange(this.#arrangement.stretch);
+  #showAlone() {
+    if (!this.#excerpt) this.#left = this.camera.position;
+    this.#excerpt = this.#newExcerpt();
+    this.canvas.fillAfter(() => {
       this.draw();
+      this.fit();
+    });
+  }
+
+  /** Tells whether there was one. */
+  #leaveExcerpt() {
+    if (!this.#excerpt) return false;
+    this.#excerpt = null;
+    this.camera.restore(this.#left);
+    return !(this.#left = null);
+  }
+
+  /** With `opens`, a range that is spread over the model shows its place, and not the folded graph. */
+  #showInPlace({ opens = false } = {}) {
+    this.canvas.fillAfter(() => {
+      this.#leaveExcerpt();
+      this.#whole.open(this.places[this.place]?.nodes ?? [], opens);
+      this.tidy();
+      this.#frame(this.#focusKeys(), false);
+    });
+  }
+
+  #focusKeys() {
+    return this.places[this.place]?.nodes.map((node) => node.key) ?? [];
+  }
+
+  #frame(keys, glide) {
+    if (!this.places.length) return;
+    const step = page.change;
+    const changed = this.#whole.itemsOf(keys);
+    const shown = new Set(keys);
+    this.camera.frame(
+      changed.map((item) => item.box),
+      {
+        neighbours: neighboursOf(this.scene, changed),
+        context: this.#boxesOf([...step.matched, ...step.readers]),
+        leading: this.#boxesOf(leadingKeys(page.trace, step, page.span).filter((key) => shown.has(key))),
+        others: this.scene.boxes,
+        glide,
+      },
+    );
+  }
+
+  /** Brings nodes into view: in a picture of the step if one has them, and else in the whole graph. */
+  #show(keys, glide = true) {
+    const nodes = nodesOf(keys);
+    if (!nodes.length) return;
+    if (this.#excerpt) {
+      const isDrawn = ({ key }) => this.#excerpt.find(`n${key}`);
+      if (nodes.every(isDrawn)) return this.fit();
+      const place = nearestPlace(page.trace, this.places, nodes);
+      if (nodes.every(({ key }) => this.places[place].nodes.some((node) => node.key === key))) {
+        [this.place, this.#wanted] = [place, nodes];
+        this.#showAlone();
+        if (nodes.every(isDrawn)) return;
+      }
     }
-    this.camera.frame(this.#boxesOf(keys));
+    this.canvas.fillAfter(() => {
+      const hasLeft = this.#leaveExcerpt();
+      const opened = this.#whole.reveal(nodes);
+      if (hasLeft) this.tidy();
+      else if (opened) {
+        this.#whole.layOut(this.camera.centre, { stretch: this.#whole.arrangement.stretch });
+        this.draw();
+      }
+      this.camera.frame(this.#boxesOf(keys), { glide: glide && !hasLeft });
+    });
   }
 
-  #revealChange() {
-    const isSpread = page.isRange && new Set(nodesOf(focusKeys()).map((node) => node.group)).size > FEW_GROUPS;
-    if (!isSpread || this.folding.isUnfolded) return this.#reveal(focusKeys());
-    this.folding.foldAll(firstStep());
-    return true;
-  }
-
-  #reveal(keys) {
-    return this.folding.reveal(nodesOf(keys), firstStep());
-  }
-
-  #stretch(direction = 1) {
-    const { step } = page;
-    if (page.isRange) return { from: page.span[0], to: page.span[1], now: page.span[0], endsOnly: true };
-    if (page.view === "after" && isSwap()) return { from: step, to: step, now: step };
-    return stretchFrom(page.trace, step, direction, !this.folding.isUnfolded);
-  }
-
-  /** Lays out anew, so that `anchor`, or else what is in the middle of the window, stays where it is. */
-  #arrange(stretch, anchor) {
-    const earlier = this.#arrangement;
-    const next =
-      this.isolated && this.canIsolate
-        ? isolate(page.trace, page.change)
-        : this.#ahead.take({ trace: page.trace, stretch, stateOf: this.folding.states(sizingStep(stretch)) });
-    this.#arrangement = Object.assign(next, { isFinal: page.finished });
-    if (!earlier) return;
-    const { x, y } = this.camera.centre;
-    const distance = (box) => Math.hypot(box.x - x, box.y - y);
-    const nearest = [...this.scene.boxes, ...this.scene.frames].sort((a, b) => distance(a) - distance(b));
-    const kept = [anchor, ...nearest].find((each) => each && next.find(each.id) && earlier.find(each.id));
-    if (kept) next.alignWith(earlier.find(kept.id));
-  }
-
-  #itemsOf(keys) {
-    return [...new Set(nodesOf(keys).map((node) => this.#arrangement.itemOf(node)))].filter(Boolean);
+  /** A tab that begins to light or colour the model needs all of it. */
+  #onLights() {
+    const isNew = (owner) => !this.#owners.has(owner) && !ABOUT_THE_STEP.has(owner);
+    const isBeyond = ([owner, lights]) =>
+      isNew(owner) && lights.some(({ keys }) => [...keys].some((key) => !this.#excerpt.find(`n${key}`)));
+    const needsAll = this.#excerpt && ([...page.overlays.keys()].some(isNew) || [...page.lights].some(isBeyond));
+    this.#owners = new Set([...page.lights.keys(), ...page.overlays.keys()]);
+    if (needsAll) this.#showInPlace();
+    else this.draw();
   }
 
   #boxesOf(keys) {
-    return this.#itemsOf(keys).map((item) => item.box);
-  }
-
-  #changedBoxes() {
-    return this.scene.boxes.filter((box) => CHANGES.some((name) => box.classes.has(name)));
+    return this.#whole.itemsOf(keys).map((item) => item.box);
   }
 
   #hitAt({ x, y }) {
@@ -264,25 +320,13 @@ export class Stage {
   #onTap({ position, target }) {
     const hit = this.#hitAt(position ?? target.position());
     if (hit?.group) this.toggle(hit.group);
+    else if (hit?.keys) page.reveal(hit.keys);
     else if (hit?.ends) page.visit(hit.ends[this.#visits++ % hit.ends.length]);
     else page.select(hit?.node.key);
   }
 }
 
-const nodesOf = (keys, span = page.span) => keys.map((key) => page.trace.nodeIn(key, span)).filter(Boolean);
-
-const covers = ({ from, to, endsOnly }, step) => !endsOnly && from <= Math.max(step - 1, 0) && step <= to;
-
-const isSwap = () => swapsNodes(page.trace, page.change);
-
-const firstStep = () => Math.min(page.change.from + 1, page.step);
-
-/** The step whose sizes decide which groups are worth a frame. All views of a range have the same groups. */
-const sizingStep = (stretch) => (page.isRange ? firstStep() : stretch.now + 1);
-
-function focusKeys(step = page.change) {
-  return step.onlyConstants && step.matched.length > FEW_READERS ? [] : keysOf(step);
-}
+const nodesOf = (keys) => keys.map((key) => page.trace.nodeIn(key, page.span)).filter(Boolean);
 
 function avoidedLights() {
   const ops = new Set(page.options.avoid_ops);

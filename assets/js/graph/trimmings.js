@@ -45,7 +45,7 @@ export function drawBelow(pen, { frames, boxes, edges }) {
     const look = lookOf(box.classes, BOX_LOOKS, PLAIN_BOX);
     if (look.halo)
       pen.rectangle(grown(box, 6), { radius: 12, fill: `${look.halo}38`, border: look.halo, stroke: 1.5 });
-    if (box.group) {
+    if (box.group || box.classes.has("bundle")) {
       const sheet = { ...box, left: box.left + 4, top: box.top + 4 };
       pen.rectangle(sheet, { radius: RADIUS, fill: look.fill, border: colour("node-line") });
     }
@@ -86,10 +86,13 @@ export function drawAbove(pen, { frames, boxes }) {
 function drawDetails(pen, box) {
   const look = lookOf(box.classes, BOX_LOOKS, PLAIN_BOX);
   const isPlain = look.ink === colour("ink");
-  const ink = box.transposes && isPlain ? colour("transpose-ink") : isPlain ? colour("muted") : look.ink;
+  const ink = box.transposes && isPlain ? colour("transpose-ink") : isPlain && !box.name ? colour("muted") : look.ink;
   const titleY = box.y - titleRise(box);
   box.lines.forEach((line, index) => {
-    pen.text(line, box.x, titleY + TITLE_HEIGHT / 2 + 1.5 + index * LINE_HEIGHT, { font: DETAIL, ink });
+    pen.text(line, box.x, titleY + TITLE_HEIGHT / 2 + 1.5 + index * LINE_HEIGHT, {
+      font: DETAIL,
+      ink: box.name && !index ? colour("muted") : ink,
+    });
   });
   if (box.family && isPlain) {
     const bar = { left: box.left + 5, top: box.top + 7, width: 3, height: box.height - 14 };

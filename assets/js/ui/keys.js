@@ -5,6 +5,7 @@ import { keepFocus } from "passlens/keep-focus";
 import { page } from "passlens/page";
 import { leaps } from "passlens/ui/leaps";
 import { togglePlay } from "passlens/ui/playing";
+import { toggleLayouts } from "passlens/ui/stage-tools";
 import { moves } from "passlens/ui/transport";
 
 const HELP = [
@@ -16,9 +17,10 @@ const HELP = [
   [["Space"], "play, until a breakpoint"],
   [["B", "C", "A"], "before, changes, after"],
   [["S"], "back to this step"],
-  [["N"], "on to its changes further down"],
-  [["I"], "isolate: draw only what each step touches"],
-  [["F"], "fit the whole graph"],
+  [["N", "Shift N"], "next and previous place of a step that repeats"],
+  [["I"], "the step in place, or on its own"],
+  [["H"], "show or fold the shape arithmetic"],
+  [["F"], "fit all that is drawn"],
   [["+", "−"], "zoom; so do Ctrl with the wheel, and a pinch"],
   [["↑", "↓"], "scroll; so do the wheel, and dragging"],
   [["T"], "close the gaps that removed nodes left"],
@@ -60,11 +62,12 @@ export function mountKeys(stage) {
     c: view("changes"),
     a: view("after"),
     s: () => stage.showStep(),
-    n: () => stage.showMoreChanges(),
+    n: ({ shiftKey }) => stage.turnPlace(shiftKey ? -1 : 1),
     f: () => stage.fit(),
-    i: () => stage.setIsolated(!stage.isolated),
+    i: () => stage.toggleAlone(),
+    h: () => stage.toggleShapes(),
     t: () => stage.tidy(),
-    l: () => byId("colour-layouts").click(),
+    l: toggleLayouts,
     "+": () => stage.camera.zoomBy(1.25),
     "=": () => stage.camera.zoomBy(1.25),
     "-": () => stage.camera.zoomBy(0.8),

@@ -1,6 +1,6 @@
-// What floats on the graph: the before / changes / after switch, zoom and folding, and the legend.
+// The bars above and below the graph: which view and which place it shows, its legend, zoom and folding.
 
-import { button, byId, fill, h, iconButton, toast } from "passlens/dom";
+import { button, byId, fill, h, icon, iconButton, menuItem, toast, withMenu } from "passlens/dom";
 import { count } from "passlens/format";
 import { MOST_UNFOLDED } from "passlens/graph/folding";
 import { BOX_LOOKS, SIGNS } from "passlens/graph/looks";
@@ -17,46 +17,27 @@ export function mountStageTools(stage) {
       title: `Press ${view[0].toUpperCase()}`,
     }),
   );
-  const isolate = button("isolate", () => stage.setIsolated(!stage.isolated), {
-    id: "isolate",
-    title: "Draw only what each step touches (I)",
+  const inPlace = button("In place", () => stage.toggleAlone(), {
+    id: "in-place",
+    title: "Show the step in the whole graph, or on its own (I)",
   });
-  fill(byId("views"), views, h("span.divider"), isolate);
-  page.on("isolated", () => (isolate.ariaPressed = stage.isolated));
-  mountTrail(stage);
+  fill(byId("views"), views, h("span.divider"), inPlace);
   page.on("run step", () => views.forEach((each, index) => (each.ariaPressed = VIEWS[index] === page.view)));
+  fill(byId("whereabouts"), placeTurner(stage), trail(stage));
 
-  const folding = h(
-    "div.tool-group",
-    iconButton("fold", "Fold all groups", () => stage.setFolded(true), { id: "fold-all" }),
-    iconButton("unfold", "Open all groups", () => unfold(stage), { id: "unfold-all" }),
-  );
-  const layouts = iconButton("layers", "Colour by layout (L)", toggleLayouts, { id: "colour-layouts" });
-  function toggleLayouts() {
-    page.overlay("layouts", page.overlays.has("layouts") ? [] : [LAYOUTS]);
-    layouts.ariaPressed = page.overlays.has("layouts");
-  }
+  const closeGaps = button("Close gaps", () => stage.showStep(), { id: "close-gaps", kind: "link", hidden: true });
   fill(
     byId("zoom-tools"),
-    h(
-      "div.tool-group",
-      iconButton("plus", "Zoom in (+)", () => stage.camera.zoomBy(1.25), { id: "zoom-in" }),
-      iconButton("minus", "Zoom out (−)", () => stage.camera.zoomBy(0.8), { id: "zoom-out" }),
-      iconButton("fit", "Fit the whole graph (F)", () => stage.fit(), { id: "fit" }),
-      iconButton("target", "Back to this step (S)", () => stage.showStep(), { id: "show-step" }),
-    ),
-    folding,
-    h(
-      "div.tool-group",
-      iconButton("tidy", "Close the gaps that removed nodes left (T)", () => stage.tidy(), { id: "tidy" }),
-      layouts,
-    ),
+    closeGaps,
+    iconButton("minus", "Zoom out (−)", () => stage.camera.zoomBy(0.8), { id: "zoom-out" }),
+    iconButton("plus", "Zoom in (+)", () => stage.camera.zoomBy(1.25), { id: "zoom-in" }),
+    button("Fit", () => stage.fit(), { id: "fit", kind: "quiet", title: "Fit all that is drawn (F)" }),
+    withMenu(button(["View", icon("up")], null, { id: "view-menu", kind: "quiet" }), () => viewItems(stage)),
   );
-  page.on("run", () => (folding.hidden = !stage.folding.hasGroups));
-
-  const closeGaps = button("Close gaps", () => stage.showStep(), { id: "close-gaps", hidden: true });
-  byId("tidy").after(closeGaps);
-  page.on("drawn", () => (closeGaps.hidden = stage.gaps < MANY_GAPS));
+  page.on("drawn", () => {
+    closeGaps.hidden = stage.gaps < MANY_GAPS;
+    Object.assign(inPlace, { ariaPressed: !stage.isAlone, ariaDisabled: !stage.places.length });
+  });
 
   let drawn = "";
   page.on("drawn", () => {
@@ -67,21 +48,61 @@ export function mountStageTools(stage) {
   });
 }
 
-/** Names the open groups around the middle of the window, whose own tabs have often scrolled away. */
-function mountTrail(stage) {
+export const toggleLayouts = () => page.overlay("layouts", page.overlays.has("layouts") ? [] : [LAYOUTS]);
+
+function viewItems(stage) {
+  const { hasGroups, showsShapes } = stage.folding;
+  const item = (id, label, key, action) => menuItem([label, " ", key && h("kbd", key)], "", action, { id });
+  const layouts = page.overlays.has("layouts") ? "Stop colouring by layout" : "Colour by layout";
+  return [
+    item("show-step", "Back to this step", "S", () => stage.showStep()),
+    item("tidy", "Close the gaps that removed nodes left", "T", () => stage.tidy()),
+    hasGroups && item("fold-all", "Fold all groups", "", () => stage.setFolded(true)),
+    hasGroups && item("unfold-all", "Open all groups", "", () => unfold(stage)),
+    item("show-shapes", `${showsShapes ? "Fold" : "Show"} shape arithmetic`, "H", () => stage.toggleShapes()),
+    item("colour-layouts", layouts, "L", toggleLayouts),
+  ];
+}
+
+/** "1 of 12", between the buttons that lead to the other places of a step. */
+function placeTurner(stage) {
+  const position = h("span#place-position", { role: "status" });
+  const turner = h(
+    "div#places",
+    { hidden: true },
+    iconButton("previous", "Previous place (Shift N)", () => stage.turnPlace(-1), { id: "previous-place" }),
+    position,
+    iconButton("next", "Next place (N)", () => stage.turnPlace(1), { id: "next-place" }),
+  );
+  page.on("drawn", () => {
+    turner.hidden = stage.places.length < 2;
+    position.textContent = `${count(stage.place + 1)} of ${count(stage.places.length)}`;
+  });
+  return turner;
+}
+
+/** Names the groups around a step on its own, or the open ones around the middle of the window. */
+function trail(stage) {
+  const element = h("div#trail");
   let drawn = "";
-  stage.canvas.cy.on("render", () => {
+  const draw = () => {
     const { x, y } = stage.camera.centre;
-    const around = stage.scene.frames.filter(
-      (frame) => frame.left < x && x < frame.right && frame.top < y && y < frame.bottom,
-    );
-    const signature = `${page.run} ${around.map((frame) => frame.id)}`;
+    const holds = (frame) => frame.left < x && x < frame.right && frame.top < y && y < frame.bottom;
+    const groups = stage.isAlone
+      ? page.trace.groupsAround(stage.places[stage.place]).filter((group) => group.kind !== "part")
+      : stage.scene.frames.filter(holds).map((frame) => frame.group);
+    const signature = `${page.run} ${stage.isAlone} ${groups.map((group) => group.index)}`;
     if (signature === drawn) return;
     drawn = signature;
-    const crumb = ({ group, title }) =>
-      button(title, () => stage.toggle(group), { kind: "quiet", title: `Fold ${title}` });
-    fill(byId("trail"), around.map(crumb));
-  });
+    const crumb = (group) =>
+      stage.isAlone
+        ? button(h("span", group.name), () => stage.toggleAlone(), { kind: "quiet", title: `Show in ${group.name}` })
+        : button(h("span", group.name), () => stage.toggle(group), { kind: "quiet", title: `Fold ${group.name}` });
+    fill(element, groups.map(crumb));
+  };
+  page.on("drawn", draw);
+  stage.canvas.cy.on("viewport", () => queueMicrotask(draw));
+  return element;
 }
 
 function unfold(stage) {

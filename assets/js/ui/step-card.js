@@ -2,7 +2,6 @@
 
 import { button, dialog, fill, growing, h, prose } from "passlens/dom";
 import { count } from "passlens/format";
-import { closeUp } from "passlens/graph/close-up";
 import { page } from "passlens/page";
 import { isTranspose } from "passlens/trace";
 import { effectBadges } from "passlens/ui/effects";
@@ -16,17 +15,13 @@ const LISTED = 6;
 
 export function mountStepCard(stage) {
   const tab = addTab({ id: "step", title: "Step", order: 0, onShow: () => page.about && draw() });
-  const card = () =>
-    page.isRange
-      ? rangeCard(page.change, !stage.showsWholeStep && tourButtons(stage))
-      : page.step
-        ? stepCard(page.change, stage)
-        : startCard();
+  const card = () => (page.isRange ? rangeCard(page.change) : page.step ? stepCard(page.change, stage) : startCard());
   const draw = () => {
     page.light("range", []);
     if (tab.shown) fill(tab.body, card());
   };
-  page.on("run isolated", draw);
+  page.on("run", draw);
+  page.on("place", () => page.isRange || draw());
   page.on("step", ({ isSameChange }) => (isSameChange && page.isRange) || draw());
   page.on("finished notices", () => page.step === 0 && draw());
   page.on("finished", () => (page.isRange || page.target) && draw());
@@ -34,6 +29,7 @@ export function mountStepCard(stage) {
 
 function stepCard(step, stage) {
   const changed = new Set([...step.removed, ...step.edited]);
+  const nodeList = nodeLists(stage.places.length > 1 ? stage.scene.boxes : []);
   const lists = [
     nodeList("Removed", "−", "bad", step.removed),
     nodeList("Added", "+", "good", step.added),
@@ -46,8 +42,6 @@ function stepCard(step, stage) {
         step.matched.filter((key) => !changed.has(key)),
       ),
   ];
-  const isScattered = !stage.showsWholeStep && !step.onlyConstants;
-  const picture = isScattered && closeUp(page.trace, step.index, page.span);
   return [
     h("div.eyebrow", `Step ${count(step.index)} · ${step.pass}`),
     h("p#step-summary", prose(step.summary)),
@@ -55,40 +49,26 @@ function stepCard(step, stage) {
     step.onlyConstants &&
       step.rule !== "change_opset" &&
       h("p.muted", "Only constants changed. They are drawn inside the nodes that read them."),
-    picture && h("div#close-up", picture),
-    isScattered && h("div.row.actions", tourButtons(stage)),
     detailSections(step),
     lists,
     !page.comparison && ruleSection(step),
   ];
 }
 
-function tourButtons(stage) {
-  return [
-    button("Next changes", () => stage.showMoreChanges(), {
-      id: "more-changes",
-      title: "Move on to the changes further down (N)",
-    }),
-    !stage.isolated &&
-      stage.canIsolate &&
-      button("Isolate", () => stage.setIsolated(true), { title: "Draw only what each step touches (I)" }),
-    !stage.isolated &&
-      stage.folding.hasGroups &&
-      button("Fold", () => stage.setFolded(true), { title: "See the step on the folded graph" }),
-  ];
-}
-
-/** Transposes come first, since they are what people look for. */
-function nodeList(title, sign, tone, keys) {
-  if (!keys.length) return null;
-  const rank = (key) => Number(isTranspose(page.trace.nodeAt(key, page.step) ?? {}));
-  const sorted = keys.toSorted((a, b) => rank(b) - rank(a));
-  const list = growing(h("div.chips"), sorted, (key) => page.nodeLink(key, tone), LISTED);
-  return h(
-    "section",
-    h("h3", sign && h(`span.sign.${tone}`, sign), title, h("span.count", count(keys.length))),
-    list,
-  );
+/** The nodes in these boxes come first, and among equals the Transposes, which are what people look for. */
+function nodeLists(boxes) {
+  const drawn = new Set(boxes.map((box) => box.node?.key));
+  const rank = (key) => 2 * drawn.has(key) + isTranspose(page.trace.nodeAt(key, page.step) ?? {});
+  return (title, sign, tone, keys) => {
+    if (!keys.length) return null;
+    const sorted = keys.toSorted((a, b) => rank(b) - rank(a));
+    const list = growing(h("div.chips"), sorted, (key) => page.nodeLink(key, tone), LISTED);
+    return h(
+      "section",
+      h("h3", sign && h(`span.sign.${tone}`, sign), title, h("span.count", count(keys.length))),
+      list,
+    );
+  };
 }
 
 function ruleSection(step) {

@@ -3,6 +3,7 @@
 import { namingControls } from "passlens/control-names";
 import { button, byId, fill, h, icon, reporting } from "passlens/dom";
 import { count, plural } from "passlens/format";
+import { tellingParts } from "passlens/names";
 import { page } from "passlens/page";
 import { transposeChange } from "passlens/ui/effects";
 import { addBreakpoint } from "passlens/ui/playing";
@@ -38,7 +39,10 @@ export function filterSteps(text) {
 export function mountStepList() {
   const words = h("datalist#step-words");
   fill(byId("step-filter"), h("label.search", icon("search"), filter), stop, words);
-  filter.oninput = rebuild;
+  filter.oninput = () => {
+    rebuild();
+    page.emit("filter");
+  };
   filter.addEventListener("keydown", (event) => event.key === "Enter" && breakOnFilter());
   filter.onfocus = () =>
     fill(
@@ -247,17 +251,29 @@ function foldRows(fold) {
     };
     return left > 0 && button(`${count(left)} ${by < 0 ? "earlier" : "more"}…`, move, { kind: "step more" });
   };
-  const shown = steps.slice(first, first + WINDOW).map((step) => stepRow(step, placeOf(step)));
+  const listed = steps.slice(first, first + WINDOW);
+  const shown = placesOf(listed).map((place, index) => stepRow(listed[index], place));
   return [
     head,
     h("div.repeated", mover(-WINDOW, first), shown, mover(WINDOW, steps.length - first - WINDOW)),
   ];
 }
 
-/** Repeats of a rule differ in where they apply, and the end of a name tells that best. */
-function placeOf(step) {
-  const node = !step.onlyConstants && page.trace.nodeAt([...step.matched, ...step.added][0], step.index);
-  return node ? h("span.name-end", h("bdi", node.label)) : step.summary;
+/** Repeats of a rule differ in where they apply: a node, over the parts of its path that the other rows lack. */
+function placesOf(steps) {
+  const labelOf = ({ onlyConstants, matched, added, index }) =>
+    onlyConstants ? undefined : page.trace.nodeAt([...matched, ...added][0], index)?.label;
+  const labels = steps.map(labelOf);
+  const paths = labels.filter((label) => label?.includes("/"));
+  const parts = new Map(tellingParts(paths).map((each, index) => [paths[index], each]));
+  return labels.map((label, index) => {
+    if (!parts.has(label)) return label ? h("span.name-end", h("bdi", label)) : steps[index].summary;
+    const path = parts.get(label).filter(({ tells }, place, all) => tells && place < all.length - 1);
+    return [
+      h("span.name-end", h("bdi", parts.get(label).at(-1)?.part)),
+      path.length > 0 && h("small.path", path.map(({ part }) => part).join("/")),
+    ];
+  });
 }
 
 const ruleName = (step) => step.rule.replaceAll("_", " ");

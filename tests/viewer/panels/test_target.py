@@ -32,6 +32,7 @@ def test_nine_sqrts_leave_the_cpu_and_the_compiler_confirms_one_piece(visit):
     viewer.switching(page.get_by_role("menuitem", name="Qualcomm NPU").click)
     expect(total(page, "on the CPU")).to_have_text("9 → 0")
     expect(total(page, "pieces")).to_have_text("10 → 1")
+    page.click("#view-menu")
     page.click("#unfold-all")
     assert viewer.cy("cy.nodes('.on-cpu').map(n => n.data('op'))") == ["Sqrt"] * 9
 
