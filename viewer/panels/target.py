@@ -125,6 +125,13 @@ def measurement(session: Session) -> dict[str, Any]:
     return {"answer": None if found["isCompiling"] else found}
 
 
+def _foreseen_failure(name: str, found: Deployment, tone: str) -> Any:
+    causes = [html.P(prose(cause)) for cause in found.causes()]
+    return found.verdict and html.Div(
+        [html.B(f"The {name} {found.verdict}"), *causes], id=f"{name}-fails", className=f"notice stack {tone}"
+    )
+
+
 @panel.callback(Output("target-figures", "children"), panel.run, _COMPILED)
 def show_figures(session: Session, *_: Any) -> list[Any]:
     result, compilation = session.result(), session.memory.compilation
@@ -136,6 +143,8 @@ def show_figures(session: Session, *_: Any) -> list[Any]:
         return [
             html.Div([label, html.Span("forecast", className="badge info")], className="row"),
             before_and_after(figure_rows(*sides)),
+            _foreseen_failure("result", result.forecast.after, "bad"),
+            _foreseen_failure("original", result.forecast.before, "info"),
             html.Small(prose(f"For this run, at {sizes_phrase(result.trace.graph)}.")),
         ]
     builds = {"original": compilation.before, "result": compilation.after}

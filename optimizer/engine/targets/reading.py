@@ -32,7 +32,6 @@ ONLY_FOR = {
     "biased_joint_projection": {"Gemm"},
     "irregular_equation": {"Einsum"},
     "more_than_a_matmul": {"Einsum"},
-    "padded_before_cut": {"Pad"},
     "padded_channels": {"Pad"},
     "uncounted_padding": set(POOLS),
 }

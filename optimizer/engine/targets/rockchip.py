@@ -43,18 +43,8 @@ def padded_channels(node: Node, wiring: Wiring) -> str | None:
         return None if is_alone else "it pads the start of axis 1, and another axis too"
     if shape[1] % _CHANNEL_BLOCK:
         return f"it pads {shape[1]} channels, which is no multiple of {_CHANNEL_BLOCK}"
-    return padded_before_cut(node, wiring)
-
-
-@condition
-def padded_before_cut(node: Node, wiring: Wiring) -> str | None:
-    shape = _source_shape(node, wiring)
-    if len(shape) != 4 or not (widths := widths_of(node, 4)) or node.attr("mode") != "constant":
-        return None
-    is_fused = widths[5] and not widths[1] and not shape[1] % _CHANNEL_BLOCK
-    is_cut = any(each.op in ("Split", "Slice", "Gather") for each in wiring.readers(node.output))
-    if is_fused and is_cut and sum(map(abs, widths)) != widths[5]:
-        return f"{_FAILS} a Pad of axis 1 and another, whose result is then cut up"
+    if not is_alone and any(each.op in ("Split", "Slice", "Gather") for each in wiring.readers(node.output)):
+        return "the compiler can fail on a Pad of axis 1 and another, whose result is then cut up"
     return None
 
 

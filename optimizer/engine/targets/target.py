@@ -42,6 +42,7 @@ class Target:
     layout_sensitive: tuple[str, ...] = key(_LAYOUT_SENSITIVE, keys.operators)  # they run in that layout
     last_axis: tuple[str, ...] = key((), keys.operators, adds=True)  # transposed unless they work along it
     transposing_einsum: bool = key(False, keys.switch)  # `ik,jk->ij` is one product, with no Transpose
+    dense_by_rows: bool = key(False, keys.switch)  # it transposes the input of a dense layer with `transA`
     quantized_groups: bool = key(False, keys.switch)  # integers move only between a Dequantize and a Quantize
     runs_in_order: bool = key(False, keys.switch)  # so the order of the file decides on the pieces
     unstated_rank: int | None = key(None, keys.whole(1))  # such shapes go only into a file that had shapes

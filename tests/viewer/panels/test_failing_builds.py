@@ -19,3 +19,10 @@ def test_a_node_that_stops_the_build_is_marked_and_listed(new_tab, tmp_path):
     )
     page.click("#remaining-tab")
     expect(page.locator("#remaining-panel .lead")).to_have_text(["1 node that rknn fails on"])
+
+
+def test_the_target_tab_says_which_side_will_not_build(visit):
+    page = visit("g (float[2,3] x) => (float[2,3] y) { t = Tanh(x)  y = PRelu(x, t) }", target="rknn").page
+    page.click("#target-tab")
+    expect(page.locator("#original-fails")).to_contain_text("The original will not build")
+    expect(page.locator("#result-fails")).to_have_count(0)

@@ -52,15 +52,31 @@ def _as_gemm_of_rows(node: Node) -> Build:
     return build
 
 
+def _keep_weight_right(node: Node, context: Context) -> None:
+    """Runtimes pack a weight ahead of time only on the right."""
+    is_free = context.may_change_operators and "dense" not in context.options.back_end.fuses
+    if is_weight(node.input(1)) and not is_free:
+        raise Refusal("has its weight on the right, and multiplies along the last axis")
+
+
+def _keep_rows(node: Node, port: int, context: Context) -> None:
+    """Such a target would make a real Transpose of `transA`, where the one that it absorbs may be free."""
+    target = context.options.back_end
+    if port == 0 and target.dense_by_rows and not node.attr("transA") and is_weight(node.input(1)):
+        raise Refusal(f"is a dense layer, which {target} runs only on rows")
+
+
 class Gemm(Behaviour):
     def cross(self, node: Node, port: int, perm: Perm, context: Context) -> Plan:
         if node.input(0).rank != 2 and context.opset >= 29:
             raise Refusal("multiplies more, or less, than a matrix")
         flags = [node.attr(name) for name in _FLAGS]
         if port in (0, 1):
+            _keep_rows(node, port, context)
             return Plan({port: _FLIP}, f"{_FLAGS[port]} absorbs it", {_FLAGS[port]: int(not flags[port])})
         if node.input(1).made_by(*DEQUANTIZE):
             raise Refusal("is quantized, and needs its weight on the right")
+        _keep_weight_right(node, context)
         build = _as("Gemm", node, (1, 0), transA=int(not flags[1]), transB=int(not flags[0]))
         perms = dict.fromkeys([*input_ports(node)[2:], OUTPUT], _FLIP)
         return Plan(perms, "its operands change places", build=build)
@@ -96,6 +112,7 @@ class MatMul(Behaviour):
             context.opset >= 11 and context.allows("Gemm") and takes("Gemm", node.output.dtype, context.opset)
         )
         if ranks == (2, 2) and port >= 0 and has_gemm:
+            _keep_rows(node, port, context)
             build = _as("Gemm", node, (0, 1), **{_FLAGS[port]: 1})
             return Plan({port: _FLIP}, f"becomes a Gemm with {_FLAGS[port]}", build=build)
         if ranks[1] == 2 and port == 1 and has_gemm and node.input(1).made_by("Transpose"):
@@ -134,9 +151,7 @@ class MatMul(Behaviour):
         return Plan(perms, "its operands change places", build=_as("MatMul", node, (1, 0)))
 
     def _swapped(self, node: Node, perms: dict[int, Perm], context: Context) -> Plan:
-        # Runtimes pack a weight ahead of time only on the right.
-        if is_weight(node.input(1)) and not context.may_change_operators:
-            raise Refusal("has its weight on the right, and multiplies along the last axis")
+        _keep_weight_right(node, context)
         return Plan(perms, "its operands change places", build=_as("MatMul", node, (1, 0)))
 
     def _may_convolve(self, node: Node, rank: int, context: Context) -> bool:
