@@ -18,10 +18,11 @@ const marked = (layer, step) =>
 export const nodesOnCpu = (step) => [...marked("fails", step), ...marked("cpu", step)];
 
 /** @param {number} step */
-export const cpuList = (step) => [
-  list("fails", step, "bad", `that ${page.options.target} fails on`),
-  list("cpu", step, "on-cpu", "on the CPU"),
-];
+export function cpuList(step) {
+  const failing = list("fails", step, "bad", `that ${page.options.target} fails on`);
+  const parts = [...failing, ...list("cpu", step, "on-cpu", "on the CPU")];
+  return parts.length ? h("section.cpu-list", parts) : null;
+}
 
 /**
  * @param {"cpu" | "fails"} layer
@@ -31,7 +32,7 @@ export const cpuList = (step) => [
  */
 function list(layer, step, tone, where) {
   const nodes = marked(layer, step);
-  if (!nodes.length) return null;
+  if (!nodes.length) return [];
   const groups = [...Map.groupBy(nodes, (node) => `${node.op} ${markAt(layer, node, step)}`).values()];
   /** @param {any[]} alike */
   const card = (alike) =>
@@ -42,5 +43,5 @@ function list(layer, step, tone, where) {
       growing(h("div.chips"), alike, (/** @type {any} */ node) => page.nodeLink(node.key), AT_FIRST),
     );
   const cards = groups.sort((a, b) => b.length - a.length).map(card);
-  return h("section.cpu-list", h("p.lead", `${plural(nodes.length, "node")} ${where}`), cards);
+  return [h("p.lead", `${plural(nodes.length, "node")} ${where}`), ...cards];
 }
