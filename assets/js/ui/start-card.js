@@ -48,7 +48,7 @@ export function startCard() {
 function targetNote() {
   const { target } = page.options;
   const text = target
-    ? `Transposes are counted as the compiler of ${target} will leave them, not as the file has them.`
+    ? `The steps count the forecast for ${target}: Transposes as its compiler will leave them, not as the file has them.`
     : "No target is chosen. An NPU needs one, since its compiler lays the model out anew.";
   return h("p#target-note.muted", text);
 }

@@ -3,7 +3,8 @@
 import { byId, fill, h, reporting } from "passlens/dom";
 import { bytes, count, plural } from "passlens/format";
 import { page } from "passlens/page";
-import { countsCpu, totalsAt } from "passlens/target/deployment";
+import { countsCpu, measuredAt, totalsAt } from "passlens/target/deployment";
+import { originOf } from "passlens/target/measurement";
 import { PassStrip } from "passlens/ui/pass-strip";
 import { passStretches } from "passlens/ui/step-query";
 import { nearestStep, stepPlaces } from "passlens/ui/time-scale";
@@ -73,6 +74,7 @@ export function mountTimeline() {
     const figure = ({ name, column, format, token, dash }) =>
       h("div", h(`span.stroke.${token}.${dash}`), name, h("b", format(totals[column])));
     fill(legend, series().map(figure));
+    legend.title = originOf(Boolean(measuredAt(page.span[1]))).replaceAll("`", "");
   });
 
   // Plotly is large, and the graph must not wait for it.
