@@ -22,7 +22,7 @@ export function stepQuery(text, { isNode = false } = {}) {
   const rules = [...page.trace.rules.keys()].map(spelled);
   const words = queryWords(page.trace, text);
   const isPhraseOf = (rule) => words.length > 1 && spelled(rule).includes(phrase);
-  const left = ({ rule, pass }) =>
+  const left = ({ rule = "", pass }) =>
     words.filter(({ word, fits }) => word !== pass && word !== spelled(rule) && !fits(spelled(rule)));
   const nodes = (step) => {
     if (isNode) return touched(step).filter((node) => node.label === text);
@@ -41,8 +41,8 @@ export function setStepFilter(text) {
   return filterText ? stepQuery(filterText).test : () => true;
 }
 
-/** The nodes of a step that the filter asks for. None without a filter, or where it names only a rule or a pass. */
-export const filteredNodes = (step) => (filterText && step.rule ? stepQuery(filterText).nodes(step) : []);
+/** The nodes of a step or a range that the filter asks for. None without a filter, or where it names only a rule or a pass. */
+export const filteredNodes = (step) => (filterText ? stepQuery(filterText).nodes(step) : []);
 
 /** The rules and operators of this run, to suggest while typing. */
 export function stepWords() {
