@@ -142,6 +142,8 @@ def _acos(add: Add, node: Node, x: Value) -> Value:
 
 def _leak(add: Add, node: Node, x: Value) -> Value:
     slope = node.optional(1) or node.attr("alpha")
+    if node.op == "PRelu" and ((known := interval_of(slope)).may_be_nan or not known.is_bounded):
+        return add("Where", add("Greater", x, 0), x, add("Mul", x, slope))  # 0 * slope need not be 0
     return add("Sub", add("Relu", x), add("Mul", add("Relu", add("Neg", x)), slope))
 
 
@@ -194,7 +196,7 @@ IDENTITIES = [each.as_rule() for each in [
     _Identity("relu_as_max", "Relu", "Relu is max(x, 0).", lambda add, node, x: add("Max", x, 0), _SIGNED),
     _Identity("clip_as_max_min", "Clip", "Clip is a Max with its lower bound, then a Min with its upper one.",
               _clip, _NUMBERS),
-    _Identity("leak_as_relus", "LeakyRelu PRelu", "A leaky Relu is Relu(x) - slope * Relu(-x).", _leak),
+    _Identity("leak_as_relus", "LeakyRelu PRelu", "A leaky Relu is slope * x below 0, and x above.", _leak),
     _Identity("selu_as_elu", "Selu", "Selu is gamma times Elu.",
               lambda add, node, x: add("Mul", add("Elu", x, alpha=node.attr("alpha")), node.attr("gamma"))),
     _Identity("sigmoid_by_exp", "Sigmoid", "Sigmoid is 1 / (1 + exp(-x)).",

@@ -141,3 +141,11 @@ def test_gathers_the_rows_of_a_gather_nd(batch, indices):
 def test_keeps_a_gather_nd_that_fails():
     result = passlens.optimize(model_of("float[2,3] x", "GatherND(x, i)", i=[[2]]), target="rknn")
     assert "out of range" in reasons(result, "gather_nd_as_gather")
+
+
+def test_an_infinite_slope_leaves_positive_elements_alone():
+    model = model_of("float[4] x, float[4] u", "PRelu(x, u)")
+    result = optimized(model, target="rknn")
+    assert "PRelu" not in ops(result)
+    feeds = {"x": np.float32([2, 2, -2, -2]), "u": np.float32([INF, np.nan, INF, 3])}
+    assert run(result.model, feeds)[0].tolist() == [2, 2, -INF, -6]  # onnxruntime 1.22's own PRelu gives NaN
