@@ -53,8 +53,7 @@ def run(argv: Sequence[str] | None = None) -> NoReturn:
     # Starting a thread per core for BLAS costs more than our few small products gain.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # Nearly all that a run allocates stays in the trace, so frequent collections find nothing.
-    # A server drops whole traces, though, and only a full collection frees those.
-    gc.set_threshold(*((10_000, 10, 10) if list(argv[:1]) == ["view"] else (2_000_000, 50, 50)))
+    gc.set_threshold(2_000_000, 50, 50)
     status = main(argv)
     gc.freeze()  # spares the collection at exit
     sys.exit(status)

@@ -20,7 +20,7 @@ from viewer.guard import guard
 from viewer.login import require_token
 from viewer.panel import Panel, all_panels
 from viewer.panels.options import LABELS
-from viewer.resources import ASSETS, icon_link, import_map, panels
+from viewer.resources import ASSETS, icon_link, import_map, panels, style_element
 from viewer.samples import catalogue
 from viewer.sessions import Sessions
 from viewer.uploads import UPLOAD_LIMIT
@@ -71,7 +71,7 @@ def create_app(sessions: Sessions, token: str, is_embedded: bool = False) -> Das
         title="passlens",
         update_title="",
         assets_folder=str(ASSETS),
-        assets_path_ignore=["^js$"],  # these are modules, which the import map loads
+        include_assets_files=False,  # the page holds them, since a request for each would delay it
         index_string=_INDEX.replace("ICON", icon_link()).replace("SCRIPTS", _scripts(tabs)),
         add_log_handler=False,
         suppress_callback_exceptions=True,  # panels and forms join the layout when they are shown
@@ -97,6 +97,7 @@ def _scripts(tabs: list[Panel]) -> str:
     }
     return "\n".join(
         [
+            style_element(),
             import_map(),
             f'<script type="application/json" id="settings">{htmlsafe_json_dumps(settings)}</script>',
             '<script type="module">import "passlens/main";</script>',

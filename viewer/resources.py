@@ -47,5 +47,6 @@ def panels() -> list[str]:
     return [name for name in modules() if name.startswith("passlens/panels/")]
 
 
-def stylesheets() -> list[Path]:
-    return sorted((ASSETS / "css").glob("*.css"))
+def style_element() -> str:
+    sheets = (path.read_text(encoding="utf-8") for path in sorted((ASSETS / "css").glob("*.css")))
+    return f"<style>{''.join(sheets)}</style>"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import errno
+import gc
 import logging
 import os
 import platform
@@ -11,6 +12,7 @@ import socket
 import sys
 from contextlib import nullcontext
 from pathlib import Path
+from threading import Thread
 from typing import Any
 from urllib.parse import quote
 
@@ -23,6 +25,7 @@ from optimizer.engine.options import Options
 from optimizer.errors import InputError
 from viewer.application import create_app
 from viewer.login import browser_at, chosen_token
+from viewer.panels.stepping import write_ahead
 from viewer.samples import catalogue, sample_path
 from viewer.sessions import Sessions
 from viewer.uploads import UPLOAD_LIMIT
@@ -49,7 +52,8 @@ class Server:
         self._folding = IsolatedFolding()
         try:
             model = source if isinstance(source, onnx.ModelProto) else Path(source)
-            self.sessions.open(model, options).wait_for_graph()
+            home = self.sessions.open(model, options)
+            home.wait_for_graph()
         except InputError:
             listener.close()
             self._folding.close()
@@ -67,6 +71,7 @@ class Server:
         )
         assert isinstance(server, BaseWSGIServer)
         self._server = server
+        Thread(target=write_ahead, args=[home], name="first feed", daemon=True).start()
 
     def run(self) -> None:
         """Until Ctrl-C or `stop`."""
@@ -86,6 +91,7 @@ class Server:
 def serve(source: Source, options: Options, port: int | None, open_browser: bool) -> None:
     _tune_process()
     server = Server(source, options, port)
+    gc.set_threshold(10_000, 10, 10)  # a server drops whole traces, and only a full collection frees those
     print(f"passlens is at {server.url}  (Ctrl-C stops it)", flush=True)
     with browser_at(server.url) if open_browser else nullcontext():
         server.run()

@@ -20,7 +20,7 @@ from viewer.frame import GRAPH_PROPERTIES, frame
 from viewer.panels.options import LABELS
 from viewer.panels.stepping import whole_feed
 from viewer.redaction import without_weights
-from viewer.resources import data_url, icon_link, import_map, panels, stylesheets
+from viewer.resources import data_url, icon_link, import_map, panels, style_element
 from viewer.sessions import Session, Sessions
 
 _PLACE = ("from", "step", "view", "node")
@@ -42,7 +42,6 @@ def html_of(session: Session, place: Mapping[str, Any] | None = None) -> str:
     replies |= {name: each.handler(session) for (_, name), each in all_endpoints().items() if each.offline}
     settings = {"panels": panels(), "labels": LABELS, "replies": replies, "graph": GRAPH_PROPERTIES}
     settings["place"] = urlencode({name: place[name] for name in _PLACE if place and place.get(name)})
-    styles = "\n".join(path.read_text(encoding="utf-8") for path in stylesheets())
     libraries = "\n".join(f'<script src="{data_url(path)}"></script>' for path in _libraries())
     return f"""<!DOCTYPE html>
 <html lang="en">
@@ -52,7 +51,7 @@ def html_of(session: Session, place: Mapping[str, Any] | None = None) -> str:
 <meta http-equiv="Content-Security-Policy" content="{_POLICY}">
 <title>{escape(session.name)} · passlens</title>
 {icon_link()}
-<style>{styles}</style>
+{style_element()}
 {import_map()}
 </head>
 <body>

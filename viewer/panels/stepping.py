@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from itertools import accumulate
 from typing import Any
 
@@ -9,6 +10,7 @@ from flask import request
 
 from optimizer.engine.targets import BUILT_IN
 from optimizer.engine.trace import Totals
+from optimizer.errors import InputError
 from optimizer.passes.layout.regions import Layouts
 from optimizer.run.pipeline import all_passes
 from optimizer.run.summary import sizes_phrase
@@ -39,6 +41,14 @@ def feed(session: Session) -> dict[str, Any]:
         if session.id == id:  # or a tab has cancelled it meanwhile, and it is no longer the run asked for
             return reply
     return {"id": id, "attempt": session.attempt, "activity": session.activity, "entries": []}
+
+
+def write_ahead(session: Session) -> None:
+    """Writes the entries of the first reply, while the browser is still loading the page."""
+    with suppress(InputError):  # the page hears of it when it asks
+        if not session.is_large:
+            session.finished.wait(FIRST_PATIENCE)
+        session.feed.entries(0, min(len(session.trace.steps) + 1, STEPS_PER_REPLY))
 
 
 def _has_placed_skips(session: Session) -> bool:
