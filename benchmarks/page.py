@@ -91,12 +91,14 @@ def is_listening(port: int) -> bool:
         return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
-def first_picture(browser: Browser, model: Path, runs: int, netron: bool = False) -> float:
-    seconds = []
+def first_pictures(browser: Browser, starts: list[tuple[Path, bool]], runs: int) -> list[float]:
+    """The median seconds for each model and viewer. They take turns, as a machine's speed drifts."""
+    seconds: list[list[float]] = [[] for _ in starts]
     for _ in range(runs):
-        with opened(browser, model, netron) as (_, elapsed):
-            seconds.append(elapsed)
-    return statistics.median(seconds)
+        for (model, netron), times in zip(starts, seconds, strict=True):
+            with opened(browser, model, netron) as (_, elapsed):
+                times.append(elapsed)
+    return [statistics.median(times) for times in seconds]
 
 
 def step_times(browser: Browser, models: list[Path], presses: int) -> list[tuple[list[float], list[float]]]:
@@ -154,11 +156,12 @@ def main() -> None:
         compileall.compile_dir(ROOT / package, quiet=1)
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=[NO_OTHER_HOSTS])
-        netron = first_picture(browser, small, arguments.runs, netron=True)
+        netron, *ours = first_pictures(
+            browser, [(small, True), (small, False), (large, False)], arguments.runs
+        )
         print("| From the command to the graph | Median | Times Netron |\n|---|--:|--:|")
         print(f"| Netron, {described(small)} | {netron:.1f} s | 1 |")
-        for model in (small, large):
-            seconds = first_picture(browser, model, arguments.runs)
+        for model, seconds in zip((small, large), ours, strict=True):
             print(f"| passlens, {described(model)} | {seconds:.1f} s | {seconds / netron:.2f} |")
         print("\n| From a key to the picture | Median | 90th percentile | Times the first median | A range |")
         print("|---|--:|--:|--:|--:|")
@@ -169,6 +172,8 @@ def main() -> None:
             ratio = slow / statistics.median(times[0][0])
             whole = statistics.median(ranges)
             print(f"| {described(model)} | {median:.0f} ms | {slow:.0f} ms | {ratio:.2f} | {whole:.0f} ms |")
+        print(f"\nFirst picture of {small.stem}: {ours[0] / netron:.2f} times Netron's")
+        print(f"Step of {large.stem} at the 90th percentile: {ratio:.2f} times the median of {SAMPLE.stem}")
 
 
 if __name__ == "__main__":

@@ -35,19 +35,26 @@ export function tellingParts(labels) {
 }
 
 /**
- * A name for each label that tells it from the others.
+ * Gives each of these labels a name that tells it from the others. A change may have thousands, and few are asked for.
  * @param {Iterable<string>} labels
- * @returns {Map<string, string>}
+ * @returns {(label: string) => string}
  */
-export function shortNames(labels) {
+export function namer(labels) {
+  // Labels with one short name also end alike.
+  const endOf = (/** @type {string} */ label) => label.slice(Math.max(label.lastIndexOf("/") + 1, label.length - 8));
+  const byEnd = Map.groupBy(new Set(labels), endOf);
+  /** @type {Map<string, string>} */
   const names = new Map();
-  for (const [name, alike] of Map.groupBy(new Set(labels), shortName)) {
-    const longer = alike.length > 1 ? tellingNames(alike) : [name];
-    alike.forEach((label, index) => names.set(label, longer[index]));
-  }
-  for (const alike of Map.groupBy([...names.keys()], (label) => names.get(label)).values())
-    if (alike.length > 1) for (const label of alike) names.set(label, label);
-  return names;
+  return (label) => {
+    const short = shortName(label);
+    if (!names.has(label)) {
+      const alike = (byEnd.get(endOf(label)) ?? []).filter((other) => shortName(other) === short);
+      const longer = alike.length > 1 ? tellingNames(alike) : [];
+      const areDistinct = new Set(longer).size === longer.length;
+      longer.forEach((name, index) => names.set(alike[index], areDistinct ? name : alike[index]));
+    }
+    return names.get(label) ?? short;
+  };
 }
 
 /** @param {string[]} labels */
@@ -66,8 +73,8 @@ function tellingNames(labels) {
   return names.map((name) => (start ? "…" : "") + withoutMiddle(name.slice(start), 1.5 * LONGEST));
 }
 
-/** @type {WeakMap<object, Map<string, string>>} */
-const namesByChange = new WeakMap();
+/** @type {WeakMap<object, (label: string) => string>} */
+const namersByChange = new WeakMap();
 
 /**
  * What a node is called while this step or range is shown.
@@ -76,11 +83,11 @@ const namesByChange = new WeakMap();
  * @param {{ label: string }} node
  */
 export function nameIn(trace, change, { label }) {
-  let names = namesByChange.get(change);
-  if (!names) {
+  let nameOf = namersByChange.get(change);
+  if (!nameOf) {
     const keys = [...change.removed, ...change.added, ...change.edited, ...change.matched];
-    names = shortNames(keys.flatMap((key) => trace.nodeAt(key, change.index)?.label ?? []));
-    namesByChange.set(change, names);
+    nameOf = namer(keys.map((key) => trace.versions.get(key)?.at(-1).label ?? ""));
+    namersByChange.set(change, nameOf);
   }
-  return names.get(label) ?? shortName(label);
+  return nameOf(label);
 }

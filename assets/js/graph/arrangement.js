@@ -10,6 +10,7 @@ import {
   nameLine,
   shapeCaption,
   sizeOf,
+  stubTitle,
   TAG,
   textWidth,
   titleOf,
@@ -17,7 +18,7 @@ import {
 import { assignRows } from "passlens/graph/rows";
 import { Sheet } from "passlens/graph/sheet";
 import { nameIn } from "passlens/names";
-import { lives, livesIn } from "passlens/trace";
+import { isTranspose, lives, livesIn } from "passlens/trace";
 
 const LONGEST_EDGE = 18; // rows; a longer one is cut, and drawn as two stubs
 const LONGEST_DROP = 50; // rows, with those of open groups
@@ -88,8 +89,8 @@ export class Arrangement {
     const name = nameLine(node, excerpt ? nameIn(trace, excerpt.change, node) : undefined);
     const lines = [...linesOf(trace, node, inputs), editLine(trace, earlier, node)].filter(Boolean);
     const first = [name, lines[0]].filter(Boolean);
-    if (excerpt?.lines && first.length)
-      return { name: "", lines: [excerpt.lines === "joined" ? first.join("   ") : first[0]] };
+    if (excerpt?.lines === "joined") return { name: "", lines: first.length ? [first.join("   ")] : [] };
+    if (excerpt?.lines === "name") return { name, lines: first.slice(0, isTranspose(node) ? 2 : 1) };
     return { name, lines: name ? [name, ...lines] : lines };
   }
 
@@ -139,8 +140,9 @@ export class Arrangement {
     for (const wire of excerpt?.wires ?? trace.wires) {
       if (!livesIn(wire, stretch)) continue;
       const [source, target] = [itemOf.get(wire.source), itemOf.get(wire.target)];
-      if (source && target) source === target || this.#link(source, target, [wire]);
-      else if (source || target) this.#leadOut(wire, source ?? target, source ? "to" : "from");
+      if (source === target) continue;
+      if (source && target) this.#link(source, target, [wire]);
+      else this.#leadOut(wire, source ?? target, source ? "to" : "from");
     }
   }
 
@@ -234,6 +236,8 @@ export class Arrangement {
     const stub =
       this.items.get(id) ?? this.#adopt({ id, side, isShapes, row, line, wires: [], ...STUB }, item.parent);
     for (const wire of wires) stub.wires.push(wire);
+    for (const wire of isShapes ? [] : wires)
+      stub.width = Math.max(stub.width, textWidth(stubTitle(side, [side === "to" ? wire.target : wire.source]), TAG) + 14);
     return stub;
   }
 

@@ -15,7 +15,8 @@ import { isTranspose, lives, livesAtEnds } from "passlens/trace";
  * @property {number} gap Between rows.
  * @property {number} captionLength
  * @property {"stubs" | "boxes" | "small"} neighbours With stubs beyond them, without, or as their operator alone.
- * @property {"joined" | "name"} [lines] Under its operator a box has all on one line, or only its name.
+ * @property {"joined" | "name"} [lines] Under its operator a box has all on one line, or only its name
+ *   and a Transpose's perm.
  * @property {boolean} [mergesAlike] Nodes that are alike and stand side by side share one box.
  * @property {State[]} [mergesRuns] So do joined nodes in one of these states.
  */

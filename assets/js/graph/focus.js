@@ -60,7 +60,7 @@ export function stretchFrom(trace, step, direction, isFolded) {
   let room = Math.max(LEAST_ROOM, isFolded ? 0 : ROOM_FOR_NEW * aliveAt(trace, stretch.now));
   // Edges that are yet to come bend the drawing too, which shows most between folded groups.
   const fits = (each, nodes) =>
-    (room -= nodes.length + (isFolded ? each.readers.length / 4 : 0)) >= 0 && !swapsNodes(trace, each);
+    (room -= nodes.length + (isFolded && !each.onlyConstants ? each.readers.length / 4 : 0)) >= 0 && !swapsNodes(trace, each);
   if (swapsNodes(trace, steps[step])) return stretch;
   if (direction > 0) {
     while (stretch.to < trace.last && fits(steps[stretch.to + 1], steps[stretch.to + 1].added)) stretch.to++;

@@ -40,7 +40,7 @@ export function shapeCaption(value, length = CAPTION_LENGTH) {
   for (const longest of sizes.toSorted((a, b) => b.length - a.length)) {
     if (sizes.join(", ").length + 2 > length && longest.length > 4) sizes[sizes.indexOf(longest)] = "…";
   }
-  return clipped(`[${sizes.join(", ")}]`, Math.max(length, 26));
+  return sizes.every((size) => size === "…") ? "" : clipped(`[${sizes.join(", ")}]`, Math.max(length, 26));
 }
 
 /** The name under a node's operator, unless it says no more than that. */
@@ -59,7 +59,7 @@ export function editLine(trace, before, after) {
   const [old, now] = [constantsOf(inputsAt(before, before.died - 1)), constantsOf(inputsAt(after, after.born))];
   const attributes = new Map(after.attrs);
   const was = before.op === after.op ? [] : [before.op];
-  for (const [name, text] of before.attrs) if (attributes.get(name) !== text) was.push(`${name} ${text}`);
+  for (const [name, text] of before.attrs) if ((attributes.get(name) ?? text) !== text) was.push(`${name} ${text}`);
   const renewed = [];
   now.forEach((value, slot) => {
     if (!value || value === old[slot]) return;
@@ -83,6 +83,9 @@ export function linesOf(trace, node, inputs) {
   if (lines.length > MOST_LINES) lines.splice(MOST_LINES - 1, Infinity, `${lines[MOST_LINES - 1]} …`);
   return lines;
 }
+
+export const stubTitle = (side, ends) =>
+  `${side} ${ends.length > 1 ? plural(ends.length, "node") : shortName(ends[0].label.split("/").at(-1))}`;
 
 /** The title and lines of a box that several nodes share. */
 export function bundleText(trace, nodes) {

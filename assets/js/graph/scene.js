@@ -1,8 +1,8 @@
 // What is drawn at one step: the boxes and edges of an arrangement that exist then, with text and classes.
 
-import { count, plural, tail } from "passlens/format";
+import { count, plural } from "passlens/format";
 import { groupTitle } from "passlens/graph/arrangement";
-import { DETAIL, nameLine, shapeCaption, textWidth, titleOf } from "passlens/graph/labels";
+import { DETAIL, nameLine, shapeCaption, stubTitle, textWidth, titleOf } from "passlens/graph/labels";
 import { paintOverlays } from "passlens/graph/overlays";
 import { mainWire } from "passlens/lineage";
 import { nameIn } from "passlens/names";
@@ -36,7 +36,7 @@ export function composeScene(arrangement, state) {
     const wires = item.side && item.wires.filter((wire) => livesAtEnds(wire, from, to));
     if (!wires?.length) continue;
     boxes.set(item, item.isShapes ? shapesBox(arrangement, item, wires, state.span) : stubBox(item, wires));
-    if (item.isShapes) for (const key of boxes.get(item).ends) folded.has(key) || folded.set(key, boxes.get(item));
+    if (item.isShapes) for (const key of boxes.get(item).ends) if (!folded.has(key)) folded.set(key, boxes.get(item));
   }
   const boxFor = (node) => boxes.get(arrangement.itemOf(node)) ?? (arrangement.excerpt ? null : folded.get(node.key));
   paintOverlays(state.overlays ?? [], arrangement.nodes, boxFor, state.span);
@@ -119,10 +119,10 @@ function groupBox(item, { nodes, transposes, earlier, shown }) {
 }
 
 function stubBox(item, wires) {
-  const ends = [...new Set(wires.map((wire) => (item.side === "to" ? wire.target : wire.source)))];
-  const keys = [...new Set(ends.map((node) => node.key))];
-  const name = keys.length > 1 ? plural(keys.length, "node") : tail(ends[0].label.split("/").at(-1), 12);
-  return boxOf(item, { title: `${item.side} ${name}`, ends: keys, classes: new Set(["stub"]) });
+  const nodes = wires.map((wire) => (item.side === "to" ? wire.target : wire.source));
+  const ends = new Map(nodes.map((node) => [node.key, node]));
+  const title = stubTitle(item.side, [...ends.values()]);
+  return boxOf(item, { title, ends: [...ends.keys()], classes: new Set(["stub"]) });
 }
 
 /** Adds the classes of the step, the lights and the selection. A box of several nodes takes on theirs. */
@@ -140,7 +140,7 @@ function mark(arrangement, boxFor, { change, span, lights, selected }) {
   for (const name of CHANGES) {
     for (const [box, number] of boxesOf(change[name])) {
       box.classes.add(name);
-      if (box.held) (box.changes ??= {})[name] = count(number);
+      if (box.held && !box.classes.has("bundle")) (box.changes ??= {})[name] = count(number);
       if (box.held) box.classes[number < box.held ? "add" : "delete"]("lasting");
     }
   }

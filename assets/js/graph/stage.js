@@ -14,7 +14,7 @@ import { page } from "passlens/page";
 
 const FEW_READERS = 40; // a step that changes the constants of more nodes is about no place in particular
 
-const MOST_AT_ONCE = 600; // boxes
+const MOST_AT_ONCE = 200; // boxes; of more, Cytoscape gets only those near the window
 const MOST_TO_MOVE = 100;
 const ABOUT_THE_STEP = new Set(["range", "breakpoint", "target", "layouts"]); // owners of lights and overlays
 
@@ -23,6 +23,7 @@ export class Stage {
   overlays = [];
   places = []; // where the step makes its changes
   place = 0; // the one that is shown
+  showsAllPlaces = false; // the step fits where it is
   #whole = null;
   #excerpt = null; // the step on its own, while it is shown so
   #left = null; // where the camera was on the whole graph, meanwhile
@@ -89,8 +90,8 @@ export class Stage {
 
   /** Closes the gaps that removed nodes have left. */
   tidy() {
-    if (!this.#excerpt) this.#whole.layOut(this.camera.centre);
-    else this.#excerpt = this.#newExcerpt();
+    if (this.#excerpt) return this.#showAlone();
+    this.#whole.layOut(this.camera.centre);
     this.draw();
   }
 
@@ -115,9 +116,9 @@ export class Stage {
   /** Moves on through the places of a step that repeats, and from the last to the first. */
   turnPlace(by) {
     if (this.places.length < 2) return;
-    this.place = (this.place + by + this.places.length) % this.places.length;
+    if (!this.showsAllPlaces) this.place = (this.place + by + this.places.length) % this.places.length;
     this.#wanted = [];
-    if (this.#excerpt) this.#showAlone();
+    if (this.#excerpt || this.showsAllPlaces) this.#showAlone();
     else this.#showInPlace({ opens: true });
     page.emit("place");
   }
@@ -157,8 +158,7 @@ export class Stage {
   }
 
   #changeView() {
-    if (!this.#excerpt) this.#whole.isOutOfView ? this.tidy() : this.draw();
-    else if (swapsNodes(page.trace, page.change)) this.#showAlone();
+    if (this.#excerpt ? swapsNodes(page.trace, page.change) : this.#whole.isOutOfView) this.tidy();
     else this.draw();
   }
 
@@ -210,6 +210,7 @@ export class Stage {
       const isFirst = !whole.arrangement;
       const isNew = whole.follow(from, this.#left ?? this.camera.centre);
       if (keys.length && !this.camera.fits(whole.boxesOfChange(keys))) return this.#showAlone();
+      this.showsAllPlaces = true;
       const stayed = !this.#leaveExcerpt() && !isNew;
       this.draw();
       if (isFirst || (page.step === 0 && (from > 1 || !stayed))) this.camera.start(this.scene.boxes);
@@ -217,15 +218,12 @@ export class Stage {
     });
   }
 
-  #newExcerpt() {
+  #showAlone() {
+    this.showsAllPlaces = false;
+    if (!this.#excerpt) this.#left = this.camera.position;
     const wanted = new Set(this.#wanted.map((node) => node.key));
     const view = { span: page.span, wanted, zoomFor: (bounds) => this.camera.zoomFor(bounds) };
-    return excerptOf(page.trace, page.change, this.places[this.place], view);
-  }
-
-  #showAlone() {
-    if (!this.#excerpt) this.#left = this.camera.position;
-    this.#excerpt = this.#newExcerpt();
+    this.#excerpt = excerptOf(page.trace, page.change, this.places[this.place], view);
     this.canvas.fillAfter(() => {
       this.draw();
       this.fit();
@@ -237,7 +235,8 @@ export class Stage {
     if (!this.#excerpt) return false;
     this.#excerpt = null;
     this.camera.restore(this.#left);
-    return !(this.#left = null);
+    this.#left = null;
+    return true;
   }
 
   /** With `opens`, a range that is spread over the model shows its place, and not the folded graph. */

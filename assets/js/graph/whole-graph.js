@@ -54,8 +54,9 @@ export class WholeGraph {
    */
   prepareFor(nodes) {
     this.#touch(this.isTiny ? nodes : []);
-    if (this.#isSpread(nodes)) return this.#foldAll();
-    return this.isTiny || this.folding.draws(nodes, firstStep());
+    const isSpread = this.#isSpread(nodes);
+    if (isSpread) this.#foldAll();
+    return isSpread || this.isTiny || this.folding.draws(nodes, firstStep());
   }
 
   /**
@@ -162,7 +163,7 @@ export class WholeGraph {
 
   #foldAll() {
     this.folding.foldAll(firstStep());
-    return (this.#isStale = true);
+    this.expire();
   }
 
   /** @returns {Stretch} */

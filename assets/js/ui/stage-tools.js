@@ -76,7 +76,8 @@ function placeTurner(stage) {
   );
   page.on("drawn", () => {
     turner.hidden = stage.places.length < 2;
-    position.textContent = `${count(stage.place + 1)} of ${count(stage.places.length)}`;
+    const all = count(stage.places.length);
+    position.textContent = stage.showsAllPlaces ? `${all} places` : `${count(stage.place + 1)} of ${all}`;
   });
   return turner;
 }

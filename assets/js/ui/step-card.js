@@ -58,11 +58,12 @@ function stepCard(step, stage) {
 /** The nodes in these boxes come first, and among equals the Transposes, which are what people look for. */
 function nodeLists(boxes) {
   const drawn = new Set(boxes.map((box) => box.node?.key));
-  const rank = (key) => 2 * drawn.has(key) + isTranspose(page.trace.nodeAt(key, page.step) ?? {});
+  const worth = (node) => 2 * drawn.has(node.key) + isTranspose(node);
   return (title, sign, tone, keys) => {
     if (!keys.length) return null;
-    const sorted = keys.toSorted((a, b) => rank(b) - rank(a));
-    const list = growing(h("div.chips"), sorted, (key) => page.nodeLink(key, tone), LISTED);
+    const nodes = keys.map((key) => page.trace.nodeAt(key, page.step) ?? { key, rank: 0 });
+    nodes.sort((a, b) => worth(b) - worth(a) || a.rank - b.rank);
+    const list = growing(h("div.chips"), nodes, ({ key }) => page.nodeLink(key, tone), LISTED);
     return h(
       "section",
       h("h3", sign && h(`span.sign.${tone}`, sign), title, h("span.count", count(keys.length))),
