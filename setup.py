@@ -50,7 +50,7 @@ setup(
     package_dir=DATA,
     package_data={
         "passlens": ["py.typed"],
-        "optimizer.engine.targets": ["builtin/*.toml"],
+        "optimizer.targets": ["builtin/*.toml"],
         **{package: ["**/*"] for package in DATA},
     },
     exclude_package_data={"": ["*.pyc"]},

@@ -18,7 +18,7 @@ import onnxruntime as ort
 import passlens
 from benchmarks import measuring
 from optimizer.debug.verify.comparison import reference_of
-from optimizer.debug.verify.runtime import CannotRun, Feeds, Runtime
+from optimizer.runtimes.runtime import CannotRun, Feeds, Runtime
 
 Session = Callable[[Feeds], object]
 

@@ -20,9 +20,9 @@ import onnxruntime
 import passlens
 from benchmarks import measuring
 from benchmarks.probe_cases import cases
-from optimizer.debug.compilers.building import BuildFailed, Compiler, find_compiler
-from optimizer.debug.compilers.layers import CPU
 from optimizer.engine.options import Options
+from optimizer.runtimes.compilers import BuildFailed, Compiler, find_compiler
+from optimizer.runtimes.layers import CPU
 
 _OPSET = 20
 

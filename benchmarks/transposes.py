@@ -21,7 +21,7 @@ import passlens
 from benchmarks import measuring
 from benchmarks.peers import PEERS
 from optimizer.debug.verify.comparison import reference_of
-from optimizer.debug.verify.runtime import Feeds, Runtime
+from optimizer.runtimes.runtime import Feeds, Runtime
 
 CHAINS = [["onnxruntime"], ["onnxslim"], ["onnxsim"], ["onnxsim", "onnxruntime"]]
 TOOLS = ["original", "passlens", "--aggressive", *(", then ".join(chain) for chain in CHAINS)]

@@ -46,8 +46,8 @@ def compile_model(
 
     `python` is the one that has the compiler. A build that fails or outlasts `time_limit` is a result.
     """
-    from optimizer.debug.compilers.building import find_compiler
     from optimizer.debug.compilers.compilation import compile_result
+    from optimizer.runtimes.compilers import find_compiler
 
     checked = Options.from_user(**options)
     compiler = find_compiler(checked.target, python, time_limit)

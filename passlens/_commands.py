@@ -90,8 +90,8 @@ def explain(arguments: Namespace) -> int:
 
 
 def compile(arguments: Namespace) -> int:
-    from optimizer.debug.compilers.building import find_compiler
     from optimizer.debug.compilers.compilation import compile_result
+    from optimizer.runtimes.compilers import find_compiler
 
     target = Options.from_user(target=arguments.target).target
     compiler = find_compiler(target, arguments.python, arguments.time_limit)

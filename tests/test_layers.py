@@ -8,7 +8,10 @@ from pathlib import Path
 ROOT = Path(__file__).parents[1]
 PACKAGES = ["optimizer", "viewer", "passlens"]
 FOUNDATION = ["errors", "limits", "phrases"]
-LAYERS = ["ir", "sizes", "engine", "passes", "files", "run", "debug"]
+LAYERS = [
+    "ir", "shapes", "patterns", "targets", "engine", "export", "builders", "passes", "files", "runtimes",
+    "analysis", "run", "debug",
+]  # fmt: skip
 
 # (importer, imported): why one pass needs another.
 BETWEEN_PASSES = {

@@ -9,9 +9,9 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
+from optimizer.analysis.forecast.deployment import Deployment, Figures
+from optimizer.analysis.forecast.following import Forecaster
 from optimizer.ir.graph import Node
-from optimizer.run.forecast.deployment import Deployment, Figures
-from optimizer.run.forecast.following import Forecaster
 from optimizer.run.result import Result
 
 if TYPE_CHECKING:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable
 from typing import Any
 
-from optimizer.engine.calls import shown
+from optimizer.ir.calls import shown
 from optimizer.passes.rules.pattern import Definition, Pattern, PatternNode, Ref
 
 Sketch = list[dict[str, Any]]

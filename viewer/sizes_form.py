@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 from dash import html
 
 from optimizer.ir.graph import Graph
-from optimizer.sizes.inputs import describe_inputs
-from optimizer.sizes.spellings import DYNAMIC
+from optimizer.shapes.inputs import describe_inputs
+from optimizer.shapes.spellings import DYNAMIC
 from viewer.components import field, size_proposal
 
 _FIELD = "input_shape"

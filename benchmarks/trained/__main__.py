@@ -20,10 +20,10 @@ from benchmarks.trained import cells
 from benchmarks.trained.cells import Cell, kept
 from benchmarks.trained.exports import NO_TARGET, TOOLS, Exports
 from benchmarks.trained.sources import SOURCES
-from optimizer.debug.compilers.building import VENDORS, find_compiler
-from optimizer.debug.verify.runtime import Runtime
 from optimizer.engine.options import Options
 from optimizer.errors import InputError
+from optimizer.runtimes.compilers import VENDORS, find_compiler
+from optimizer.runtimes.runtime import Runtime
 
 TARGETS = (NO_TARGET, "qnn", *cells.STARTERS, "rknn")
 COLUMNS = (

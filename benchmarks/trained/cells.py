@@ -14,17 +14,17 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks import latency
-from optimizer.debug.compilers.building import BuildFailed, Compiler
-from optimizer.debug.compilers.layers import CPU
 from optimizer.debug.verify.closeness import distance
 from optimizer.debug.verify.comparison import judge, program_of
 from optimizer.debug.verify.reference import Reference
-from optimizer.debug.verify.runtime import CannotRun, Feeds, Runtime, gist
 from optimizer.engine.options import Options
 from optimizer.engine.trace import Trace
 from optimizer.errors import InputError
 from optimizer.files.loading import load
-from optimizer.sizes.inference import infer_graph
+from optimizer.runtimes.compilers import BuildFailed, Compiler
+from optimizer.runtimes.layers import CPU
+from optimizer.runtimes.runtime import CannotRun, Feeds, Runtime, gist
+from optimizer.shapes.inference import infer_graph
 
 Cell = dict[str, Any]
 STARTERS = {

@@ -12,8 +12,8 @@ import onnx
 
 from benchmarks import measuring, peers
 from benchmarks.trained import sources
-from optimizer.debug.compilers.building import VENDORS
-from optimizer.debug.verify.runtime import Feeds
+from optimizer.runtimes.compilers import VENDORS
+from optimizer.runtimes.runtime import Feeds
 
 TOOLS = ("original", "onnxsim", "onnxslim", "passlens")
 NO_TARGET = "none"

@@ -13,7 +13,7 @@ from numbers import Integral
 from typing import Any
 
 from optimizer.errors import InputError, unknown
-from optimizer.sizes.spellings import DYNAMIC, ONLY_INPUT, read_shapes, read_sizes
+from optimizer.shapes.spellings import DYNAMIC, ONLY_INPUT, read_shapes, read_sizes
 
 OLDEST_GOAL = 11  # of a conversion to another opset
 Parser = Callable[[str, Any], Any]  # (flag, value as given) -> value as `Options` holds it
@@ -156,8 +156,8 @@ def passes(flag: str, value: Any) -> tuple[Any, ...]:
 
 def target(flag: str, value: Any) -> Any:
     """A file is read here and never again, so that a run stays one fixed thing."""
-    from optimizer.engine.targets.reading import read_target
-    from optimizer.engine.targets.target import Target
+    from optimizer.targets.reading import read_target
+    from optimizer.targets.target import Target
 
     if not isinstance(value, str | os.PathLike | Target):
         raise InputError(f"{flag} takes the name of a target or a .toml file, not {value!r}")

@@ -10,14 +10,14 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, SupportsIndex, TypedDict
 
 from optimizer.engine import option_values as read
-from optimizer.engine.targets import BUILT_IN
 from optimizer.errors import InputError, unknown
+from optimizer.targets import BUILT_IN
 
 if TYPE_CHECKING:  # `--help` reads this file, and should not wait for onnx
     from optimizer.engine.guards.skipping import Rewrite
     from optimizer.engine.rule import Pass, Rule
-    from optimizer.engine.targets.target import Target
     from optimizer.ir.graph import Node
+    from optimizer.targets.target import Target
 
 
 class Option(NamedTuple):
@@ -137,7 +137,7 @@ class Options:
     @cached_property
     def back_end(self) -> Target:
         """What the passes work for: `target`, or one that takes everything, as the other options amend it."""
-        from optimizer.engine.targets.target import Target
+        from optimizer.targets.target import Target
 
         target = self.target or Target()
         return replace(

@@ -26,13 +26,13 @@ from optimizer.engine.guards.soundness import Soundness, Unsound
 from optimizer.engine.journal import Journal
 from optimizer.engine.options import Options
 from optimizer.engine.rule import Rule
-from optimizer.engine.targets.wiring import Wiring
 from optimizer.engine.trace import Dialect, Presence, Rebind, Remark, RemarkKind, Rewire, Step, Trace
 from optimizer.errors import InputError, Refusal, one_line
 from optimizer.ir.graph import Graph, Node, Role, Scope, Value, trimmed
 from optimizer.ir.schemas import attribute_defaults, is_current
 from optimizer.ir.tensor import Tensor, numpy_type
-from optimizer.sizes.inference import infer_node, share_knowledge
+from optimizer.ir.view import GraphView
+from optimizer.shapes.inference import infer_node, share_knowledge
 
 _NO_ATTEMPT = sys.maxsize
 
@@ -49,7 +49,7 @@ class Rewriter:
         self.dialect = trace.first_dialect  # as of the last step
         self.options = options
         self.target = options.back_end
-        self.wiring = Wiring(self.opset)
+        self.view = GraphView(self.opset)
         self.pass_name = ""
         self.shapes_are_stale = False  # a step taught us something that its users do not know yet
         self.memory: dict[object, Any] = {}  # built-in passes reach it only through a `RunState`
@@ -220,7 +220,7 @@ class Rewriter:
         self._set_opset(dialect.opset)
 
     def _set_opset(self, opset: int) -> None:
-        self.opset = self.graph.opset = self.graph.opsets[""] = self.wiring.opset = opset
+        self.opset = self.graph.opset = self.graph.opsets[""] = self.view.opset = opset
 
     def _needs_identity(self, scope: Scope, value: Value) -> bool:
         if value.producer is None or value.producer.scope is not scope or value.exits:

@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from optimizer.engine.rule import Pass, Rule
 from optimizer.ir.dims import nominal_bytes
-from optimizer.ir.graph import Graph, Node, Role, Scope, Value, sort_nodes
+from optimizer.ir.graph import Graph, Node, Role, Scope, Value, present, sort_nodes
+from optimizer.ir.view import GraphView
 
 if TYPE_CHECKING:
     import onnx
 
     from optimizer.engine.guards.skipping import Skips
-    from optimizer.engine.targets.target import Target
+    from optimizer.targets.target import Target
 
 Inputs = tuple[Value | None, ...]
 
@@ -166,7 +167,7 @@ class Trace:
 class Snapshot:
     """The graph after some number of steps. `seek` costs only the steps in between.
 
-    Read the wiring here, not from `Node.inputs` or `Value.uses`, which show the latest step.
+    Read the view here, not from `Node.inputs` or `Value.uses`, which show the latest step.
     """
 
     def __init__(self, trace: Trace) -> None:
@@ -221,3 +222,26 @@ class Snapshot:
         else:
             values = self.inputs if change.is_input else self.outputs(change.scope)
             values[change.slot] = change.new if forward else change.old
+
+
+class SnapshotView(GraphView):
+    """Of a snapshot where it stands now. Make another after a `seek`."""
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        super().__init__(snapshot.opset)
+        self._inputs = snapshot.nodes
+        self._readers: dict[Value, dict[Node, None]] = {}
+        for node, inputs in snapshot.nodes.items():
+            for value in present(inputs):
+                self._readers.setdefault(value, {})[node] = None
+        scopes = {snapshot.graph.main, *(node.scope for node in snapshot.nodes)}
+        self._outputs = {value for scope in scopes for value in snapshot.outputs(scope)}
+
+    def inputs(self, node: Node) -> Sequence[Value | None]:
+        return self._inputs[node]
+
+    def readers(self, value: Value) -> list[Node]:
+        return list(self._readers.get(value, ()))
+
+    def is_output(self, value: Value) -> bool:
+        return value in self._outputs

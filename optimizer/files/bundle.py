@@ -7,9 +7,9 @@ import zipfile
 import zlib
 from pathlib import Path
 
-from optimizer.engine.export.writer import write_model
 from optimizer.engine.trace import Snapshot
 from optimizer.errors import InputError, one_line
+from optimizer.export.writer import write_model
 from optimizer.files.atomic import StrPath, replacing
 from optimizer.files.formats import foreign_format
 from optimizer.files.loading import TEXT_SUFFIXES

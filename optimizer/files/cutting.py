@@ -7,17 +7,17 @@ from typing import Any
 
 import onnx
 
-from optimizer.engine.export.value_info import SizeWriter
 from optimizer.engine.options import Options
 from optimizer.engine.trace import Trace
 from optimizer.errors import InputError, unknown
+from optimizer.export.value_info import SizeWriter
 from optimizer.ir.dims import symbol
 from optimizer.ir.graph import Graph, Node, Value, present, within
 from optimizer.ir.schemas import schema_of
 from optimizer.phrases import listed
-from optimizer.sizes.inference import infer_graph
-from optimizer.sizes.inputs import Pins, describe_inputs, pins_among
-from optimizer.sizes.spellings import DYNAMIC, ONLY_INPUT
+from optimizer.shapes.inference import infer_graph
+from optimizer.shapes.inputs import Pins, describe_inputs, pins_among
+from optimizer.shapes.spellings import DYNAMIC, ONLY_INPUT
 
 _MOST_NAMED = 6
 

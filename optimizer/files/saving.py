@@ -12,9 +12,9 @@ from google.protobuf.message import EncodeError
 from onnx import TensorProto
 
 from optimizer import limits
-from optimizer.engine.export.writer import write_model
 from optimizer.engine.trace import Snapshot
 from optimizer.errors import InputError
+from optimizer.export.writer import write_model
 from optimizer.files import data_files
 from optimizer.files.atomic import StrPath, check_writable, drafting, is_stream, replacing
 from optimizer.files.loading import TEXT_SUFFIXES

@@ -15,10 +15,10 @@ from typing import Any
 from optimizer.engine.trace import Presence, Rebind, Step, Trace
 from optimizer.ir.dims import Expr, Symbol, as_dim, symbols_of
 from optimizer.ir.graph import Node, Value, present, sort_nodes
-from optimizer.sizes.arguments import content_of
-from optimizer.sizes.inference import Inference
-from optimizer.sizes.inputs import is_pinned, shared_names
-from optimizer.sizes.ratios import Ratio
+from optimizer.shapes.arguments import content_of
+from optimizer.shapes.inference import Inference
+from optimizer.shapes.inputs import is_pinned, shared_names
+from optimizer.shapes.ratios import Ratio
 
 
 def relied_on(trace: Trace) -> list[dict[str, Any]]:

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from optimizer.engine.trace import Trace
 from optimizer.ir.dims import Shape
 from optimizer.phrases import listed
-from optimizer.sizes.inputs import describe_inputs, is_pinned, shared_names
+from optimizer.shapes.inputs import describe_inputs, is_pinned, shared_names
 
 HEADING = "Callers must change:"
 

@@ -10,7 +10,7 @@ from optimizer.passes import layout, rank
 from optimizer.passes.rank.listing import give_notice
 from optimizer.phrases import listed
 from optimizer.run.interface import left_open, pinned_notice
-from optimizer.sizes.inputs import describe_inputs, fixed_anyway
+from optimizer.shapes.inputs import describe_inputs, fixed_anyway
 
 
 def give_notices(rewriter: Rewriter, is_whole: bool) -> None:

@@ -16,7 +16,7 @@ from optimizer.ir.graph import Graph
 from optimizer.passes import cleanup, fusions, layout, legalize, opset, rank, rules, transposes
 from optimizer.passes.shapes import fusion
 from optimizer.run.notices import give_notices
-from optimizer.sizes.inference import infer_graph
+from optimizer.shapes.inference import infer_graph
 
 
 def all_passes(options: Options) -> list[Pass]:

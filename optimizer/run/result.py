@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any
 
 import onnx
 
-from optimizer.engine.export.writer import write_model
 from optimizer.engine.options import Options
 from optimizer.engine.trace import Remark, Snapshot, Step, Trace
+from optimizer.export.writer import write_model
 from optimizer.files.loading import Source, load
 from optimizer.files.saving import needs_data_file, save
 from optimizer.passes.rank import tensors_above_limit
@@ -22,8 +22,8 @@ from optimizer.run.pipeline import Run
 from optimizer.run.summary import before_and_after, notices, sizes_sentence
 
 if TYPE_CHECKING:
-    from optimizer.run.costs import Costs
-    from optimizer.run.forecast import Forecast
+    from optimizer.analysis.costs import Costs
+    from optimizer.analysis.forecast import Forecast
 
 REPORT_FORMAT = 1
 
@@ -57,14 +57,14 @@ class Result:
         """What the target will make of the model, before and after. None without a target."""
         if not self.options.target:
             return None
-        from optimizer.run.forecast import Forecast
+        from optimizer.analysis.forecast import Forecast
 
         return Forecast.of(self.trace, self.options.back_end)
 
     @cached_property
     def costs(self) -> tuple[Costs, Costs]:
         """Before and after."""
-        from optimizer.run.costs import costs_at
+        from optimizer.analysis.costs import costs_at
 
         return costs_at(self._at(0)), costs_at(self._at(None))
 

@@ -10,10 +10,10 @@ from optimizer.ir.graph import Graph
 from optimizer.phrases import byte_size, counted, input_sizes, listed
 from optimizer.run import interface
 from optimizer.run.equalities import relied_on
-from optimizer.sizes.inputs import open_inputs
+from optimizer.shapes.inputs import open_inputs
 
 if TYPE_CHECKING:
-    from optimizer.run.costs import Costs
+    from optimizer.analysis.costs import Costs
     from optimizer.run.result import Result
 
 _MOST_NOTICES = 8

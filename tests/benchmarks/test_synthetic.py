@@ -4,7 +4,7 @@ import pytest
 
 import passlens
 from benchmarks import synthetic
-from optimizer.engine.export.value_info import graphs_in
+from optimizer.export.value_info import graphs_in
 from tests.harness import ops, optimized
 
 

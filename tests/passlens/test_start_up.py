@@ -11,7 +11,7 @@ UNNEEDED = (
     "optimizer.passes.legalize.",
     "optimizer.passes.opset.",
     "optimizer.passes.rules.",
-    "optimizer.run.forecast",
+    "optimizer.analysis.forecast",
     "optimizer.debug",
     "viewer",
 )

@@ -3,7 +3,7 @@
 import pytest
 
 import passlens
-from optimizer.debug.verify import runtime
+from optimizer.runtimes import runtime
 from tests.harness import ops, parse, reasons
 
 MODEL = "g (float[2] x) => (float[2] y) <float[2] w = {{1, 2}}> {{ k = {0}(w) y = Add(x, k) }}"

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from dash import Input, Output, State, dcc, html
 from dash.exceptions import PreventUpdate
 
+from optimizer.analysis.costs import Costs, NodeCost, costs_at
 from optimizer.phrases import counted, inert, input_sizes
-from optimizer.run.costs import Costs, NodeCost, costs_at
 from optimizer.run.summary import FIXED_SIZES, cost_notes, cost_rows, sizes_phrase, sizes_sentence
 from viewer import bridge
 from viewer.background import Job

@@ -11,12 +11,12 @@ from flask import request
 
 from optimizer.engine.guards.skipping import skips_of
 from optimizer.engine.options import TABLE, Options, flag_of
-from optimizer.engine.targets import BUILT_IN
-from optimizer.engine.targets.target import Target
 from optimizer.errors import unknown
 from optimizer.run.result import optimize
-from optimizer.sizes.inputs import describe_inputs
-from optimizer.sizes.spellings import ONLY_INPUT
+from optimizer.shapes.inputs import describe_inputs
+from optimizer.shapes.spellings import ONLY_INPUT
+from optimizer.targets import BUILT_IN
+from optimizer.targets.target import Target
 from viewer.endpoints import endpoint
 from viewer.sessions import Session
 

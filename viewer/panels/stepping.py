@@ -8,12 +8,12 @@ from typing import Any
 
 from flask import request
 
-from optimizer.engine.targets import BUILT_IN
 from optimizer.engine.trace import Totals
 from optimizer.errors import InputError
 from optimizer.passes.layout.regions import Layouts
 from optimizer.run.pipeline import all_passes
 from optimizer.run.summary import sizes_phrase
+from optimizer.targets import BUILT_IN
 from viewer.deployments import forecast_json
 from viewer.endpoints import endpoint
 from viewer.feed import is_drawn

@@ -7,14 +7,14 @@ from typing import Any
 
 from dash import ALL, Input, Output, ctx, dcc, html
 
+from optimizer.analysis.forecast import forecast_at
+from optimizer.analysis.forecast.deployment import Deployment, by_reason, figure_rows
 from optimizer.engine.options import Options
 from optimizer.errors import InputError
 from optimizer.phrases import counted, input_sizes
-from optimizer.run.forecast import forecast_at
-from optimizer.run.forecast.deployment import Deployment, by_reason, figure_rows
 from optimizer.run.summary import FIXED_SIZES, sizes_phrase
-from optimizer.sizes.inputs import checked_pins
-from optimizer.sizes.spellings import DYNAMIC
+from optimizer.shapes.inputs import checked_pins
+from optimizer.shapes.spellings import DYNAMIC
 from viewer import bridge
 from viewer.background import Job
 from viewer.components import before_and_after, form, prose
@@ -91,8 +91,8 @@ def pin(session: Session, submitted: dict[str, Any] | None) -> None:
 
 @panel.slow_callback(Output("target-compiled", "data"), Input("target-form", "submitted"), name=_BUILD)
 def run_compiler(session: Session, job: Job[Any], submitted: dict[str, Any]) -> bool:
-    from optimizer.debug.compilers.building import find_compiler
     from optimizer.debug.compilers.compilation import compile_result
+    from optimizer.runtimes.compilers import find_compiler
 
     def tell(side: str) -> None:
         job.progress = f"Compiling {side}…"

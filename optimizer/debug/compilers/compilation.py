@@ -10,7 +10,8 @@ from typing import Any
 
 import onnx
 
-from optimizer.debug.compilers.building import BuildFailed, Compiler
+from optimizer.analysis.forecast import forecast_at
+from optimizer.analysis.forecast.deployment import Deployment, Figures, cpu_lines, cpu_report, figure_lines
 from optimizer.debug.compilers.lineage import Lineage, kinds_on_cpu
 from optimizer.debug.verify.acceptance import require_accepted
 from optimizer.debug.verify.interface import required_inputs
@@ -19,10 +20,9 @@ from optimizer.errors import InputError
 from optimizer.files.saving import save
 from optimizer.ir.graph import Graph
 from optimizer.phrases import byte_size, listed
-from optimizer.run.forecast import forecast_at
-from optimizer.run.forecast.deployment import Deployment, Figures, cpu_lines, cpu_report, figure_lines
 from optimizer.run.result import Result
-from optimizer.sizes.inputs import open_inputs
+from optimizer.runtimes.compilers import BuildFailed, Compiler
+from optimizer.shapes.inputs import open_inputs
 
 Sizes = Mapping[str, Sequence[int]]  # of inputs as the file has them, by name
 

@@ -8,10 +8,10 @@ from collections.abc import Iterable, Sequence
 
 import onnx
 
-from optimizer.debug.compilers.layers import CPU, Layer
+from optimizer.analysis.forecast.deployment import Added, Deployment, Figures
 from optimizer.engine.trace import Snapshot
 from optimizer.ir.graph import Node, present
-from optimizer.run.forecast.deployment import Added, Deployment, Figures
+from optimizer.runtimes.layers import CPU, Layer
 
 _TAG = re.compile(r"passlens(\d+)node")
 

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
+from optimizer.builders.kernels import evaluate, is_deferred
 from optimizer.debug.diff.outline import Outline
-from optimizer.engine.kernels import evaluate, is_deferred
-from optimizer.engine.operands import is_pure
 from optimizer.errors import Refusal
 from optimizer.ir.dims import nominal_bytes
 from optimizer.ir.graph import Node, Value, present
+from optimizer.ir.operands import is_pure
 from optimizer.ir.tensor import Tensor
 from optimizer.passes.cleanup.folding import WORK_LIMIT
-from optimizer.sizes.inference import infer_graph
+from optimizer.shapes.inference import infer_graph
 
 
 class ComputedWeights:

@@ -19,7 +19,7 @@ from optimizer.engine.trace import Presence, Step, Trace
 from optimizer.ir.dims import format_shape
 from optimizer.ir.graph import Node, Scope, Value, present
 from optimizer.ir.tensor import Tensor
-from optimizer.sizes.inference import infer_graph
+from optimizer.shapes.inference import infer_graph
 
 PASS_NAME = "differences"
 _KINDS = {

@@ -8,13 +8,13 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from optimizer.analysis.forecast import Forecast
+from optimizer.analysis.forecast.following import written_bytes
 from optimizer.debug.explain.trials import Trial, is_cut_short, run_trials
 from optimizer.files.loading import Source
 from optimizer.ir.permutation import perm_of
 from optimizer.passes.transposes.blockers import Remaining
 from optimizer.phrases import byte_size, counted, inert, listed
-from optimizer.run.forecast import Forecast
-from optimizer.run.forecast.following import written_bytes
 from optimizer.run.result import Result
 
 MOST_NAMED = 2  # of the repeats of a row

@@ -11,7 +11,6 @@ from typing import Any
 from optimizer.debug.diff.outline import LANDMARKS
 from optimizer.debug.verify.comparison import is_heavy, reference_of
 from optimizer.debug.verify.interface import required_inputs
-from optimizer.debug.verify.runtime import CannotRun, Runtime
 from optimizer.engine.guards.skipping import skips_of
 from optimizer.engine.options import Options
 from optimizer.engine.rewriter import Stop
@@ -20,6 +19,7 @@ from optimizer.errors import InputError
 from optimizer.files.loading import Source
 from optimizer.ir.graph import Node, present
 from optimizer.run.result import Result, optimize
+from optimizer.runtimes.runtime import CannotRun, Runtime
 
 _FARTHEST = 40
 _PATIENCE_SECONDS = 30

@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+from optimizer.analysis.costs import Costs, Shapes, costs_at
 from optimizer.ir.graph import Node
 from optimizer.phrases import duration
-from optimizer.run.costs import Costs, Shapes, costs_at
 from optimizer.run.result import Result
 from optimizer.run.summary import cost_lines
 

@@ -10,8 +10,8 @@ import numpy as np
 import onnx
 from onnx import helper
 
-from optimizer.debug.verify.runtime import Feeds, Program, Runtime
 from optimizer.ir.graph import Node
+from optimizer.runtimes.runtime import Feeds, Program, Runtime
 
 _REPEATING = ("Loop", "Scan", "SequenceMap")
 

@@ -16,13 +16,13 @@ from optimizer.debug.profile.figures import Comparison, NodeTime, Profile, Sprea
 from optimizer.debug.profile.loops import split_at_loops
 from optimizer.debug.verify.comparison import exported, program_of
 from optimizer.debug.verify.reference import transposed
-from optimizer.debug.verify.runtime import Cancelled, CannotRun, Feeds, Program, Runtime
 from optimizer.debug.verify.samples import Sample, Sampler
-from optimizer.engine.export.value_info import graphs_in
 from optimizer.errors import InputError
+from optimizer.export.value_info import graphs_in
 from optimizer.ir.graph import Node
 from optimizer.run.result import Result
-from optimizer.sizes.inputs import checked_pins, open_inputs
+from optimizer.runtimes.runtime import Cancelled, CannotRun, Feeds, Program, Runtime
+from optimizer.shapes.inputs import checked_pins, open_inputs
 
 _SESSIONS = 3  # where a session's memory lies can shift its time by a few percent
 _LEAST_ROUNDS, _ROUNDS_SECONDS = 6, 0.4  # for each pair of sessions

@@ -6,11 +6,11 @@ import threading
 from collections.abc import Mapping, Sequence
 
 from optimizer.debug.verify.comparison import is_heavy, program_of
-from optimizer.debug.verify.runtime import CannotRun, Runtime
 from optimizer.debug.verify.samples import NoneAccepted, Sampler
 from optimizer.errors import InputError
 from optimizer.phrases import input_sizes
 from optimizer.run.result import Result
+from optimizer.runtimes.runtime import CannotRun, Runtime
 
 _PATIENCE_SECONDS = 60
 

@@ -9,11 +9,11 @@ from dataclasses import dataclass
 from optimizer.debug.verify.comparison import exported, judge, reference_of
 from optimizer.debug.verify.divergence import Divergence, first_divergence
 from optimizer.debug.verify.reference import Reference
-from optimizer.debug.verify.runtime import Cancelled, CannotRun, Runtime
 from optimizer.debug.verify.verdict import Status, Verdict
 from optimizer.engine.options import Options
 from optimizer.engine.trace import Step
 from optimizer.run.result import Result
+from optimizer.runtimes.runtime import Cancelled, CannotRun, Runtime
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,6 @@ import onnx
 from optimizer.debug.verify import interface
 from optimizer.debug.verify.interface import Io
 from optimizer.debug.verify.reference import Reference
-from optimizer.debug.verify.runtime import CannotRun, Program, Runtime
 from optimizer.debug.verify.verdict import Status, Verdict
 from optimizer.engine.options import Options
 from optimizer.engine.trace import Trace
@@ -26,9 +25,10 @@ from optimizer.ir.dims import nominal_bytes
 from optimizer.ir.external import with_weights, without_links
 from optimizer.ir.graph import Graph, present
 from optimizer.run.result import Result
-from optimizer.sizes.inference import infer_graph
-from optimizer.sizes.inputs import checked_pins
-from optimizer.sizes.spellings import DYNAMIC
+from optimizer.runtimes.runtime import CannotRun, Program, Runtime
+from optimizer.shapes.inference import infer_graph
+from optimizer.shapes.inputs import checked_pins
+from optimizer.shapes.spellings import DYNAMIC
 
 _HEAVY_BYTES = 10**9
 

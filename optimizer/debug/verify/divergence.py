@@ -10,12 +10,12 @@ from optimizer.debug.verify.closeness import Distance, distance
 from optimizer.debug.verify.comparison import exported
 from optimizer.debug.verify.precision import FLOAT32
 from optimizer.debug.verify.reference import Reference
-from optimizer.debug.verify.runtime import Cancelled, CannotRun
 from optimizer.debug.verify.verdict import figure
 from optimizer.engine.trace import Rewire, Snapshot, Step
 from optimizer.ir.graph import Node, Value
 from optimizer.ir.tensor import Array
 from optimizer.run.result import Result
+from optimizer.runtimes.runtime import Cancelled, CannotRun
 
 _MOST_TENSORS = 32  # besides the model's outputs
 

@@ -11,9 +11,9 @@ import numpy as np
 
 from optimizer.debug.verify.interface import Port
 from optimizer.debug.verify.roles import InputRole
-from optimizer.debug.verify.runtime import Feeds
 from optimizer.errors import InputError
 from optimizer.ir.tensor import Array, is_known_type, numpy_type
+from optimizer.runtimes.runtime import Feeds
 
 
 class Style(Enum):

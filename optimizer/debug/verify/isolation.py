@@ -6,9 +6,9 @@ import threading
 
 import onnx
 
-from optimizer.debug.verify.runtime import Feeds, Program, Runtime
-from optimizer.engine import kernels
+from optimizer.builders import kernels
 from optimizer.ir.tensor import Array
+from optimizer.runtimes.runtime import Feeds, Program, Runtime
 
 
 class IsolatedFolding:

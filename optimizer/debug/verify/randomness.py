@@ -8,8 +8,8 @@ from dataclasses import replace
 import onnx
 from onnx import helper
 
-from optimizer.debug.verify.runtime import Program
 from optimizer.ir.traits import RANDOM_OPS
+from optimizer.runtimes.runtime import Program
 
 
 def is_random(node: onnx.NodeProto) -> bool:

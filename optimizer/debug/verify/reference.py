@@ -16,11 +16,11 @@ from optimizer.debug.verify.feeds import nudged
 from optimizer.debug.verify.interface import Io
 from optimizer.debug.verify.precision import FLOAT32, grid_steps, output_precisions
 from optimizer.debug.verify.randomness import seeded
-from optimizer.debug.verify.runtime import Cancelled, CannotRun, Outputs, Program, Rejected, Runtime
 from optimizer.debug.verify.samples import Sample, Sampler
 from optimizer.debug.verify.verdict import OutputCheck, Status, Verdict, figure
 from optimizer.engine.options import Options
 from optimizer.engine.trace import Snapshot
+from optimizer.runtimes.runtime import Cancelled, CannotRun, Outputs, Program, Rejected, Runtime
 
 _NOISE_MARGIN = 4  # an error within so many times the original's own noise may be rounding
 _WIDEST = 50  # how many times its usual width a tolerance may grow unasked

@@ -15,12 +15,12 @@ from optimizer.debug.verify.closeness import distance
 from optimizer.debug.verify.feeds import Style, can_draw, draw, read_feeds
 from optimizer.debug.verify.interface import Port, outputs, required_inputs
 from optimizer.debug.verify.roles import InputRoles
-from optimizer.debug.verify.runtime import CannotRun, Feeds, Outputs, Program, Rejected, Runtime
 from optimizer.debug.verify.sizes import Shapes, Sizes
 from optimizer.engine.trace import Snapshot
 from optimizer.errors import InputError
 from optimizer.ir.tensor import KEPT_BYTES, Array
-from optimizer.sizes.spellings import DYNAMIC
+from optimizer.runtimes.runtime import CannotRun, Feeds, Outputs, Program, Rejected, Runtime
+from optimizer.shapes.spellings import DYNAMIC
 
 _SEARCH_SECONDS = 60
 _MOST_ELEMENTS = 1 << 28

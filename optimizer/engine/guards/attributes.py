@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Sequence
 
-from optimizer.engine.calls import shown
 from optimizer.errors import Refusal
+from optimizer.ir.calls import shown
 from optimizer.ir.graph import Node, Value
 from optimizer.ir.schemas import attribute_types
 

@@ -6,12 +6,12 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from optimizer.engine.operands import integers
-from optimizer.engine.targets.fused import FUSED_FORMS, FusedForm, source
-from optimizer.engine.targets.target import Target
 from optimizer.engine.trace import Change, Rebind
 from optimizer.errors import Refusal
 from optimizer.ir.graph import Graph, Node, Value
+from optimizer.ir.operands import integers
+from optimizer.targets.fused import FUSED_FORMS, FusedForm, source
+from optimizer.targets.target import Target
 
 
 class _Member(NamedTuple):

@@ -6,10 +6,10 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from optimizer.engine.guards.hazards import HAZARDS, Hazard, Risk, View, inlined_op
 from optimizer.engine.trace import Change, Presence, Rebind
 from optimizer.errors import Refusal
 from optimizer.ir.graph import Graph, Node
+from optimizer.targets.onnxruntime.hazards import HAZARDS, Hazard, Risk, View, inlined_op
 
 _BY_ROOT = {op: [each for each in HAZARDS if op in each.roots] for hazard in HAZARDS for op in hazard.roots}
 

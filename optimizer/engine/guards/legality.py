@@ -7,12 +7,12 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from optimizer.engine.guards.hazard_guard import touched_by
-from optimizer.engine.targets.target import Target
-from optimizer.engine.targets.wiring import Wiring
 from optimizer.engine.trace import Change, Presence, Rewire
 from optimizer.errors import Refusal
 from optimizer.ir.graph import Graph, Node, Value, present
 from optimizer.ir.schemas import DEQUANTIZE
+from optimizer.ir.view import GraphView
+from optimizer.targets.target import Target
 
 
 class Verdict(NamedTuple):
@@ -24,7 +24,7 @@ class Verdict(NamedTuple):
 Verdicts = dict[Node, Verdict]
 
 
-class _Watched(Wiring):
+class _Watched(GraphView):
     def __init__(self, opset: int) -> None:
         super().__init__(opset)
         self.seen: set[Node] = set()
@@ -93,9 +93,9 @@ class LegalityGuard:
                 self._watchers[other].add(node)
 
     def _examine(self, node: Node) -> Verdict:
-        wiring = _Watched(self._graph.opset)
+        view = _Watched(self._graph.opset)
         is_run = node.alive and not _is_folded(node)
-        return Verdict(self._target.refuses(node, wiring) if is_run else None, wiring.seen)
+        return Verdict(self._target.refuses(node, view) if is_run else None, view.seen)
 
 
 def _is_folded(node: Node) -> bool:

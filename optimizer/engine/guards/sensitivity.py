@@ -8,13 +8,13 @@ from collections.abc import Callable, Container, Iterable, Iterator
 import numpy as np
 from onnx import TensorProto
 
-from optimizer.engine.guards.hazards import inlined_op
 from optimizer.engine.guards.trained import BehindTrained, is_trained
-from optimizer.engine.operands import number
 from optimizer.errors import Refusal
 from optimizer.ir import traits
 from optimizer.ir.graph import Node, Value, present
+from optimizer.ir.operands import number
 from optimizer.ir.types import FLOATS
+from optimizer.targets.onnxruntime.hazards import inlined_op
 
 _Test = Callable[[Node, int], bool]  # of a reader and the slot at which it reads
 

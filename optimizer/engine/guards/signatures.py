@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
-from optimizer.engine.calls import Call
 from optimizer.engine.guards.element_types import schema_type_fault
 from optimizer.errors import Refusal
+from optimizer.ir.calls import Call
 from optimizer.ir.graph import Node, Value
 from optimizer.ir.validation import signature_fault
 

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import numpy as np
 
-from optimizer.engine.guards.hazards import inlined_op
 from optimizer.ir import traits
 from optimizer.ir.graph import Node, Value, present
 from optimizer.ir.schemas import DEQUANTIZE, QUANTIZE
 from optimizer.ir.tensor import numpy_type
 from optimizer.ir.types import ALL_FLOATS, FLOATS
+from optimizer.targets.onnxruntime.hazards import inlined_op
 
 _SAMPLED = 256
 _SUMS = ("Add", "Mean", "Sub", "Sum")

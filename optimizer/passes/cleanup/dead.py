@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+from optimizer.builders.tally import operators
 from optimizer.engine.rewriter import Rewriter
 from optimizer.engine.rule import Outcome, rule
-from optimizer.engine.tally import operators
 
 
 @rule()

@@ -9,23 +9,23 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 
 from onnx import TensorProto
 
-from optimizer.engine import growth
-from optimizer.engine.kernels import evaluate, is_deferred
-from optimizer.engine.operands import is_pure
+from optimizer.builders import growth
+from optimizer.builders.kernels import evaluate, is_deferred
+from optimizer.builders.tally import operators
 from optimizer.engine.rewriter import Rewriter
 from optimizer.engine.rule import Outcome, rule
 from optimizer.engine.state import RunState
-from optimizer.engine.tally import operators
 from optimizer.errors import Refusal
 from optimizer.ir.dims import format_shape
 from optimizer.ir.graph import Node, Value, present
+from optimizer.ir.operands import is_pure
 from optimizer.ir.tensor import Array, Tensor, stored_bits
 from optimizer.ir.traits import REARRANGING
 from optimizer.ir.types import NUMPY_TYPES, type_name
 from optimizer.passes.cleanup.clusters import clusters
 from optimizer.passes.cleanup.constants import QUANTIZING_OPS
 from optimizer.phrases import byte_size, counted
-from optimizer.sizes.inference import infer_node
+from optimizer.shapes.inference import infer_node
 
 Program = Sequence[tuple[Node, Sequence[Value | None]]]  # inputs as they were before any step
 

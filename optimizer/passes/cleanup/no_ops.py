@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from optimizer.engine.operands import cuts_of, integers, is_random
 from optimizer.engine.rewriter import Rewriter
 from optimizer.engine.rule import Outcome, rule
 from optimizer.errors import Refusal
 from optimizer.ir.dims import format_shape
 from optimizer.ir.graph import Node, present
+from optimizer.ir.operands import cuts_of, integers, is_random
 from optimizer.ir.traits import RESHAPING_OPS, VARIADIC
 from optimizer.ir.types import type_name
 from optimizer.passes.cleanup.idle import Idle, no_op
 from optimizer.phrases import counted
-from optimizer.sizes.arguments import TO_THE_END
+from optimizer.shapes.arguments import TO_THE_END
 
 
 def _keeps_shape(node: Node) -> bool:

@@ -7,7 +7,7 @@ import math
 import numpy as np
 from onnx import TensorProto
 
-from optimizer.engine.materialize.reshaping import reshape
+from optimizer.builders.materialize.reshaping import reshape
 from optimizer.engine.rewriter import Rewriter
 from optimizer.engine.rule import Outcome, rule
 from optimizer.errors import Refusal

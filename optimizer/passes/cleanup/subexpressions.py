@@ -7,11 +7,11 @@ from typing import Any
 
 from onnx import AttributeProto, TensorProto
 
-from optimizer.engine.operands import is_pure
+from optimizer.builders.tally import operators
 from optimizer.engine.rewriter import Rewriter
 from optimizer.engine.rule import Outcome, rule
-from optimizer.engine.tally import operators
 from optimizer.ir.graph import Node, Role, Scope, Value, present
+from optimizer.ir.operands import is_pure
 from optimizer.ir.tensor import KEPT_BYTES, Tensor
 from optimizer.ir.traits import COMMUTATIVE, VARIADIC
 from optimizer.passes.cleanup.clusters import clusters

@@ -1,6 +1,6 @@
 """Join neighbouring operators into one."""
 
-from optimizer.engine import growth
+from optimizer.builders import growth
 from optimizer.engine.rewriter import Rewriter
 from optimizer.engine.rule import Pass
 from optimizer.engine.worklist import apply_rules

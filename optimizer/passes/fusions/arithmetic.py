@@ -8,13 +8,13 @@ from itertools import accumulate
 import numpy as np
 from onnx import TensorProto
 
-from optimizer.engine import growth
-from optimizer.engine.operands import integers
+from optimizer.builders import growth
+from optimizer.builders.tally import operators
 from optimizer.engine.rewriter import Rewriter
 from optimizer.engine.rule import Outcome, rule
-from optimizer.engine.tally import operators
 from optimizer.errors import Refusal
 from optimizer.ir.graph import Node, Value, present
+from optimizer.ir.operands import integers
 from optimizer.ir.tensor import Array
 from optimizer.ir.types import FLOATS
 from optimizer.passes.fusions.affine import AFFINE_OPS, Affine, affine_of, rounded

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from optimizer.engine.operands import number
 from optimizer.engine.rewriter import Rewriter
 from optimizer.engine.rule import Outcome, rule
 from optimizer.errors import Refusal
 from optimizer.ir.graph import Node
+from optimizer.ir.operands import number
 from optimizer.phrases import counted
 
 

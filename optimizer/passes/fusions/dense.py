@@ -7,7 +7,7 @@ from collections import Counter
 
 from onnx import TensorProto
 
-from optimizer.engine.materialize.reshaping import reshape
+from optimizer.builders.materialize.reshaping import reshape
 from optimizer.engine.rewriter import Rewriter
 from optimizer.engine.rule import Outcome, rule
 from optimizer.ir.graph import Node, Value
@@ -29,7 +29,7 @@ def fuse_gemm_of_rows(node: Node, rewriter: Rewriter) -> Outcome:
     is_normalized = view and view.output.rank == 2 and next_node(view.output, "BatchNormalization")
     if add and bias and bias.const and bias.shape == shape[-1:] and _starts_attention(x):
         check_gemm_bias(rewriter, node, add, node.output)
-    elif is_normalized or rewriter.target.refuses(node, rewriter.wiring):
+    elif is_normalized or rewriter.target.refuses(node, rewriter.view):
         add = bias = None
     else:
         return None

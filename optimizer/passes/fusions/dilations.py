@@ -9,16 +9,17 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from optimizer.engine.operands import add_with_axes, cuts_of, widths_of
+from optimizer.builders.operands import add_with_axes
 from optimizer.engine.rewriter import Rewriter
 from optimizer.engine.rule import Outcome, rule
 from optimizer.errors import Refusal
 from optimizer.ir.dims import Dim, Shape, exact_quotient, nominal, product
 from optimizer.ir.graph import Node, Value, present
+from optimizer.ir.operands import cuts_of, widths_of
 from optimizer.ir.traits import REARRANGING, RESHAPING_OPS, UNARY
 from optimizer.passes.fusions.matching import next_node
 from optimizer.passes.fusions.pads import filling_of
-from optimizer.sizes.arguments import TO_THE_END
+from optimizer.shapes.arguments import TO_THE_END
 
 _LONGEST = 16
 

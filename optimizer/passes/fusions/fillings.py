@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto
 
-from optimizer.engine.intervals import interval_of
-from optimizer.engine.operands import integers
 from optimizer.ir.graph import Node, Value, present
+from optimizer.ir.operands import integers
 from optimizer.ir.tensor import Array, Tensor, numpy_type
 from optimizer.ir.traits import MOVING
 from optimizer.ir.types import FLOATS, NUMPY_TYPES
+from optimizer.shapes.intervals import interval_of
 
 _DEEPEST = 12
 _EXACT: dict[str, Callable[..., Any]] = {

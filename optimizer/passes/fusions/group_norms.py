@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from optimizer.engine import growth
+from optimizer.builders import growth
 from optimizer.engine.rewriter import Rewriter
 from optimizer.engine.rule import Outcome, rule
 from optimizer.errors import Refusal
@@ -45,7 +45,7 @@ def fuse_group_norm(node: Node, rewriter: Rewriter) -> Outcome:
     op = "InstanceNormalization" if groups == channels else "GroupNormalization"
     attrs = {"epsilon": node.attr("epsilon"), "num_groups": None if groups == channels else groups}
     fused = rewriter.add_node(op, [x, *map(rewriter.constant, arrays)], attrs, succeeds=node)
-    if objection := rewriter.target.refuses(fused, rewriter.wiring):
+    if objection := rewriter.target.refuses(fused, rewriter.view):
         return Refusal(f"as one operator, {objection}")
     rewriter.replace(result, fused.output)
     return f"{node.label} and the operators around it are one {op} of {groups} groups."

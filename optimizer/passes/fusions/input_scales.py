@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 from onnx import TensorProto
 
-from optimizer.engine import growth
+from optimizer.builders import growth
 from optimizer.engine.guards.trained import is_trained
 from optimizer.engine.rewriter import Rewriter
 from optimizer.engine.rule import Outcome, rule

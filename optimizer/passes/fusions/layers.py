@@ -8,7 +8,7 @@ from functools import reduce
 import numpy as np
 from onnx import TensorProto
 
-from optimizer.engine import growth
+from optimizer.builders import growth
 from optimizer.engine.rewriter import Rewriter
 from optimizer.engine.rule import Outcome, rule
 from optimizer.errors import Refusal

@@ -5,11 +5,11 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 
-from optimizer.engine.operands import number
 from optimizer.engine.rewriter import Rewriter
 from optimizer.errors import Refusal
 from optimizer.ir.dims import Shape
 from optimizer.ir.graph import Node, Role, Value
+from optimizer.ir.operands import number
 
 
 def next_node(value: Value, *ops: str) -> Node | None:

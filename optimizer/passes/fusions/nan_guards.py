@@ -12,17 +12,17 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from optimizer.engine.intervals import Intervals
-from optimizer.engine.kernels import evaluate
-from optimizer.engine.operands import is_pure
+from optimizer.builders.kernels import evaluate
 from optimizer.engine.rewriter import Rewriter
 from optimizer.engine.rule import Outcome, rule
 from optimizer.errors import Refusal
 from optimizer.ir.graph import Node, Value, present
+from optimizer.ir.operands import is_pure
 from optimizer.ir.tensor import Array, Tensor, numpy_type
 from optimizer.ir.types import FLOATS
 from optimizer.passes.fusions.matching import spans
 from optimizer.passes.fusions.tokens import spoil_together
+from optimizer.shapes.intervals import Intervals
 
 _MASKED = -1e4  # or below. An NPU computes in float16, where the lowest float32 is -inf.
 _MOST_TERMS = 4

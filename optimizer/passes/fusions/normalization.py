@@ -7,14 +7,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from optimizer.engine import growth
-from optimizer.engine.materialize.reshaping import reshape
-from optimizer.engine.operands import integers
+from optimizer.builders import growth
+from optimizer.builders.materialize.reshaping import reshape
 from optimizer.engine.rewriter import Rewriter
 from optimizer.engine.rule import Outcome, rule
 from optimizer.errors import Refusal
 from optimizer.ir.dims import Shape
 from optimizer.ir.graph import Node, Value
+from optimizer.ir.operands import integers
 from optimizer.ir.tensor import item_size, numpy_type
 from optimizer.ir.types import FLOATS
 from optimizer.passes.fusions.activations import require

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
-from optimizer.engine.operands import number, widths_of
 from optimizer.engine.rewriter import Rewriter
 from optimizer.engine.rule import Outcome, rule
 from optimizer.errors import Refusal
 from optimizer.ir.graph import Node
+from optimizer.ir.operands import number, widths_of
 from optimizer.passes.fusions.matching import previous_node
 
 

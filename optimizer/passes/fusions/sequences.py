@@ -6,10 +6,10 @@ from graphlib import TopologicalSorter
 
 from onnx import TensorProto
 
-from optimizer.engine.operands import add_with, add_with_axes
+from optimizer.builders.operands import add_with, add_with_axes
+from optimizer.builders.tally import operators
 from optimizer.engine.rewriter import Rewriter
 from optimizer.engine.rule import Outcome, rule
-from optimizer.engine.tally import operators
 from optimizer.errors import Refusal
 from optimizer.ir.graph import Node, Value, present
 from optimizer.phrases import counted

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from optimizer.engine.operands import Cut, add_with, cuts_of
+from optimizer.builders.operands import add_with
 from optimizer.engine.rewriter import Rewriter
 from optimizer.engine.rule import Outcome, rule
 from optimizer.errors import Refusal
 from optimizer.ir.dims import Dim
 from optimizer.ir.graph import Node, Scope, Value
+from optimizer.ir.operands import Cut, cuts_of
 from optimizer.ir.schemas import DEQUANTIZE
 from optimizer.passes.fusions.matching import holds_sizes, previous_node
-from optimizer.sizes.arguments import TO_THE_END
+from optimizer.shapes.arguments import TO_THE_END
 
 _LARGEST = 2**63 - 1
 Piece = tuple[Node, range]

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from optimizer.engine.intervals import Intervals
-from optimizer.engine.operands import cuts_of
 from optimizer.ir.dims import Dim, Shape, exact_quotient, product
 from optimizer.ir.graph import Node, Value, present
+from optimizer.ir.operands import cuts_of
 from optimizer.ir.permutation import perm_of
 from optimizer.ir.traits import RESHAPING_OPS
+from optimizer.shapes.intervals import Intervals
 
 _DEEPEST = 24
 # A NaN stays a NaN, and stays in its place along each axis that keeps its size.

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from optimizer.engine.operands import integers
+from optimizer.builders.tally import operators
 from optimizer.engine.rewriter import Rewriter
 from optimizer.engine.rule import Outcome, rule
-from optimizer.engine.tally import operators
 from optimizer.ir.graph import Node, Value, present
+from optimizer.ir.operands import integers
 from optimizer.ir.traits import BROADCASTING, ELEMENTWISE, REDUCTIONS, RESHAPING_OPS
 from optimizer.passes.fusions.matching import holds_sizes, next_node, refuse_if_taken_apart, scalar
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Sequence
 
-from optimizer.engine import growth
+from optimizer.builders import growth
 from optimizer.engine.guards.element_types import takes
 from optimizer.engine.rewriter import Rewriter
 from optimizer.engine.rule import Outcome, rule

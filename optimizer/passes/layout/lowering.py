@@ -14,7 +14,7 @@ from optimizer.ir.permutation import permuted
 from optimizer.passes.layout.functions import DOMAIN, Kernel, function_of, names_taken
 from optimizer.passes.layout.names import SPATIAL, Layout, conversion_name, domain_of, perm_between
 from optimizer.passes.layout.operators import OPERATORS, feature_rank
-from optimizer.sizes.disputes import is_disputed
+from optimizer.shapes.disputes import is_disputed
 
 has_lowered = RunState(lambda _: False)
 

@@ -25,7 +25,7 @@ def move_between_quantizers(node: Node, rewriter: Rewriter) -> Outcome:
     neighbours = (*node.output.consumers, source.producer)
     known = (each for each in neighbours if each and each.op in ("DequantizeLinear", "QuantizeLinear"))
     quantizer = next((each for each in known if _has_plain_scale(each, source.dtype)), None)
-    if quantizer is None or not rewriter.target.refuses(node, rewriter.wiring):
+    if quantizer is None or not rewriter.target.refuses(node, rewriter.view):
         return None
     parameters = quantizer.inputs[1:]
     moved = rewriter.clone(node, [rewriter.add("DequantizeLinear", source, *parameters), *node.inputs[1:]])

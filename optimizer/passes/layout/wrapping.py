@@ -10,15 +10,15 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from optimizer.engine.materialize.reshaping import reshape
-from optimizer.engine.operands import cuts_of, integers
+from optimizer.builders.materialize.reshaping import reshape
+from optimizer.builders.tally import operators
 from optimizer.engine.rewriter import Rewriter
 from optimizer.engine.rule import Outcome, rule
 from optimizer.engine.state import RunState
-from optimizer.engine.tally import operators
 from optimizer.engine.worklist import apply_rules
 from optimizer.errors import Refusal
 from optimizer.ir.graph import Node, Role, Value, present
+from optimizer.ir.operands import cuts_of, integers
 from optimizer.ir.permutation import Perm, inverse, is_identity, perm_of, permuted
 from optimizer.ir.schemas import DEQUANTIZE, QUANTIZE
 from optimizer.ir.traits import ELEMENTWISE, REDUCTIONS, RESHAPING_OPS
@@ -49,7 +49,7 @@ def _is_wrapped(node: Node, rewriter: Rewriter) -> bool:
     is_plain = rank in SPATIAL and node.output.rank == rank and not any(v.is_used for v in node.outputs[1:])
     if not is_plain or is_weight(node.input(0)):
         return False
-    return not target.refuses(node, rewriter.wiring) and not target.cannot_size(node, rewriter.graph)
+    return not target.refuses(node, rewriter.view) and not target.cannot_size(node, rewriter.graph)
 
 
 def _carried(node: Node, rank: int | None) -> list[Value] | None:

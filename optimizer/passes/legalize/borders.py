@@ -6,11 +6,11 @@ import functools
 
 import numpy as np
 
-from optimizer.engine.operands import widths_of
 from optimizer.engine.rewriter import Rewriter
 from optimizer.engine.rule import Outcome, rule
 from optimizer.errors import Refusal
 from optimizer.ir.graph import Node, Value
+from optimizer.ir.operands import widths_of
 from optimizer.ir.schemas import DEQUANTIZE
 from optimizer.ir.tensor import Array
 from optimizer.ir.types import FLOATS
@@ -32,7 +32,7 @@ def pad_by_parts(node: Node, rewriter: Rewriter) -> Outcome:
     if 1 in axes and len(axes) > 1:  # a Pad of the others often stays on the target
         others = [0 if i % rank == 1 else width for i, width in enumerate(widths)]
         rest = _padded(rewriter, node, others)
-        if not rewriter.target.refuses(rest, rewriter.wiring):
+        if not rewriter.target.refuses(rest, rewriter.view):
             x, axes = rest.output, [1]
     for axis in axes:
         margins = widths[axis], widths[axis + rank]

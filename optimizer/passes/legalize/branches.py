@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from optimizer.engine.intervals import interval_of
-from optimizer.engine.materialize.reshaping import reshape
+from optimizer.builders.materialize.reshaping import reshape
 from optimizer.engine.rewriter import Rewriter
 from optimizer.engine.rule import Outcome, rule
 from optimizer.errors import Refusal
 from optimizer.ir import traits
 from optimizer.ir.graph import Node, present, within
 from optimizer.ir.types import FLOATS
-from optimizer.sizes.failures import failure_in
+from optimizer.shapes.failures import failure_in
+from optimizer.shapes.intervals import interval_of
 
 # These run on any numbers, once the sizes fit.
 _TOTAL = traits.ELEMENTWISE | traits.CONVOLUTIONS | traits.PRODUCTS | {"Concat", "Einsum", "If"}

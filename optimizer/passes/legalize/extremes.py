@@ -5,14 +5,15 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from optimizer.engine.intervals import interval_of
-from optimizer.engine.operands import add_with_axes, integers
+from optimizer.builders.operands import add_with_axes
 from optimizer.engine.rewriter import Rewriter
 from optimizer.engine.rule import Outcome, rule
 from optimizer.errors import Refusal
 from optimizer.ir.graph import Node, Value, present
+from optimizer.ir.operands import integers
 from optimizer.ir.schemas import DEQUANTIZE
 from optimizer.ir.types import FLOATS
+from optimizer.shapes.intervals import interval_of
 
 _CHANNELS_AS_ROWS = (0, 2, 1, 3)
 

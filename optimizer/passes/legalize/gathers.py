@@ -8,13 +8,13 @@ import math
 import numpy as np
 from onnx import TensorProto
 
-from optimizer.engine.kernels import evaluate
-from optimizer.engine.materialize.reshaping import reshape
-from optimizer.engine.operands import cuts_of
+from optimizer.builders.kernels import evaluate
+from optimizer.builders.materialize.reshaping import reshape
 from optimizer.engine.rewriter import Rewriter
 from optimizer.engine.rule import Outcome, rule
 from optimizer.errors import Refusal
 from optimizer.ir.graph import Node, Value
+from optimizer.ir.operands import cuts_of
 from optimizer.ir.schemas import DEQUANTIZE
 from optimizer.ir.tensor import Array
 from optimizer.ir.types import FLOATS

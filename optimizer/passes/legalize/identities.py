@@ -10,16 +10,16 @@ from typing import NamedTuple
 import numpy as np
 from onnx import TensorProto
 
-from optimizer.engine.definitions import STABLE, expand
-from optimizer.engine.definitions.bodies import has_body
-from optimizer.engine.definitions.stable import formula
-from optimizer.engine.intervals import interval_of
+from optimizer.builders.decompositions import STABLE, expand
+from optimizer.builders.decompositions.bodies import has_body
+from optimizer.builders.decompositions.stable import formula
 from optimizer.engine.rewriter import Rewriter
 from optimizer.engine.rule import ANY_OP, Outcome, Rule, rule
 from optimizer.ir.graph import Node, Value, present
 from optimizer.ir.tensor import numpy_type
 from optimizer.ir.traits import MOVING
 from optimizer.ir.types import FLOATS, INTEGERS, NUMPY_TYPES
+from optimizer.shapes.intervals import interval_of
 
 Add = Callable[..., Value]
 _HIGHEST_POWER = 8

@@ -6,10 +6,10 @@ import math
 
 import numpy as np
 
-from optimizer.engine.definitions.stable import formula, known_shape
-from optimizer.engine.kernels import evaluate
-from optimizer.engine.materialize.reshaping import reshape
-from optimizer.engine.operands import add_with
+from optimizer.builders.decompositions.stable import formula, known_shape
+from optimizer.builders.kernels import evaluate
+from optimizer.builders.materialize.reshaping import reshape
+from optimizer.builders.operands import add_with
 from optimizer.engine.rewriter import Rewriter
 from optimizer.engine.rule import Outcome, rule
 from optimizer.errors import Refusal

@@ -6,11 +6,11 @@ from collections.abc import Iterator
 
 from onnx import TensorProto
 
-from optimizer.engine.definitions.stable import cast
-from optimizer.engine.operands import integers, widths_of
+from optimizer.builders.decompositions.stable import cast
 from optimizer.engine.rewriter import Rewriter
 from optimizer.engine.rule import ANY_OP, Outcome, rule
 from optimizer.ir.graph import Node, present, trimmed
+from optimizer.ir.operands import integers, widths_of
 from optimizer.ir.schemas import schema_of
 from optimizer.ir.traits import MOVING, POOLS, RECURRENT, REDUCTIONS
 from optimizer.ir.types import type_name
@@ -106,10 +106,10 @@ def _windows_fit(pool: Node) -> bool:
 def state_defaults(node: Node, rewriter: Rewriter) -> Outcome:
     """Attributes that a compiler fails without are written out, with their default values."""
     missing = {name: value for name, value in node.defaults.items() if name not in node.attrs}
-    if not missing or node.bodies or not rewriter.target.failure(node, rewriter.wiring):
+    if not missing or node.bodies or not rewriter.target.failure(node, rewriter.view):
         return None
     stated = rewriter.clone(node, **missing)
-    if rewriter.target.refuses(stated, rewriter.wiring):
+    if rewriter.target.refuses(stated, rewriter.view):
         rewriter.remove(stated)
         return None
     rewriter.replace(node, *stated.outputs)

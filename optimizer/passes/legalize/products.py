@@ -4,18 +4,18 @@ from __future__ import annotations
 
 import numpy as np
 
-from optimizer.engine.definitions.stable import formula, known_shape
-from optimizer.engine.materialize.reshaping import reshape
-from optimizer.engine.operands import add_with
+from optimizer.builders.decompositions.stable import formula, known_shape
+from optimizer.builders.materialize.reshaping import reshape
+from optimizer.builders.operands import add_with
 from optimizer.engine.rewriter import Rewriter
 from optimizer.engine.rule import Outcome, rule
-from optimizer.engine.targets.rockchip import joint_split
 from optimizer.errors import Refusal
 from optimizer.ir.dims import Dim, product
 from optimizer.ir.graph import Node, Value, present
 from optimizer.ir.schemas import DEQUANTIZE
 from optimizer.ir.types import FLOATS
 from optimizer.passes.legalize.gathers import gathered
+from optimizer.targets.rockchip import joint_split
 
 
 def _arranged(rewriter: Rewriter, value: Value, has: str, wanted: str) -> Value:
@@ -52,7 +52,7 @@ def gemm_by_parts(node: Node, rewriter: Rewriter) -> Outcome:
 @rule("Gemm", on_request=True)
 def unflatten_joint_projection(node: Node, rewriter: Rewriter) -> Outcome:
     """The Gemm of rows that makes queries, keys and values is a MatMul of the sequences, and an Add."""
-    split, bias = joint_split(node, rewriter.wiring), node.optional(2)
+    split, bias = joint_split(node, rewriter.view), node.optional(2)
     if split is None or bias is None or bias.shape is None or product(bias.shape[:-1]) != 1:
         return None
     if node.attr("transA") or node.attr("alpha") != 1 or node.attr("beta") != 1:

@@ -5,19 +5,20 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
-from optimizer.engine.definitions.stable import known_shape
-from optimizer.engine.materialize.reshaping import reshape
-from optimizer.engine.operands import add_with, cuts_of, integers, widths_of
+from optimizer.builders.decompositions.stable import known_shape
+from optimizer.builders.materialize.reshaping import reshape
+from optimizer.builders.operands import add_with
 from optimizer.engine.rewriter import Rewriter
 from optimizer.engine.rule import ANY_OP, Outcome, rule
-from optimizer.engine.targets.conditions import highest_rank
 from optimizer.errors import Refusal
 from optimizer.ir.dims import Shape, format_shape, product
 from optimizer.ir.graph import Node, Value, present
+from optimizer.ir.operands import cuts_of, integers, widths_of
 from optimizer.ir.traits import BROADCASTING, REDUCTIONS, UNARY
 from optimizer.passes.rank.operators import groups_of
 from optimizer.passes.rank.planning import Axes
 from optimizer.passes.rank.views import before_reshapes, bypass_reshapes, is_above
+from optimizer.targets.conditions import highest_rank
 
 
 class _Lowering:
@@ -197,7 +198,7 @@ def _limit(node: Node, rewriter: Rewriter) -> int | None:
     """The highest rank at which the target takes the operator, which is no more than the node's own."""
     if (conditions := rewriter.target.conditions(node.op)) is None:
         return None
-    limits = (rewriter.target.max_rank, conditions.max_rank, highest_rank(node, rewriter.wiring))
+    limits = (rewriter.target.max_rank, conditions.max_rank, highest_rank(node, rewriter.view))
     return min(each for each in limits if each is not None)
 
 
@@ -216,7 +217,7 @@ def merge_axes(node: Node, rewriter: Rewriter) -> Outcome:
     if method is None or not limit:
         return None
     spans = method is _Lowering.from_an_axis_on and node.attr("axis") not in (-1, (node.output.rank or 0) - 1)
-    if limit == highest_rank(node, rewriter.wiring) and not spans:
+    if limit == highest_rank(node, rewriter.view) and not spans:
         return None
     lowered = method(_Lowering(node, rewriter, limit))
     _hand_over(rewriter, node, lowered.outputs, limit)

@@ -38,8 +38,8 @@ def _apply(rewrite: Rule, node: Node, rewriter: Rewriter, rewrites: Sequence[Rul
     """The sentence, or None where the rewrite is not for this node. Raises `Refusal`."""
     legality, newest = rewriter.legality, rewriter.graph.next_id()
     before = legality.growth(rewriter.verdicts()) if path else 0
-    faults = set(rewriter.target.objections(node, rewriter.wiring))
-    is_fatal = rewriter.target.failure(node, rewriter.wiring) is not None
+    faults = set(rewriter.target.objections(node, rewriter.view))
+    is_fatal = rewriter.target.failure(node, rewriter.view) is not None
     outcome = rewrite.function(node, rewriter)
     if isinstance(outcome, Refusal):
         raise outcome
@@ -52,12 +52,12 @@ def _apply(rewrite: Rule, node: Node, rewriter: Rewriter, rewrites: Sequence[Rul
     for made in legality.newly_refused(rewriter.verdicts()) if len(path) < _DEEPEST else ():
         if not made.alive:
             continue
-        is_no_better = made.op == node.op and faults <= set(rewriter.target.objections(made, rewriter.wiring))
+        is_no_better = made.op == node.op and faults <= set(rewriter.target.objections(made, rewriter.view))
         if made.id > newest and not is_no_better and (name := _further(made, rewriter, rewrites, path)):
             sentences.append(f"The new {made.op_type} is refused too, so {name} follows.")
     verdicts = rewriter.verdicts()
     fatal = [
-        each for each in legality.newly_refused(verdicts) if rewriter.target.failure(each, rewriter.wiring)
+        each for each in legality.newly_refused(verdicts) if rewriter.target.failure(each, rewriter.view)
     ]
     if fatal and not is_fatal:
         raise Refusal(f"it would leave a {fatal[0].op_type} that {rewriter.target} fails on")

@@ -6,16 +6,16 @@ import math
 
 from onnx import TensorProto
 
-from optimizer.engine.materialize.reshaping import reshape
-from optimizer.engine.operands import add_with
+from optimizer.builders.materialize.reshaping import reshape
+from optimizer.builders.operands import add_with
 from optimizer.engine.rewriter import Rewriter
 from optimizer.engine.rule import Outcome, rule
-from optimizer.engine.targets.named import gelu_spelling
 from optimizer.errors import Refusal
 from optimizer.ir.graph import Node, Value, present
 from optimizer.ir.schemas import DEQUANTIZE
 from optimizer.ir.types import FLOATS
 from optimizer.passes.legalize.identities import has_no_sign
+from optimizer.targets.named import gelu_spelling
 
 # How far a constant of a Gelu may be off: to six decimals, or as it rounds to float16.
 _ROUNDING: dict[int, float] = {TensorProto.FLOAT: 1e-6, TensorProto.FLOAT16: 2**-11}
@@ -25,10 +25,10 @@ _MOST_SHRINKING = 32  # attention scales by 1 / √(size of a head)
 @rule("Erf")
 def respell_gelu(node: Node, rewriter: Rewriter) -> Outcome:
     """A Gelu that the target does not recognise is spelled as PyTorch does, in float32."""
-    spelling, dtype = gelu_spelling(node, rewriter.wiring), node.output.dtype
+    spelling, dtype = gelu_spelling(node, rewriter.view), node.output.dtype
     if not spelling or dtype not in _ROUNDING:
         return None
-    if not gelu_spelling(node, rewriter.wiring, _ROUNDING[dtype]):
+    if not gelu_spelling(node, rewriter.view, _ROUNDING[dtype]):
         return Refusal("its constants are only near those of a Gelu")
     scale = node.input(0).producer
     assert scale is not None
@@ -132,7 +132,7 @@ def conv_by_phases(node: Node, rewriter: Rewriter) -> Outcome:
 def swap_factors(node: Node, rewriter: Rewriter) -> Outcome:
     """A product that the target takes only with its factors in the other order gets that order."""
     swapped = rewriter.clone(node, node.inputs[::-1])
-    if rewriter.target.refuses(swapped, rewriter.wiring):
+    if rewriter.target.refuses(swapped, rewriter.view):
         rewriter.remove(swapped)
         return None
     rewriter.replace(node, swapped.output)

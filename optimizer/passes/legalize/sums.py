@@ -7,13 +7,14 @@ import functools
 import numpy as np
 from onnx import TensorProto
 
-from optimizer.engine.definitions.stable import cast, formula, known_shape, per_channel
-from optimizer.engine.operands import add_with, add_with_axes, integers
+from optimizer.builders.decompositions.stable import cast, formula, known_shape, per_channel
+from optimizer.builders.operands import add_with, add_with_axes
 from optimizer.engine.rewriter import Rewriter
 from optimizer.engine.rule import Outcome, rule
 from optimizer.errors import Refusal
 from optimizer.ir.dims import product
 from optimizer.ir.graph import Node, Value
+from optimizer.ir.operands import integers
 from optimizer.ir.tensor import numpy_type
 from optimizer.ir.types import FLOATS
 

@@ -8,8 +8,8 @@ import math
 import numpy as np
 from onnx import TensorProto
 
-from optimizer.engine.definitions.stable import cast, formula, known_shape
-from optimizer.engine.operands import add_with
+from optimizer.builders.decompositions.stable import cast, formula, known_shape
+from optimizer.builders.operands import add_with
 from optimizer.engine.rewriter import Rewriter
 from optimizer.engine.rule import Outcome, rule
 from optimizer.errors import Refusal

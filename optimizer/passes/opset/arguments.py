@@ -10,20 +10,21 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto
 
-from optimizer.engine.definitions.stable import cast, formula, known_shape
-from optimizer.engine.materialize.reshaping import reshape
-from optimizer.engine.operands import add_with, integers, widths_of
+from optimizer.builders.decompositions.stable import cast, formula, known_shape
+from optimizer.builders.materialize.reshaping import reshape
+from optimizer.builders.operands import add_with
 from optimizer.engine.rewriter import Rewriter
 from optimizer.engine.rule import Outcome, rule
 from optimizer.errors import Refusal
 from optimizer.ir.graph import Node, Value
+from optimizer.ir.operands import integers, widths_of
 from optimizer.ir.tensor import numpy_type
 from optimizer.ir.traits import POOLS
 from optimizer.ir.types import FLOATS
 from optimizer.passes.opset.conversion import Conversion
-from optimizer.sizes.arguments import content_of
-from optimizer.sizes.bounds import at_least
-from optimizer.sizes.operators.windows import pads_without_ceil
+from optimizer.shapes.arguments import content_of
+from optimizer.shapes.bounds import at_least
+from optimizer.shapes.operators.windows import pads_without_ceil
 
 _END = np.iinfo(np.int64).max
 

@@ -5,16 +5,16 @@ from __future__ import annotations
 from collections.abc import Hashable
 from dataclasses import replace
 
-from optimizer.engine.calls import Call, fingerprint
-from optimizer.engine.definitions.stable import normalized_axes
+from optimizer.builders.decompositions.stable import normalized_axes
+from optimizer.builders.opsets import translate
+from optimizer.builders.tally import operators
 from optimizer.engine.guards.element_types import lacks_kernel
 from optimizer.engine.guards.signatures import schema_fault
-from optimizer.engine.opsets import translate
 from optimizer.engine.rewriter import Rewriter
 from optimizer.engine.rule import ANY_OP, Outcome, rule
-from optimizer.engine.tally import operators
 from optimizer.engine.trace import Dialect
 from optimizer.errors import Refusal
+from optimizer.ir.calls import Call, fingerprint
 from optimizer.ir.dims import symbol
 from optimizer.ir.graph import Graph, Node, Value, present, trimmed
 from optimizer.ir.schemas import attribute_types, is_current, schema_of
@@ -23,7 +23,7 @@ from optimizer.ir.types import type_name
 from optimizer.passes.layout.functions import function_of, kernel_of
 from optimizer.passes.opset.functions import Functions, key_of
 from optimizer.passes.opset.runtime import loads, newest_opset
-from optimizer.sizes.inference import Inference
+from optimizer.shapes.inference import Inference
 
 # onnxruntime ran this one in the standard domain before ONNX took it over, with the same meaning.
 _ADOPTED = "LayerNormalization"

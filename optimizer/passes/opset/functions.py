@@ -9,10 +9,10 @@ from typing import Any
 import onnx
 from onnx import AttributeProto, FunctionProto, NodeProto, helper
 
-from optimizer.engine.calls import CONSTANT_ATTRIBUTES, Call, constant_tensor
-from optimizer.engine.export.versions import set_opset
-from optimizer.engine.opsets import only_adds, translate
+from optimizer.builders.opsets import only_adds, translate
 from optimizer.errors import Refusal
+from optimizer.export.versions import set_opset
+from optimizer.ir.calls import CONSTANT_ATTRIBUTES, Call, constant_tensor
 from optimizer.ir.external import TensorSource
 from optimizer.ir.graph import Value
 from optimizer.ir.schemas import attribute_types, plain_attribute, schema_of

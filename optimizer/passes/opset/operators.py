@@ -6,14 +6,15 @@ from functools import reduce
 
 from onnx import TensorProto
 
-from optimizer.engine.definitions import expand
-from optimizer.engine.definitions.bodies import has_body
-from optimizer.engine.definitions.stable import cast, formula
+from optimizer.builders.decompositions import expand
+from optimizer.builders.decompositions.bodies import has_body
+from optimizer.builders.decompositions.stable import cast, formula
+from optimizer.builders.operands import add_with_axes
 from optimizer.engine.guards.element_types import takes
-from optimizer.engine.operands import add_with_axes, is_pure
 from optimizer.engine.rewriter import Rewriter
 from optimizer.engine.rule import ANY_OP, Outcome, rule
 from optimizer.ir.graph import Node, present
+from optimizer.ir.operands import is_pure
 from optimizer.ir.schemas import is_current
 from optimizer.ir.types import ALL_FLOATS, INTEGERS, type_name
 from optimizer.passes.opset.arguments import sizes_of

@@ -5,9 +5,8 @@ from __future__ import annotations
 import numpy as np
 from onnx import TensorProto
 
-from optimizer.engine.definitions.stable import cast, formula, known_shape
-from optimizer.engine.guards.hazards import PROPAGATING, View, signed_dequantize_propagated
-from optimizer.engine.materialize.reshaping import reshape
+from optimizer.builders.decompositions.stable import cast, formula, known_shape
+from optimizer.builders.materialize.reshaping import reshape
 from optimizer.engine.rewriter import Rewriter
 from optimizer.engine.rule import Outcome, rule
 from optimizer.ir.dims import product
@@ -16,6 +15,7 @@ from optimizer.ir.schemas import DEQUANTIZE, QUANTIZE
 from optimizer.ir.tensor import numpy_type
 from optimizer.ir.types import INTEGERS
 from optimizer.passes.opset.conversion import Conversion
+from optimizer.targets.onnxruntime.hazards import PROPAGATING, View, signed_dequantize_propagated
 
 
 @rule("QuantizeLinear", "DequantizeLinear")

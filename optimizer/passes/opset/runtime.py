@@ -8,8 +8,8 @@ from functools import cache, lru_cache
 import onnx
 from onnx import helper
 
-from optimizer.engine.calls import Call
-from optimizer.engine.kernels import open_session
+from optimizer.builders.kernels import open_session
+from optimizer.ir.calls import Call
 from optimizer.ir.graph import Value
 from optimizer.ir.schemas import attribute_types
 from optimizer.ir.to_proto import store_arguments, write_attribute

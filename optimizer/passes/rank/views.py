@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from functools import reduce
 
-from optimizer.engine.materialize.reshaping import reshape
+from optimizer.builders.materialize.reshaping import reshape
 from optimizer.engine.rewriter import Rewriter
 from optimizer.errors import Refusal
 from optimizer.ir.dims import product

@@ -9,7 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from optimizer.engine.calls import (
+from optimizer.builders.opsets import translate
+from optimizer.errors import Refusal
+from optimizer.ir.calls import (
     CONSTANT_ATTRIBUTES,
     Call,
     constant_tensor,
@@ -17,8 +19,6 @@ from optimizer.engine.calls import (
     same_data,
     shown,
 )
-from optimizer.engine.opsets import translate
-from optimizer.errors import Refusal
 from optimizer.ir.dims import format_shape
 from optimizer.ir.graph import Graph, Node, Value
 from optimizer.ir.tensor import Tensor

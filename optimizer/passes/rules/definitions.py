@@ -9,7 +9,7 @@ from typing import Any
 import onnx
 from onnx import AttributeProto, TensorProto
 
-from optimizer.engine.calls import CONSTANT_ATTRIBUTES
+from optimizer.ir.calls import CONSTANT_ATTRIBUTES
 from optimizer.ir.graph import trimmed
 from optimizer.ir.schemas import attribute_types, plain_attribute, schema_of
 from optimizer.ir.tensor import Tensor, array_of

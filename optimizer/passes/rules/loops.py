@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Hashable
 
-from optimizer.engine.calls import fingerprint, identity
 from optimizer.engine.trace import Presence, Step, Trace
 from optimizer.errors import InputError
+from optimizer.ir.calls import fingerprint, identity
 from optimizer.ir.graph import Node, Value
 from optimizer.phrases import listed
 

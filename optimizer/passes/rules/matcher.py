@@ -11,7 +11,7 @@ from collections import deque
 from collections.abc import Hashable, Iterator
 from typing import NamedTuple
 
-from optimizer.engine.calls import AXIS_ATTRIBUTES, fingerprint, identity
+from optimizer.ir.calls import AXIS_ATTRIBUTES, fingerprint, identity
 from optimizer.ir.graph import Graph, Node
 from optimizer.passes.rules.binding import Match, escape, place
 from optimizer.passes.rules.pattern import Pattern, PatternNode, Ref

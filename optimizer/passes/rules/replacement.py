@@ -8,10 +8,10 @@ import re
 import onnx
 from onnx import helper
 
-from optimizer.engine.calls import Call, constant_tensor, loose_constant
-from optimizer.engine.opsets import translate
+from optimizer.builders.opsets import translate
 from optimizer.engine.rewriter import Rewriter
 from optimizer.errors import Refusal
+from optimizer.ir.calls import Call, constant_tensor, loose_constant
 from optimizer.ir.dims import Dim, format_shape, symbols_of
 from optimizer.ir.graph import Node, Value, present
 from optimizer.ir.schemas import schema_of

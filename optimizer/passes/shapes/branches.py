@@ -7,9 +7,9 @@ from optimizer.engine.rule import Outcome, rule
 from optimizer.engine.state import RunState
 from optimizer.engine.trace import Rebind
 from optimizer.ir.graph import Node
-from optimizer.sizes.failures import failure_in, taken_branch
-from optimizer.sizes.inference import failure_if, infer_graph
-from optimizer.sizes.propagation import Propagation
+from optimizer.shapes.failures import failure_in, taken_branch
+from optimizer.shapes.inference import failure_if, infer_graph
+from optimizer.shapes.propagation import Propagation
 
 _MOST_TRIALS = 32  # each infers a whole scope twice
 _tried: RunState[set[Node]] = RunState(lambda _: set())

@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from optimizer.engine.materialize.reshaping import copies_nothing_wrong, short_target
+from optimizer.builders.materialize.reshaping import copies_nothing_wrong, short_target
 from optimizer.ir.dims import Dim, Shape, exact_quotient
 from optimizer.ir.graph import Node
 from optimizer.ir.tensor import Array
-from optimizer.sizes.arguments import INTEGER_RANGES, Unknown, shape_of
-from optimizer.sizes.bounds import at_least
-from optimizer.sizes.operators.indexing import cuts
+from optimizer.shapes.arguments import INTEGER_RANGES, Unknown, shape_of
+from optimizer.shapes.bounds import at_least
+from optimizer.shapes.operators.indexing import cuts
 
 
 class Wording(NamedTuple):

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import suppress
 
-from optimizer.engine.materialize.available import AvailableSizes
-from optimizer.engine.materialize.chains import chain_ends, chain_of, is_link, sizes_in, tensors_read
-from optimizer.engine.materialize.planning import Planner
-from optimizer.engine.materialize.plans import Operand, build, chain_cost, cost, nodes_in
-from optimizer.engine.materialize.reshaping import available_anywhere
+from optimizer.builders.materialize.available import AvailableSizes
+from optimizer.builders.materialize.chains import chain_ends, chain_of, is_link, sizes_in, tensors_read
+from optimizer.builders.materialize.planning import Planner
+from optimizer.builders.materialize.plans import Operand, build, chain_cost, cost, nodes_in
+from optimizer.builders.materialize.reshaping import available_anywhere
 from optimizer.engine.rewriter import Rewriter
 from optimizer.engine.rule import Outcome, Pass, rule
 from optimizer.engine.state import RunState
@@ -23,7 +23,7 @@ from optimizer.passes.shapes.consumers import Wording, shorter_wording, whole_sc
 from optimizer.passes.shapes.presenting import present_chain
 from optimizer.passes.shapes.settling import settle_disputed_size, settle_last_disputes, settle_new_disputes
 from optimizer.passes.shapes.shape_op import write_shape_op, write_shape_ops
-from optimizer.sizes.operators.reshapes import read_axes
+from optimizer.shapes.operators.reshapes import read_axes
 
 # Chains share nodes, so to make one cheaper can make another dearer. After so many rounds
 # no more nodes are added, and so the pass ends.

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from optimizer.engine.materialize.chains import LONGEST_WALK, chain_of, sizes_in
+from optimizer.builders.materialize.chains import LONGEST_WALK, chain_of, sizes_in
 from optimizer.engine.rewriter import Rewriter
 from optimizer.ir.dims import Monomial, Shape, format_shape, from_terms, terms_of
 from optimizer.ir.graph import Value

@@ -11,20 +11,20 @@ from contextlib import suppress
 import numpy as np
 import onnx
 
-from optimizer.engine.export.value_info import graphs_in, passes_inference
-from optimizer.engine.export.writer import write_model
 from optimizer.engine.rewriter import Rewriter
 from optimizer.engine.rule import Outcome, rule
 from optimizer.engine.state import RunState
 from optimizer.errors import Refusal
+from optimizer.export.value_info import graphs_in, passes_inference
+from optimizer.export.writer import write_model
 from optimizer.ir.graph import Node
 from optimizer.ir.to_proto import store_arguments
 from optimizer.ir.traits import POOLS
-from optimizer.sizes.arguments import INTEGER_RANGES
-from optimizer.sizes.disputes import DISPUTABLE, is_disputed
-from optimizer.sizes.inference import failure_with, infer_graph
-from optimizer.sizes.operators.indexing import cuts, runs_back_without_end
-from optimizer.sizes.operators.windows import pads_without_ceil, scales_of
+from optimizer.shapes.arguments import INTEGER_RANGES
+from optimizer.shapes.disputes import DISPUTABLE, is_disputed
+from optimizer.shapes.inference import failure_with, infer_graph
+from optimizer.shapes.operators.indexing import cuts, runs_back_without_end
+from optimizer.shapes.operators.windows import pads_without_ceil, scales_of
 
 
 def _respell(node: Node, rewriter: Rewriter) -> Node | None:

@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 from onnx import AttributeProto, TensorProto, helper, numpy_helper
 
-from optimizer.engine.materialize.chains import chain_ends, chain_of, sizes_in, tensors_read
+from optimizer.builders.materialize.chains import chain_ends, chain_of, sizes_in, tensors_read
 from optimizer.engine.rewriter import Rewriter
 from optimizer.engine.rule import Outcome, rule
 from optimizer.errors import Refusal

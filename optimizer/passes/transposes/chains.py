@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+from optimizer.builders.tally import operators
 from optimizer.engine.options import Options
 from optimizer.engine.rewriter import Rewriter
 from optimizer.engine.rule import Outcome, rule
-from optimizer.engine.tally import operators
 from optimizer.errors import Refusal
 from optimizer.ir.dims import Shape
 from optimizer.ir.graph import Node, Value

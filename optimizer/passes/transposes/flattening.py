@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from optimizer.engine.growth import spend
+from optimizer.builders.growth import spend
 from optimizer.engine.options import Options
 from optimizer.engine.rewriter import Rewriter
 from optimizer.errors import Refusal

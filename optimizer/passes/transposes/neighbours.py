@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from optimizer.engine.growth import spend
+from optimizer.builders.growth import spend
 from optimizer.engine.rewriter import Rewriter
 from optimizer.engine.rule import Outcome, rule
 from optimizer.errors import Refusal

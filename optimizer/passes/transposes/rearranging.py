@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from optimizer.engine.materialize.reshaping import reshape
-from optimizer.engine.operands import add_with_axes
+from optimizer.builders.materialize.reshaping import reshape
+from optimizer.builders.operands import add_with_axes
 from optimizer.engine.rewriter import Rewriter
 from optimizer.errors import Refusal
 from optimizer.ir.dims import Shape, extra_ones

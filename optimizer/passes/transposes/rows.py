@@ -8,10 +8,10 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from optimizer.builders.tally import operators
 from optimizer.engine.options import Options
 from optimizer.engine.rewriter import Rewriter
 from optimizer.engine.rule import Outcome, rule
-from optimizer.engine.tally import operators
 from optimizer.ir.dims import Dim, exact_quotient
 from optimizer.ir.graph import Node, Value, present
 from optimizer.ir.traits import RESHAPING_OPS

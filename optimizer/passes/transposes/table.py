@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from optimizer.engine.targets.target import Target
 from optimizer.errors import Refusal
 from optimizer.ir import traits
 from optimizer.ir.graph import Node, Role
@@ -21,6 +20,7 @@ from optimizer.passes.transposes.behaviours.axes import ALL, AxisAttribute, Axis
 from optimizer.passes.transposes.behaviours.reshapes import Reshaping
 from optimizer.passes.transposes.behaviours.spatial import Spatial
 from optimizer.passes.transposes.plans import Behaviour, Context, Fixed, NeedsLayout, Plan, rank_at
+from optimizer.targets.target import Target
 
 # The last opset whose operators were checked against this table.
 NEWEST_OPSET = 29

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection
 
-from optimizer.engine.growth import stored_bytes
+from optimizer.builders.growth import stored_bytes
 from optimizer.engine.rewriter import Rewriter
 from optimizer.ir.graph import Node, Value, present
 from optimizer.ir.permutation import Perm, moves_data

@@ -10,7 +10,7 @@ import pytest
 import passlens
 from passlens.cli import main
 from tests.harness import parse
-from tests.optimizer.run.test_forecast import CASES, FILTER
+from tests.optimizer.analysis.test_forecast import CASES, FILTER
 
 needs_qualcomm = pytest.mark.skipif(not find_spec("onnxruntime_qnn"), reason='pip install ".[qnn]"')
 

@@ -8,7 +8,7 @@ from onnx import helper, numpy_helper
 import passlens
 from optimizer.debug.diff import diff_files
 from optimizer.debug.diff.replay import replay
-from optimizer.engine.export.writer import write_model
+from optimizer.export.writer import write_model
 from tests.harness import assert_same_outputs, parse, random_feeds
 
 BLOCKS = """

@@ -8,7 +8,7 @@ import pytest
 import passlens
 from optimizer.debug.profile.figures import Comparison, Spread, Timing
 from optimizer.debug.profile.timing import profile
-from optimizer.debug.verify.runtime import Runtime
+from optimizer.runtimes.runtime import Runtime
 from passlens.cli import main
 from tests.harness import parse
 

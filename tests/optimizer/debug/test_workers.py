@@ -5,8 +5,8 @@ import sys
 
 import pytest
 
-from optimizer.debug.compilers import worker as compiler
-from optimizer.debug.verify import worker as checker
+from optimizer.runtimes import compiler_worker as compiler
+from optimizer.runtimes import worker as checker
 
 # Runs a worker until it starts its first thread, and says what has been imported by then.
 SPY = """

@@ -8,9 +8,10 @@ import onnx
 import pytest
 from playwright.sync_api import expect
 
-from optimizer.debug.compilers import building, compilation
+from optimizer.analysis.forecast import forecast_at
+from optimizer.debug.compilers import compilation
 from optimizer.debug.profile import timing
-from optimizer.run.forecast import forecast_at
+from optimizer.runtimes import compilers as building
 from tests.harness import parse
 from viewer import background
 

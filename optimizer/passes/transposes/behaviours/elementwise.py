@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from functools import lru_cache
 
-from optimizer.engine.operands import is_random
 from optimizer.errors import Refusal
 from optimizer.ir.graph import Node
+from optimizer.ir.operands import is_random
 from optimizer.ir.permutation import Perm, moved_axis, widened
 from optimizer.ir.quantizers import scale_axis
 from optimizer.passes.transposes.behaviours.operands import axes_change

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from onnx import TensorProto
 
-from optimizer.engine.operands import add_with_axes
+from optimizer.builders.operands import add_with_axes
 from optimizer.engine.rewriter import Rewriter
 from optimizer.errors import Refusal
 from optimizer.ir.graph import Node, Value

@@ -6,11 +6,11 @@ import onnx
 import pytest
 
 import passlens
-from optimizer.debug.verify import runtime
 from optimizer.debug.verify.comparison import read_io, verify_files, verify_result
 from optimizer.debug.verify.verdict import Status
 from optimizer.engine.options import Options
 from optimizer.errors import InputError
+from optimizer.runtimes import runtime
 from tests.harness import parse
 
 

@@ -6,11 +6,11 @@ Its real faults come and go with its releases, so these tests give it one: with 
 import pytest
 
 import passlens
-from optimizer.debug.verify import runtime
 from optimizer.debug.verify.bisect import bisect
 from optimizer.debug.verify.comparison import verify_files
 from optimizer.engine.options import Options
 from optimizer.engine.rule import Pass, rule
+from optimizer.runtimes import runtime
 from tests.harness import parse
 
 FAULTY_WORKER = """

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import passlens
-from optimizer.run.forecast import forecast_at
-from optimizer.run.forecast.following import Forecaster
+from optimizer.analysis.forecast import forecast_at
+from optimizer.analysis.forecast.following import Forecaster
 from tests.harness import ops, optimized, parse, reasons, run
 from tests.optimizer.passes.legalize.cases import model_of
 

@@ -4,9 +4,9 @@ import numpy as np
 import onnx
 import pytest
 
-from optimizer.engine import opsets
-from optimizer.engine.calls import Call
+from optimizer.builders import opsets
 from optimizer.errors import Refusal
+from optimizer.ir.calls import Call
 from optimizer.ir.graph import Value
 from tests.harness import attribute, ops, optimized, reasons
 from tests.optimizer.passes.rules.writing import LOG_SOFTMAX, SUBTRACT_NEGATED, only, rule_text

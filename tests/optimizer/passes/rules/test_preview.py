@@ -1,13 +1,13 @@
 """Trying rules without keeping what they do."""
 
-from optimizer.engine.export.writer import write_model
 from optimizer.engine.options import Options
 from optimizer.engine.rule import RuleText
 from optimizer.engine.trace import Trace
+from optimizer.export.writer import write_model
 from optimizer.files.loading import load
 from optimizer.passes.rules.preview import preview
 from optimizer.passes.rules.sources import load_rules
-from optimizer.sizes.inference import infer_graph
+from optimizer.shapes.inference import infer_graph
 from tests.harness import parse
 from tests.optimizer.passes.rules.writing import SUBTRACT_NEGATED, rule_text
 

@@ -8,7 +8,7 @@ from onnxruntime.capi.onnxruntime_pybind11_state import Fail, InvalidArgument, R
 from optimizer.engine.options import Options
 from optimizer.files.loading import load
 from optimizer.ir.dims import Dim, Symbol, as_factor, evaluate, format_shape, symbols_of
-from optimizer.sizes.inference import infer_graph
+from optimizer.shapes.inference import infer_graph
 from tests.harness import optimized, parse, run
 
 RUNTIME_ERRORS = (Fail, InvalidArgument, RuntimeException)

@@ -3,7 +3,7 @@ import pytest
 from onnx import TensorProto, helper
 
 from benchmarks import synthetic
-from optimizer.sizes.inference import Inference
+from optimizer.shapes.inference import Inference
 from tests.harness import ops, optimized, parse, reasons
 
 BRANCHING = """g (float[n] x, bool c) => (float[?] y) <int64[2] pairs = {-1, 2}, int64[1] flat = {-1}> {

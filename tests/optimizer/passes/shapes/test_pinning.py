@@ -4,7 +4,7 @@ import pytest
 import passlens
 from optimizer.errors import InputError
 from optimizer.run.equalities import relied_on
-from optimizer.sizes.inputs import describe_inputs
+from optimizer.shapes.inputs import describe_inputs
 from tests.harness import ops, parse
 from tests.optimizer.passes.shapes.sizing import fused, inferred, operand
 

@@ -1,6 +1,6 @@
 import pytest
 
-from optimizer.engine.materialize.reshaping import reshape
+from optimizer.builders.materialize.reshaping import reshape
 from optimizer.engine.rule import Pass, rule
 from tests.harness import attribute, ops, optimized, reasons
 from tests.optimizer.passes.shapes.sizing import operand

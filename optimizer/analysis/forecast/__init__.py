@@ -1,0 +1,63 @@
+"""What a target will make of a model, with no vendor software. Open input sizes are taken to get fixed."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from optimizer.analysis.forecast.deployment import (
+    Deployment,
+    cpu_lines,
+    cpu_report,
+    figure_lines,
+    nodes_report,
+)
+from optimizer.analysis.forecast.following import Forecaster
+from optimizer.engine.trace import Snapshot, Trace
+from optimizer.shapes.inputs import open_inputs
+from optimizer.targets.target import Target
+
+
+def forecast_at(snapshot: Snapshot, target: Target) -> Deployment:
+    return Forecaster(snapshot, target).deployment()
+
+
+@dataclass(frozen=True)
+class Forecast:
+    """Of a whole run."""
+
+    target: Target
+    before: Deployment
+    after: Deployment
+    open_inputs: tuple[str, ...]  # whose sizes the target needs fixed
+
+    @staticmethod
+    def of(trace: Trace, target: Target) -> Forecast:
+        before, after = (forecast_at(trace.at(k), target) for k in (0, len(trace.steps)))
+        return Forecast(target, before, after, tuple(open_inputs(trace.graph) if target.fixed_sizes else ()))
+
+    def lines(self) -> Iterator[str]:
+        condition = ", once --input-shape fixes the sizes" * bool(self.open_inputs)
+        yield f"Forecast for {self.target}{condition}:"
+        yield from figure_lines(self.before.figures._asdict(), self.after.figures._asdict())
+        yield from cpu_lines(self.after, "Left on the CPU:")
+        for name, side in (("original", self.before), ("result", self.after)):
+            if side.verdict:
+                yield f"The {name} {side.verdict}:"
+                yield from (f"  {cause}" for cause in side.causes())
+
+    def report(self) -> dict[str, Any]:
+        return {
+            "name": self.target.name,
+            "before": self.before.figures._asdict(),
+            "after": self.after.figures._asdict(),
+            "cpu_nodes": cpu_report(self.after),
+            "fails": {"before": _failure(self.before), "after": _failure(self.after)},
+            "failing_nodes": nodes_report(self.after.failing),
+            "open_inputs": list(self.open_inputs),
+        }
+
+
+def _failure(side: Deployment) -> str | None:
+    return side.verdict and f"{side.verdict}: {'; '.join(side.causes())}"

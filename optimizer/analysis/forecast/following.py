@@ -1,0 +1,191 @@
+"""Keeps the forecast up to date from step to step, at the cost of what each step touches."""
+
+from __future__ import annotations
+
+import heapq
+from collections import Counter
+from collections.abc import Callable, Iterable
+from typing import TypeVar
+
+from onnx import TensorProto
+
+from optimizer.analysis.forecast.deployment import Added, Deployment, Figures
+from optimizer.analysis.forecast.fates import Fate, fate_of
+from optimizer.analysis.forecast.flows import WatchedView
+from optimizer.analysis.forecast.pushing import Need
+from optimizer.engine.trace import Presence, Rebind, Snapshot
+from optimizer.ir.dims import nominal_bytes
+from optimizer.ir.graph import Node, Value, present
+from optimizer.ir.permutation import Perm
+from optimizer.targets.target import Failure, Target
+
+_GONE = Fate()
+_Mark = TypeVar("_Mark")
+
+
+class Forecaster:
+    """Pieces are formed as onnxruntime forms them: each takes all that does not wait for the CPU."""
+
+    def __init__(self, snapshot: Snapshot, target: Target) -> None:
+        self.snapshot, self.target = snapshot, target
+        self.on_cpu: dict[Node, str] = {}
+        self.failures: dict[Node, Failure] = {}
+        self.pieces: dict[Node, int] = {}
+        self.cancelled: set[Node] = set()
+        self.added: list[Added] = []
+        self.changed: set[Node] = set()  # by the last step, in `on_cpu`, `failures` or `pieces`
+        self._view = WatchedView(snapshot)
+        self._fates: dict[Node, Fate] = {}
+        self._needs: dict[Node, tuple[Need, ...]] = {}
+        self._transposes: set[Node] = set()
+        self._trips: dict[Node, int] = {}
+        self._sizes: Counter[int] = Counter()  # of the pieces
+        self._depth: dict[Node, int] = {}  # only an order of work
+        self._moved = (0, 0)
+        self._are_needs_stale = False
+        nodes = snapshot.sorted_nodes()
+        for node in nodes:
+            self._link(node)
+        self._update(set(nodes))
+
+    @property
+    def figures(self) -> Figures:
+        return Figures(len(self.on_cpu), len(self._sizes), *self._moved)
+
+    def deployment(self) -> Deployment:
+        on_cpu, failures = _in_order(self.on_cpu), _in_order(self.failures)
+        found = Deployment(self.figures, on_cpu, dict(self.pieces), self.cancelled, self.added, failures)
+        if (highest := self.target.max_opset) and (opset := self.snapshot.opset) > highest:
+            found.opset_fault = f"it has opset {opset}, and {self.target} takes up to {highest}"
+        return found
+
+    def advance(self) -> None:
+        snapshot, view = self.snapshot, self._view
+        changes = snapshot.trace.steps[snapshot.position].changes
+        nodes = dict.fromkeys(change.node for change in changes if not isinstance(change, Rebind))
+        touched: set[Node | Value] = {v for c in changes if isinstance(c, Rebind) for v in (c.old, c.new)}
+        for node in nodes:
+            for value in present(snapshot.nodes.get(node, ())):
+                view.uses[value].pop(node, None)
+                touched.add(value)
+        snapshot.seek(snapshot.position + 1)
+        for node in nodes:
+            if node in snapshot.nodes:
+                touched.update(self._link(node))
+        if view.opset != snapshot.opset:
+            view.opset = snapshot.opset
+            nodes.update(dict.fromkeys(snapshot.nodes))
+        self._are_needs_stale = any(isinstance(c, Presence) and c.node.op == "Transpose" for c in changes)
+        askers = (asker for each in (*touched, *nodes) for asker in view.watchers.pop(each, ()))
+        self._update({*nodes, *filter(None, askers)})
+
+    def _link(self, node: Node) -> list[Value]:
+        inputs = present(self.snapshot.nodes[node])
+        for value in inputs:
+            self._view.uses[value][node] = None
+        self._depth[node] = 1 + max((self._depth.get(v.producer, 0) for v in inputs if v.producer), default=0)
+        return inputs
+
+    def _update(self, stale: set[Node]) -> None:
+        self.changed = set()
+        self._settle(stale, self._judge)
+        readers = {reader for node in self.changed for reader in self._readers(node)}
+        self._settle(stale | self.changed | readers, self._place)
+        if self._are_needs_stale:
+            self._count_transposes()
+
+    def _settle(self, stale: set[Node], update: Callable[[Node], Iterable[Node | None]]) -> None:
+        """`update` returns the nodes that it has made stale in turn."""
+        waiting = set(stale)
+        heap = [(self._depth.get(node, 0), node.id, node) for node in waiting]
+        heapq.heapify(heap)
+        while heap:
+            node = heapq.heappop(heap)[2]
+            waiting.remove(node)
+            for other in update(node):
+                if other is not None and other not in waiting:
+                    waiting.add(other)
+                    heapq.heappush(heap, (self._depth[other], other.id, other))
+
+    def _readers(self, node: Node) -> list[Node]:
+        return [reader for value in node.outputs for reader in self._view.uses.get(value, ())]
+
+    def _judge(self, node: Node) -> Iterable[Node | None]:
+        view, is_there = self._view, node in self.snapshot.nodes
+        view.asker = node
+        old = self._fates.get(node, _GONE)
+        new = self._fates[node] = fate_of(node, view, self.target) if is_there else _GONE
+        if new == old:
+            return
+        if (new.runs, new.refusal, new.failure) != (old.runs, old.refusal, old.failure):
+            self.changed.add(node)
+            self.on_cpu.pop(node, None)
+            self.failures.pop(node, None)
+            if new.failure:
+                self.failures[node] = new.failure
+            elif new.refusal:
+                self.on_cpu[node] = new.refusal
+        if new.needs != old.needs or node.op == "Transpose":
+            self._are_needs_stale = True
+            self._needs.pop(node, None)
+            if new.needs:
+                self._needs[node] = new.needs
+        if node.op == "Transpose":
+            (self._transposes.add if is_there else self._transposes.discard)(node)
+        for place, value in enumerate(node.outputs):
+            before = view.flows.pop(value, None)
+            if place < len(new.flows):
+                view.flows[value] = new.flows[place]
+            if view.flows.get(value) != before:
+                yield from view.flow_watchers.pop(value, ())
+
+    def _place(self, node: Node) -> Iterable[Node]:
+        """`trips` counts the changes of device on the way here, so it is odd in a piece."""
+        fate, trips = self._fates[node], 0
+        if fate.flows and not fate.flows[0].is_folded:
+            makers = (value.producer for value in self.snapshot.nodes[node] if value is not None)
+            trips = max((self._trips.get(maker, 0) for maker in makers if maker), default=0)
+            if fate.runs:
+                trips += trips % 2 == bool(fate.refusal)
+        piece = (trips + 1) // 2 if fate.runs and not fate.refusal else 0
+        if piece != (old := self.pieces.get(node, 0)):
+            self.changed.add(node)
+            if old:
+                del self.pieces[node]
+                self._sizes[old] -= 1
+                if not self._sizes[old]:
+                    del self._sizes[old]
+            if piece:
+                self.pieces[node] = piece
+                self._sizes[piece] += 1
+        if trips == self._trips.get(node, 0):
+            return ()
+        self._trips[node] = trips
+        return self._readers(node)
+
+    def _count_transposes(self) -> None:
+        distinct: dict[tuple[Value, Perm], tuple[Node, Need]] = {}
+        for node in sorted(self._needs, key=lambda each: each.id):
+            for need in self._needs[node]:
+                if (first := distinct.get(need[:2])) is None or (need.origin and not first[1].origin):
+                    distinct[need[:2]] = node, need
+        refused = self._transposes.intersection(self.on_cpu)
+        self.cancelled, self.added, moved = self._transposes - refused, [], 0
+        for node, need in distinct.values():
+            size = written_bytes(need.root, self.target)
+            moved += size
+            if need.origin in self.cancelled:
+                self.cancelled.remove(need.origin)
+            else:
+                self.added.append(Added(node, need.is_before, size, need.reason))
+        self._moved = len(distinct) + len(refused), moved
+
+
+def _in_order(marks: dict[Node, _Mark]) -> dict[Node, _Mark]:
+    return dict(sorted(marks.items(), key=lambda each: (each[0].position, each[0].id)))
+
+
+def written_bytes(value: Value, target: Target) -> int:
+    """Both vendors' compilers turn float32 into float16."""
+    is_halved = target.has_compiler and value.dtype == TensorProto.FLOAT
+    return nominal_bytes(TensorProto.FLOAT16 if is_halved else value.dtype, value.shape)

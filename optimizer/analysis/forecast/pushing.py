@@ -1,0 +1,200 @@
+"""A compiler's layout pass, after onnxruntime's: Transposes only move down, greedily, and cancel in pairs."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from optimizer.analysis.forecast.flows import Flow, WatchedView
+from optimizer.ir.dims import nominal
+from optimizer.ir.graph import Node, Value, present
+from optimizer.ir.permutation import Perm, identity, inverse, is_identity, permuted, widened, without
+from optimizer.ir.schemas import DEQUANTIZE, QUANTIZE
+from optimizer.ir.traits import BROADCASTING, REDUCTIONS, UNARY
+from optimizer.targets.target import Target
+
+_JOINING = BROADCASTING | {"Concat", "PRelu"}
+_REDUCING = REDUCTIONS | {"ArgMax", "ArgMin"}
+_PASSABLE = {*_JOINING, *_REDUCING, *UNARY, *QUANTIZE, *DEQUANTIZE}
+_PASSABLE |= {"Split", "Slice", "Pad", "Tile", "Softmax", "LogSoftmax", "Squeeze", "Unsqueeze", "Reshape"}
+_LOOKAHEAD = 48  # nodes
+
+
+class Need(NamedTuple):
+    """A Transpose that a node cannot do without. Nodes that need the same one share it."""
+
+    root: Value
+    perm: Perm
+    origin: Node | None
+    is_before: bool
+    reason: str
+
+
+class Passage(NamedTuple):
+    needs: list[Need]
+    flows: list[Flow]  # of the outputs
+
+
+def passage(node: Node, wiring: WatchedView, target: Target, is_taken: bool) -> Passage:
+    operands = [value for value in present(wiring.inputs(node)) if not wiring.is_constant(value)]
+    first, rank = wiring.input(node, 0), node.output.rank or 0
+    if node.op == "Transpose" and is_taken and first is not None:
+        perm = node.attrs.get("perm") or identity(rank)[::-1]
+        return Passage([], [_then(wiring.flow(first), perm, node)])
+    wanted: dict[Value, Perm] = {}
+    made: Perm = ()
+    origin, reason = None, f"a Transpose cannot move through {node.op_type}"
+    if is_taken and target.wraps(node.op) and first is not None and (first.rank or 0) > 2:
+        wanted[first], made = _to_last(first.rank or 0), inverse(_to_last(rank))
+        reason = f"{node.op_type} runs channels-last"
+    elif pushed := _pushed(node, operands, wiring, target):
+        flow, made = pushed
+        wanted = dict.fromkeys(_data(node, operands, wiring), inverse(flow.perm))
+        origin, reason = flow.origin, "another operand comes in another layout"
+    needs = []
+    for value in dict.fromkeys(operands):
+        flow = _then(wiring.flow(value), wanted.get(value, ()), None)
+        if flow.perm and value.static_shape != ():
+            needs.append(Need(flow.root, flow.perm, flow.origin, True, reason))
+    if is_taken and node.op in target.last_axis and wiring.opset >= 13 and rank:
+        axis = node.attr("axis") % rank
+        if (made[axis] if made else axis) != rank - 1:
+            reason = f"{node.op_type} runs only along the last axis"
+            needs += [Need(node.output, (-1 - side,), None, bool(side), reason) for side in (1, 0)]
+    made = () if is_identity(made) else made
+    fitting = (made if value.rank == len(made) else () for value in node.outputs)
+    return Passage(
+        needs, [Flow(v, p, origin if p else None) for v, p in zip(node.outputs, fitting, strict=True)]
+    )
+
+
+def _to_last(rank: int) -> Perm:
+    return (0, *range(2, rank), 1)
+
+
+def _then(flow: Flow, perm: Perm, transpose: Node | None) -> Flow:
+    """After one more Transpose: the file's, or with None the compiler's."""
+    if not perm:
+        return flow
+    if lacking := max(len(perm) - len(flow.perm), 0):  # broadcasting puts axes in front
+        flow = flow._replace(perm=(*range(lacking), *(axis + lacking for axis in flow.perm)))
+    both = permuted(flow.perm, perm) if sorted(perm) == sorted(flow.perm) else perm
+    return Flow(flow.root) if is_identity(both) else Flow(flow.root, both, flow.origin or transpose)
+
+
+def _data(node: Node, operands: list[Value], wiring: WatchedView) -> list[Value]:
+    return (
+        operands if node.op in _JOINING else [value for value in operands if value is wiring.input(node, 0)]
+    )
+
+
+def _pushed(
+    node: Node, operands: list[Value], wiring: WatchedView, target: Target
+) -> tuple[Flow, Perm] | None:
+    """The pending Transpose that moves through this node, and its perm on the other side."""
+    if not _is_passable(node, target):
+        return None
+    data = _data(node, operands, wiring)
+    for value in data:
+        flow = wiring.flow(value)
+        if flow.perm and (after := _after(node, value, flow.perm, wiring)) is not None:
+            layouts = _to_last(len(flow.perm)), inverse(_to_last(len(flow.perm)))
+            is_forced = target.layout == "nhwc" and node.op != "Concat" and flow.perm in layouts
+            if is_forced or _gains(node, data, flow.perm, wiring, target):
+                return flow, after
+    return None
+
+
+def _is_passable(node: Node, target: Target) -> bool:
+    return node.op in _PASSABLE or (node.op == "Resize" and not target.wraps(node.op))
+
+
+def _gains(node: Node, data: list[Value], perm: Perm, wiring: WatchedView, target: Target) -> bool:
+    """A Transpose costs as many as it has axes above size 1."""
+
+    def weight(value: Value) -> int:
+        return 5 if value.shape is None else sum(dim != 1 for dim in value.shape)
+
+    def would_go(value: Value) -> bool:
+        others = (each for each in wiring.readers(value) if not _is_passable(each, target))
+        return not wiring.is_output(value) and all(_transposes(each, target) for each in others)
+
+    cost = 0
+    for value in dict.fromkeys(data):
+        if not (pending := wiring.flow(value).perm):
+            cost += weight(value)
+        elif pending == perm and would_go(value):
+            cost -= weight(value)
+    return cost < 0 and (
+        cost + max(map(weight, node.outputs)) < 0 or _leads_to_transpose(node, wiring, target)
+    )
+
+
+def _transposes(node: Node, target: Target) -> bool:
+    return node.op == "Transpose" or target.wraps(node.op)
+
+
+def _leads_to_transpose(node: Node, wiring: WatchedView, target: Target) -> bool:
+    reached = [node]
+    for each in reached:
+        for reader in (reader for value in each.outputs for reader in wiring.readers(value)):
+            if _transposes(reader, target):
+                return True
+            if _is_passable(reader, target) and len(reached) < _LOOKAHEAD and reader not in reached:
+                reached.append(reader)
+    return False
+
+
+def _after(node: Node, value: Value, perm: Perm, wiring: WatchedView) -> Perm | None:
+    before, after = value.shape, node.output.shape
+    if before is None or after is None or len(before) != len(perm):
+        return None
+    if node.op == "Reshape":
+        old, new = [nominal(dim) for dim in before], [nominal(dim) for dim in after]
+        may_merge = wiring.only_reader(node.output, "Transpose")
+        return _reshaped(old, new, perm) or (_merged(old, new, perm) if may_merge else None)
+    if len(after) == len(before):
+        return perm
+    if node.op in _JOINING:
+        return None
+    given = wiring.input(node, 1)
+    axes = (
+        node.attr("axis")
+        if node.op in ("ArgMax", "ArgMin")
+        else node.attr("axes") or (given and given.ints())
+    )
+    axes = {axis % max(len(before), len(after)) for axis in ([axes] if isinstance(axes, int) else axes or ())}
+    if len(axes) != abs(len(after) - len(before)):
+        return None
+    return widened(perm, axes) if len(after) > len(before) else without(perm, {perm[axis] for axis in axes})
+
+
+def _reshaped(old: Sequence[int], new: Sequence[int], perm: Perm) -> Perm | None:
+    """Through a Reshape that only moves axes of size 1, or only splits axes."""
+    if len(old) == len(new) and [size for size in old if size != 1] == [size for size in new if size != 1]:
+        units = iter([axis for axis, size in enumerate(old) if size == 1])
+        others = iter([axis for axis, size in enumerate(old) if size != 1])
+        return tuple(perm[next(units if size == 1 else others)] for size in new)
+    groups = _split(old, new)
+    return inverse(tuple(axis for place in inverse(perm) for axis in groups[place])) if groups else None
+
+
+def _merged(old: Sequence[int], new: Sequence[int], perm: Perm) -> Perm | None:
+    """Through a Reshape that merges axes which the Transpose keeps together."""
+    runs = [[perm[axis] for axis in group] for group in _split(new, old) or ()]
+    if runs and all(run == list(range(run[0], run[0] + len(run))) for run in runs):
+        return tuple(sorted(runs).index(run) for run in runs)
+    return None
+
+
+def _split(old: Sequence[int], new: Sequence[int]) -> list[range] | None:
+    """The new axes that each old one falls into."""
+    groups, end = [], 0
+    for size in old:
+        start, reached = end, 1
+        while end < len(new) and (end == start or reached < size):
+            reached, end = reached * new[end], end + 1
+        if end == start or reached != size:
+            return None
+        groups.append(range(start, end))
+    return groups if end == len(new) else None

@@ -1,0 +1,1 @@
+"""What rules make nodes with: decompositions, opset conversion, Reshapes and constant folding."""

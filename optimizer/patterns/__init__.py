@@ -1,0 +1,1 @@
+"""Recognizes the idioms that exporters spell out."""

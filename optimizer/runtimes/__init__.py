@@ -1,0 +1,1 @@
+"""Runs a model, or a vendor's compiler, in a child process."""

@@ -1,6 +1,0 @@
-"""The output sizes of the common operators, by family."""
-
-from optimizer.sizes.operators import contrib, elementwise, indexing, reshapes, windows
-from optimizer.sizes.operators.table import SIZE_RULES
-
-__all__ = ["SIZE_RULES", "contrib", "elementwise", "indexing", "reshapes", "windows"]
