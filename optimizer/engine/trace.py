@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from enum import Enum
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from optimizer.engine.rule import Pass, Rule
 from optimizer.ir.dims import nominal_bytes
-from optimizer.ir.graph import Graph, Node, Role, Scope, Value, present, sort_nodes
+from optimizer.ir.graph import Graph, Node, Role, Scope, Value, sort_nodes
 from optimizer.ir.view import GraphView
 
 if TYPE_CHECKING:
@@ -229,19 +230,12 @@ class SnapshotView(GraphView):
 
     def __init__(self, snapshot: Snapshot) -> None:
         super().__init__(snapshot.opset)
-        self._inputs = snapshot.nodes
-        self._readers: dict[Value, dict[Node, None]] = {}
+        uses: defaultdict[Value, list[tuple[Node, int]]] = defaultdict(list)
         for node, inputs in snapshot.nodes.items():
-            for value in present(inputs):
-                self._readers.setdefault(value, {})[node] = None
+            for slot, value in enumerate(inputs):
+                if value is not None:
+                    uses[value].append((node, slot))
         scopes = {snapshot.graph.main, *(node.scope for node in snapshot.nodes)}
-        self._outputs = {value for scope in scopes for value in snapshot.outputs(scope)}
-
-    def inputs(self, node: Node) -> Sequence[Value | None]:
-        return self._inputs[node]
-
-    def readers(self, value: Value) -> list[Node]:
-        return list(self._readers.get(value, ()))
-
-    def is_output(self, value: Value) -> bool:
-        return value in self._outputs
+        self._inputs, self._uses = snapshot.nodes.__getitem__, uses.__getitem__
+        self._readers = lambda value: list(dict.fromkeys(node for node, _ in uses[value]))
+        self._is_output = {value for scope in scopes for value in snapshot.outputs(scope)}.__contains__

@@ -1,37 +1,83 @@
-"""Who reads what, in the live graph or in a snapshot, so that one condition serves both."""
+"""A read-only view of how nodes are connected, the same for the live graph and for a snapshot.
+
+Code that is given a view asks it, and never `Node.inputs` or `Value.uses`, which show the latest step.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
+from operator import attrgetter
+from typing import NamedTuple
 
 from optimizer.ir.graph import Node, Value, present
 from optimizer.ir.schemas import DEQUANTIZE
 
 
+class Shared(NamedTuple):
+    """That a value has several readers. Unlike the list of them, this seldom changes."""
+
+    value: Value
+
+
+# What an answer can depend on. A node stands for its presence and inputs, a value for its readers and exits.
+Fact = Node | Value | Shared
+
+
 class GraphView:
-    """Of the live graph."""
+    """Of the live graph. A snapshot offers its own as `Snapshot.view`."""
 
     def __init__(self, opset: int) -> None:
         self.opset = opset
+        self._seen: set[Fact] | None = None
+        self._inputs: Callable[[Node], Sequence[Value | None]] = attrgetter("inputs")
+        self._uses: Callable[[Value], Collection[tuple[Node, int]]] = attrgetter("uses")
+        self._readers: Callable[[Value], list[Node]] = attrgetter("consumers")
+        self._is_output: Callable[[Value], bool] = attrgetter("is_output")
+
+    def record(self) -> set[Fact]:
+        """A new set, which collects the facts behind all answers until the next call. See `Tracker`."""
+        self._seen = set()
+        return self._seen
+
+    def note(self, fact: Fact) -> None:
+        if self._seen is not None:
+            self._seen.add(fact)
 
     def inputs(self, node: Node) -> Sequence[Value | None]:
-        return node.inputs
-
-    def readers(self, value: Value) -> list[Node]:
-        return value.consumers
-
-    def is_output(self, value: Value) -> bool:
-        return value.is_output
+        if self._seen is not None:
+            self._seen.add(node)
+        return self._inputs(node)
 
     def input(self, node: Node, slot: int) -> Value | None:
         inputs = self.inputs(node)
         return inputs[slot] if slot < len(inputs) else None
 
+    def readers(self, value: Value) -> list[Node]:
+        self.note(value)
+        return self._readers(value)
+
+    def is_output(self, value: Value) -> bool:
+        self.note(value)
+        return self._is_output(value)
+
+    def is_shared(self, value: Value) -> bool:
+        """Whether several nodes read it. Takes constant time, however many do."""
+        first = None
+        for node, _ in self._uses(value):
+            if first is not None and node is not first:
+                self.note(Shared(value))
+                return True
+            first = node
+        self.note(value)
+        return False
+
     def only_reader(self, value: Value, *ops: str) -> Node | None:
-        readers = self.readers(value)
-        return (
-            readers[0] if len(readers) == 1 and readers[0].op in ops and not self.is_output(value) else None
-        )
+        """The one node that reads a value which is no output, if it is one of `ops` or none are given."""
+        if self.is_shared(value) or self._is_output(value):
+            return None
+        for node, _ in self._uses(value):
+            return node if not ops or node.op in ops else None
+        return None
 
     def is_constant(self, value: Value) -> bool:
         """Whether a compiler knows its elements: stored, quantized, or following from fixed sizes."""

@@ -49,6 +49,10 @@ class WatchedView(GraphView):
         scope = value.producer.scope if value.producer else self.snapshot.graph.main
         return value in self.snapshot.outputs(scope)
 
+    def only_reader(self, value: Value, *ops: str) -> Node | None:
+        first, *others = self.readers(value) or [None]
+        return first if first and not others and first.op in ops and not self.is_output(value) else None
+
     def flow(self, value: Value) -> Flow:
         if value.producer is None:
             return Flow(value, is_folded=value.const is not None)

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from optimizer.engine.trace import Change, Presence, Rebind
+from optimizer.engine.trace import Change
+from optimizer.engine.tracker import Tracker, nodes_at, touched
 from optimizer.errors import Refusal
 from optimizer.ir.graph import Graph, Node
+from optimizer.ir.view import GraphView
 from optimizer.targets.onnxruntime.hazards import HAZARDS, Hazard, Risk, View, inlined_op
 
 _BY_ROOT = {op: [each for each in HAZARDS if op in each.roots] for hazard in HAZARDS for op in hazard.roots}
@@ -25,18 +26,14 @@ class HazardGuard:
     def __init__(self, graph: Graph) -> None:
         self._opset = graph.opset
         self._risks: dict[Node, dict[Hazard, Risk]] = {}
-        self._watchers: defaultdict[Node, set[Node]] = defaultdict(set)
-        # Apart, or a change in one of a thousand readers of a node would bring up all the others.
-        self._followers: defaultdict[Node, set[Node]] = defaultdict(set)
+        self._tracker: Tracker[Node] = Tracker()
         self.accept({node: self._examine(node) for node in graph.nodes() if inlined_op(node) in _BY_ROOT})
 
     def review(self, changes: Sequence[Change]) -> dict[Node, Finding]:
         """The findings that these changes, which the graph shows already, may have altered."""
-        touched = set(touched_by(changes))
-        roots = {node for node in touched if inlined_op(node) in _BY_ROOT}
-        changed = {change.node for change in changes if not isinstance(change, Rebind)}
-        roots.update(*filter(None, map(self._watchers.get, changed)))
-        roots.update(*filter(None, map(self._followers.get, touched)))
+        facts = touched(changes, GraphView(self._opset))
+        roots = {node for node in nodes_at(facts) if inlined_op(node) in _BY_ROOT}
+        roots |= self._tracker.affected(facts)
         return {node: self._examine(node) for node in sorted(roots, key=lambda node: node.id)}
 
     def check(self, findings: dict[Node, Finding]) -> None:
@@ -55,22 +52,9 @@ class HazardGuard:
     def accept(self, findings: dict[Node, Finding]) -> None:
         for root, finding in findings.items():
             self._risks[root] = finding.risks
-            for node in finding.view.seen:
-                self._watchers[node].add(root)
-            for node in finding.view.followed:
-                self._followers[node].add(root)
+            self._tracker.watch(root, finding.view.seen)
 
     def _examine(self, node: Node) -> Finding:
         view = View(self._opset)
         risks = ((hazard, hazard.risk(node, view)) for hazard in _BY_ROOT[inlined_op(node)] if node.alive)
         return Finding({hazard: risk for hazard, risk in risks if risk}, view)
-
-
-def touched_by(changes: Sequence[Change]) -> Iterator[Node]:
-    """The nodes that came or went, or that have other inputs or other readers."""
-    for change in changes:
-        if not isinstance(change, Rebind):
-            yield change.node
-        for value in change.inputs if isinstance(change, Presence) else (change.old, change.new):
-            if value is not None and value.producer is not None:
-                yield value.producer

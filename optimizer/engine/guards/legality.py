@@ -2,47 +2,32 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from optimizer.engine.guards.hazard_guard import touched_by
 from optimizer.engine.trace import Change, Presence, Rewire
+from optimizer.engine.tracker import Tracker, nodes_at, touched
 from optimizer.errors import Refusal
-from optimizer.ir.graph import Graph, Node, Value, present
+from optimizer.ir.graph import Graph, Node, present
 from optimizer.ir.schemas import DEQUANTIZE
-from optimizer.ir.view import GraphView
+from optimizer.ir.view import Fact, GraphView
 from optimizer.targets.target import Target
 
 
 class Verdict(NamedTuple):
     objection: str | None
-    seen: set[Node]  # only a change at one of these can change the objection
+    seen: set[Fact]  # only a change in one of these can change the objection
     is_revealed: bool = False  # by an input that became constant, as it would have in the compiler
 
 
 Verdicts = dict[Node, Verdict]
 
 
-class _Watched(GraphView):
-    def __init__(self, opset: int) -> None:
-        super().__init__(opset)
-        self.seen: set[Node] = set()
-
-    def inputs(self, node: Node) -> Sequence[Value | None]:
-        self.seen.add(node)
-        return node.inputs
-
-    def readers(self, value: Value) -> list[Node]:
-        self.seen.update(filter(None, (value.producer, *value.consumers)))
-        return value.consumers
-
-
 class LegalityGuard:
     def __init__(self, graph: Graph, target: Target) -> None:
         self.refused: dict[Node, str] = {}  # after the last step, each with the reason
         self._graph, self._target = graph, target
-        self._watchers: defaultdict[Node, set[Node]] = defaultdict(set)
+        self._tracker: Tracker[Node] = Tracker()
         self.refresh()
 
     def refresh(self) -> None:
@@ -54,8 +39,8 @@ class LegalityGuard:
         """The verdicts that these changes, which the graph shows already, may have altered."""
         if not self._target.name:
             return {}
-        nodes = set(touched_by(changes))
-        nodes.update([each for node in nodes for each in self._watchers.get(node, ())])
+        facts = touched(changes, GraphView(self._graph.opset))
+        nodes = nodes_at(facts) | self._tracker.affected(facts)
         learned = {c.node for c in changes if type(c) is Rewire and c.new is not None and c.new.const}
         if learned and not any(type(c) is Presence and c.added for c in changes):
             learned = set(nodes)  # a folded constant can also decide on a node further off
@@ -89,13 +74,13 @@ class LegalityGuard:
                 self.refused[node] = objection
             else:
                 self.refused.pop(node, None)
-            for other in seen - {node}:
-                self._watchers[other].add(node)
+            self._tracker.watch(node, seen)
 
     def _examine(self, node: Node) -> Verdict:
-        view = _Watched(self._graph.opset)
+        view = GraphView(self._graph.opset)
+        seen = view.record()
         is_run = node.alive and not _is_folded(node)
-        return Verdict(self._target.refuses(node, view) if is_run else None, view.seen)
+        return Verdict(self._target.refuses(node, view) if is_run else None, seen)
 
 
 def _is_folded(node: Node) -> bool:

@@ -13,6 +13,7 @@ from optimizer.ir.quantizers import has_one_scale
 from optimizer.ir.schemas import DEQUANTIZE, QUANTIZE
 from optimizer.ir.tensor import Array, Tensor
 from optimizer.ir.traits import UNARY
+from optimizer.ir.view import Fact
 
 # onnxruntime copies a Quantize or Dequantize with one scale to the other side of these.
 PROPAGATING = frozenset({"MaxPool", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze"})
@@ -39,8 +40,7 @@ class View:
 
     def __init__(self, opset: int) -> None:
         self.opset = opset
-        self.seen: set[Node] = set()
-        self.followed: set[Node] = set()  # those whose readers it looked at
+        self.seen: set[Fact] = set()
 
     def source(self, value: Value) -> Value:
         while (node := value.producer) is not None:
@@ -56,8 +56,7 @@ class View:
         values = [value]
         while values:
             value = values.pop()
-            if value.producer is not None:
-                self.followed.add(value.producer)
+            self.seen.add(value)
             found += [None] * value.is_output
             for node in value.consumers:
                 self.seen.add(node)
