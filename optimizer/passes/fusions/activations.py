@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
 from functools import reduce
 from typing import NamedTuple
 
@@ -12,57 +11,50 @@ import numpy as np
 from optimizer.builders.operands import add_with
 from optimizer.engine.rewriter import Rewriter
 from optimizer.engine.rule import Outcome, rule
-from optimizer.errors import Refusal
 from optimizer.ir.graph import Node, Value
 from optimizer.ir.types import FLOATS
+from optimizer.ir.view import GraphView
 from optimizer.passes.fusions.affine import Affine, affine_of
-from optimizer.passes.fusions.matching import clip_bounds, either_order, next_node, previous_node, scalar
-from optimizer.passes.fusions.polynomials import ARITHMETIC_OPS, Polynomial, agree, is_close, polynomial, term
+from optimizer.passes.fusions.matching import (
+    are_private,
+    clip_bounds,
+    either_order,
+    previous_node,
+    require,
+    scalar,
+)
+from optimizer.passes.fusions.polynomials import Polynomial, computes, is_close, term
 from optimizer.passes.fusions.regrouping import check_regrouping
+from optimizer.patterns.activations import Gated, arithmetic, endings, gated
 
 _TANH_SLOPE = math.sqrt(2 / math.pi)
 _TANH_CUBE = 0.044715
-_FARTHEST = 3
 
 
-def require(rewriter: Rewriter, op: str, since: int) -> None:
-    """Refuse an operator that the model's opset lacks."""
-    if not rewriter.has(op):
-        raise Refusal(f"this is a {op}, but that needs opset {since} and the model has {rewriter.opset}")
-
-
-def _endings(gate: Node) -> Iterator[tuple[Node, Polynomial]]:
-    """The arithmetic nodes that follow a gate in a row, each with what it computes."""
-    node: Node | None = gate
-    for depth in range(1, _FARTHEST + 1):
-        if node := node and next_node(node.output, *ARITHMETIC_OPS):
-            yield node, polynomial(node, depth + 1)
-
-
-def _ending(gate: Node, wanted: Polynomial) -> Node | None:
-    return next((node for node, found in _endings(gate) if agree(found, wanted, gate.output.dtype)), None)
+def _is_gelu(gate: Node, found: Gated) -> bool:
+    x = found.x
+    argument: Polynomial = {(x,): 0.5**0.5}
+    if gate.op == "Tanh":
+        argument = {(x,): _TANH_SLOPE, (x, x, x): _TANH_SLOPE * _TANH_CUBE}
+    return (
+        are_private([*found.head, gate, *found.tail[1:]])
+        and computes(gate.input(0), found.head, argument)
+        and computes(found.result, found.tail, {(x,): 0.5, term(x, gate.output): 0.5})
+    )
 
 
 @rule("Erf", "Tanh")
 def fuse_gelu(node: Node, rewriter: Rewriter) -> Outcome:
     """x · (1 + erf(x / √2)) / 2, or its approximation with tanh, is one Gelu."""
-    maker = previous_node(node.input(0), *ARITHMETIC_OPS)
-    argument = polynomial(maker) if maker else {}
-    x = next((factors[0] for factors in argument if len(factors) == 1), None)
-    if x is None or x.dtype not in FLOATS:
+    found = next((each for each in gated(node, rewriter.view) if _is_gelu(node, each)), None)
+    if found is None or found.x.dtype not in FLOATS:
         return None
     exact = node.op == "Erf"
-    wanted: Polynomial = (
-        {(x,): 0.5**0.5} if exact else {(x,): _TANH_SLOPE, (x, x, x): _TANH_SLOPE * _TANH_CUBE}
-    )
-    last = _ending(node, {(x,): 0.5, term(x, node.output): 0.5}) if agree(argument, wanted, x.dtype) else None
-    if last is None:
-        return None
     require(rewriter, "Gelu", 20)
-    rewriter.sensitivity.refuse_if_digits_count(last.output)
-    rewriter.replace(last, rewriter.add("Gelu", x, approximate=None if exact else "tanh"))
-    form = "x · (1 + erf(x / √2)) / 2" if exact else "the tanh approximation of Gelu"
-    return f"The nodes around {node.label} compute {form}, which is one Gelu."
+    rewriter.sensitivity.refuse_if_digits_count(found.result)
+    rewriter.replace(found.result, rewriter.add("Gelu", found.x, approximate=None if exact else "tanh"))
+    formula = "x · (1 + erf(x / √2)) / 2" if exact else "the tanh approximation of Gelu"
+    return f"The nodes around {node.label} compute {formula}, which is one Gelu."
 
 
 class _Ramp(NamedTuple):
@@ -100,6 +92,15 @@ def _ramp(gate: Node) -> _Ramp | None:
     return _Ramp(x, slope, offset, bounds[1], steps) if offset and math.isfinite(slope + offset) else None
 
 
+def _ending(gate: Node, view: GraphView, factors: list[Value], scale: float) -> Node | None:
+    """The node after the gate that computes the product of the gate, these factors and the scale."""
+    for last in endings(gate, view):
+        nodes = arithmetic(last.output, [gate.output, *factors], view)
+        if nodes and computes(last.output, nodes, {term(gate.output, *factors): scale}):
+            return last if are_private([gate, *nodes[1:]]) else None
+    return None
+
+
 @rule("Clip", "HardSigmoid")
 def fuse_hard_swish(node: Node, rewriter: Rewriter) -> Outcome:
     """x · clip(x + 3, 0, 6) / 6 is one HardSwish."""
@@ -108,7 +109,7 @@ def fuse_hard_swish(node: Node, rewriter: Rewriter) -> Outcome:
     x, slope, offset, top, _ = ramp
     if not is_close(slope / top, 1 / 6, x.dtype) or not is_close(offset / top, 0.5, x.dtype):
         return None
-    if not (last := _ending(node, {term(x, node.output): 1 / top})):
+    if not (last := _ending(node, rewriter.view, [x], 1 / top)):
         return None
     require(rewriter, "HardSwish", 14)
     rewriter.sensitivity.refuse_if_digits_count(last.output)
@@ -122,18 +123,19 @@ def fuse_hard_sigmoid(node: Node, rewriter: Rewriter) -> Outcome:
     if not (ramp := _ramp(node)):
         return None
     x, slope, offset, top, steps = ramp
-    gated = None
-    last = node if top == 1 else _ending(node, {(node.output,): 1 / top})
+    product = None
+    last = node if top == 1 else _ending(node, rewriter.view, [], 1 / top)
     if last is None:
-        last = gated = _ending(node, {term(x, node.output): 1 / top})
+        last = product = _ending(node, rewriter.view, [x], 1 / top)
     if last is None:
         return None
     require(rewriter, "HardSigmoid", 1)
     check_regrouping(rewriter, [*steps, Affine(np.array(1 / top), divisor=np.array(top))], last.output)
     result = rewriter.add("HardSigmoid", x, alpha=slope / top, beta=offset / top)
-    rewriter.replace(last, rewriter.add("Mul", x, result) if gated else result)
-    formula = f"{'x · ' if gated else ''}clip({slope / top:.4g} · x + {offset / top:.4g}, 0, 1)"
-    return f"The nodes around {node.label} compute {formula}: one HardSigmoid{' and a Mul' if gated else ''}."
+    rewriter.replace(last, rewriter.add("Mul", x, result) if product else result)
+    formula = f"{'x · ' if product else ''}clip({slope / top:.4g} · x + {offset / top:.4g}, 0, 1)"
+    rest = " and a Mul" if product else ""
+    return f"The nodes around {node.label} compute {formula}: one HardSigmoid{rest}."
 
 
 def _lacks_bound(node: Node, name: str, slot: int) -> bool:

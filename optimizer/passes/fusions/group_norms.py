@@ -9,9 +9,9 @@ from optimizer.engine.rewriter import Rewriter
 from optimizer.engine.rule import Outcome, rule
 from optimizer.errors import Refusal
 from optimizer.ir.graph import Node, Value, present
-from optimizer.ir.traits import RESHAPING_OPS
 from optimizer.passes.fusions.affine import Affine, affine_of, rounded
 from optimizer.passes.fusions.matching import next_node, refuse_if_taken_apart
+from optimizer.patterns.norms import group_norm
 
 _PER_CHANNEL_SINCE = 21  # the opset from which a GroupNormalization has a scale for each channel
 
@@ -19,24 +19,19 @@ _PER_CHANNEL_SINCE = 21  # the opset from which a GroupNormalization has a scale
 @rule("InstanceNormalization", on_request=True)
 def fuse_group_norm(node: Node, rewriter: Rewriter) -> Outcome:
     """An InstanceNormalization of regrouped channels, with the gain and bias after it, is one operator."""
-    gain, bias, grouped = node.input(1).numpy(), node.input(2).numpy(), node.input(0).shape
-    if gain is None or bias is None or (gain != 1).any() or bias.any() or not grouped:
+    gain, bias = node.input(1).numpy(), node.input(2).numpy()
+    if gain is None or bias is None or (gain != 1).any() or bias.any():
         return None
-    x, result = node.input(0), node.output
-    if (grouping := x.made_by(*RESHAPING_OPS)) and (back := next_node(result, *RESHAPING_OPS)):
-        x, result = grouping.input(0), back.output
-    if x.shape is None or x.shape != result.shape or len(x.shape) < 3 or x.shape[0] != grouped[0]:
+    if not (found := group_norm(node, rewriter.view)) or found.x.shape != found.last.output.shape:
         return None
-    channels, groups = x.shape[1], gain.size
-    if not isinstance(channels, int) or not groups or channels % groups:
-        return None
-    followers, affine = _gain_and_bias(result)
-    if not followers and result is node.output:
+    _, last, x, channels, groups = found
+    followers, affine = _gain_and_bias(last.output)
+    if not followers and last is node:
         return None
     refuse_if_taken_apart(rewriter, node)
     if groups != channels and rewriter.opset < _PER_CHANNEL_SINCE:
         return Refusal(f"a GroupNormalization with a gain for each channel needs opset {_PER_CHANNEL_SINCE}")
-    result = followers[-1].output if followers else result
+    result = (followers[-1] if followers else last).output
     rewriter.sensitivity.refuse_if_digits_count(result)
     arrays = [rounded(np.broadcast_to(each.ravel(), channels), x.dtype) for each in affine[:2]]
     leaving = [node, *followers]

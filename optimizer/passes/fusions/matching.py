@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from optimizer.engine.rewriter import Rewriter
 from optimizer.errors import Refusal
@@ -15,15 +15,18 @@ from optimizer.ir.operands import number
 def next_node(value: Value, *ops: str) -> Node | None:
     """The value's only reader, if it is one of `ops` and no If or Loop stands between the two."""
     node = value.only_consumer
-    if node is None or node.op not in ops or value.producer is None:
-        return None
-    return node if node.scope is value.producer.scope else None
+    return node if node and node.op in ops and value.producer and node.scope is value.producer.scope else None
 
 
 def previous_node(value: Value, *ops: str) -> Node | None:
     """The value's producer, if it is one of `ops` and goes when the value's one reader does."""
     node, reader = value.made_by(*ops), value.only_consumer
     return node if node is not None and reader is not None and reader.scope is node.scope else None
+
+
+def are_private(nodes: Iterable[Node]) -> bool:
+    """Whether each has only one reader, in its own scope, so that it goes when that reader does."""
+    return all(previous_node(node.output, node.op) for node in nodes)
 
 
 def either_order(node: Node) -> Iterator[tuple[Value, Value]]:
@@ -63,6 +66,12 @@ def clip_bounds(node: Node) -> tuple[float, float] | None:
 def holds_sizes(node: Node) -> bool:
     """Whether the node is arithmetic on sizes, which the `shapes` pass writes in its own way."""
     return node.output.content is not None and node.role is Role.SIZES
+
+
+def require(rewriter: Rewriter, op: str, since: int) -> None:
+    """Refuse an operator that the model's opset lacks."""
+    if not rewriter.has(op):
+        raise Refusal(f"this is a {op}, but that needs opset {since} and the model has {rewriter.opset}")
 
 
 def refuse_if_taken_apart(rewriter: Rewriter, node: Node) -> None:

@@ -22,6 +22,7 @@ from optimizer.ir.tensor import Array, Tensor, numpy_type
 from optimizer.ir.types import FLOATS
 from optimizer.passes.fusions.matching import spans
 from optimizer.passes.fusions.tokens import spoil_together
+from optimizer.patterns.attention import NAN_GUARD
 from optimizer.shapes.intervals import Intervals
 
 _MASKED = -1e4  # or below. An NPU computes in float16, where the lowest float32 is -inf.
@@ -33,14 +34,11 @@ _LONGEST_CHAIN = 32  # of nodes that make a constant mask
 @rule("Where")
 def drop_nan_guard(node: Node, rewriter: Rewriter) -> Outcome:
     """A Softmax needs no guard against NaN where its scores are bounded and no row can be wholly masked."""
-    test, weights = node.input(0).made_by("IsNaN"), node.input(2)
-    softmax = weights.made_by("Softmax")
-    if not test or not softmax or test.input(0) is not weights or weights.dtype not in FLOATS:
+    if node.output.dtype not in FLOATS or not (found := NAN_GUARD.match(node.output, rewriter.view)):
         return None
-    if not spans([weights.shape], node.output.shape) or softmax.attr("axis") not in (
-        -1,
-        (weights.rank or 0) - 1,
-    ):
+    softmax, weights = found.node("weights"), found.values["weights"]
+    is_last = softmax.attr("axis") in (-1, (weights.rank or 0) - 1)
+    if not is_last or not spans([weights.shape], node.output.shape):
         return Refusal(f"{softmax.label} is not known to work along the last axis of the result")
     bounds, terms = Intervals(), list(_terms(softmax.input(0)))
     scores = [term for term in terms if _product_behind(term)]
@@ -54,7 +52,7 @@ def drop_nan_guard(node: Node, rewriter: Rewriter) -> Outcome:
     for term in scores:
         if bounds(term).may_be_nan and not _saves_nothing(node, term, bounds):
             return Refusal("it may hide a NaN in the queries or keys that the values do not have")
-    rewriter.match(test, softmax)
+    rewriter.match(*found.nodes[1:])
     rewriter.replace(node, weights)
     return f"No row of {softmax.label} can be wholly masked, and its scores are bounded, so its guard goes."
 

@@ -14,19 +14,19 @@ from optimizer.engine.rule import Outcome, rule
 from optimizer.errors import Refusal
 from optimizer.ir.dims import Shape
 from optimizer.ir.graph import Node, Value
-from optimizer.ir.operands import integers
 from optimizer.ir.tensor import item_size, numpy_type
 from optimizer.ir.types import FLOATS
-from optimizer.passes.fusions.activations import require
+from optimizer.ir.view import GraphView
 from optimizer.passes.fusions.matching import (
-    either_order,
+    are_private,
     next_node,
     other_operand,
-    previous_node,
     refuse_if_taken_apart,
+    require,
     scalar,
 )
 from optimizer.passes.transposes.lookahead import will_run_permuted
+from optimizer.patterns.norms import DEVIATION, reduced_axes
 
 _MOST_VALUES = 12  # between the mean and the result, in the longest spelling
 
@@ -34,7 +34,7 @@ _MOST_VALUES = 12  # between the mean and the result, in the longest spelling
 class _Statistics(NamedTuple):
     x: Value
     mean: Value
-    axes: list[int]
+    axes: list[int]  # from the end
     epsilon: float
 
 
@@ -49,13 +49,12 @@ class _Tail(NamedTuple):
 @rule("Sqrt")
 def fuse_layer_norm(node: Node, rewriter: Rewriter) -> Outcome:
     """(x - mean) / √(variance + ε) over the last axes, with its gain and bias, is one LayerNormalization."""
-    found = _statistics(node)
+    found = _statistics(node, rewriter.view)
     if found is None or found.x.shape is None:
         return None
-    x, axis = found.x, found.axes[0]
-    shape = found.x.shape[axis:]
+    x, shape = found.x, found.x.shape[found.axes[0] :]
     tail = _centred_tail(node.output, found, shape) or _folded_tail(node.output, found, shape)
-    if tail is None or found.axes != list(range(axis, axis + len(shape))):
+    if tail is None or found.axes != list(range(-len(shape), 0)):
         return None
     refuse_if_taken_apart(rewriter, node)
     require(rewriter, "LayerNormalization", 17)
@@ -78,9 +77,9 @@ def fuse_layer_norm(node: Node, rewriter: Rewriter) -> Outcome:
 @rule("Sqrt", on_request=True)
 def fuse_instance_norm(node: Node, rewriter: Rewriter) -> Outcome:
     """A normalization of each channel or group over all that follows it is an InstanceNormalization."""
-    found = _statistics(node)
+    found = _statistics(node, rewriter.view)
     shape = found and found.x.static_shape
-    if not found or not shape or 0 in shape or len(shape) < 4 or found.axes != list(range(2, len(shape))):
+    if not found or not shape or 0 in shape or len(shape) < 4 or found.axes != list(range(2 - len(shape), 0)):
         return None
     x = found.x
     tail = _centred_tail(node.output, found, shape) or _folded_tail(node.output, found, shape)
@@ -116,31 +115,22 @@ def _is_still_needed(found: _Statistics, tail: _Tail) -> bool:
     return False
 
 
-def _mean_axes(node: Node | None) -> list[int] | None:
-    if node is None or not node.attr("keepdims") or not (rank := node.input(0).rank):
+def _statistics(root: Node, view: GraphView) -> _Statistics | None:
+    """What lies behind √(mean((x - mean(x))²) + ε), if it is just that."""
+    found = DEVIATION.match(root.output, view)
+    if found is None or not {"mean", "epsilon"} <= found.values.keys() or root.output.dtype not in FLOATS:
         return None
-    axes = integers(node, "axes", 1)
-    return sorted(axis % rank for axis in axes) if axes else None
-
-
-def _statistics(root: Node) -> _Statistics | None:
-    """What lies behind √(mean((x - mean(x))²) + ε)."""
-    add = previous_node(root.input(0), "Add")
-    if add is None or root.output.dtype not in FLOATS:
+    x, base, exponent, averaged = (found.values[name] for name in ("x", "base", "exponent", "averaged"))
+    add, square, variance, mean = map(found.node, ("radicand", "square", "variance", "mean"))
+    if not (exponent is base if square.op == "Mul" else scalar(exponent, base) == 2):
         return None
-    for variance, operand in either_order(add):
-        spread, epsilon = previous_node(variance, "ReduceMean"), scalar(operand, variance)
-        square = spread and previous_node(spread.input(0), "Pow", "Mul")
-        if square is None or epsilon is None:
-            continue
-        base, second = square.input(0), square.input(1)
-        centre = base.made_by("Sub")
-        if centre is None or not (second is base if square.op == "Mul" else scalar(second, base) == 2):
-            continue
-        x, mean = centre.input(0), centre.input(1).made_by("ReduceMean")
-        if mean and mean.input(0) is x and (axes := _mean_axes(mean)) and axes == _mean_axes(spread):
-            return _Statistics(x, mean.output, axes, epsilon)
-    return None
+    if averaged is not x or any(node.op == "Cast" for node in found.nodes):
+        return None
+    axes, epsilon = reduced_axes(mean, view), scalar(found.values["epsilon"], variance.output)
+    if not (x.rank and axes and axes == reduced_axes(variance, view) and epsilon is not None):
+        return None
+    fits = mean.attr("keepdims") and variance.attr("keepdims") and are_private([add, variance, square])
+    return _Statistics(x, mean.output, axes, epsilon) if fits else None
 
 
 def _division(deviation: Value) -> tuple[Node, Value] | None:

@@ -4,16 +4,15 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
+from collections.abc import Collection
 
 from onnx import TensorProto
 
 from optimizer.ir.graph import Node, Value
-from optimizer.passes.fusions.matching import previous_node, scalar
+from optimizer.passes.fusions.matching import scalar
 
-ARITHMETIC_OPS = ("Add", "Mul", "Div", "Pow")
 # A coefficient for each product of values, which are sorted by id.
 Polynomial = dict[tuple[Value, ...], float]
-_DEEPEST = 5
 _MOST_TERMS = 4
 
 
@@ -21,15 +20,15 @@ def term(*factors: Value) -> tuple[Value, ...]:
     return tuple(sorted(factors, key=lambda value: value.id))
 
 
-def polynomial(node: Node, depth: int = _DEEPEST) -> Polynomial:
-    """What a node computes from the nearest values that are shared or come from other operators."""
-    opaque: Polynomial = {(node.output,): 1.0}
-    if node.op not in ARITHMETIC_OPS or not depth:
+def polynomial(value: Value, nodes: Collection[Node]) -> Polynomial:
+    """What these nodes compute for the value. Whatever they read from outside is a variable."""
+    opaque: Polynomial = {(value,): 1.0}
+    if (node := value.made_by("Add", "Mul", "Div", "Pow")) is None or node not in nodes:
         return opaque
     left, right = node.input(0), node.input(1)
-    a = _operand(left, right, depth)
+    a = _operand(left, right, nodes)
     if node.op in ("Add", "Mul"):
-        b = _operand(right, left, depth)
+        b = _operand(right, left, nodes)
         if node.op == "Add" and any(a[factors] * b.get(factors, 0) < 0 for factors in a):
             return opaque  # terms that cancel take digits with them
         result = _sum(a, b) if node.op == "Add" else _product(a, b)
@@ -44,11 +43,8 @@ def polynomial(node: Node, depth: int = _DEEPEST) -> Polynomial:
     return result if len(result) <= _MOST_TERMS else opaque
 
 
-def _operand(value: Value, beside: Value, depth: int) -> Polynomial:
-    if (constant := scalar(value, beside)) is not None:
-        return {(): constant}
-    maker = previous_node(value, *ARITHMETIC_OPS)
-    return polynomial(maker, depth - 1) if maker else {(value,): 1.0}
+def _operand(value: Value, beside: Value, nodes: Collection[Node]) -> Polynomial:
+    return polynomial(value, nodes) if (constant := scalar(value, beside)) is None else {(): constant}
 
 
 def _sum(a: Polynomial, b: Polynomial) -> Polynomial:
@@ -68,5 +64,6 @@ def is_close(a: float, b: float, dtype: int) -> bool:
     return math.isclose(a, b, rel_tol=2e-3 if dtype == TensorProto.FLOAT16 else 1e-5)
 
 
-def agree(found: Polynomial, wanted: Polynomial, dtype: int) -> bool:
-    return found.keys() == wanted.keys() and all(is_close(found[t], wanted[t], dtype) for t in wanted)
+def computes(value: Value, nodes: Collection[Node], wanted: Polynomial) -> bool:
+    found = polynomial(value, nodes)
+    return found.keys() == wanted.keys() and all(is_close(found[t], wanted[t], value.dtype) for t in wanted)

@@ -11,11 +11,11 @@ from optimizer.builders.operands import add_with
 from optimizer.engine.rewriter import Rewriter
 from optimizer.engine.rule import Outcome, rule
 from optimizer.errors import Refusal
-from optimizer.ir.graph import Node, Value, present
+from optimizer.ir.graph import Node, Value
 from optimizer.ir.schemas import DEQUANTIZE
 from optimizer.ir.types import FLOATS
 from optimizer.passes.legalize.identities import has_no_sign
-from optimizer.targets.named import gelu_spelling
+from optimizer.patterns.activations import PLAIN_GELU, spelled
 
 # How far a constant of a Gelu may be off: to six decimals, or as it rounds to float16.
 _ROUNDING: dict[int, float] = {TensorProto.FLOAT: 1e-6, TensorProto.FLOAT16: 2**-11}
@@ -25,18 +25,13 @@ _MOST_SHRINKING = 32  # attention scales by 1 / √(size of a head)
 @rule("Erf")
 def respell_gelu(node: Node, rewriter: Rewriter) -> Outcome:
     """A Gelu that the target does not recognise is spelled as PyTorch does, in float32."""
-    spelling, dtype = gelu_spelling(node, rewriter.view), node.output.dtype
-    if not spelling or dtype not in _ROUNDING:
+    dtype = node.output.dtype
+    if dtype not in _ROUNDING or not (found := spelled(node, rewriter.view, PLAIN_GELU)):
         return None
-    if not gelu_spelling(node, rewriter.view, _ROUNDING[dtype]):
+    if found.error > _ROUNDING[dtype]:
         return Refusal("its constants are only near those of a Gelu")
-    scale = node.input(0).producer
-    assert scale is not None
-    source = next((value for value in present(scale.inputs) if not value.const), None)
-    last = node
-    for _ in range(2 if spelling[1] == "input" else 3):
-        (last,) = last.output.consumers
-    if source is None or last.output.rank != source.rank:
+    source, last = found.values["x"], found.nodes[0]
+    if last.output.rank != source.rank:
         return None
     x = source if dtype == TensorProto.FLOAT else rewriter.add("Cast", source, to=TensorProto.FLOAT)
     root, one, half = (rewriter.constant(each, TensorProto.FLOAT) for each in (math.sqrt(2), 1, 0.5))

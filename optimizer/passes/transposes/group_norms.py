@@ -1,4 +1,4 @@
-"""Group normalization in a form that a permutation can cross.
+"""Group normalization written so that a permutation can cross.
 
 PyTorch exports it as an InstanceNormalization of [batch, groups, rest], which mixes channels and positions
 in one axis. With [batch, groups, channels of a group, positions] the channels can go last.
@@ -14,11 +14,11 @@ from optimizer.errors import Refusal
 from optimizer.ir.dims import product
 from optimizer.ir.graph import Node, present
 from optimizer.ir.permutation import perm_of
-from optimizer.ir.traits import RESHAPING_OPS
 from optimizer.passes.transposes.behaviours.elementwise import Broadcasting, Indifferent
 from optimizer.passes.transposes.behaviours.normalizations import scale_and_shift, standardize
 from optimizer.passes.transposes.rearranging import rearrange
 from optimizer.passes.transposes.table import TABLE
+from optimizer.patterns.norms import group_norm
 
 _MOST_LOOKED_AT = 16
 
@@ -26,21 +26,15 @@ _MOST_LOOKED_AT = 16
 @rule("InstanceNormalization", "GroupNormalization")
 def write_out_group_norm(node: Node, rewriter: Rewriter, lowering: bool = False) -> Outcome:
     """With --aggressive, a group norm becomes reductions and arithmetic, which can run channels-last."""
-    first = last = node
-    if node.op == "InstanceNormalization":
-        grouping, back = node.input(0).made_by("Reshape"), node.output.only_consumer
-        if grouping is None or back is None or back.op not in RESHAPING_OPS or back.scope is not node.scope:
-            return None
-        first, last = grouping, back
-    x, grouped, result = first.input(0), node.input(0).shape, last.output.shape
-    if x.shape is None or grouped is None or result is None or min(len(x.shape), len(grouped)) < 3:
+    found = group_norm(node, rewriter.view)
+    if not found or found.first.op not in ("Reshape", "GroupNormalization"):
         return None
-    batch, channels, *spatial = x.shape
-    groups = node.attr("num_groups", grouped[1])
-    if not (isinstance(channels, int) and isinstance(groups, int) and groups > 0 and x.dtype):
+    first, last, x, channels, groups = found
+    if (result := last.output.shape) is None or (node.input(0).rank or 0) < 3 or not x.dtype:
         return None
-    if grouped[0] != batch or channels % groups or not (lowering or _lies_between_transposes(first, last)):
+    if not (lowering or _lies_between_transposes(first, last)):
         return None
+    batch, _, *spatial = x.shape or ()
     if any(map(rewriter.options.keeps_layout, (first, node, last))):
         return Refusal("--keep-layout keeps it channels-first")
     if rewriter.rank_limit < 4:
