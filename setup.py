@@ -50,7 +50,7 @@ setup(
     package_dir=DATA,
     package_data={
         "passlens": ["py.typed"],
-        "optimizer.targets": ["builtin/*.toml"],
+        "optimizer.targets": ["*/target.toml"],
         **{package: ["**/*"] for package in DATA},
     },
     exclude_package_data={"": ["*.pyc"]},

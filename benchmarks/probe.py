@@ -22,7 +22,7 @@ from benchmarks import measuring
 from benchmarks.probe_cases import cases
 from optimizer.engine.options import Options
 from optimizer.runtimes.compilers import BuildFailed, Compiler, find_compiler
-from optimizer.runtimes.layers import CPU
+from optimizer.targets.compiled import CPU
 
 _OPSET = 20
 

@@ -22,9 +22,9 @@ from optimizer.engine.trace import Trace
 from optimizer.errors import InputError
 from optimizer.files.loading import load
 from optimizer.runtimes.compilers import BuildFailed, Compiler
-from optimizer.runtimes.layers import CPU
 from optimizer.runtimes.runtime import CannotRun, Feeds, Runtime, gist
 from optimizer.shapes.inference import infer_graph
+from optimizer.targets.compiled import CPU
 
 Cell = dict[str, Any]
 STARTERS = {

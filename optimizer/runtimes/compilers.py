@@ -11,37 +11,22 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
 
 from optimizer.errors import InputError, one_line
 from optimizer.runtimes import compiler_worker as worker
-from optimizer.runtimes.layers import Layer, qualcomm_layers, rockchip_layers
 from optimizer.runtimes.runtime import gist
+from optimizer.targets.compiled import Layer
+from optimizer.targets.qnn.compiler import QUALCOMM
+from optimizer.targets.rknn.compiler import ROCKCHIP
 from optimizer.targets.target import Target
 
 TIME_LIMIT = 300.0  # seconds, for one build
 _SECONDS_TO_START = 60.0
 _COLOURS = re.compile(r"\x1b\[[\d;]*m")
-
-
-class Vendor(NamedTuple):
-    title: str
-    install: str
-    layers: Callable[[Path, Path], Iterator[Layer]]
-
-
-VENDORS = {
-    "qnn": Vendor(
-        "Qualcomm's compiler",
-        "`pip install onnxruntime-qnn` (the extra `qnn`) on Python 3.11 or later",
-        qualcomm_layers,
-    ),
-    "rknn": Vendor("Rockchip's compiler", "`pip install rknn-toolkit2`", rockchip_layers),
-}
+VENDORS = {"qnn": QUALCOMM, "rknn": ROCKCHIP}
 
 
 class BuildFailed(Exception):

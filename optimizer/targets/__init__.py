@@ -1,6 +1,6 @@
 """Back ends as data: what each takes, and on what conditions."""
 
-# Each has a file in `builtin/`. `--help` reads this, and should not wait for onnx.
+# Each has a folder here, with its `target.toml`. `--help` reads this, and should not wait for onnx.
 BUILT_IN = {
     "onnxruntime": "onnxruntime",
     "openvino": "OpenVINO",

@@ -50,7 +50,7 @@ def read_target(given: str | os.PathLike[str]) -> Target:
 
 @cache
 def built_in(name: str) -> Target:
-    return _read(Path(__file__).with_name("builtin") / f"{name}.toml", Target(name))
+    return _read(Path(__file__).with_name(name) / "target.toml", Target(name))
 
 
 def _read(path: Path, blank: Target) -> Target:

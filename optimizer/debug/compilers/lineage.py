@@ -11,7 +11,7 @@ import onnx
 from optimizer.analysis.forecast.deployment import Added, Deployment, Figures
 from optimizer.engine.trace import Snapshot
 from optimizer.ir.graph import Node, present
-from optimizer.runtimes.layers import CPU, Layer
+from optimizer.targets.compiled import CPU, Layer
 
 _TAG = re.compile(r"passlens(\d+)node")
 
