@@ -15,7 +15,7 @@ from optimizer.targets.target import Target
 from tests.harness import ops, optimized, reasons
 from tests.optimizer.passes.legalize.cases import X, model_of, refused
 
-MANUAL = (Path(__file__).parents[4] / "docs" / "targets.md").read_text(encoding="utf-8")
+MANUAL = (Path(__file__).parents[3] / "docs" / "targets.md").read_text(encoding="utf-8")
 GELU = "a = Div(x, root) e = Erf(a) b = Add(e, one) c = Mul(x, b) y = Mul(c, half)"
 
 
