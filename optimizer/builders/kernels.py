@@ -44,6 +44,11 @@ def evaluate(node: Node, inputs: Sequence[Tensor | None], opset: int) -> list[Te
     return [Tensor.of(np.array(result, numpy_type(node.output.dtype), order="C"))]
 
 
+def evaluate_constant(node: Node, opset: int) -> list[Tensor | None]:
+    """As `evaluate`, for a node whose inputs are all constants."""
+    return evaluate(node, [value.const if value else None for value in node.inputs], opset)
+
+
 def _defer(node: Node, tensor: Tensor, shape: tuple[int, ...]) -> Tensor:
     if node.op == "Transpose":
         return tensor.transposed(node.attr("perm") or range(len(shape))[::-1])

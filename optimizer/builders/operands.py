@@ -17,12 +17,12 @@ def add_with(
     schema, kinds = schema_of(op, rewriter.opset), attribute_types(op, rewriter.opset)
     attrs = {name: given for name, given in operands.items() if name in kinds}
     later = (
-        (None if each.name in kinds else operands.get(each.name) for each in schema.inputs[1:])
+        [None if each.name in kinds else operands.get(each.name) for each in schema.inputs[1:]]
         if schema
-        else ()
+        else []
     )
-    constants = [None if given is None else rewriter.constant(given, dtype) for given in later]
-    return rewriter.add_node(op, [value, *constants], attrs, **how)
+    inputs = [each if isinstance(each, Value | None) else rewriter.constant(each, dtype) for each in later]
+    return rewriter.add_node(op, [value, *inputs], attrs, **how)
 
 
 def add_with_axes(
@@ -30,3 +30,10 @@ def add_with_axes(
 ) -> Value:
     """A new Squeeze, Unsqueeze or reduction."""
     return add_with(rewriter, op, value, {"axes": list(axes)}, succeeds=succeeds).output
+
+
+def clone_pad(rewriter: Rewriter, pad: Node, x: Value, widths: list[int]) -> Node:
+    """The same Pad on `x`, with these widths for all of its axes."""
+    if "pads" in pad.attrs:
+        return rewriter.clone(pad, [x], pads=widths)
+    return rewriter.clone(pad, [x, rewriter.constant(widths), pad.optional(2)])

@@ -1,4 +1,4 @@
-"""Says the same call in another opset, or refuses where the operator means something else there.
+"""Translates a call to another opset, or refuses where the operator means something else there.
 
 Most versions of an operator add element types, or attributes and inputs whose defaults keep the old
 meaning. `_MOVED` and `_CHANGED` list all the others, up to the opset `REVIEWED`.
@@ -6,7 +6,7 @@ meaning. `_MOVED` and `_CHANGED` list all the others, up to the opset `REVIEWED`
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -14,6 +14,7 @@ import numpy as np
 from onnx import TensorProto
 
 from optimizer.engine.guards.signatures import has_one_shape
+from optimizer.engine.rewriter import Rewriter
 from optimizer.errors import Refusal
 from optimizer.ir.calls import (
     AXIS_ATTRIBUTES,
@@ -23,10 +24,13 @@ from optimizer.ir.calls import (
     loose_constant,
     shown,
 )
+from optimizer.ir.graph import Value
+from optimizer.ir.quantizers import has_one_scale
 from optimizer.ir.schemas import attribute_types, schema_of
 from optimizer.ir.tensor import Tensor, numpy_type
 from optimizer.ir.traits import REDUCTIONS
 from optimizer.ir.types import ALL_FLOATS, FLOATS
+from optimizer.ir.windows import Window, WindowAxis
 
 REVIEWED = 29
 ATTENTION_BY_BODY = 25  # before it onnxruntime has a kernel, which masks with the lowest float and not -inf
@@ -105,6 +109,11 @@ def translate(call: Call, opset: int) -> Call:
     except Refusal as why:
         raise Refusal(f"{call.op} differs between opsets {call.opset} and {opset}: {why}") from None
     return replace(call, opset=opset)
+
+
+def adopted(rewriter: Rewriter, value: Value) -> Value:
+    """An input of a translated call as a value of the graph. One that was an attribute is in none yet."""
+    return value if value.id else rewriter.constant(value.const)
 
 
 def only_adds(op: str, attributes: Iterable[str], source: int, goal: int) -> bool:
@@ -251,37 +260,16 @@ def _dropout(call: Call, upwards: bool) -> None:
             call.set_input(1, None)
 
 
-class _Axis(NamedTuple):
-    """One spatial axis of a pool."""
-
-    size: int | None
-    before: int
-    after: int
-    span: int
-    stride: int
-
-
-def _axes_of_pool(call: Call) -> Iterator[_Axis]:
-    kernel, data = call.attr("kernel_shape"), call.optional(0)
-    pads = call.attr("pads") or (0,) * 2 * len(kernel)
-    for axis, (stride, dilation) in enumerate(zip(call.attr("strides"), call.attr("dilations"), strict=True)):
-        size = data.shape[2 + axis] if data and data.shape else None
-        span = (kernel[axis] - 1) * dilation + 1
-        yield _Axis(
-            size if isinstance(size, int) else None, pads[axis], pads[axis + len(kernel)], span, stride
-        )
-
-
 def _has_no_empty_window(call: Call) -> bool:
     """With ceil_mode a last window can start in the padding, and from opset 22 that one is left out."""
     return not call.attr("ceil_mode") or not any(
         stride + after > span
         and (size is None or -((span - size - before - after) // stride) * stride >= size + before)
-        for size, before, after, span, stride in _axes_of_pool(call)
+        for size, before, after, span, stride in Window(call).axes()
     )
 
 
-def _may_overhang(axis: _Axis) -> bool:
+def _may_overhang(axis: WindowAxis) -> bool:
     """Whether ceil_mode can add a window that reaches past the padding."""
     size, before, after, span, stride = axis
     if size is None:
@@ -290,12 +278,12 @@ def _may_overhang(axis: _Axis) -> bool:
     return room % stride != 0 and (room // stride + 1) * stride < size + before
 
 
-def _starts_inside(axis: _Axis) -> bool:
+def _starts_inside(axis: WindowAxis) -> bool:
     """Whether SAME may call for a padding below 0."""
     return axis.stride > axis.span and (axis.size is None or (axis.size - 1) % axis.stride >= axis.span)
 
 
-def _may_miscount(call: Call, axes: list[_Axis]) -> bool:
+def _may_miscount(call: Call, axes: list[WindowAxis]) -> bool:
     """onnxruntime 1.22 reads the pads at the ends from the places 1, 3 and 5 of the list."""
     if call.attr("auto_pad").startswith("SAME"):
         is_even = all(axis.span % 2 and axis.span == axes[0].span and axis.stride == 1 for axis in axes)
@@ -306,7 +294,7 @@ def _may_miscount(call: Call, axes: list[_Axis]) -> bool:
 
 def _average_pool(call: Call, upwards: bool) -> None:
     """From 19 onnxruntime has another kernel for it."""
-    axes, is_same = list(_axes_of_pool(call)), call.attr("auto_pad").startswith("SAME")
+    axes, is_same = Window(call).axes(), call.attr("auto_pad").startswith("SAME")
     if is_same and not upwards and any(map(_starts_inside, axes)):
         raise Refusal("before opset 19 onnxruntime fails on SAME with a stride beyond the window")
     if not call.attr("count_include_pad"):
@@ -363,11 +351,6 @@ def _log_sum_exp(call: Call, upwards: bool) -> None:
         raise Refusal("from opset 28 onnxruntime runs its definition, which overflows")
 
 
-def _has_one_scale(call: Call) -> bool:
-    scale = call.optional(1)
-    return scale is not None and scale.shape in ((), (1,))
-
-
 def shows_mask(attention: Call) -> bool:
     """Whether its last output holds the value with which it masks."""
     mask = attention.optional(3)
@@ -395,7 +378,7 @@ def _without(name: str, *words: str) -> Callable[[Call, bool], None]:
     return _same_if(lambda call: call.attr(name) not in words, f"only one has {name} = {' or '.join(words)}")
 
 
-_ONE_SCALE = {13: _same_if(_has_one_scale, "before opset 13 it has one scale for the whole tensor")}
+_ONE_SCALE = {13: _same_if(has_one_scale, "before opset 13 it has one scale for the whole tensor")}
 _SCATTER = {18: _without("reduction", "max", "min"), 29: _without("reduction", "mean")}
 _NO_BROADCAST = {8: _same_if(has_one_shape, "before opset 8 it does not broadcast")}
 _LAST_WINDOW = {22: _same_if(_has_no_empty_window, "ceil_mode changed in opset 22")}

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from optimizer.ir.calls import Call
 from optimizer.ir.graph import Node, Value
 from optimizer.ir.permutation import Perm
 
 
-def has_one_scale(node: Node) -> bool:
+def has_one_scale(node: Node | Call) -> bool:
     scale = node.optional(1)  # no schema has vouched for the inputs of onnxruntime's own pair
     return scale is not None and scale.shape in ((), (1,))
 

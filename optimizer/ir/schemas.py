@@ -31,6 +31,12 @@ def is_current(op: str, opset: int) -> bool:
     return schema is not None and not schema.deprecated and not is_outdated(op, opset)
 
 
+def has_body(op: str, opset: int) -> bool:
+    """Whether ONNX defines the operator by a function of other operators."""
+    schema: Any = schema_of(op, opset)  # the stubs of onnx lack what is asked here
+    return schema is not None and (schema.has_function or schema.has_context_dependent_function)
+
+
 def is_outdated(op: str, opset: int) -> bool:
     """Whether the operator means something else here than in the oldest opset that the passes know."""
     if opset >= OLDEST_OPSET:

@@ -1,8 +1,7 @@
-"""Inlines the function body that ONNX gives an operator, with all folded that does not depend on the data."""
+"""Inlines the function body that ONNX gives an operator, and folds what does not depend on the data."""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
@@ -11,28 +10,20 @@ import numpy as np
 import onnx
 from onnx import AttributeProto, helper, numpy_helper
 
-from optimizer.builders.kernels import evaluate
-from optimizer.builders.opsets import ATTENTION_BY_BODY
+from optimizer.builders.formulas import folded
+from optimizer.builders.opsets import ATTENTION_BY_BODY, adopted, translate
 from optimizer.engine.rewriter import Rewriter
 from optimizer.errors import Refusal
+from optimizer.ir.calls import Call
 from optimizer.ir.graph import Node, Value, present
-from optimizer.ir.schemas import attribute_types, plain_attribute, schema_of
+from optimizer.ir.schemas import has_body, plain_attribute, schema_of
 from optimizer.ir.tensor import Tensor, numpy_type
 from optimizer.ir.to_proto import node_proto
-from optimizer.ir.traits import RANDOM_OPS
 from optimizer.ir.types import FLOATS
 
-_MOST_FOLDED = 1 << 16  # elements
-_FLATTENING = ("Hardmax", "LogSoftmax", "Softmax")  # before opset 13
 
-
-def has_body(op: str, opset: int) -> bool:
-    schema: Any = schema_of(op, opset)  # the stubs of onnx lack what is asked here
-    return schema is not None and (schema.has_function or schema.has_context_dependent_function)
-
-
-def inline_body(node: Node, rewriter: Rewriter, opset: int) -> list[Value | None]:
-    body, version = _body(node, rewriter, opset)
+def inline_body(node: Node, rewriter: Rewriter) -> list[Value | None]:
+    body, version = _body(node, rewriter)
     rewriter.honour(node, *node.attrs)  # the body comes with the schema
     values: dict[str, Value | None] = dict(zip(body.input, node.inputs, strict=False))
     for proto in body.node:
@@ -41,7 +32,7 @@ def inline_body(node: Node, rewriter: Rewriter, opset: int) -> list[Value | None
         given = ((each.name, _attribute(each, node)) for each in proto.attribute)
         attrs = {name: value for name, value in given if value is not None}
         inputs = [values.get(name) for name in proto.input]
-        if node.op == "Attention" and opset < ATTENTION_BY_BODY and proto.op_type == "Equal":
+        if node.op == "Attention" and rewriter.opset < ATTENTION_BY_BODY and proto.op_type == "Equal":
             inputs = _lowest_as_masked(node, rewriter, inputs)
         made = _add(rewriter, proto.op_type, inputs, attrs, len(proto.output), version)
         values.update((name, value) for name, value in zip(proto.output, made, strict=True) if name)
@@ -61,11 +52,11 @@ def _lowest_as_masked(node: Node, rewriter: Rewriter, inputs: list[Value | None]
     return [*folded(rewriter, rewriter.add_node("Max", [highest, lowest])), lowest]
 
 
-def _body(node: Node, rewriter: Rewriter, opset: int) -> tuple[onnx.FunctionProto, int]:
-    """With the opset that it is written in, which is the nearest to the rewriter's."""
-    if node.bodies or not has_body(node.op, opset):
+def _body(node: Node, rewriter: Rewriter) -> tuple[onnx.FunctionProto, int]:
+    """The body whose opset is nearest to the rewriter's, and that opset."""
+    if node.bodies or not has_body(node.op, rewriter.opset):
         raise Refusal(f"ONNX does not define {node.op_type} by other operators")
-    schema: Any = schema_of(node.op, opset)
+    schema: Any = schema_of(node.op, rewriter.opset)  # the stubs of onnx lack what is asked here
     versions = [*schema.function_opset_versions, *schema.context_dependent_function_opset_versions]
     version = max((each for each in versions if each <= rewriter.opset), default=min(versions))
     if version in schema.function_opset_versions:
@@ -74,7 +65,7 @@ def _body(node: Node, rewriter: Rewriter, opset: int) -> tuple[onnx.FunctionProt
         raise Refusal("the type of an input is unknown")
     else:
         types = [_type_of(value).SerializeToString() for value in node.inputs]
-        call = node_proto(node, opset).SerializeToString()
+        call = node_proto(node, rewriter.opset).SerializeToString()
         data = b""
         with suppress(ValueError, RuntimeError):
             data = schema.get_context_dependent_function_with_opset_version(version, call, types)
@@ -116,49 +107,9 @@ def _add(
         sizes = first.shape[attrs.get("start", 0) : attrs.get("end")]
         if all(isinstance(size, int) for size in sizes):
             return [rewriter.constant(list(sizes))]
-    is_other = op in _FLATTENING and (version < 13) != (rewriter.opset < 13)
-    if is_other and first and attrs.setdefault("axis", -1) not in (-1, (first.rank or 0) - 1):
-        raise Refusal(f"{op} means something else in opset {rewriter.opset}")
     if rewriter.has(op):
-        inputs, attrs = _respelled(rewriter, op, inputs, attrs, version)
+        if rewriter.opset < 18:  # a body splits only what divides evenly, even where the size is open
+            attrs.pop("num_outputs", None)
+        call = translate(Call(op, version, inputs, attrs, outputs), rewriter.opset)
+        inputs, attrs = [value and adopted(rewriter, value) for value in call.inputs], call.attrs
     return folded(rewriter, rewriter.add_node(op, inputs, attrs, outputs=outputs))
-
-
-def _respelled(
-    rewriter: Rewriter, op: str, inputs: list[Value | None], attrs: dict[str, Any], version: int
-) -> tuple[list[Value | None], dict[str, Any]]:
-    """An operand such as `axes` is an attribute in one opset, and an input in another."""
-    there, here = schema_of(op, version), schema_of(op, rewriter.opset)
-    if there is None or here is None or there.since_version == here.since_version:
-        return inputs, attrs
-    inputs, attrs, kinds = list(inputs), dict(attrs), attribute_types(op, rewriter.opset)
-    while len(inputs) > here.max_input:
-        name, value = there.inputs[len(inputs) - 1].name, inputs.pop()
-        if value is not None:
-            if name not in kinds or value.const is None:
-                raise Refusal(f"{op} takes no computed `{name}` in opset {rewriter.opset}")
-            data = value.const.numpy().ravel().tolist()
-            attrs[name] = data if kinds[name] == AttributeProto.INTS else data[0]
-    slots = [each.name for each in here.inputs]
-    for name in [name for name in attrs if name not in kinds]:
-        given = attrs.pop(name)
-        if name in slots:
-            inputs += [None] * (slots.index(name) + 1 - len(inputs))
-            inputs[slots.index(name)] = rewriter.constant(given)
-        elif name != "num_outputs" and given != plain_attribute(there.attributes[name].default_value):
-            raise Refusal(f"{op} has no `{name}` in opset {rewriter.opset}")
-    return inputs, attrs
-
-
-def folded(rewriter: Rewriter, node: Node) -> Sequence[Value | None]:
-    """The outputs of a new node: as constants, if they are small and known."""
-    shapes = [value.static_shape for value in node.outputs]
-    if node.op in RANDOM_OPS or any(shape is None or math.prod(shape) > _MOST_FOLDED for shape in shapes):
-        return node.outputs
-    if all(value.const for value in present(node.inputs)):
-        tensors = evaluate(node, [value.const if value else None for value in node.inputs], rewriter.opset)
-        return [rewriter.constant(tensor) if tensor else None for tensor in tensors]
-    content = node.output.content
-    if len(shapes) == 1 and content is not None and all(type(each) is int for each in content.flat):
-        return [rewriter.constant(content.tolist(), node.output.dtype)]
-    return node.outputs

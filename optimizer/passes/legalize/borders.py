@@ -6,6 +6,8 @@ import functools
 
 import numpy as np
 
+from optimizer.builders.formulas import gathered
+from optimizer.builders.operands import clone_pad
 from optimizer.engine.rewriter import Rewriter
 from optimizer.engine.rule import Outcome, rule
 from optimizer.errors import Refusal
@@ -14,7 +16,7 @@ from optimizer.ir.operands import widths_of
 from optimizer.ir.schemas import DEQUANTIZE
 from optimizer.ir.tensor import Array
 from optimizer.ir.types import FLOATS
-from optimizer.passes.legalize.gathers import gathered
+from optimizer.ir.windows import Window
 from optimizer.phrases import listed
 
 
@@ -31,7 +33,7 @@ def pad_by_parts(node: Node, rewriter: Rewriter) -> Outcome:
     axes = [axis for axis in range(rank) if widths[axis] or widths[axis + rank]]
     if 1 in axes and len(axes) > 1:  # a Pad of the others often stays on the target
         others = [0 if i % rank == 1 else width for i, width in enumerate(widths)]
-        rest = _padded(rewriter, node, others)
+        rest = clone_pad(rewriter, node, x, others)
         if not rewriter.target.refuses(rest, rewriter.view):
             x, axes = rest.output, [1]
     for axis in axes:
@@ -45,12 +47,6 @@ def pad_by_parts(node: Node, rewriter: Rewriter) -> Outcome:
     rewriter.replace(node, x)
     how = "a Concat with the filling" if mode == "constant" else "a Gather"
     return f"{how[0].upper()}{how[1:]} pads axis {listed(map(str, axes))} in place of {node.label}."
-
-
-def _padded(rewriter: Rewriter, pad: Node, widths: list[int]) -> Node:
-    if "pads" in pad.attrs:
-        return rewriter.clone(pad, pads=widths)
-    return rewriter.clone(pad, [pad.input(0), rewriter.constant(widths), pad.optional(2)])
 
 
 def _filled(rewriter: Rewriter, pad: Node, x: Value, axis: int, margins: tuple[int, int]) -> Value:
@@ -68,13 +64,11 @@ def count_pool_padding(node: Node, rewriter: Rewriter) -> Outcome:
     shape, result = x.static_shape, node.output.static_shape
     if not shape or not result or x.dtype not in FLOATS:
         return None
-    if max(node.attr("dilations") or [1]) > 1:
+    if max(Window(node).dilations) > 1:
         return Refusal("its window is dilated")
     if x.made_by(*DEQUANTIZE):
         return Refusal("it is quantized, and the Mul after it would not be")
-    befores, afters, shares = zip(
-        *(_windows(node, i, shape, result) for i in range(len(kernel))), strict=True
-    )
+    befores, afters, shares = zip(*(_windows(node, *each) for each in enumerate(result[2:])), strict=True)
     pads = [*befores, *afters]
     if not all(0 <= width < size for width, size in zip(pads, [*kernel, *kernel], strict=True)):
         return Refusal("a pool's padding must be smaller than its window")
@@ -86,21 +80,17 @@ def count_pool_padding(node: Node, rewriter: Rewriter) -> Outcome:
     return f"{node.label} now counts its padding of {pads}, and the averages at the border are scaled back."
 
 
-def _windows(pool: Node, i: int, shape: tuple[int, ...], result: tuple[int, ...]) -> tuple[int, int, Array]:
+def _windows(pool: Node, i: int, count: int) -> tuple[int, int, Array]:
     """On one spatial axis: the pads that all windows need, and the share of each window that counts."""
-    kernel, size, auto_pad = pool.attr("kernel_shape"), shape[i + 2], pool.attr("auto_pad")
-    starts = np.arange(result[i + 2]) * (pool.attr("strides") or [1] * len(kernel))[i]
-    needed = int(starts.max(initial=0)) + kernel[i] - size
-    before, after = ((auto_pad == "NOTSET" and pool.attr("pads")) or [0] * 2 * len(kernel))[i :: len(kernel)]
-    if auto_pad.startswith("SAME"):
-        before = (needed + (auto_pad == "SAME_LOWER")) // 2
-        after = needed - before
-    beyond = needed - before > after
-    if pool.attr("count_include_pad") and beyond:
+    window = Window(pool)
+    size, width, starts = window.input_shape[i + 2], window.kernel[i], np.arange(count) * window.strides[i]
+    before, needed = window.padding(i, max(count, 1))
+    after = needed if window.is_same else window.after[i]
+    if pool.attr("count_include_pad") and needed > after:
         raise Refusal("runtimes differ on whether what hangs over its padding is counted")
     low, high = (0, before + size + after) if pool.attr("count_include_pad") else (before, before + size)
-    counted = np.minimum(starts + kernel[i], high) - np.maximum(starts, low)
-    return before, max(needed - before, 0), counted / kernel[i]
+    counted = np.minimum(starts + width, high) - np.maximum(starts, low)
+    return before, max(needed, 0), counted / width
 
 
 RULES = (pad_by_parts, count_pool_padding)

@@ -8,7 +8,8 @@ import math
 import numpy as np
 from onnx import TensorProto
 
-from optimizer.builders.kernels import evaluate
+from optimizer.builders.formulas import gathered
+from optimizer.builders.kernels import evaluate_constant
 from optimizer.builders.materialize.reshaping import reshape
 from optimizer.engine.rewriter import Rewriter
 from optimizer.engine.rule import Outcome, rule
@@ -22,10 +23,6 @@ from optimizer.ir.types import FLOATS
 _LONGEST = 4096  # of an axis whose weights are found by trial
 _LARGEST_BLOCK = 4
 _MOST_TAPS = 4  # those of a cubic
-
-
-def gathered(rewriter: Rewriter, x: Value, axis: int, positions: Array) -> Value:
-    return rewriter.add("Gather", x, rewriter.constant(positions, TensorProto.INT64), axis=axis)
 
 
 @rule("Slice")
@@ -146,7 +143,7 @@ def _response(
     sizes = rewriter.constant([1, size, wanted, 1]) if scale is None else None
     attrs = resize.attrs | {"axes": None, "keep_aspect_ratio_policy": None}
     probe = rewriter.add_node("Resize", [impulses, none, scales, sizes], attrs)
-    (found,) = evaluate(probe, [value.const if value else None for value in probe.inputs], rewriter.opset)
+    (found,) = evaluate_constant(probe, rewriter.opset)
     assert found is not None
     return found.numpy()[0, :, :, 0].T
 

@@ -10,18 +10,17 @@ from typing import NamedTuple
 import numpy as np
 from onnx import TensorProto
 
-from optimizer.builders.decompositions import STABLE, expand
-from optimizer.builders.decompositions.bodies import has_body
-from optimizer.builders.decompositions.stable import formula
+from optimizer.builders.decompositions import decompose, has_decomposition
+from optimizer.builders.decompositions.activations import clip, clip_bounds
+from optimizer.builders.formulas import Add, formula
 from optimizer.engine.rewriter import Rewriter
 from optimizer.engine.rule import ANY_OP, Outcome, Rule, rule
 from optimizer.ir.graph import Node, Value, present
-from optimizer.ir.tensor import numpy_type
+from optimizer.ir.operands import number
 from optimizer.ir.traits import MOVING
 from optimizer.ir.types import FLOATS, INTEGERS, NUMPY_TYPES
 from optimizer.shapes.intervals import interval_of
 
-Add = Callable[..., Value]
 _HIGHEST_POWER = 8
 
 
@@ -43,17 +42,17 @@ class _Identity(NamedTuple):
 
         code = self.build.__code__
         return Rule(
-            self.name, self.sentence, tuple(self.ops.split()), function, __file__, code.co_firstlineno
+            self.name, self.sentence, tuple(self.ops.split()), function, code.co_filename, code.co_firstlineno
         )
 
 
 def _number(value: Value, beside: Value) -> float | None:
-    is_one = value.const and value.const.size == 1 and (value.rank or 0) <= (beside.rank or 0)
-    return float(value.const.numpy().item()) if value.const and is_one else None
+    """The element of a constant that has only one, and that adds no axis to the other operand."""
+    return number(value) if (value.rank or 0) <= (beside.rank or 0) else None
 
 
 def has_no_sign(value: Value, depth: int = 8) -> bool:
-    """Whether no element is negative or -0, which is where Sqrt and Pow part."""
+    """Whether no element is negative or -0, for which Sqrt and Pow differ."""
     if value.const:
         return value.dtype in NUMPY_TYPES and not np.signbit(value.const.numpy()).any()
     if (node := value.producer) is None or not depth:
@@ -97,23 +96,6 @@ def _quotient(add: Add, node: Node, x: Value) -> Value | None:
     smallest = np.finfo(divisor.dtype).tiny  # neither it nor its inverse may lose digits
     is_normal = ((np.abs(divisor) >= smallest) & (np.abs(divisor) <= 1 / smallest)).all()
     return add("Mul", x, add("Reciprocal", node.input(1))) if is_normal else None
-
-
-def _clip_bounds(node: Node) -> list[Value | float | None]:
-    """An omitted bound is the extreme finite number of the type. None where that holds nothing back."""
-    x = node.input(0)
-    bounds = [node.optional(slot) or node.attrs.get(name) for slot, name in ((1, "min"), (2, "max"))]
-    if x.dtype not in FLOATS or None not in bounds:
-        return bounds
-    largest, known = float(np.finfo(numpy_type(x.dtype)).max), interval_of(x)
-    implicit = (-largest if known.low < -largest else None, largest if known.high > largest else None)
-    return [other if given is None else given for given, other in zip(bounds, implicit, strict=True)]
-
-
-def _clip(add: Add, node: Node, x: Value) -> Value | None:
-    low, high = _clip_bounds(node)
-    x = x if low is None else add("Max", x, low)
-    return x if high is None else add("Min", x, high)
 
 
 def _fold(add: Add, node: Node, x: Value) -> Value | None:
@@ -195,7 +177,7 @@ IDENTITIES = [each.as_rule() for each in [
               lambda add, node, x: add("Clip", x, -1, 1), _SIGNED - FLOATS),
     _Identity("relu_as_max", "Relu", "Relu is max(x, 0).", lambda add, node, x: add("Max", x, 0), _SIGNED),
     _Identity("clip_as_max_min", "Clip", "Clip is a Max with its lower bound, then a Min with its upper one.",
-              _clip, _NUMBERS),
+              clip, _NUMBERS),
     _Identity("leak_as_relus", "LeakyRelu PRelu", "A leaky Relu is slope * x below 0, and x above.", _leak),
     _Identity("selu_as_elu", "Selu", "Selu is gamma times Elu.",
               lambda add, node, x: add("Mul", add("Elu", x, alpha=node.attr("alpha")), node.attr("gamma"))),
@@ -221,11 +203,11 @@ IDENTITIES = [each.as_rule() for each in [
 @rule(ANY_OP)
 def write_out_definition(node: Node, rewriter: Rewriter) -> Outcome:
     """An operator is written in simpler ones, as ONNX defines it."""
-    if not (node.op in STABLE or has_body(node.op, rewriter.opset)):
+    if not has_decomposition(node.op, rewriter.opset):
         return None
-    if node.op == "Clip":  # whose definition leaves the implicit bounds out
-        x, bounds = node.input(0), _clip_bounds(node)
+    if node.op == "Clip":  # ONNX's function body leaves the implicit bounds out
+        x, bounds = node.input(0), clip_bounds(node)
         stated = (rewriter.constant(each, x.dtype) if isinstance(each, float) else each for each in bounds)
         node = rewriter.edit(node, [x, *stated])
-    rewriter.replace(node, *expand(node, rewriter))
+    rewriter.replace(node, *decompose(node, rewriter))
     return "Its definition takes its place."

@@ -6,16 +6,15 @@ import math
 
 import numpy as np
 
-from optimizer.builders.decompositions.stable import formula, known_shape
-from optimizer.builders.kernels import evaluate
+from optimizer.builders.decompositions.indexing import trilu
+from optimizer.builders.formulas import known_shape, sliced
+from optimizer.builders.kernels import evaluate_constant
 from optimizer.builders.materialize.reshaping import reshape
-from optimizer.builders.operands import add_with
 from optimizer.engine.rewriter import Rewriter
 from optimizer.engine.rule import Outcome, rule
 from optimizer.errors import Refusal
 from optimizer.ir.graph import Node, Value, present
 from optimizer.ir.tensor import Array
-from optimizer.ir.types import NUMPY_TYPES
 
 _MOST_COPIES = 64  # that one Concat lists
 _MOST_TRACED = 1 << 22  # elements whose places are followed; float32 counts this far
@@ -42,8 +41,8 @@ def split_as_slices(node: Node, rewriter: Rewriter) -> Outcome:
     for value in node.outputs:
         if not isinstance(size := known_shape(value)[axis], int):
             return Refusal("the sizes of its parts are open")
-        bounds = {"starts": [start], "ends": [start := start + size], "axes": [axis]}
-        parts.append(add_with(rewriter, "Slice", node.input(0), bounds).output)
+        parts.append(sliced(rewriter, node.input(0), axis, start, start + size))
+        start += size
     rewriter.replace(node, *parts)
     return "A Slice takes each of its parts."
 
@@ -83,20 +82,7 @@ def blocks_by_transpose(node: Node, rewriter: Rewriter) -> Outcome:
 @rule("Trilu")
 def triangle_by_mask(node: Node, rewriter: Rewriter) -> Outcome:
     """A Trilu is a Where with a constant mask."""
-    x, offset = node.input(0), node.input(1).ints() if node.optional(1) else [0]
-    rows, columns = known_shape(x)[-2:]
-    if (
-        offset is None
-        or not isinstance(rows, int)
-        or not isinstance(columns, int)
-        or x.dtype not in NUMPY_TYPES
-    ):
-        return Refusal("its diagonal or its sizes are open")
-    if rows * columns > _MOST_TRACED:
-        return Refusal("its mask would be too large")
-    above = np.arange(columns) - np.arange(rows)[:, None]
-    mask = rewriter.constant(above >= offset[0] if node.attr("upper") else above <= offset[0])
-    rewriter.replace(node, formula(rewriter)("Where", mask, x, 0))
+    rewriter.replace(node, trilu(node, rewriter, store_mask=True))
     return "A Where keeps the triangle."
 
 
@@ -141,7 +127,7 @@ def _places(node: Node, rewriter: Rewriter, slots: tuple[int, ...], counts: list
         inputs[slot] = rewriter.constant(numbers.reshape(_fixed_shape(node.input(slot))))
     rewriter.honour(node, *node.attrs)
     probe = rewriter.add_node(node.op, inputs, node.attrs)
-    (result,) = evaluate(probe, [value.const if value else None for value in probe.inputs], rewriter.opset)
+    (result,) = evaluate_constant(probe, rewriter.opset)
     if result is None or not result.size:
         raise Refusal("its result is empty")
     return result.numpy().astype(np.int64)

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 
 from onnx import TensorProto
 
-from optimizer.builders.decompositions.stable import cast
+from optimizer.builders.decompositions.indexing import pad_without_axes
+from optimizer.builders.formulas import cast, run_in_type
 from optimizer.engine.rewriter import Rewriter
 from optimizer.engine.rule import ANY_OP, Outcome, rule
 from optimizer.ir.graph import Node, present, trimmed
@@ -14,6 +15,7 @@ from optimizer.ir.operands import integers, widths_of
 from optimizer.ir.schemas import schema_of
 from optimizer.ir.traits import MOVING, POOLS, RECURRENT, REDUCTIONS
 from optimizer.ir.types import type_name
+from optimizer.ir.windows import Window
 from optimizer.phrases import listed
 
 _ACTIVATIONS = {"LSTM": ["sigmoid", "tanh", "tanh"], "GRU": ["sigmoid", "tanh"], "RNN": ["tanh"]}
@@ -89,17 +91,10 @@ def _runs_to_the_end(node: Node) -> bool:
 
 def _windows_fit(pool: Node) -> bool:
     """Whether the last window ends where the padded input does, so that there is nothing to round."""
-    shape, kernel = pool.input(0).shape, pool.attr("kernel_shape")
-    if shape is None or pool.attr("auto_pad") != "NOTSET":
-        return False
-    count = len(kernel)
-    pads, strides = pool.attr("pads") or [0] * 2 * count, pool.attr("strides") or [1] * count
-    reach = [(k - 1) * d + 1 for k, d in zip(kernel, pool.attr("dilations") or [1] * count, strict=True)]
-    return all(
-        isinstance(size, int) and pads[count + i] < reach[i]
-        and (size + pads[i] + pads[count + i] - reach[i]) % strides[i] == 0
-        for i, size in enumerate(shape[2:])
-    )  # fmt: skip
+    return pool.attr("auto_pad") == "NOTSET" and all(
+        size is not None and after < span and (size + before + after - span) % stride == 0
+        for size, before, after, span, stride in Window(pool).axes()
+    )
 
 
 @rule(ANY_OP)
@@ -121,7 +116,7 @@ def pad_every_axis(node: Node, rewriter: Rewriter) -> Outcome:
     """A Pad with `axes` is one that lists a width for every axis."""
     if node.optional(3) is None or (widths := widths_of(node, node.input(0).rank)) is None:
         return None
-    rewriter.edit(node, [node.input(0), rewriter.constant(widths), node.optional(2)])
+    pad_without_axes(node, rewriter)
     return f"The widths {widths} say the same without `axes`."
 
 
@@ -146,12 +141,7 @@ def widen_type(node: Node, rewriter: Rewriter) -> Outcome:
     if node.op == "Clip" and len(present(node.inputs)) < 3:  # and so does an omitted bound
         return None
     formals = [schema.inputs[min(i, len(schema.inputs) - 1)].type_str for i in range(len(node.inputs))]
-    inputs = [
-        cast(rewriter, value, wide) if value and formal == parameter else value
-        for value, formal in zip(node.inputs, formals, strict=True)
-    ]
-    made = zip(rewriter.clone(node, inputs).outputs, node.outputs, strict=True)
-    rewriter.replace(node, *(cast(rewriter, new, old.dtype) for new, old in made))
+    run_in_type(rewriter, node, wide, [i for i, formal in enumerate(formals) if formal == parameter])
     return f"It runs in {type_name(wide)}, which holds every {type_name(narrow)}."
 
 

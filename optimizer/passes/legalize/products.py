@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from optimizer.builders.decompositions.stable import formula, known_shape
+from optimizer.builders.formulas import formula, gathered, known_shape
 from optimizer.builders.materialize.reshaping import reshape
 from optimizer.builders.operands import add_with
 from optimizer.engine.rewriter import Rewriter
@@ -14,7 +14,6 @@ from optimizer.ir.dims import Dim, product
 from optimizer.ir.graph import Node, Value, present
 from optimizer.ir.schemas import DEQUANTIZE
 from optimizer.ir.types import FLOATS
-from optimizer.passes.legalize.gathers import gathered
 from optimizer.targets.rockchip import joint_split
 
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
-from optimizer.builders.decompositions.stable import known_shape
+from optimizer.builders.formulas import known_shape
 from optimizer.builders.materialize.reshaping import reshape
-from optimizer.builders.operands import add_with
+from optimizer.builders.operands import add_with, clone_pad
 from optimizer.engine.rewriter import Rewriter
 from optimizer.engine.rule import ANY_OP, Outcome, rule
 from optimizer.errors import Refusal
@@ -138,10 +138,7 @@ class _Lowering:
             raise Refusal("its widths are not constant")
         groups, _ = self.apart([axis for axis in range(self.rank) if any(widths[axis :: self.rank])])
         pads = [widths[side + group[0]] for side in (0, self.rank) for group in groups]
-        data = self.merged(self.x, groups)
-        if "pads" in self.node.attrs:
-            return self.on(data, pads=pads)
-        return self.on(data, self.rewriter.constant(pads), self.node.optional(2), None)
+        return clone_pad(self.rewriter, self.node, self.merged(self.x, groups), pads)
 
     def repeat(self) -> Node:
         result = known_shape(self.node.output)

@@ -5,9 +5,9 @@ from __future__ import annotations
 import functools
 
 import numpy as np
-from onnx import TensorProto
 
-from optimizer.builders.decompositions.stable import cast, formula, known_shape, per_channel
+from optimizer.builders.decompositions.norms import GLOBAL_POOLS, deviation, per_channel
+from optimizer.builders.formulas import END, cast, formula, known_shape, sliced, widened
 from optimizer.builders.operands import add_with, add_with_axes
 from optimizer.engine.rewriter import Rewriter
 from optimizer.engine.rule import Outcome, rule
@@ -19,7 +19,6 @@ from optimizer.ir.tensor import numpy_type
 from optimizer.ir.types import FLOATS
 
 _MOST_FACTORS = 16
-_END = (1 << 63) - 1
 
 
 def _axes(node: Node) -> list[int]:
@@ -27,18 +26,6 @@ def _axes(node: Node) -> list[int]:
     if given is None or (not given and node.attr("noop_with_empty_axes")) or not rank:
         raise Refusal("it is not known to reduce any axis")
     return sorted({axis % rank for axis in given or range(rank)})
-
-
-def _sliced(rewriter: Rewriter, x: Value, axis: int, start: int, end: int, step: int = 1) -> Value:
-    if step != 1 and rewriter.opset < 10:
-        raise Refusal(f"a Slice has no steps in opset {rewriter.opset}")
-    operands = {"starts": [start], "ends": [end], "axes": [axis], "steps": None if step == 1 else [step]}
-    return add_with(rewriter, "Slice", x, operands).output
-
-
-def widened(rewriter: Rewriter, x: Value) -> Value:
-    """A sum of halves can overflow where its mean or root does not."""
-    return cast(rewriter, x, TensorProto.FLOAT) if x.dtype == TensorProto.FLOAT16 else x
 
 
 @rule("ReduceL1", "ReduceL2", "ReduceLogSum", "ReduceMean", "ReduceSumSquare")
@@ -71,17 +58,17 @@ def product_by_factors(node: Node, rewriter: Rewriter) -> Outcome:
         size = known_shape(x)[axis]
         if not isinstance(size, int) or not 0 < size <= _MOST_FACTORS:
             return Refusal(f"axis {axis} is not known to have 1 to {_MOST_FACTORS} elements")
-        factors = [_sliced(rewriter, y, axis, i, i + 1) for i in range(size)]
+        factors = [sliced(rewriter, y, axis, i, i + 1) for i in range(size)]
         y = functools.reduce(functools.partial(rewriter.add, "Mul"), factors)
     y = y if node.attr("keepdims") else add_with_axes(rewriter, "Squeeze", y, axes)
     rewriter.replace(node, cast(rewriter, y, x.dtype))
     return "Its factors are sliced out and multiplied."
 
 
-@rule("GlobalAveragePool", "GlobalMaxPool")
+@rule(*GLOBAL_POOLS)
 def global_pool_as_reduction(node: Node, rewriter: Rewriter) -> Outcome:
     """A global pool is a reduction of all axes behind the channels."""
-    x, op = node.input(0), "ReduceMax" if node.op == "GlobalMaxPool" else "ReduceMean"
+    x, op = node.input(0), GLOBAL_POOLS[node.op]
     rewriter.replace(node, add_with_axes(rewriter, op, x, range(2, len(known_shape(x)))))
     return f"A {op} does the same."
 
@@ -93,8 +80,7 @@ def batch_norm_by_arithmetic(node: Node, rewriter: Rewriter) -> Outcome:
     if node.attr("training_mode") or len(node.outputs) > 1 or not node.attr("spatial", 1):
         return Refusal("it is not the plain form for inference")
     scale, bias, mean, variance = (widened(rewriter, node.input(slot)) for slot in range(1, 5))
-    deviation = add("Sqrt", add("Add", variance, node.attr("epsilon")))
-    factor = add("Div", scale, cast(rewriter, deviation, scale.dtype))
+    factor = add("Div", scale, cast(rewriter, deviation(rewriter, node, variance), scale.dtype))
     y = widened(rewriter, x)
     for op, vector in (("Sub", mean), ("Mul", factor), ("Add", bias)):
         y = add(op, y, per_channel(rewriter, cast(rewriter, vector, y.dtype), len(known_shape(x))))
@@ -121,13 +107,13 @@ def plain_running_sum(node: Node, rewriter: Rewriter) -> Outcome:
     axis, shape = given[0] % len(known_shape(x)), x.static_shape
 
     def turned(value: Value) -> Value:
-        return _sliced(rewriter, value, axis, -1, -_END, -1) if node.attr("reverse") else value
+        return sliced(rewriter, value, axis, -1, -END, -1) if node.attr("reverse") else value
 
     y = rewriter.add("CumSum", turned(x), node.input(1))
     if node.attr("exclusive"):
         if shape is None or shape[axis] < 2:
             return Refusal("its sizes are open, or its axis is too short to shift")
         zeros = rewriter.constant(np.zeros((*shape[:axis], 1, *shape[axis + 1 :]), numpy_type(x.dtype)))
-        y = rewriter.add("Concat", zeros, _sliced(rewriter, y, axis, 0, -1), axis=axis)
+        y = rewriter.add("Concat", zeros, sliced(rewriter, y, axis, 0, -1), axis=axis)
     rewriter.replace(node, turned(y))
     return "A plain CumSum does the adding, and Slices turn or shift its axis."

@@ -8,14 +8,13 @@ import math
 import numpy as np
 from onnx import TensorProto
 
-from optimizer.builders.decompositions.stable import cast, formula, known_shape
+from optimizer.builders.formulas import cast, formula, gathered, known_shape, widened
 from optimizer.builders.operands import add_with
 from optimizer.engine.rewriter import Rewriter
 from optimizer.engine.rule import Outcome, rule
 from optimizer.errors import Refusal
 from optimizer.ir.graph import Node
-from optimizer.passes.legalize.gathers import gathered
-from optimizer.passes.legalize.sums import widened
+from optimizer.ir.windows import Window
 
 _LONGEST_WINDOW = 8
 
@@ -32,16 +31,13 @@ def pool_by_taps(node: Node, rewriter: Rewriter) -> Outcome:
     add, kernel, result = formula(rewriter), node.attr("kernel_shape"), node.output.static_shape
     if result is None or any(value.is_used for value in node.outputs[1:]):
         return None
-    is_max, ones = node.op == "MaxPool", [1] * len(kernel)
+    is_max, window = node.op == "MaxPool", Window(node)
     if node.attr("auto_pad") != "NOTSET" or max(kernel) > _LONGEST_WINDOW:
         return Refusal(f"it pads by itself, or its window is longer than {_LONGEST_WINDOW}")
-    pads = node.attr("pads") or [0] * 2 * len(kernel)
     y = node.input(0) if is_max else widened(rewriter, node.input(0))
-    for i, (stride, gap) in enumerate(
-        zip(node.attr("strides") or ones, node.attr("dilations") or ones, strict=True)
-    ):
+    for i, (stride, gap) in enumerate(zip(window.strides, window.dilations, strict=True)):
         axis, size = 2 + i, _size(node, 2 + i)
-        taps = np.arange(kernel[i])[:, None] * gap + np.arange(result[axis]) * stride - pads[i]
+        taps = np.arange(kernel[i])[:, None] * gap + np.arange(result[axis]) * stride - window.before[i]
         inside = (taps >= 0) & (taps < size)
         if not inside.any(axis=0).all():
             return Refusal("one of its windows holds only padding")
@@ -55,10 +51,10 @@ def pool_by_taps(node: Node, rewriter: Rewriter) -> Outcome:
         parts = [gathered(rewriter, y, axis, each) for each in places]
         y = functools.reduce(functools.partial(add, "Max" if is_max else "Add"), parts)
         if not is_max:
-            if node.attr("count_include_pad") and taps.max() >= size + pads[len(kernel) + i]:
+            if node.attr("count_include_pad") and taps.max() >= size + window.after[i]:
                 return Refusal("its last window overhangs the padding, which runtimes count differently")
             counted = np.ones_like(inside) if node.attr("count_include_pad") else inside
-            counts = counted.sum(axis=0).reshape(-1, *ones[i + 1 :])
+            counts = counted.sum(axis=0).reshape(-1, *[1] * (len(kernel) - i - 1))
             y = add("Div", y, rewriter.constant(counts, y.dtype))
     rewriter.replace(node, cast(rewriter, y, node.output.dtype))
     return "Gathers fetch the elements of its windows, axis by axis."

@@ -5,19 +5,19 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
 
 import numpy as np
 from onnx import TensorProto
 
-from optimizer.builders.decompositions.stable import cast, formula, known_shape
+from optimizer.builders.decompositions.indexing import pad_without_axes, spread
+from optimizer.builders.formulas import END, cast, formula, known_shape, sizes_of, sliced
 from optimizer.builders.materialize.reshaping import reshape
 from optimizer.builders.operands import add_with
 from optimizer.engine.rewriter import Rewriter
 from optimizer.engine.rule import Outcome, rule
 from optimizer.errors import Refusal
 from optimizer.ir.graph import Node, Value
-from optimizer.ir.operands import integers, widths_of
+from optimizer.ir.operands import widths_of
 from optimizer.ir.tensor import numpy_type
 from optimizer.ir.traits import POOLS
 from optimizer.ir.types import FLOATS
@@ -25,22 +25,6 @@ from optimizer.passes.opset.conversion import Conversion
 from optimizer.shapes.arguments import content_of
 from optimizer.shapes.bounds import at_least
 from optimizer.shapes.operators.windows import pads_without_ceil
-
-_END = np.iinfo(np.int64).max
-
-
-def sizes_of(rewriter: Rewriter, value: Value, axes: Any) -> Value:
-    """The size of an axis as a scalar, or those of a list of axes."""
-    if value.shape is not None:
-        sizes = [value.shape[axis] for axis in np.ravel(axes)]
-        if all(isinstance(size, int) for size in sizes):
-            return rewriter.constant(np.reshape(np.array(sizes, np.int64), np.shape(axes)))
-    return rewriter.add("Gather", rewriter.add("Shape", value), rewriter.constant(axes))
-
-
-def _sliced(rewriter: Rewriter, value: Value, axis: int, start: Value | int, end: Value | int) -> Value:
-    bounds = (each if isinstance(each, Value) else rewriter.constant([each]) for each in (start, end, axis))
-    return rewriter.add("Slice", value, *bounds)
 
 
 def _reshaped_exactly(rewriter: Rewriter, x: Value, like: Value, target: Callable[[], Value]) -> Value:
@@ -51,7 +35,7 @@ def _reshaped_exactly(rewriter: Rewriter, x: Value, like: Value, target: Callabl
     if like.rank:
         ones = rewriter.constant([1] * (like.rank - 1))
     else:
-        rest = add_with(rewriter, "Slice", sizes, {"starts": [1], "ends": [_END]}).output
+        rest = add_with(rewriter, "Slice", sizes, {"starts": [1], "ends": [END]}).output
         ones = cast(rewriter, add("Equal", rest, rest), TensorProto.INT64)
     # No repeats along an axis whose size is to be 0, so that the last Reshape copies a 0 there.
     column = add("Reshape", x, add("Concat", rewriter.constant([-1]), ones, axis=0))
@@ -85,7 +69,7 @@ def slice_whole_shape(node: Node, rewriter: Rewriter, conversion: Conversion) ->
     if not node.attr("start") and "end" not in node.attrs:
         return None
     whole = rewriter.clone(node, start=None, end=None).output
-    rewriter.replace(node, _sliced(rewriter, whole, 0, node.attr("start"), node.attr("end", _END)))
+    rewriter.replace(node, sliced(rewriter, whole, 0, node.attr("start"), node.attr("end", END)))
     return f"{node.label} gives all sizes, and a Slice picks from them."
 
 
@@ -131,7 +115,7 @@ def spell_out_split(node: Node, rewriter: Rewriter, conversion: Conversion) -> O
     add, x, axis, count = formula(rewriter), node.input(0), node.attr("axis"), len(node.outputs)
     if (sizes := node.optional(1)) is not None and not sizes.const:
         ends = add("CumSum", sizes, 0)
-        bounds = [_sliced(rewriter, ends, 0, part, part + 1) for part in range(count)]
+        bounds = [sliced(rewriter, ends, 0, part, part + 1) for part in range(count)]
     elif "num_outputs" in node.attrs:
         size = sizes_of(rewriter, x, [axis])
         if known := size.ints():
@@ -144,16 +128,8 @@ def spell_out_split(node: Node, rewriter: Rewriter, conversion: Conversion) -> O
     else:
         return None
     starts: list[Value | int] = [0, *bounds]
-    rewriter.replace(node, *(_sliced(rewriter, x, axis, *cut) for cut in zip(starts, bounds, strict=False)))
+    rewriter.replace(node, *(sliced(rewriter, x, axis, *cut) for cut in zip(starts, bounds, strict=False)))
     return f"The sizes of the parts of {node.label} are known only at run time, so each is a Slice."
-
-
-def _spread(rewriter: Rewriter, listed: Value, axes: list[int], rest: Value) -> Value:
-    """`rest`, which has entries for every axis, with those of `axes` taken from `listed`."""
-    add, (total,) = formula(rewriter), known_shape(rest)
-    assert isinstance(total, int)
-    places = [axes.index(axis) if axis in axes else len(axes) + axis for axis in range(total)]
-    return add("Gather", add("Concat", listed, rest, axis=0), rewriter.constant(places))
 
 
 @rule("Pad")
@@ -161,13 +137,8 @@ def pad_all_axes(node: Node, rewriter: Rewriter, conversion: Conversion) -> Outc
     """Before opset 18 a Pad lists its widths for every axis."""
     if node.optional(3) is None or conversion.goal >= 18:
         return None
-    if (axes := integers(node, "axes", 3)) is None:
-        return Refusal("its axes are known only at run time")
-    rank = len(known_shape(node.input(0)))
-    places = [axis % rank + side for side in (0, rank) for axis in axes]
-    pads = _spread(rewriter, node.input(1), places, rewriter.constant([0] * 2 * rank))
-    rewriter.edit(node, [node.input(0), pads, node.optional(2)])
-    return f"{node.label} lists its widths for all {rank} axes."
+    pad_without_axes(node, rewriter)
+    return f"{node.label} lists its widths for all {node.input(0).rank} axes."
 
 
 @rule("Pad")
@@ -202,13 +173,13 @@ def resize_all_axes(node: Node, rewriter: Rewriter, conversion: Conversion) -> O
     roi, scales, sizes = (v if v and v.shape != (0,) else None for v in map(node.optional, (1, 2, 3)))
     if roi and node.attr("coordinate_transformation_mode") == "tf_crop_and_resize":
         whole = rewriter.constant([0] * rank + [1] * rank, roi.dtype)
-        roi = _spread(rewriter, roi, axes + [axis + rank for axis in axes], whole)
+        roi = spread(rewriter, roi, axes + [axis + rank for axis in axes], whole)
     else:
         roi = None
     if sizes:
-        scales, sizes = None, _spread(rewriter, sizes, axes, sizes_of(rewriter, x, list(range(rank))))
+        scales, sizes = None, spread(rewriter, sizes, axes, sizes_of(rewriter, x, list(range(rank))))
     elif scales:
-        scales = _spread(rewriter, scales, axes, rewriter.constant(np.ones(rank, np.float32)))
+        scales = spread(rewriter, scales, axes, rewriter.constant(np.ones(rank, np.float32)))
     rewriter.edit(node, [x, roi, scales, sizes], axes=None)
     return f"{node.label} lists its {'sizes' if sizes else 'scales'} for all {rank} axes."
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Hashable
 from dataclasses import replace
 
-from optimizer.builders.decompositions.stable import normalized_axes
-from optimizer.builders.opsets import translate
+from optimizer.builders.decompositions.norms import normalized_axes
+from optimizer.builders.opsets import adopted, translate
 from optimizer.builders.tally import operators
 from optimizer.engine.guards.element_types import lacks_kernel
 from optimizer.engine.guards.signatures import schema_fault
@@ -42,9 +42,9 @@ class Conversion:
         self._bodies: dict[Hashable, str | None] = {}
 
     def objection(self, node: Node) -> str | None:
-        """Why the other opset cannot say this node as one node."""
+        """Why the other opset cannot express this node as one node."""
         try:
-            self.respelled(node)
+            self.translated(node)
         except Refusal as why:
             return why.reason
         return self.type_fault(node)
@@ -55,15 +55,15 @@ class Conversion:
         if node.domain or not is_current(node.op_type, self.source):
             return None
         try:
-            call = self.respelled(node)
+            call = self.translated(node)
         except Refusal:
             return None
         old = replace(Call.of(node, self.source), op=node.op_type)
         new = call or replace(old, opset=self.goal)
         return schema_fault(new, node.outputs) or _runtime_fault(old, new, node)
 
-    def respelled(self, node: Node) -> Call | None:
-        """The node as the other opset says it, or None where that is as it stands."""
+    def translated(self, node: Node) -> Call | None:
+        """The node in the other opset, or None where it needs no change."""
         call = Call(node.op_type, self.source, list(node.inputs), dict(node.attrs), len(node.outputs))
         if node.function is not None:
             new = self._call_of_function(node, call)
@@ -152,12 +152,12 @@ def change_opset(_: None, rewriter: Rewriter, conversion: Conversion) -> Outcome
     """The model states another opset, and each node that would mean something else there is respelled."""
     if rewriter.graph.proto.training_info:
         return Refusal("the model has training_info, which is not converted")
-    # Everything is read before anything changes: a Constant that is respelled may hold another's axes.
-    calls = {node: call for node in rewriter.graph.sorted_nodes() if (call := conversion.respelled(node))}
+    # Everything is read before anything changes: a translated Constant may hold another's axes.
+    calls = {node: call for node in rewriter.graph.sorted_nodes() if (call := conversion.translated(node))}
     rewriter.change_dialect(Dialect(conversion.goal, conversion.functions.all()))
     successors: dict[Value, Value] = {}
     for node, call in calls.items():
-        inputs = [value and _housed(rewriter, successors.get(value, value)) for value in call.inputs]
+        inputs = [value and adopted(rewriter, successors.get(value, value)) for value in call.inputs]
         if node.op == "Constant" and node.output.const:
             outputs = [rewriter.constant(node.output.const)]
         else:
@@ -176,12 +176,8 @@ def change_opset(_: None, rewriter: Rewriter, conversion: Conversion) -> Outcome
         successors.update(zip(node.outputs, outputs, strict=True))
         rewriter.replace(node, *outputs)
         rewriter.remove(node)
-    respelled = f"These are written differently there: {operators(list(calls))}." if calls else ""
-    return f"The model goes from opset {conversion.source} to {conversion.goal}. {respelled}".strip()
-
-
-def _housed(rewriter: Rewriter, value: Value) -> Value:
-    return value if value.id else rewriter.constant(value.const)
+    listed = f"These are written differently there: {operators(list(calls))}." if calls else ""
+    return f"The model goes from opset {conversion.source} to {conversion.goal}. {listed}".strip()
 
 
 @rule(ANY_OP)

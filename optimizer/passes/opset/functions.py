@@ -58,28 +58,28 @@ class Functions:
         new.CopyFrom(function)
         source = next((each.version for each in new.opset_import if each.domain in ("", "ai.onnx")), 0)
         names = {*new.input, *(name for node in _nodes_in(new) for name in node.output)}
-        self._respell(new, source, {}, names)
+        self._translate(new, source, {}, names)
         set_opset(new, self._goal)
         return new
 
-    def _respell(self, body: Any, source: int, outer: dict[str, Value], names: set[str]) -> None:
+    def _translate(self, body: Any, source: int, outer: dict[str, Value], names: set[str]) -> None:
         values, nodes = dict(outer), []
         for node in body.node:
             for attribute in node.attribute:
                 if attribute.HasField("g"):
-                    self._respell(attribute.g, source, values, names)
+                    self._translate(attribute.g, source, values, names)
             if callee := self._loaded.get((node.domain, node.op_type, node.overload)):
                 if callee.domain == DOMAIN:
                     raise Refusal(f"it calls {callee.name}, whose attributes depend on the opset")
                 self.converted(callee)
             elif node.domain in ("", "ai.onnx"):
-                nodes += self._respell_node(node, source, values, names)
+                nodes += self._translate_node(node, source, values, names)
             nodes.append(node)
         copies = [NodeProto.FromString(node.SerializeToString()) for node in nodes]
         del body.node[:]
         body.node.extend(copies)
 
-    def _respell_node(
+    def _translate_node(
         self, node: NodeProto, source: int, values: dict[str, Value], names: set[str]
     ) -> list[NodeProto]:
         """Changes the node in place. Returns the Constants that it needs now."""

@@ -6,21 +6,20 @@ from functools import reduce
 
 from onnx import TensorProto
 
-from optimizer.builders.decompositions import expand
-from optimizer.builders.decompositions.bodies import has_body
-from optimizer.builders.decompositions.stable import cast, formula
-from optimizer.builders.operands import add_with_axes
+from optimizer.builders.decompositions import decompose
+from optimizer.builders.decompositions.activations import clip
+from optimizer.builders.decompositions.indexing import trilu
+from optimizer.builders.decompositions.norms import HALVES
+from optimizer.builders.formulas import formula, run_in_type
 from optimizer.engine.guards.element_types import takes
 from optimizer.engine.rewriter import Rewriter
 from optimizer.engine.rule import ANY_OP, Outcome, rule
 from optimizer.ir.graph import Node, present
 from optimizer.ir.operands import is_pure
-from optimizer.ir.schemas import is_current
+from optimizer.ir.schemas import has_body, is_current
 from optimizer.ir.types import ALL_FLOATS, INTEGERS, type_name
-from optimizer.passes.opset.arguments import sizes_of
 from optimizer.passes.opset.conversion import Conversion
 
-_HALVES = (TensorProto.FLOAT16, TensorProto.BFLOAT16)
 _SHORT = (TensorProto.BOOL, TensorProto.INT8, TensorProto.UINT8, TensorProto.INT16, TensorProto.UINT16)
 _PICKING = ("Clip", "Max", "MaxPool", "Min", "Pad", "ReduceMax", "ReduceMin", "Relu")  # exact in any type
 _WRAPPING = ("Add", "Div", "Mul", "Sub")  # exact in wider integers, once the result is cut back
@@ -39,15 +38,9 @@ def drop_unread_node(node: Node, rewriter: Rewriter, conversion: Conversion) -> 
 @rule("Trilu")
 def spell_out_trilu(node: Node, rewriter: Rewriter, conversion: Conversion) -> Outcome:
     """Before opset 14 there is no Trilu, so a mask of row and column numbers picks the triangle."""
-    add, x = formula(rewriter), node.input(0)
     if conversion.goal >= 14:
         return None
-    rows, columns = (add("Range", 0, sizes_of(rewriter, x, axis), 1) for axis in (-2, -1))
-    diagonals = add("Sub", columns, add_with_axes(rewriter, "Unsqueeze", rows, [1]))
-    k = add("Reshape", given, rewriter.constant([1])) if (given := node.optional(1)) else rewriter.constant(0)
-    outside = add("Less" if node.attr("upper") else "Greater", diagonals, k)
-    is_mask = x.dtype == TensorProto.BOOL  # for which onnxruntime has no Where
-    rewriter.replace(node, add("And", x, add("Not", outside)) if is_mask else add("Where", outside, 0, x))
+    rewriter.replace(node, trilu(node, rewriter, store_mask=False))
     return f"Opset {conversion.goal} has no Trilu, so {node.label} is written with a mask."
 
 
@@ -60,15 +53,11 @@ def compute_in_wider_type(node: Node, rewriter: Rewriter, conversion: Conversion
     narrow, choices = first.dtype, []
     if narrow in _SHORT and node.op in _PICKING + _WRAPPING:
         choices.append(TensorProto.INT32)
-    if narrow in _HALVES or (narrow in _SHORT and node.op in _PICKING):
+    if narrow in HALVES or (narrow in _SHORT and node.op in _PICKING):
         choices.append(TensorProto.FLOAT)
     if not (wide := next((each for each in choices if takes(node.op, each, conversion.goal)), 0)):
         return None
-    inputs = [cast(rewriter, v, wide) if v and v.dtype == narrow else v for v in node.inputs]
-    pairs = zip(node.outputs, rewriter.clone(node, inputs).outputs, strict=True)
-    rewriter.replace(
-        node, *(cast(rewriter, new, narrow) if old.dtype == narrow else new for old, new in pairs)
-    )
+    run_in_type(rewriter, node, wide, [slot for slot, v in enumerate(node.inputs) if v and v.dtype == narrow])
     lack = f"Opset {conversion.goal} has no {node.op} of {type_name(narrow)}"
     return f"{lack}, so {node.label} runs in {type_name(wide)}."
 
@@ -80,8 +69,7 @@ def unify_float_types(node: Node, rewriter: Rewriter, conversion: Conversion) ->
     if len(types) == 1 or not types <= ALL_FLOATS or len(node.outputs) > 1:
         return None
     wide = TensorProto.DOUBLE if TensorProto.DOUBLE in types else TensorProto.FLOAT
-    y = rewriter.clone(node, [cast(rewriter, value, wide) for value in present(node.inputs)]).output
-    rewriter.replace(node, cast(rewriter, y, node.output.dtype))
+    run_in_type(rewriter, node, wide, range(len(node.inputs)))
     return (
         f"In opset {conversion.goal} the operands of {node.label} need one type, which is {type_name(wide)}."
     )
@@ -96,8 +84,7 @@ def compare_integers(node: Node, rewriter: Rewriter, conversion: Conversion) -> 
     if node.op == "Relu":
         y = add("Max", x, 0)
     elif node.op == "Clip":
-        y = add("Max", x, low) if (low := node.optional(1)) else x
-        y = add("Min", y, high) if (high := node.optional(2)) else y
+        y = clip(add, node, x)
     else:
         wins = "Greater" if node.op == "Max" else "Less"
         y = reduce(lambda a, b: add("Where", add(wins, a, b), a, b), present(node.inputs))
@@ -112,7 +99,7 @@ def spell_out_operator(node: Node, rewriter: Rewriter, conversion: Conversion) -
     """An operator that the opset lacks is written in the simpler ones that define it."""
     if not has_body(node.op, conversion.source):
         return None
-    rewriter.replace(node, *expand(node, rewriter))
+    rewriter.replace(node, *decompose(node, rewriter))
     lacks = f"another {node.op}" if is_current(node.op, conversion.goal) else f"no {node.op}"
     return f"Opset {conversion.goal} has {lacks}, so {node.label} is written out by its definition."
 

@@ -5,12 +5,13 @@ from __future__ import annotations
 import numpy as np
 from onnx import TensorProto
 
-from optimizer.builders.decompositions.stable import cast, formula, known_shape
+from optimizer.builders.formulas import along_axis, cast, formula, known_shape
 from optimizer.builders.materialize.reshaping import reshape
 from optimizer.engine.rewriter import Rewriter
 from optimizer.engine.rule import Outcome, rule
 from optimizer.ir.dims import product
 from optimizer.ir.graph import Node, Value
+from optimizer.ir.quantizers import has_one_scale
 from optimizer.ir.schemas import DEQUANTIZE, QUANTIZE
 from optimizer.ir.tensor import numpy_type
 from optimizer.ir.types import INTEGERS
@@ -33,23 +34,22 @@ def spell_out_quantizer(node: Node, rewriter: Rewriter, conversion: Conversion) 
         rewriter.edit(node, [x, scale, zero], output_dtype=None)
         return f"{node.label} takes its type from a zero point."
 
-    def along_axis(value: Value) -> Value:
+    def parameter(value: Value) -> Value:
         value = cast(rewriter, value, TensorProto.FLOAT)
-        if scale.shape in ((), (1,)):
+        if has_one_scale(node):
             return add("Reshape", value, rewriter.constant([]))
-        rank = len(known_shape(x))
-        return add("Reshape", value, rewriter.constant([-1] + [1] * (rank - 1 - node.attr("axis") % rank)))
+        return along_axis(rewriter, value, node.attr("axis"), len(known_shape(x)))
 
     zero_point = node.optional(2)
     if is_quantize:
-        y = add("Round", add("Div", x, along_axis(scale)))
-        y = add("Add", y, along_axis(zero_point)) if zero_point else y
+        y = add("Round", add("Div", x, parameter(scale)))
+        y = add("Add", y, parameter(zero_point)) if zero_point else y
         limits = np.iinfo(numpy_type(whole))
         y = add("Clip", y, limits.min, limits.max)
     else:
         y = rewriter.add("Cast", x, to=TensorProto.FLOAT)
-        y = rewriter.add("Sub", y, along_axis(zero_point)) if zero_point else y
-        y = rewriter.add("Mul", y, along_axis(scale))
+        y = rewriter.add("Sub", y, parameter(zero_point)) if zero_point else y
+        y = rewriter.add("Mul", y, parameter(scale))
     rewriter.replace(node, cast(rewriter, y, node.output.dtype))
     reason = f"Opset {conversion.goal} lacks some of the model's quantizers, which are now float arithmetic."
     rewriter.remark(

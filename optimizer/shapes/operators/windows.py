@@ -10,37 +10,30 @@ import numpy as np
 from optimizer.ir.dims import Dim
 from optimizer.ir.graph import Node
 from optimizer.ir.traits import FILTER_SLOT, POOLS
+from optimizer.ir.windows import Window
 from optimizer.shapes.arguments import Sizes, Unknown, axis_in, elements, shape_of
 from optimizer.shapes.arithmetic import ceil_div, floor_div, minimum, trunc_div
 from optimizer.shapes.operators.table import sizes
 from optimizer.shapes.ratios import Ratio, combine, from_float
 
 
-class _Window:
-    """The attributes of a convolution or pool, with their defaults."""
+class _Window(Window):
+    """Counts the positions that the window takes on symbolic sizes."""
 
-    def __init__(self, node: Node, kernel: Sequence[Dim]) -> None:
-        count = len(kernel)
-        self.source: Sizes = node.input(0).shape or [None] * (count + 2)
-        if len(self.source) != count + 2:
+    def __init__(self, node: Node, kernel: Sequence[Dim] = ()) -> None:
+        super().__init__(node, kernel)
+        if len(self.input_shape) != len(self.kernel) + 2:
             raise Unknown
-        self.dilations = node.attr("dilations") or [1] * count
-        self.spans = [(k - 1) * d + 1 for k, d in zip(kernel, self.dilations, strict=True)]
-        self.strides = node.attr("strides") or [1] * count
-        auto_pad = node.attr("auto_pad") or "NOTSET"
-        self.keeps_size = auto_pad.startswith("SAME")
-        pads = (auto_pad == "NOTSET" and node.attr("pads")) or [0] * 2 * count
-        self.before, self.after = pads[:count], pads[count:]
 
     def positions(self, ceil: bool = False, must_fit: bool = True) -> list[Dim | None]:
         return [
             None if size is None else self._count(i, size, ceil, must_fit)
-            for i, size in enumerate(self.source[2:])
+            for i, size in enumerate(self.input_shape[2:])
         ]
 
     def _count(self, i: int, size: Dim, ceil: bool, must_fit: bool) -> Dim | None:
         stride = self.strides[i]
-        if self.keeps_size:
+        if self.is_same:
             return ceil_div(size, stride)
         room = size + self.before[i] + self.after[i] - self.spans[i]
         if isinstance(room, int) and room < 0:
@@ -55,51 +48,47 @@ class _Window:
 @sizes("Conv ConvInteger QLinearConv")
 def convolution(node: Node) -> list[Sizes]:
     filters = shape_of(node, FILTER_SLOT[node.op])
-    window = _Window(node, node.attr("kernel_shape") or filters[2:])
-    return [[window.source[0], filters[0], *window.positions()]]
+    window = _Window(node, filters[2:])
+    return [[window.input_shape[0], filters[0], *window.positions()]]
 
 
 def overhangs(node: Node) -> bool:
     """Whether the window of a Conv is larger than its padded input."""
     window = _Window(node, node.attr("kernel_shape") or shape_of(node, 1)[2:])
-    return None in window.positions() and None not in window.source
+    return None in window.positions() and None not in window.input_shape
 
 
 @sizes(*POOLS)
 def pool(node: Node) -> list[Sizes]:
-    window = _Window(node, node.attr("kernel_shape"))
+    window = _Window(node)
     ceil = bool(node.attr("ceil_mode"))
     spatial = window.positions(ceil, must_fit=False)
-    if window.keeps_size and max(window.dilations) > 1:
+    if window.is_same and max(window.dilations) > 1:
         spatial = [None] * len(spatial)  # onnxruntime departs from the standard here
-    return [[*window.source[:2], *spatial]] * 2
+    return [[*window.input_shape[:2], *spatial]] * 2
 
 
 def may_drop_window(node: Node) -> list[bool]:
     """For each spatial axis of a pool, whether to round up can give a window that starts in the padding."""
-    window = _Window(node, node.attr("kernel_shape"))
+    window = _Window(node)
     axes = zip(window.after, window.strides, window.spans, strict=True)
     return [bool(node.attr("ceil_mode")) and after + stride > span for after, stride, span in axes]
 
 
 def pads_without_ceil(node: Node) -> list[int] | None:
     """Pads with which a pool that rounds down has the same windows as this one in onnxruntime."""
-    kernel = node.attr("kernel_shape")
-    window = _Window(node, kernel)
+    window = _Window(node)
     before, after = list(window.before), list(window.after)
-    for i, (size, count) in enumerate(zip(window.source[2:], pool(node)[0][2:], strict=True)):
+    for i, (size, count) in enumerate(zip(window.input_shape[2:], pool(node)[0][2:], strict=True)):
         if not isinstance(size, int) or not isinstance(count, int):
             return None
-        needed = (count - 1) * window.strides[i] + window.spans[i] - size
-        if window.keeps_size:
-            before[i] = (needed + (node.attr("auto_pad") == "SAME_LOWER")) // 2
-        elif needed - before[i] > after[i] and node.attr("count_include_pad"):
+        front, back = window.padding(i, count)
+        if not window.is_same and back > after[i] and node.attr("count_include_pad"):
             return None  # what hangs over the padding is not counted
-        after[i] = max(after[i], needed - before[i])
-        if needed < -1 and window.keeps_size:
+        if window.is_same and front + back < -1:
             return None  # onnxruntime then starts inside the input
-        before[i] = max(before[i], 0)
-        if max(before[i], after[i]) >= kernel[i]:
+        before[i], after[i] = max(front, 0), max(after[i], back)
+        if max(before[i], after[i]) >= window.kernel[i]:
             return None
     return before + after
 
@@ -107,22 +96,22 @@ def pads_without_ceil(node: Node) -> list[int] | None:
 @sizes("ConvTranspose")
 def transposed_convolution(node: Node) -> list[Sizes]:
     filters = shape_of(node, 1)
-    window = _Window(node, node.attr("kernel_shape") or filters[2:])
+    window = _Window(node, filters[2:])
     extra = node.attr("output_padding") or [0] * len(window.spans)
 
     def grown(i: int, size: Dim | None) -> Dim | None:
         if size is None:
             return None
         whole = (size - 1) * window.strides[i] + window.spans[i] + extra[i]
-        if window.keeps_size:
+        if window.is_same:
             plain = size * window.strides[i]
             if isinstance(size, int):
                 return minimum(plain, whole)
             return plain if not extra[i] and minimum(plain, whole) == plain else None
         return whole - window.before[i] - window.after[i]
 
-    spatial = node.attr("output_shape") or [grown(i, size) for i, size in enumerate(window.source[2:])]
-    return [[window.source[0], filters[1] * node.attr("group"), *spatial[-len(window.spans) :]]]
+    spatial = node.attr("output_shape") or [grown(i, size) for i, size in enumerate(window.input_shape[2:])]
+    return [[window.input_shape[0], filters[1] * node.attr("group"), *spatial[-len(window.spans) :]]]
 
 
 @sizes("GlobalAveragePool GlobalLpPool GlobalMaxPool")

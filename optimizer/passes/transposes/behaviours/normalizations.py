@@ -2,10 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 from onnx import TensorProto
 
+from optimizer.builders.decompositions.norms import (
+    GLOBAL_POOLS,
+    HALVES,
+    deviation,
+    scale_and_shift,
+    softmax,
+    standardize,
+)
+from optimizer.builders.formulas import cast, widened
 from optimizer.builders.operands import add_with_axes
 from optimizer.engine.rewriter import Rewriter
 from optimizer.errors import Refusal
@@ -26,37 +33,7 @@ from optimizer.passes.transposes.plans import (
 )
 from optimizer.passes.transposes.rearranging import rearrange
 
-_GLOBAL_POOLS = {"GlobalAveragePool": "ReduceMean", "GlobalMaxPool": "ReduceMax"}
 _STATISTICS = ("ReduceMean", "Sub", "Mul", "Add", "Sqrt", "Div")
-
-
-def _cast(rewriter: Rewriter, x: Value, dtype: int) -> Value:
-    return x if x.dtype == dtype else rewriter.add("Cast", x, to=dtype)
-
-
-def _widen(rewriter: Rewriter, x: Value) -> Value:
-    """Statistics are kept in float32 at least: float16 squares overflow from 256."""
-    return x if x.dtype == TensorProto.DOUBLE else _cast(rewriter, x, TensorProto.FLOAT)
-
-
-def _over_deviation(rewriter: Rewriter, x: Value, variance: Value, epsilon: float) -> Value:
-    padded = rewriter.add("Add", variance, rewriter.constant(epsilon, x.dtype))
-    return rewriter.add("Div", x, rewriter.add("Sqrt", padded))
-
-
-def standardize(rewriter: Rewriter, node: Node, x: Value, axes: Sequence[int], centre: bool = True) -> Value:
-    x = _widen(rewriter, x)
-    if centre:
-        x = rewriter.add("Sub", x, add_with_axes(rewriter, "ReduceMean", x, axes))
-    variance = add_with_axes(rewriter, "ReduceMean", rewriter.add("Mul", x, x), axes)
-    return _over_deviation(rewriter, x, variance, node.attr("epsilon"))
-
-
-def scale_and_shift(rewriter: Rewriter, node: Node, x: Value, scale: Value, bias: Value | None) -> Value:
-    y = rewriter.add("Mul", x, _cast(rewriter, scale, x.dtype))
-    if bias is not None:
-        y = rewriter.add("Add", y, _cast(rewriter, bias, x.dtype))
-    return _cast(rewriter, y, node.output.dtype)
 
 
 def _may_write_out(node: Node, context: Context, *ops: str) -> bool:
@@ -91,7 +68,7 @@ class LayerNormalization(Behaviour):
         def build(rewriter: Rewriter, inputs: list[Value | None]) -> list[Value]:
             x, scale, bias = (*inputs, None)[:3]
             assert x and scale
-            y = standardize(rewriter, node, x, sorted(places), centre=node.op == "LayerNormalization")
+            y = standardize(rewriter, node, x, sorted(places))
             return [scale_and_shift(rewriter, node, y, scale, bias)]
 
         plan.build, plan.change = build, f"written out over axes {sorted(places)}"
@@ -115,15 +92,7 @@ class Softmax(Behaviour):
 
         def build(rewriter: Rewriter, inputs: list[Value | None]) -> list[Value]:
             assert inputs[0]
-            x = _widen(rewriter, inputs[0])
-            shifted = rewriter.add("Sub", x, add_with_axes(rewriter, "ReduceMax", x, sorted(places)))
-            powers = rewriter.add("Exp", shifted)
-            total = add_with_axes(rewriter, "ReduceSum", powers, sorted(places))
-            if node.op == "Softmax":
-                y = rewriter.add("Div", powers, total)
-            else:
-                y = rewriter.add("Sub", shifted, rewriter.add("Log", total))
-            return [_cast(rewriter, y, node.output.dtype)]
+            return [softmax(rewriter, node, inputs[0], sorted(places))]
 
         plan.build, plan.change = build, f"written out over axes {sorted(places)}"
         return plan
@@ -135,7 +104,7 @@ class PerChannel(Behaviour):
     def cross(self, node: Node, port: int, perm: Perm, context: Context) -> Plan:
         if node.attr("spatial", 1) == 0 or node.attr("training_mode"):
             raise Refusal("keeps statistics that depend on the order of its axes")
-        parts = (_GLOBAL_POOLS[node.op],) if node.op in _GLOBAL_POOLS else _STATISTICS
+        parts = (GLOBAL_POOLS[node.op],) if node.op in GLOBAL_POOLS else _STATISTICS
         if perm[:2] == (0, 1) or len(perm) < 2 or not _may_write_out(node, context, *parts):
             return Spatial().cross(node, port, perm, context)
         spatial = sorted(perm.index(axis) for axis in range(2, len(perm)))
@@ -147,13 +116,13 @@ class PerChannel(Behaviour):
 
         def build(rewriter: Rewriter, inputs: list[Value | None]) -> list[Value]:
             assert inputs[0]
-            if node.op in _GLOBAL_POOLS:
-                return [add_with_axes(rewriter, _GLOBAL_POOLS[node.op], inputs[0], spatial)]
+            if node.op in GLOBAL_POOLS:
+                return [add_with_axes(rewriter, GLOBAL_POOLS[node.op], inputs[0], spatial)]
             scale, bias, *moments = (along_channels(rewriter, v) for v in inputs[1:] if v is not None)
             if moments:
-                x = _widen(rewriter, inputs[0])
-                mean, variance = (_cast(rewriter, moment, x.dtype) for moment in moments)
-                y = _over_deviation(rewriter, rewriter.add("Sub", x, mean), variance, node.attr("epsilon"))
+                x = widened(rewriter, inputs[0], HALVES)
+                mean, variance = (cast(rewriter, moment, x.dtype) for moment in moments)
+                y = rewriter.add("Div", rewriter.add("Sub", x, mean), deviation(rewriter, node, variance))
             else:
                 y = standardize(rewriter, node, inputs[0], spatial)
             return [scale_and_shift(rewriter, node, y, scale, bias)]

@@ -182,6 +182,7 @@ def legalized(tmp_path):
 
 def test_every_general_rewrite_has_a_case():
     files = ("identities.py", "moves.py", "operands.py", "products.py", "ranks.py", "sums.py", "windows.py")
+    files += ("activations.py",)
     assert {each.values[0] for each in ELEMENTWISE + OTHERS} == {
         rule.name for rule in PASS.rules if rule.file.endswith(files) and not rule.on_request
     }
