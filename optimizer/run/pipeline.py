@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import replace
 
 from optimizer.engine.options import Options
 from optimizer.engine.rewriter import Rewriter, Stop
@@ -23,9 +22,6 @@ def all_passes(options: Options) -> list[Pass]:
     """Every pass that these options know of, switched on or not."""
     built_in = [cleanup.PASS, fusion.PASS, opset.PASS, fusions.PASS, legalize.PASS]
     built_in += [layout.PASS, transposes.PASS, rank.PASS]
-    # A user's pass may be older than one of ours with its name.
-    taken = {each.name for each in options.extra_passes} & {opset.PASS.name, legalize.PASS.name}
-    built_in = [replace(p, name=f"built-in {p.name}") if p.name in taken else p for p in built_in]
     return [rules.user_pass(options), *options.extra_passes, *built_in]
 
 
@@ -33,8 +29,11 @@ def chosen_passes(options: Options) -> list[Pass]:
     """The passes that these options switch on. Refuses the name of a pass or rule that does not exist."""
     passes = all_passes(options)
     names = [each.name for each in passes]
-    if len(set(names)) < len(names):
-        raise InputError(f"two passes share a name, among {', '.join(names)}; rename yours")
+    for each in options.extra_passes:
+        if names.count(each.name) > 1:
+            raise InputError(
+                f"two passes share a name, {each.name!r}; give yours one that `passlens passes` does not list"
+            )
     for name in options.passes or ():
         if name not in names:
             raise unknown("pass", name, names)

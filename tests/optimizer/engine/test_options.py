@@ -55,6 +55,8 @@ def test_spellings_agree(name, spellings, value):
         ({"inputs": "absent.npz"}, "none at 'absent.npz'"),
         ({"rules": [print]}, "@passlens.rule"),
         ({"extra_passes": passlens.Pass("cleanup", "")}, "share a name"),
+        ({"extra_passes": passlens.Pass("legalize", "")}, "share a name, 'legalize'; give yours one that"),
+        ({"extra_passes": [passlens.Pass("mine", "")] * 2}, "share a name, 'mine'"),
     ],
 )
 def test_a_mistake_gets_one_line(options, words):

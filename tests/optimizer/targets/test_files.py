@@ -150,19 +150,19 @@ def test_folding_may_show_that_a_node_is_refused_and_then_it_is_rewritten(npu):
     assert ops(optimized(model, target=npu("ops.Pow.never.Y = 3"))) == ["Mul", "Mul"]
 
 
-def test_a_rule_and_a_pass_of_the_user_may_have_the_names_of_ours(npu):
+def test_a_rule_of_the_user_may_have_the_name_of_one_of_ours(npu):
     @passlens.rule("Tanh")
     def merge_axes(node, rewriter):
         rewriter.replace(node, rewriter.add("Softsign", node.input(0)))
 
     result = passlens.optimize(
         model_of(X, "Tanh(x)"),
-        extra_passes=[passlens.Pass("legalize", "", [merge_axes])],
+        extra_passes=[passlens.Pass("mine", "", [merge_axes])],
         target=npu("lacks = 'Softsign'\nskip_rules = 'merge_axes'"),
     )
     assert [(step.pass_name, step.rule) for step in result.steps] == [
-        ("legalize", "merge_axes"),
-        ("built-in legalize", "write_out_definition"),
+        ("mine", "merge_axes"),
+        ("legalize", "write_out_definition"),
     ]
 
 
