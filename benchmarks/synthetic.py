@@ -89,11 +89,31 @@ def chain_of_ifs(nodes: int) -> onnx.ModelProto:
     return b.finish(value)
 
 
+def dependent_ifs(nodes: int) -> onnx.ModelProto:
+    """The condition of each If is computed from a result of the If before, so each takes a round."""
+    b = Builder()
+    value, level, limit = "x", b.weight(), b.weight()
+
+    def branch(*ops: str) -> onnx.GraphProto:
+        names = [f"inner_{op}_{len(b.graph.node)}" for op in ops]
+        steps = [helper.make_node(op, [x], [y]) for op, x, y in zip(ops, (value, level), names, strict=True)]
+        outputs = [helper.make_tensor_value_info(name, TensorProto.FLOAT, None) for name in names]
+        return helper.make_graph(steps, names[0], [], outputs)
+
+    for _ in range(nodes // 8):
+        condition = b.add("Less", b.add("Cos", level), limit)
+        value = b.add("If", condition, then_branch=branch("Tanh", "Neg"), else_branch=branch("Erf", "Sin"))
+        b.graph.node[-1].output.append(level := f"{value}_level")
+        value = b.add("Softmax", value)
+    return b.finish(value)
+
+
 SHAPES: dict[str, Callable[[int], onnx.ModelProto]] = {
     "deep chain": deep_chain,
     "wide fan-out": wide_fan_out,
     "one region": one_region,
     "chain of Ifs": chain_of_ifs,
+    "dependent Ifs": dependent_ifs,
 }
 
 

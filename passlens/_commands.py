@@ -35,7 +35,7 @@ def view(arguments: Namespace) -> int:
 def optimize(arguments: Namespace) -> int:
     check_model_path(arguments.output)
     outputs = {"-o": arguments.output, "--report": arguments.report, "--html": arguments.html}
-    result = _optimized(arguments, outputs)
+    result = _optimized(arguments, outputs, explains=bool(arguments.report or arguments.html))
     with _clear_of(outputs):
         return _export(result, arguments)
 
@@ -166,11 +166,11 @@ def _given(arguments: Namespace) -> dict[str, Any]:
     return {name: value for name, value in vars(arguments).items() if name in TABLE}
 
 
-def _optimized(arguments: Namespace, outputs: Outputs) -> Result:
+def _optimized(arguments: Namespace, outputs: Outputs, explains: bool = True) -> Result:
     _check_outputs(arguments, outputs)
     options = Options.from_user(**_given(arguments))
     with progress(lambda: "loading"):
-        run = Run(load(arguments.model, options), options)
+        run = Run(load(arguments.model, options), options, explains)
     for path in filter(None, outputs.values()):
         check_spares_data(path, run.graph)
     with progress(lambda: f"{run.current_pass or 'inferring sizes'}: {len(run.trace.steps):,} steps"):

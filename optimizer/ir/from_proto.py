@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import ChainMap
+from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
@@ -27,6 +28,7 @@ from optimizer.ir.validation import (
     too_many_nodes,
 )
 
+_SHORT_ATTRIBUTES = 512  # in bytes; longer ones seldom repeat
 _CONSTANT_TYPES = {
     "value_int": np.int64,
     "value_ints": np.int64,
@@ -78,6 +80,8 @@ class _GraphBuilder:
         self.freeze = freeze
         self.read_elsewhere = _names_read_elsewhere(graph.proto)
         self.node_count = 0
+        # Exporters repeat a few kinds of node thousands of times, so each kind is checked and decoded once.
+        self.kinds: dict[Hashable, tuple[dict[str, Any], Tensor | None]] = {}
 
     def read_scope(self, scope: Scope, outer: ChainMap[str, Value]) -> None:
         graph, proto = self.graph, scope.proto
@@ -89,7 +93,10 @@ class _GraphBuilder:
         for info in (*proto.input, *proto.output):
             check_interface(info)
         values = self.sources(scope)
-        nodes = [self.declare(node, scope, values) for node in proto.node[:]]
+        inputs: dict[Node, list[str]] = {}
+        for each in proto.node[:]:  # a list is quicker to go through
+            names = each.input[:]
+            inputs[self.declare(each, names, scope, values)] = names
         visible = outer.new_child(values)
 
         def lookup(name: str) -> Value:
@@ -99,9 +106,8 @@ class _GraphBuilder:
                 self.hold(value)
             return value
 
-        for node in nodes:
-            assert node.proto is not None
-            node.inputs = [lookup(name) if name else None for name in node.proto.input[:]]
+        for node, names in inputs.items():
+            node.inputs = [lookup(name) if name else None for name in names]
             link(node)
             for body in node.bodies:
                 self.read_scope(body, visible)
@@ -154,29 +160,42 @@ class _GraphBuilder:
             graph.held_in.update((value, proto) for value in values.values() if value in graph.held)
         return values
 
-    def declare(self, proto: onnx.NodeProto, scope: Scope, values: dict[str, Value]) -> Node:
+    def declare(
+        self, proto: onnx.NodeProto, inputs: list[str], scope: Scope, values: dict[str, Value]
+    ) -> Node:
         graph = self.graph
-        name, op_type, domain = proto.name, proto.op_type, proto.domain
+        name, op_type, domain, outputs = proto.name, proto.op_type, proto.domain, proto.output[:]
         check_names(name, op_type, domain)
         function = self.functions.get((domain, op_type, proto.overload)) if self.functions else None
         node = Node(graph, scope, op_type, "" if domain == "ai.onnx" else domain, {}, function)
         node.proto, node.name = proto, name
         node.label = graph.unique_label(name or f"{op_type}_{node.id}")
-        if not op_type:
+        kind = _kind_of(node.op, inputs, outputs, proto.attribute[:])
+        if known := self.kinds.get(kind):
+            node.attrs.update(known[0])
+            const = known[1]
+        else:
+            self.decode(node, proto)
+            const = _constant_of(node) if node.op == "Constant" else None
+            if kind:
+                self.kinds[kind] = node.attrs, const
+        for output in outputs:
+            node.outputs.append(value := Value(graph.next_id(), output, node, const))
+            if output:
+                _define(values, value)
+        return node
+
+    def decode(self, node: Node, proto: onnx.NodeProto) -> None:
+        """Read the attributes of a node, and check it against its schema."""
+        if not node.op_type:
             raise malformed(f"node '{node.label}' names no operator")
-        for attribute in proto.attribute[:]:  # a list is quicker to go through
+        for attribute in proto.attribute:
             check_names(key := attribute.name)
             if not key or key in node.attrs:
                 raise malformed(f"node '{node.label}' has the attribute '{key}' twice, or one without a name")
             node.attrs[key] = self.attribute(attribute, node)
-        if node.is_standard and (fault := node_fault(proto, graph.opset)):
-            raise malformed(f"the {op_type} node '{node.label}' {fault}")
-        const = _constant_of(node) if node.op == "Constant" else None
-        node.outputs = [Value(graph.next_id(), output, node, const) for output in proto.output[:]]
-        for value in node.outputs:
-            if value.name:
-                _define(values, value)
-        return node
+        if node.is_standard and (fault := node_fault(proto, self.graph.opset)):
+            raise malformed(f"the {node.op_type} node '{node.label}' {fault}")
 
     def attribute(self, proto: AttributeProto, owner: Node) -> Any:
         kind = proto.type
@@ -193,6 +212,16 @@ class _GraphBuilder:
         if value is proto:
             self.tensors.absorb(proto)
         return value
+
+
+def _kind_of(op: str, inputs: list[str], outputs: list[str], attributes: list[AttributeProto]) -> Hashable:
+    """Equal for nodes that differ in names alone. None with a body, long attributes or an omitted slot."""
+    kind = [op, len(inputs), len(outputs)]
+    for each in attributes:
+        if each.type == AttributeProto.GRAPH or len(data := each.SerializeToString()) > _SHORT_ATTRIBUTES:
+            return None
+        kind.append(data)
+    return None if "" in inputs or "" in outputs else tuple(kind)
 
 
 def _define(values: dict[str, Value], value: Value) -> None:

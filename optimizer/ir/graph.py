@@ -7,6 +7,7 @@ from enum import Enum, auto
 from itertools import chain, count, groupby
 from operator import attrgetter
 from pathlib import Path
+from sys import intern
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import onnx
@@ -70,7 +71,7 @@ class Value:
 
     @property
     def consumers(self) -> list[Node]:
-        return list(dict.fromkeys(node for node, _ in self.uses))
+        return list({node: None for node, _ in self.uses})
 
     @property
     def only_consumer(self) -> Node | None:
@@ -119,7 +120,7 @@ class Node:
         # Rules compare `op`, so a foreign operator can never pass for the standard one of its name.
         # Vendors also put operators of their own into the standard domain.
         foreign = domain or function is not None or schema_of(op_type, graph.opset) is None
-        self.op = f"{domain}::{op_type}" if foreign else op_type
+        self.op = f"{domain}::{op_type}" if foreign else intern(op_type)
         if scope.is_sealed:
             self.op = f"sealed::{self.op}"  # which no rule asks for
         # int, float, str, tuples of those, Tensor, Scope; anything else stays an AttributeProto.
@@ -214,6 +215,7 @@ class Graph:
         self.trusts_names = False  # input sizes of one name are taken as equal, without proof
         self.next_id: Callable[[], int] = count(1).__next__
         self.order: list[Node] | None = None  # of `sorted_nodes`, until the graph changes
+        self.refined: list[Value] = []  # a log of the values of which inference has learnt more
         self._labels: set[str] = set()
 
     def unique_label(self, wish: str) -> str:
@@ -238,6 +240,12 @@ class Graph:
         if self.order is None:
             self.order = sort_nodes({node: node.inputs for node in self.nodes()})
         return list(self.order)
+
+
+def sort_subset(nodes: Iterable[Node], owner: Node | None = None) -> list[Node]:
+    """As `sort_nodes`, by the edges among these nodes alone. The owners of their bodies are among them."""
+    among = dict.fromkeys(nodes)
+    return sort_nodes({node: [v for v in node.inputs if v and v.producer in among] for node in among}, owner)
 
 
 def sort_nodes(inputs: Mapping[Node, Sequence[Value | None]], owner: Node | None = None) -> list[Node]:

@@ -9,13 +9,14 @@ from optimizer.engine.options import Options
 from optimizer.engine.rewriter import Rewriter, Stop
 from optimizer.engine.rule import Pass
 from optimizer.engine.trace import Step, Trace
-from optimizer.engine.worklist import apply_rules
+from optimizer.engine.worklist import apply_rules, changed_nodes, reopen_partial_visits
 from optimizer.errors import InputError, unknown
-from optimizer.ir.graph import Graph
+from optimizer.ir.graph import Graph, Role
 from optimizer.passes import cleanup, fusions, layout, legalize, opset, rank, rules, transposes
 from optimizer.passes.shapes import fusion
 from optimizer.run.notices import give_notices
 from optimizer.shapes.inference import infer_graph
+from optimizer.shapes.propagation import Propagation
 
 
 def all_passes(options: Options) -> list[Pass]:
@@ -57,8 +58,10 @@ def chosen_passes(options: Options) -> list[Pass]:
 class Run:
     """One run over one graph. `trace` can be read from another thread while `finish` works."""
 
-    def __init__(self, graph: Graph, options: Options) -> None:
+    def __init__(self, graph: Graph, options: Options, explains: bool = True) -> None:
+        """Without `explains`, the remaining Transposes get no remarks. `Result.remaining` still has them."""
         self.graph = graph
+        self.explains = explains
         self.options = options
         self.passes = chosen_passes(options)
         self.trace = Trace(graph, passes={each.name: each for each in self.passes}, target=options.target)
@@ -102,12 +105,21 @@ class Run:
                         idle_at[each.name] = before
             return len(steps) > start
 
+        def last_round_of(passes: list[Pass]) -> bool:
+            for name in reopen_partial_visits(rewriter, [each.name for each in passes]):
+                idle_at.pop(name, None)
+            return round_of(passes)
+
         early = [each for each in self.passes if not each.late]
         late = [each for each in self.passes if each.late]
-        while round_of(early) or any(round_of([each]) for each in late):
-            rewriter.guard.count_round()
+        counted = growth = least = 0
+        while round_of(early) or last_round_of(early) or any(round_of([each]) for each in late):
+            growth += sum(len(step.added) - len(step.removed) for step in steps[counted:])
+            if growth >= least:  # rounds that leave the graph smaller than ever cannot go on without end
+                rewriter.guard.count_round()
+            counted, least = len(steps), min(least, growth)
         for each in self.passes:
-            if each.conclude:
+            if each.conclude and (self.explains or each.role is not Role.PLACEMENT):
                 self._guarded(each, each.conclude, rewriter)
 
     def _run_pass(self, each: Pass, rewriter: Rewriter) -> None:
@@ -116,7 +128,10 @@ class Run:
         self.current_pass = each.name
         if rewriter.shapes_are_stale:
             rewriter.shapes_are_stale = False
-            infer_graph(self.graph)
+            if (nodes := changed_nodes(rewriter, infer_graph, reach=0)) is None:
+                infer_graph(self.graph)
+            else:
+                Propagation(self.graph).update(nodes)
             rewriter.legality.refresh()
         if each.run:
             self._guarded(each, each.run, rewriter)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any, TypeGuard
 from weakref import WeakKeyDictionary, proxy
 
@@ -53,6 +53,9 @@ class Inference:
         self._members: dict[Scope, list[Node]] = {}
         self._basis: dict[Node, list[Any]] = {}  # what was known when a node was last inferred
         self._bounds = object()  # another one whenever the least size of a symbol rises
+        # The layers of a model repeat, so a rule runs once for each `_question`. Each entry holds the
+        # contents that its key names by id, and what was then known of the outputs.
+        self._answers: dict[Hashable, tuple[list[Array | None], list[tuple[int, Shape | None, Any]]]] = {}
 
     def nested(self, body: Graph) -> Inference:
         body.next_id = self.graph.next_id
@@ -74,6 +77,7 @@ class Inference:
         bounds = self._bounds
         self.infer_scope(self.graph.main)
         if self._bounds is not bounds:
+            self.graph.refined += (value for node in self.graph.nodes() for value in node.outputs)
             self.infer_scope(self.graph.main)
 
     def infer_with_forced_equalities(self) -> None:
@@ -97,6 +101,8 @@ class Inference:
         bounds = self._bounds
         if not (node.outputs and node.output.const):
             self.infer(node)
+        if self._bounds is not bounds:
+            self.graph.refined += (value for each in self.graph.nodes() for value in each.outputs)
         return self._bounds is bounds
 
     def infer_scope(self, scope: Scope) -> None:
@@ -118,7 +124,7 @@ class Inference:
             if node.function is not None:
                 self.calls.infer(self, node)
             elif node.op in SIZE_RULES and node.input(0).type is None:
-                self._apply_rule(node)
+                self._recall_or_apply_rule(node)
             elif node.bodies:
                 infer_owner(self, node)
             elif node.is_standard:
@@ -130,7 +136,25 @@ class Inference:
                 self.learn_type(value)
                 pass_type_back(value, self.graph.opset)
 
-    def _apply_rule(self, node: Node) -> None:
+    def _recall_or_apply_rule(self, node: Node) -> None:
+        learns_bounds = self.learns_bounds and node.scope.owner is None and not node.pass_name
+        question = _question(node, learns_bounds, self._bounds, self.graph.opset)
+        try:
+            known = self._answers.get(question)
+        except TypeError:  # an attribute that cannot be hashed
+            return self._apply_rule(node, learns_bounds)
+        if known:
+            for value, (dtype, shape, content) in zip(node.outputs, known[1], strict=True):
+                if dtype != value.dtype or shape != value.shape or content is not value.content:
+                    value.dtype, value.shape, value.content = dtype, shape, content
+                    self.graph.refined.append(value)
+            return
+        made, contents = len(self.made), [value.content for value in (*node.inputs, *node.outputs) if value]
+        self._apply_rule(node, learns_bounds)
+        if len(self.made) == made:  # an opaque size stands for one tensor only
+            self._answers[question] = contents, [(v.dtype, v.shape, v.content) for v in node.outputs]
+
+    def _apply_rule(self, node: Node, learns_bounds: bool) -> None:
         for slot, value in enumerate(node.outputs):
             value.dtype = value.dtype or output_type(node, slot, self.graph.opset)
         try:
@@ -142,7 +166,7 @@ class Inference:
         if not node.output.dtype:
             for value, found in zip(node.outputs, ask_onnx(node, self.graph.opset), strict=False):
                 value.dtype = value.dtype or found.dtype
-        if node.op in _BOUNDING and self.learns_bounds and node.scope.owner is None and not node.pass_name:
+        if node.op in _BOUNDING and learns_bounds:
             self._learn_bounds(node)
         if node.op in CONTENT_OPS and _has_content(node):
             for value, content in zip(node.outputs, evaluate_contents(node), strict=False):
@@ -177,8 +201,10 @@ class Inference:
 
     def learn(self, value: Value, dtype: int, shape: Sizes | None) -> None:
         """Add to what is known of a value. A size that stays unknown gets a symbol of its own."""
-        value.dtype = value.dtype or dtype
         known = value.shape
+        if dtype and not value.dtype:
+            value.dtype = dtype
+            self.graph.refined.append(value)
         if shape is None or shape is known:
             return
         if known is None:
@@ -188,9 +214,13 @@ class Inference:
                 simpler(a, b) if a != b and _is_usable(b) else a for a, b in zip(known, shape, strict=True)
             )
             value.shape = known if best == known else best
+        if value.shape is not known:
+            self.graph.refined.append(value)
 
     def learn_content(self, value: Value, content: Array | None) -> None:
-        value.content = merged_content(value.content, content)
+        if (merged := merged_content(value.content, content)) is not value.content:
+            value.content = merged
+            self.graph.refined.append(value)
 
     def _opaque(self, value: Value, axis: int) -> Dim:
         source = value.producer.optional(0) if value.producer else None
@@ -198,6 +228,21 @@ class Inference:
         typical = 64 if like is None or (axis and like[axis] == 1) else max(1, nominal(like[axis]))
         self.made.append(Symbol(self.graph.next_id(), f"?{len(self.made) + 1}", typical, opaque=True))
         return as_dim(self.made[-1])
+
+
+def _question(node: Node, *context: Hashable) -> Hashable:
+    """All that the rule of a node can see."""
+    facts: list[Hashable] = [node.op, context, *node.attrs.items(), len(node.inputs)]
+    for value in (*node.inputs, *node.outputs):
+        if value is None:
+            facts.append(None)
+        elif (const := value.const) is None:
+            facts.append((value.dtype, value.shape, id(value.content), value.type is None))
+        elif const.size <= LONGEST_CONTENT:
+            facts.append(const.fingerprint())
+        else:  # of large constants, rules read only vectors of integers
+            facts.append(const if const.dtype in INTEGER_RANGES else (const.dtype, const.shape))
+    return tuple(facts)
 
 
 def _is_usable(dim: Any) -> TypeGuard[Dim]:

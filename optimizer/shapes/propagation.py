@@ -5,7 +5,7 @@ from __future__ import annotations
 import heapq
 from collections.abc import Iterable
 
-from optimizer.ir.graph import Graph, Node, Scope, Value, sort_nodes, within
+from optimizer.ir.graph import Graph, Node, Scope, Value, sort_subset, within
 from optimizer.shapes.inference import infer_again, infer_graph
 
 
@@ -25,6 +25,11 @@ class Propagation:
         self._places |= {node: (*self._places[gone], index) for index, node in enumerate(copies)}
         self._spread(scope, [*(node for node in copies if node.scope is scope), *readers])
 
+    def update(self, nodes: Iterable[Node]) -> None:
+        """Infer these nodes again, producers first, and then what can learn from them."""
+        self._places = {node: (-1, index) for index, node in enumerate(nodes)}
+        self._spread(self._graph.main, list(self._places))
+
     def leave(self, body: Scope) -> None:
         """Let the rest of the graph learn from the changes in a body."""
         self._spread(self._graph.main, [body])
@@ -37,7 +42,7 @@ class Propagation:
             for place in places:
                 if (node := _holder(place, scope)) is not None and node.alive and node not in queued:
                     queued.add(node)
-                    heapq.heappush(queue, (self._places[node], node))
+                    heapq.heappush(queue, ((*self._places.get(node, [node.position]), node.id), node))
 
         visit(starts)
         while queue:
@@ -69,6 +74,4 @@ def _holder(place: Scope | Node, scope: Scope) -> Node | None:
 
 def _sorted(nodes: Iterable[Node], scope: Scope) -> list[Node]:
     """Some nodes of a scope, with all in their bodies."""
-    among = {inner: None for node in nodes for inner in within(node)}
-    inputs = {node: [value for value in node.inputs if value and value.producer in among] for node in among}
-    return sort_nodes(inputs, scope.owner)
+    return sort_subset((inner for node in nodes for inner in within(node)), scope.owner)

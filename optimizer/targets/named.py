@@ -72,9 +72,7 @@ def cast_in_one_step(node: Node, view: GraphView) -> str | None:
 @condition
 def integer_output_of_rank_5(node: Node, view: GraphView) -> str | None:
     made = node.output
-    is_one = (
-        made.dtype in (TensorProto.INT64, TensorProto.UINT8) and made.rank == 5 and view.is_output(made)
-    )
+    is_one = made.dtype in (TensorProto.INT64, TensorProto.UINT8) and made.rank == 5 and view.is_output(made)
     return f"it makes an output of {type_name(made.dtype)} and rank 5" if is_one else None
 
 

@@ -2,6 +2,7 @@
 
 from optimizer.engine.rewriter import Rewriter
 from optimizer.engine.rule import Pass
+from optimizer.engine.worklist import changed_nodes, nodes_to_visit
 from optimizer.passes.cleanup import no_ops
 from optimizer.passes.cleanup.constants import lift_constants, merge_duplicate_constants
 from optimizer.passes.cleanup.dead import remove_dead_nodes
@@ -16,10 +17,11 @@ _WHOLE_MODEL = (lift_constants, remove_dead_nodes, merge_duplicate_constants)
 
 def _run(rewriter: Rewriter) -> None:
     for each in _WHOLE_MODEL:
-        rewriter.attempt(each, None)
-    drop_all(rewriter, _IDLE)
-    merge_all(rewriter)
-    fold_all(rewriter)
+        nodes = changed_nodes(rewriter, each.name, reach=0)
+        rewriter.attempt(each, None, list(rewriter.graph.nodes()) if nodes is None else nodes)
+    drop_all(rewriter, _IDLE, nodes_to_visit(rewriter, drop_all, reach=1))
+    merge_all(rewriter, nodes_to_visit(rewriter, merge_all, reach=4))
+    fold_all(rewriter, nodes_to_visit(rewriter, fold_all, reach=4))
 
 
 PASS = Pass(

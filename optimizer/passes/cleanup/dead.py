@@ -5,14 +5,15 @@ from __future__ import annotations
 from optimizer.builders.tally import operators
 from optimizer.engine.rewriter import Rewriter
 from optimizer.engine.rule import Outcome, rule
+from optimizer.ir.graph import Node
 
 
 @rule()
-def remove_dead_nodes(_: None, rewriter: Rewriter) -> Outcome:
+def remove_dead_nodes(_: None, rewriter: Rewriter, nodes: list[Node]) -> Outcome:
     """A node that no output depends on need not run."""
     # A node without any output can only be there for its side effect.
-    ends = [n for n in rewriter.graph.nodes() if n.outputs and not any(v.is_used for v in n.outputs)]
-    ends = [node for node in ends if not node.scope.is_sealed]
+    ends = [node for node in nodes if node.outputs and not node.outputs[0].uses]
+    ends = [node for node in ends if not node.scope.is_sealed and not any(v.is_used for v in node.outputs)]
     if not ends:
         return None
     for node in ends:

@@ -44,15 +44,18 @@ _DATA_DEPENDENT = {"NonZero": 8, "Compress": 1, "Unique": 1}
 _failed: RunState[set[Node]] = RunState(lambda _: set())
 
 
-def fold_all(rewriter: Rewriter) -> None:
+def fold_all(rewriter: Rewriter, candidates: list[Node]) -> None:
     """One step for each connected stretch of nodes that depends on constants alone."""
     growth.room.forget(rewriter)
     failed = _failed(rewriter)
     foldable: dict[Node, None] = {}
-    for node in rewriter.graph.sorted_nodes():
-        known = all(value is None or value.const or value.producer in foldable for value in node.inputs)
-        if known and node not in failed and _can_fold(node, rewriter):
-            foldable[node] = None
+    for node in candidates:
+        for value in node.inputs:
+            if value is not None and not value.const and value.producer not in foldable:
+                break
+        else:
+            if node not in failed and _can_fold(node, rewriter):
+                foldable[node] = None
 
     def ties(node: Node) -> Iterator[Hashable]:
         yield node

@@ -50,25 +50,25 @@ def no_op(*ops: str) -> Callable[[Test], Rule]:
     return build
 
 
-def drop_all(rewriter: Rewriter, rules: Sequence[Rule]) -> None:
+def drop_all(rewriter: Rewriter, rules: Sequence[Rule], candidates: list[Node]) -> None:
     """One step for each idle node, or one for all of an operator where they are many."""
     by_op: dict[str, list[Node]] = {}
-    nodes = dict.fromkeys(rewriter.graph.sorted_nodes())
+    nodes = dict.fromkeys(candidates)
     for node in nodes:
         by_op.setdefault(node.op, []).append(node)
     for each in rules:
         for op in each.roots:
-            idle = [node for node in by_op.get(op, ()) if _can_go(each, node)]
-            if len(idle) >= _MANY:
-                rewriter.attempt(each, idle[0], idle[1:])
-                for node in idle:
-                    nodes.pop(node, None)
+            if (test := _TESTS.get(each.name)) and len(by_op.get(op, ())) >= _MANY:
+                idle = [node for node in by_op[op] if _can_go(test, node)]
+                if len(idle) >= _MANY:
+                    rewriter.attempt(each, idle[0], idle[1:])
+                    for node in idle:
+                        nodes.pop(node, None)
     apply_rules(rewriter, rules, nodes)
 
 
-def _can_go(each: Rule, node: Node) -> bool:
-    test = _TESTS.get(each.name)
+def _can_go(test: Test, node: Node) -> bool:
     try:
-        return test is not None and node.alive and not node.output.is_output and isinstance(test(node), Idle)
+        return node.alive and not node.outputs[0].exits and isinstance(test(node), Idle)
     except (LookupError, TypeError):  # a malformed node; its own attempt will report it
         return False

@@ -19,9 +19,9 @@ from optimizer.passes.cleanup.clusters import clusters
 _UNORDERED = COMMUTATIVE - VARIADIC
 
 
-def merge_all(rewriter: Rewriter) -> None:
+def merge_all(rewriter: Rewriter, nodes: list[Node]) -> None:
     """One step for each repeated stretch of the graph, and one for all repeated arithmetic on sizes."""
-    originals = _find_repeats(rewriter)
+    originals = _find_repeats(nodes)
 
     def ties(node: Node) -> Iterator[Hashable]:
         yield from (node, originals[node])
@@ -52,7 +52,7 @@ def _computes_sizes(node: Node) -> bool:
     return node.output.dtype == TensorProto.INT64 and node.output.rank in (0, 1)
 
 
-def _find_repeats(rewriter: Rewriter) -> dict[Node, Node]:
+def _find_repeats(nodes: list[Node]) -> dict[Node, Node]:
     """The earlier equal of each node that has one within its reach, producers first."""
     originals: dict[Node, Node] = {}
     equals: dict[Value, Value] = {}
@@ -64,7 +64,7 @@ def _find_repeats(rewriter: Rewriter) -> dict[Node, Node]:
             return value.const.fingerprint()
         return value and equals.get(value, value)
 
-    for node in rewriter.graph.sorted_nodes():
+    for node in nodes:
         inputs = map(identity, node.inputs)
         # Most nodes have no like by operator and inputs alone, and need no closer look.
         key = (node.op, frozenset(inputs) if node.op in _UNORDERED else tuple(inputs))

@@ -3,7 +3,7 @@
 from optimizer.builders import growth
 from optimizer.engine.rewriter import Rewriter
 from optimizer.engine.rule import Pass
-from optimizer.engine.worklist import apply_rules
+from optimizer.engine.worklist import apply_rules, changed_nodes
 from optimizer.passes.fusions import (
     activations,
     arithmetic,
@@ -58,9 +58,11 @@ _NEIGHBOURS = (
 def _run(rewriter: Rewriter) -> None:
     _mention_overridable_weights(rewriter)
     growth.room.forget(rewriter)
-    apply_rules(rewriter, _PATTERNS)
-    apply_rules(rewriter, _NEIGHBOURS)
-    slices.split_all(rewriter)
+    apply_rules(rewriter, _PATTERNS, changed_nodes(rewriter, "patterns", reach=10))
+    apply_rules(rewriter, _NEIGHBOURS, changed_nodes(rewriter, "neighbours", reach=4))
+    nodes = changed_nodes(rewriter, slices.split_all, reach=1)
+    if nodes is None or any(node.op == "Slice" for node in nodes):
+        slices.split_all(rewriter)
 
 
 def _conclude(rewriter: Rewriter) -> None:

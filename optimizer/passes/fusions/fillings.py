@@ -32,11 +32,24 @@ _EXACT: dict[str, Callable[..., Any]] = {
     "GreaterOrEqual": np.greater_equal,
 }
 _DECIDING = {"And": False, "Or": True}  # the operand that makes the other one irrelevant
+_FOLLOWED = {
+    *MOVING,
+    *_EXACT,
+    *_DECIDING,
+    "Cast",
+    "CastLike",
+    "Concat",
+    "ConstantOfShape",
+    "ReduceSum",
+    "Where",
+}
 _Fill = Callable[[Value], "Array | None"]
 
 
 def filling(value: Value) -> Array | None:
     """The one value that all elements of a tensor have, where that is known."""
+    if not _may_be_filled(value):
+        return None
     known: dict[Value, Array | None] = {}
 
     def fill(each: Value, depth: int) -> Array | None:
@@ -49,6 +62,10 @@ def filling(value: Value) -> Array | None:
         return known.get(each)
 
     return fill(value, _DEEPEST)
+
+
+def _may_be_filled(value: Value) -> bool:
+    return value.const is not None or (value.producer is not None and value.producer.op in _FOLLOWED)
 
 
 def _of_constant(tensor: Tensor) -> Array | None:
@@ -84,7 +101,7 @@ def _of_result(node: Node, fill: _Fill) -> Array | None:
         return _count(node) if fill(inputs[0]) == 1 else None
     if node.op not in _EXACT:
         return None
-    if all(fill(each) is not None for each in inputs):
+    if all(map(_may_be_filled, inputs)) and all(fill(each) is not None for each in inputs):
         with np.errstate(all="ignore"):
             return np.array(_EXACT[node.op](*map(fill, inputs)))
     # Positions differ, and yet all of them are at least 0.

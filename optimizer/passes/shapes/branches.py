@@ -49,13 +49,14 @@ def drop_failing_branch(node: Node, rewriter: Rewriter) -> Outcome:
     return f"{node.label} becomes its {kept} branch: {reason}."
 
 
-def drop_failing_branches(rewriter: Rewriter) -> None:
+def drop_failing_branches(rewriter: Rewriter, nodes: list[Node]) -> None:
     """From the outside in, since the branches of a branch that goes do not matter."""
     scopes, sizes = [rewriter.graph.main], Propagation(rewriter.graph)
     start = len(rewriter.trace.steps)
     while scopes:
         scope, before = scopes.pop(), len(rewriter.trace.steps)
-        owners = [node for node in scope.nodes if node.attrs and node.bodies]
+        members = nodes if scope.owner is None else scope.nodes
+        owners = [node for node in members if node.bodies and node.scope is scope]
         owners.sort(key=lambda node: -node.position)
         while owners:
             node = owners.pop()

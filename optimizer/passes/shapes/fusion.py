@@ -13,7 +13,7 @@ from optimizer.builders.materialize.reshaping import available_anywhere
 from optimizer.engine.rewriter import Rewriter
 from optimizer.engine.rule import Outcome, Pass, rule
 from optimizer.engine.state import RunState
-from optimizer.engine.worklist import apply_rules
+from optimizer.engine.worklist import apply_rules, changed_nodes, mark_whole, nodes_to_visit
 from optimizer.errors import Refusal
 from optimizer.ir.dims import Shape, format_shape
 from optimizer.ir.graph import Node, Role, Value
@@ -87,11 +87,15 @@ def _common_wording(end: Value, sizes: Shape) -> Wording | None:
 
 
 def _plans(
-    rewriter: Rewriter, end: Value, sizes: Shape, available: AvailableSizes, read: list[Value]
+    rewriter: Rewriter, end: Value, sizes: Shape, available: AvailableSizes, chain: list[Node]
 ) -> Iterator[tuple[Operand, Wording | None]]:
     shape = end.static_shape or ()
     wordings = [None] if _is_constant(sizes) else [None, *filter(None, [_common_wording(end, sizes)])]
-    inside = [tensor for tensor in read if tensor not in rewriter.graph.main.inputs]
+    if chain_cost(chain) == 1:  # only a constant or an existing value is cheaper, and neither needs a search
+        scope = chain[0].scope
+        wanted = ((each, each.sizes if each else sizes) for each in wordings)
+        wordings = [w for w, s in wanted if _is_constant(s) or available.equal((end.dtype, shape, s), scope)]
+    inside = [tensor for tensor in tensors_read(chain) if tensor not in rewriter.graph.main.inputs]
     for readable in [[], inside] if inside else [[]]:
         for wording in wordings:
             with suppress(Refusal):
@@ -102,7 +106,7 @@ def _plans(
 def _rewrite(rewriter: Rewriter, end: Value, sizes: Shape, available: AvailableSizes) -> str | None:
     """Write the chain anew if that is cheaper. Returns a clause on what was done."""
     chain = chain_of(end, available)
-    plans = _plans(rewriter, end, sizes, available, tensors_read(chain))
+    plans = _plans(rewriter, end, sizes, available, chain)
     best = min(plans, key=lambda each: cost(each[0]), default=None)
     if best is None:
         return None
@@ -148,25 +152,27 @@ def read_size_before_transpose(node: Node, rewriter: Rewriter) -> Outcome:
 
 
 def _run(rewriter: Rewriter) -> None:
-    settle_new_disputes(rewriter)
-    drop_failing_branches(rewriter)
-    if not any(node.op in SIZE_READERS for node in rewriter.graph.nodes()):
+    settle_new_disputes(rewriter, nodes_to_visit(rewriter, settle_new_disputes, reach=0))
+    drop_failing_branches(rewriter, nodes_to_visit(rewriter, drop_failing_branches, reach=1))
+    nodes = changed_nodes(rewriter, fuse_shape_chain.name, reach=2)
+    if nodes is not None and not any(node.op in SIZE_READERS or is_link(node) for node in nodes):
         return
     _rounds.set(rewriter, _rounds(rewriter) + 1)
-    # Producers come first, so whatever is available can be read without making a cycle.
+    # A chain can reuse any size that comes before it, and only the order of the whole graph shows which do.
+    if _rounds(rewriter) <= _ROUNDS_THAT_BUILD:
+        nodes = None
+        mark_whole(rewriter, fuse_shape_chain.name)
     available = AvailableSizes()
-    for end in chain_ends(rewriter.graph.sorted_nodes()):
+    for end in chain_ends(rewriter.graph.sorted_nodes() if nodes is None else nodes):
         if end.producer is not None and end.producer.alive:
             rewriter.attempt(fuse_shape_chain, end.producer, end, available)
-            if end.producer.alive:
+            if end.producer.alive and nodes is None:
                 for link in reversed(chain_of(end, available)):
                     for value in link.outputs:
                         available.add(value)
     for value in available:
         available_anywhere(rewriter).add(value)
-    apply_rules(
-        rewriter, [read_size_before_transpose], [n for n in rewriter.graph.nodes() if n.op in SIZE_READERS]
-    )
+    apply_rules(rewriter, [read_size_before_transpose], rewriter.graph.nodes() if nodes is None else nodes)
 
 
 def _conclude(rewriter: Rewriter) -> None:

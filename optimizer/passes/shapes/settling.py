@@ -121,14 +121,13 @@ def _was_inferred(node: Node, rewriter: Rewriter) -> bool:
     return any(theirs.HasField("dim_value") and not isinstance(ours, int) for ours, theirs in shapes)
 
 
-def _disputed(rewriter: Rewriter) -> list[Node]:
-    nodes = rewriter.graph.sorted_nodes()
+def _disputed(rewriter: Rewriter, nodes: list[Node]) -> list[Node]:
     return [node for node in nodes if node.op in DISPUTABLE and is_disputed(node, rewriter.opset)]
 
 
-def settle_new_disputes(rewriter: Rewriter) -> None:
+def settle_new_disputes(rewriter: Rewriter, nodes: list[Node]) -> None:
     """Early, so that the sizes behind such a node become known."""
-    for node in _disputed(rewriter):
+    for node in _disputed(rewriter, nodes):
         is_new = node.alive and not _was_inferred(node, rewriter)
         if is_new and rewriter.attempt(settle_disputed_size, node, False):
             infer_graph(rewriter.graph)
@@ -136,7 +135,7 @@ def settle_new_disputes(rewriter: Rewriter) -> None:
 
 def settle_last_disputes(rewriter: Rewriter) -> None:
     """Last, since other rules would undo the hiding. An old dispute counts if it now fails the checker."""
-    if not (nodes := _disputed(rewriter)):
+    if not (nodes := _disputed(rewriter, rewriter.graph.sorted_nodes())):
         return
     export = write_model(rewriter.trace.at(len(rewriter.trace.steps)), store_arguments)
     newly_fails = not passes_inference(export) and passes_inference(rewriter.graph.proto)

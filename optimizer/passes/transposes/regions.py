@@ -135,7 +135,7 @@ def permute_region(
 
 
 _stuck: RunState[set[Node]] = RunState(lambda _: set())
-_dismissals = RunState(lambda rewriter: Dismissals(rewriter.trace.steps))
+_dismissals = RunState(Dismissals)
 
 
 class Sweep:
@@ -199,10 +199,11 @@ class Sweep:
         plans = proposal.spread(family, layout).plans
         self._tried.update(proposal.asked.items())
         chosen = best_subset(plans, families, self.rewriter.rank_limit) if plans else {}
-        if not chosen:
+        affordable = self._affordable(plans, chosen, families)
+        parts = connected_parts(affordable, families)
+        if affordable is chosen and not any(pays(*part) for part in parts):
             self._dismissals.add(key, proposal, visits, admitted)
             return
-        parts = connected_parts(self._affordable(plans, chosen, families), families)
         for part, touched in parts:
             # An earlier part may have rewired this one, so its families are found anew.
             if len(parts) > 1:
@@ -210,7 +211,7 @@ class Sweep:
                 if not all(node.alive for node in part):
                     continue
                 touched = [each for _, found in connected_parts(part, families) for each in found]
-            if pays(part, touched):
+            if (len(parts) == 1 and affordable is chosen) or pays(part, touched):
                 first = next((link for each in touched for link in each.transposes), root)
                 if step := self.rewriter.attempt(permute_region, first, part, families, touched, self.stuck):
                     yield step
