@@ -55,12 +55,16 @@ def main() -> None:
     parser = measuring.folder_parser(__doc__)
     parser.add_argument("--repeats", type=int, default=3, help="runs per tool and model; the median counts")
     parser.add_argument("--cpu", action="store_true", help="CPU time and not wall time, for a busy machine")
+    parser.add_argument(
+        "--peer", action="append", choices=PEERS, help="only this one, and always onnxruntime (repeatable)"
+    )
     arguments = parser.parse_args()
+    peers = [peer for peer in PEERS if peer in (*(arguments.peer or PEERS), "onnxruntime")]
     models = measuring.chosen_models(arguments)
-    if not all(map(find_spec, PEERS)):
+    if not all(map(find_spec, peers)):
         sys.exit('the peers are missing; run pip install -e ".[benchmark]"')
-    measuring.compile_packages(*PEERS, "sympy")
-    tools = ["passlens", *PEERS]
+    measuring.compile_packages(*peers, "sympy")
+    tools = ["passlens", *peers]
     measuring.print_header("model", "nodes", *(f"{tool} (s)" for tool in tools), "passlens / onnxruntime")
     complete: list[tuple[int, list[float]]] = []
     for path in models:
@@ -75,7 +79,7 @@ def main() -> None:
     if complete:
         totals = [sum(seconds[column] for _, seconds in complete) for column in range(len(tools))]
         print_times(f"**the {len(complete)} that all finish**", sum(nodes for nodes, _ in complete), totals)
-    measuring.print_machine(*PEERS)
+    measuring.print_machine(*peers)
 
 
 if __name__ == "__main__":

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator, Mapping
+from operator import attrgetter
 
 from optimizer.engine.rewriter import Rewriter
 from optimizer.engine.rule import Outcome, rule
@@ -14,8 +15,37 @@ from optimizer.ir.to_proto import MOST_ARGUMENTS
 from optimizer.phrases import byte_size, counted
 
 QUANTIZING_OPS = frozenset({*QUANTIZE, *DEQUANTIZE, "DynamicQuantizeLinear"})
-# For each constant, all those that have its type, shape and first bytes.
-_likes: RunState[dict[Hashable, list[Value]]] = RunState(lambda _: {})
+
+
+class _Likes:
+    """Groups constants by type, shape and first bytes, so that only likely twins are read in full."""
+
+    def __init__(self) -> None:
+        self._first_of_shape: dict[Hashable, Value] = {}
+        self._keys: dict[Value, Hashable] = {}
+        self._groups: dict[Hashable, list[Value]] = {}
+
+    def groups(self, constants: Mapping[Value, Tensor]) -> Iterator[list[Value]]:
+        """Those of several members that hold any of these constants, with the oldest member first."""
+        for value, tensor in constants.items():
+            if value not in self._keys and not tensor.is_derived:
+                first = self._first_of_shape.setdefault((tensor.dtype, tensor.shape), value)
+                if first is not value:
+                    self._enter(first)
+                    self._enter(value)
+        for key in dict.fromkeys(filter(None, map(self._keys.get, constants))):
+            group = self._groups[key] = [value for value in self._groups[key] if value.uses]
+            if len(group) > 1:
+                yield sorted(group, key=attrgetter("id"))
+
+    def _enter(self, value: Value) -> None:
+        if value not in self._keys and (tensor := value.const):
+            start = tensor.digest() if tensor.nbytes <= KEPT_BYTES else tensor.sample()
+            self._keys[value] = key = (tensor.dtype, tensor.shape, start)
+            self._groups.setdefault(key, []).append(value)
+
+
+_likes = RunState(lambda _: _Likes())
 
 
 @rule()
@@ -34,22 +64,11 @@ def lift_constants(_: None, rewriter: Rewriter, nodes: list[Node]) -> Outcome:
 @rule()
 def merge_duplicate_constants(_: None, rewriter: Rewriter, nodes: list[Node]) -> Outcome:
     """Constants with the same type, shape and bits are stored once."""
-    likes = _likes(rewriter)
     read = {v: v.const for node in nodes for v in node.inputs if v and v.const and v.producer is None}
-    for value, tensor in read.items():
-        if value not in likes and not tensor.is_derived:
-            # A weight is read in full only if it is likely to have a twin.
-            start = tensor.digest() if tensor.nbytes <= KEPT_BYTES else tensor.sample()
-            likes[value] = likes.setdefault((tensor.dtype, tensor.shape, start), [])
-            likes[value].append(value)
     copies = saved = 0
-    for group in {id(group): group for group in map(likes.get, read) if group and len(group) > 1}.values():
-        for value in group:
-            if not value.uses:
-                del likes[value]
-        group[:] = sorted((value for value in group if value.uses), key=lambda value: value.id)
+    for group in _likes(rewriter).groups(read):
         firsts: dict[Hashable, Value] = {}
-        for value in filter(_may_be_shared, group) if len(group) > 1 else ():
+        for value in filter(_may_be_shared, group):
             assert value.const
             first = firsts.setdefault((_readers_scopes(value, value.const), value.const.digest()), value)
             if first is not value:
