@@ -153,7 +153,7 @@ class Feed:
         if node.op not in self._ops:
             self._ops.add(node.op)
             # A run may change the opset, and later versions of an operator mostly add inputs at the end.
-            if schema := schema_of(node.op_type, max(self.trace.first_dialect.opset, self.trace.graph.opset)):
+            if schema := schema_of(node.op_type, max(self.trace.first_opset, self.trace.graph.opset)):
                 entry["ops"][node.op_type] = [each.name for each in schema.inputs]
         row = NodeRow(
             node.id,

@@ -6,18 +6,25 @@ import inspect
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from enum import Enum
+from typing import Any
 
 from optimizer import limits
 from optimizer.errors import InputError, Refusal
 from optimizer.ir.graph import Role
 
-if TYPE_CHECKING:
-    from optimizer.engine.rewriter import Rewriter
-
 # A sentence on what was done, why it was not, or None where there was nothing to say.
 Outcome = str | Refusal | None
 ANY_OP = "*"
+
+
+class Fidelity(Enum):
+    """How the model after a step relates to the model before it."""
+
+    EXACT = "exact"  # the same outputs, but for rounding
+    LOSSY = "lossy"  # the same meaning, at a lower precision
+    EDIT = "edit"  # another meaning, on purpose
+    FOREIGN = "foreign"  # replayed from another file, so nothing is known, and it need not even run
 
 
 @dataclass(frozen=True)
@@ -54,16 +61,17 @@ def rule(*roots: str, on_request: bool = False) -> Callable[[Callable[..., Outco
 
 @dataclass(frozen=True)
 class Pass:
-    """A named stage. Without `run`, its rules are applied until none has work."""
+    """A named stage. Without `run`, its rules are applied until none has work. Hooks take the `Rewriter`."""
 
     name: str
     description: str
     rules: Sequence[Rule] = ()
-    run: Callable[[Rewriter], None] | None = None
+    run: Callable[[Any], None] | None = None
     late: bool = False  # waits until the passes that are not late have settled
-    conclude: Callable[[Rewriter], None] | None = None  # called once, when no pass has work left
+    conclude: Callable[[Any], None] | None = None  # called once, when no pass has work left
     role: Role | None = None
-    will_change_layouts: Callable[[Rewriter], bool] = lambda _: False  # of operators, when its turn comes
+    will_change_layouts: Callable[[Any], bool] = lambda _: False  # of operators, when its turn comes
+    fidelity: Fidelity = Fidelity.EXACT  # of its steps
 
 
 @dataclass(frozen=True)

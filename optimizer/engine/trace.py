@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
+from functools import cached_property
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from optimizer.engine.rule import Pass, Rule
+from optimizer.engine.rule import Fidelity, Pass, Rule
 from optimizer.ir.dims import nominal_bytes
 from optimizer.ir.graph import Graph, Node, Role, Scope, Value, sort_nodes
-from optimizer.ir.view import GraphView
+from optimizer.ir.view import Edges, GraphView
 
 if TYPE_CHECKING:
     import onnx
@@ -20,6 +22,7 @@ if TYPE_CHECKING:
     from optimizer.targets.target import Target
 
 Inputs = tuple[Value | None, ...]
+_Uses = defaultdict[Value, dict[tuple[Node, int], None]]
 
 
 class Presence(NamedTuple):
@@ -50,10 +53,10 @@ class Rebind(NamedTuple):
 Change = Presence | Rewire | Rebind
 
 
-class Dialect(NamedTuple):
+class Opset(NamedTuple):
     """What gives the nodes their meaning: the standard opset, and the local functions written in it."""
 
-    opset: int
+    version: int
     functions: tuple[onnx.FunctionProto, ...]
 
 
@@ -74,7 +77,8 @@ class Step:
     changes: tuple[Change, ...]
     details: dict[str, Any]  # see `Rewriter.describe`
     io: dict[str, tuple[int, ...]]  # inputs and outputs with new = transpose(old, perm)
-    dialect: Dialect | None = None  # only in the step that changes the opset
+    new_opset: Opset | None = None  # only in the step that converts the model
+    fidelity: Fidelity = Fidelity.EXACT
 
 
 class RemarkKind(Enum):
@@ -138,8 +142,13 @@ class Trace:
         self.first_nodes: dict[Node, Inputs] = {node: tuple(node.inputs) for node in self.graph.nodes()}
         scopes = [self.graph.main, *(body for node in self.first_nodes for body in node.bodies)]
         self.first_inputs = tuple(self.graph.main.inputs)
-        self.first_dialect = Dialect(self.graph.opset, tuple(self.graph.proto.functions))
+        self.first_opset = self.graph.opset
         self.first_outputs = {scope: tuple(scope.outputs) for scope in scopes}
+
+    @property
+    def is_foreign(self) -> bool:
+        """Whether it replays the differences between two files, even if there are none."""
+        return any(each.fidelity is Fidelity.FOREIGN for each in self.passes.values())
 
     def passes_for(self, role: Role) -> list[str]:
         return [name for name, each in self.passes.items() if each.role is role]
@@ -168,7 +177,7 @@ class Trace:
 class Snapshot:
     """The graph after some number of steps. `seek` costs only the steps in between.
 
-    Read the view here, not from `Node.inputs` or `Value.uses`, which show the latest step.
+    Read connections here or from `view`, not from `Node.inputs` or `Value.uses`, which show the latest step.
     """
 
     def __init__(self, trace: Trace) -> None:
@@ -177,13 +186,35 @@ class Snapshot:
         self.position = 0
         self.nodes: dict[Node, list[Value | None]] = {n: list(v) for n, v in trace.first_nodes.items()}
         self.inputs = list(trace.first_inputs)
-        self.dialect = trace.first_dialect
+        self.conversion: Opset | None = None  # once the step that changes the opset is done
         self._outputs: dict[Scope, list[Value]] = {}  # filled on demand, since steps can add bodies
+        self._uses: _Uses | None = None  # once `edges` is read
 
     @property
     def opset(self) -> int:
         """At this step. `Graph.opset` is that of the latest."""
-        return self.dialect.opset
+        return self.conversion.version if self.conversion else self.trace.first_opset
+
+    @property
+    def functions(self) -> Sequence[onnx.FunctionProto]:
+        return self.conversion.functions if self.conversion else self.graph.proto.functions
+
+    @cached_property
+    def edges(self) -> Edges:
+        """They follow `seek`. Readers come in the order of their ids, however the snapshot got here."""
+        uses: _Uses = defaultdict(dict)
+        self._uses = uses
+        for node in self.nodes:
+            self._index(node)
+        return Edges(
+            self.nodes.__getitem__,
+            uses.__getitem__,
+            lambda value: sorted({node for node, _ in uses[value]}, key=attrgetter("id")),
+            lambda value: value in self.outputs(value.producer.scope if value.producer else self.graph.main),
+        )
+
+    def view(self) -> GraphView:
+        return GraphView(self.opset, self.edges)
 
     def outputs(self, scope: Scope) -> list[Value]:
         if scope not in self._outputs:
@@ -203,39 +234,36 @@ class Snapshot:
         while self.position < position:
             for change in steps[self.position].changes:
                 self._apply(change, forward=True)
-            self.dialect = steps[self.position].dialect or self.dialect
+            self.conversion = steps[self.position].new_opset or self.conversion
             self.position += 1
         while self.position > position:
             self.position -= 1
             for change in reversed(steps[self.position].changes):
                 self._apply(change, forward=False)
-            if steps[self.position].dialect:  # a run has one such step at most
-                self.dialect = self.trace.first_dialect
+            if steps[self.position].new_opset:  # a run has one such step at most
+                self.conversion = None
 
     def _apply(self, change: Change, forward: bool) -> None:
-        if isinstance(change, Presence):
-            if change.added == forward:
-                self.nodes[change.node] = list(change.inputs)
-            else:
-                del self.nodes[change.node]
-        elif isinstance(change, Rewire):
-            self.nodes[change.node][change.slot] = change.new if forward else change.old
-        else:
+        if isinstance(change, Rebind):
             values = self.inputs if change.is_input else self.outputs(change.scope)
             values[change.slot] = change.new if forward else change.old
+        elif isinstance(change, Rewire):
+            inputs, slot = self.nodes[change.node], change.slot
+            old, inputs[slot] = inputs[slot], change.new if forward else change.old
+            self._move_use(change.node, slot, old, inputs[slot])
+        elif change.added == forward:
+            self.nodes[change.node] = list(change.inputs)
+            self._index(change.node)
+        else:
+            for slot, value in enumerate(self.nodes.pop(change.node)):
+                self._move_use(change.node, slot, value, None)
 
+    def _index(self, node: Node) -> None:
+        for slot, value in enumerate(self.nodes[node]):
+            self._move_use(node, slot, None, value)
 
-class SnapshotView(GraphView):
-    """Of a snapshot where it stands now. Make another after a `seek`."""
-
-    def __init__(self, snapshot: Snapshot) -> None:
-        super().__init__(snapshot.opset)
-        uses: defaultdict[Value, list[tuple[Node, int]]] = defaultdict(list)
-        for node, inputs in snapshot.nodes.items():
-            for slot, value in enumerate(inputs):
-                if value is not None:
-                    uses[value].append((node, slot))
-        scopes = {snapshot.graph.main, *(node.scope for node in snapshot.nodes)}
-        self._inputs, self._uses = snapshot.nodes.__getitem__, uses.__getitem__
-        self._readers = lambda value: list(dict.fromkeys(node for node, _ in uses[value]))
-        self._is_output = {value for scope in scopes for value in snapshot.outputs(scope)}.__contains__
+    def _move_use(self, node: Node, slot: int, old: Value | None, new: Value | None) -> None:
+        if self._uses is not None and old is not None:
+            del self._uses[old][node, slot]
+        if self._uses is not None and new is not None:
+            self._uses[new][node, slot] = None

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from optimizer.engine.trace import Snapshot, SnapshotView
+from optimizer.engine.trace import Snapshot
 from optimizer.ir.graph import Node, present
 from optimizer.targets.target import Target
 
@@ -16,7 +16,7 @@ def scheduled(snapshot: Snapshot, target: Target) -> list[Node]:
     nodes = snapshot.sorted_nodes()
     if any(node.bodies for node in nodes):
         return nodes
-    view = SnapshotView(snapshot)
+    view = snapshot.view()
     places: dict[Node, tuple[int, int]] = {}  # the turn, which is even on the CPU, and the depth within it
     for node in nodes:
         makers = (value.producer for value in present(view.inputs(node)))

@@ -8,10 +8,10 @@ import onnx
 from onnx import AttributeProto
 
 from optimizer.engine.trace import Snapshot
-from optimizer.export.residuals import operands_to_disguise
 from optimizer.ir.dims import Dim, Symbol, as_factor, symbols_of
 from optimizer.ir.graph import Value
 from optimizer.shapes.inputs import shared_names
+from optimizer.targets.onnxruntime.residuals import operands_to_disguise
 
 _LONGEST_FORMULA = 48  # characters
 
@@ -21,7 +21,7 @@ class SizeWriter:
 
     def __init__(self, snapshot: Snapshot, unstated_rank: int | None = None) -> None:
         self._graph = graph = snapshot.graph
-        self._opset = snapshot.opset
+        self._snapshot = snapshot
         self.written: list[tuple[onnx.GraphProto, int]] = []  # each graph, and where our entries start
         self._taken = {dim.dim_param for dim in _declared_dims(graph.proto.graph)}
         self._names: dict[Dim, str] = {}
@@ -34,7 +34,7 @@ class SizeWriter:
                     self._names[dim] = symbol.name
         self._named = {symbol for dim in self._names for symbol in symbols_of(dim)}
         self._unstated_rank = None if graph.proto.graph.value_info else unstated_rank
-        self._disguised = set(operands_to_disguise(snapshot))
+        self._disguised = set(operands_to_disguise(graph, snapshot.nodes))
         self._aliases: dict[Dim, str] = {}
         self._types: dict[tuple[int, tuple[Dim, ...]], onnx.TypeProto] = {}
         # onnxruntime loads a Resize only if the length of `sizes` is stated or can be inferred.
@@ -57,14 +57,14 @@ class SizeWriter:
         is_sealed = value.producer is not None and value.producer.scope.is_sealed
         if is_sealed or not value.dtype or value in self._graph.unstated:
             return None
-        is_unstated = value.rank is not None and value.rank == self._unstated_rank and not value.exits
-        if is_unstated and value not in self._disguised:
+        is_unstated = value.rank is not None and value.rank == self._unstated_rank
+        if is_unstated and value not in self._disguised and not self._snapshot.edges.is_output(value):
             return None
         return self._lengths.get(value, value.shape)
 
     def type_of(self, value: Value, shape: tuple[Dim, ...]) -> onnx.TypeProto:
         # ONNX gives an axis that such a Slice cuts the name of the whole, unless it has another.
-        if self._opset == 10 and value.made_by("Slice"):
+        if self._snapshot.opset == 10 and value.made_by("Slice"):
             sizes = [d if isinstance(d, int) else self._name(d) or self._fresh(d) for d in shape]
             return onnx.helper.make_tensor_type_proto(value.dtype, sizes)
         if (key := (value.dtype, shape)) not in self._types:

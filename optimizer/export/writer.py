@@ -56,11 +56,11 @@ class _Writer:
         target = snapshot.trace.target if snapshot.position or not snapshot.trace.steps else None
         self.sizes = SizeWriter(snapshot, target.unstated_rank if target else None)
         self.types_integers = target is not None and target.typed_integers
-        self.is_converted = snapshot.dialect is not snapshot.trace.first_dialect
+        self.is_converted = snapshot.conversion is not None
         self.lists_weights = graph.proto.ir_version < 4 and not self.is_converted
         self.members: dict[Scope, list[Node]] = {}
         self.homes: dict[Value, Scope] = {}
-        self.functions = {(f.domain, f.name, f.overload): f for f in snapshot.dialect.functions}
+        self.functions = {(f.domain, f.name, f.overload): f for f in snapshot.functions}
         self.domains: dict[str, None] = {}  # of the foreign operators that steps added
         self.names = {value: value.name for value in snapshot.inputs}
         self.taken = set(self.names.values())

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from optimizer.ir.graph import Node, Value
 from optimizer.ir.traits import RANDOM_OPS
 from optimizer.ir.types import NUMPY_TYPES
+from optimizer.ir.view import LIVE_VIEW, GraphView
 
 
 class Cut(NamedTuple):
@@ -17,12 +18,12 @@ class Cut(NamedTuple):
     step: int
 
 
-def integers(node: Node, name: str, slot: int) -> list[int] | None:
+def integers(node: Node, name: str, slot: int, view: GraphView = LIVE_VIEW) -> list[int] | None:
     """Empty where the operand is omitted, None where it is only known at run time."""
     if name in node.attrs:
         return list(node.attrs[name])
-    value = node.optional(slot)
-    return [] if value is None else value.ints()
+    value = view.input(node, slot)
+    return [] if value is None else view.ints(value)
 
 
 def number(value: Value | None) -> float | None:
@@ -32,9 +33,9 @@ def number(value: Value | None) -> float | None:
     return float(value.const.numpy().item())
 
 
-def widths_of(pad: Node, rank: int | None) -> list[int] | None:
+def widths_of(pad: Node, rank: int | None, view: GraphView = LIVE_VIEW) -> list[int] | None:
     """What a Pad adds: all beginnings, then all ends, for every axis."""
-    pads, axes = integers(pad, "pads", 1), integers(pad, "axes", 3)
+    pads, axes = integers(pad, "pads", 1, view), integers(pad, "axes", 3, view)
     if not pads or axes is None:
         return None
     if not axes:
@@ -47,13 +48,13 @@ def widths_of(pad: Node, rank: int | None) -> list[int] | None:
     return widths
 
 
-def cuts_of(node: Node) -> dict[int, Cut] | None:
+def cuts_of(node: Node, view: GraphView = LIVE_VIEW) -> dict[int, Cut] | None:
     """A Slice by axis, counted from 0. None unless all of its bounds are constant."""
-    starts, ends = integers(node, "starts", 1), integers(node, "ends", 2)
-    axes, steps = integers(node, "axes", 3), integers(node, "steps", 4)
+    starts, ends = integers(node, "starts", 1, view), integers(node, "ends", 2, view)
+    axes, steps = integers(node, "axes", 3, view), integers(node, "steps", 4, view)
     if starts is None or ends is None or axes is None or steps is None:
         return None
-    rank = node.input(0).rank
+    rank = view.operand(node, 0).rank
     if rank is None and any(axis < 0 for axis in axes):
         return None
     axes = [axis + (rank or 0) if axis < 0 else axis for axis in axes or range(len(starts))]
@@ -65,9 +66,9 @@ def cuts_of(node: Node) -> dict[int, Cut] | None:
     return dict(zip(axes, map(Cut, starts, ends, steps), strict=True))
 
 
-def is_random(node: Node) -> bool:
+def is_random(node: Node, view: GraphView = LIVE_VIEW) -> bool:
     """Whether two runs on the same inputs may differ."""
-    if node.op == "Dropout" and (training := node.optional(2)) is not None:
+    if node.op == "Dropout" and (training := view.input(node, 2)) is not None:
         return training.ints() != [0]
     return node.op in RANDOM_OPS
 

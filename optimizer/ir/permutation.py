@@ -9,14 +9,15 @@ from typing import TypeVar
 from optimizer.errors import Refusal
 from optimizer.ir.dims import Shape
 from optimizer.ir.graph import Node
+from optimizer.ir.view import LIVE_VIEW, GraphView
 
 Perm = tuple[int, ...]
 T = TypeVar("T")
 
 
-def perm_of(transpose: Node) -> Perm | None:
+def perm_of(transpose: Node, view: GraphView = LIVE_VIEW) -> Perm | None:
     """None where the node has no valid perm and the rank of its input is unknown."""
-    rank = transpose.input(0).rank
+    rank = view.operand(transpose, 0).rank
     perm = transpose.attrs.get("perm")
     if perm is None:
         return None if rank is None else tuple(reversed(range(rank)))

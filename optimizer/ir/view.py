@@ -23,16 +23,23 @@ class Shared(NamedTuple):
 Fact = Node | Value | Shared
 
 
-class GraphView:
-    """Of the live graph. A snapshot offers its own as `Snapshot.view`."""
+class Edges(NamedTuple):
+    """Where a view gets its answers."""
 
-    def __init__(self, opset: int) -> None:
-        self.opset = opset
+    inputs: Callable[[Node], Sequence[Value | None]]
+    uses: Callable[[Value], Collection[tuple[Node, int]]]
+    readers: Callable[[Value], list[Node]]
+    is_output: Callable[[Value], bool]
+
+
+LIVE = Edges(*map(attrgetter, ("inputs", "uses", "consumers", "is_output")))
+
+
+class GraphView:
+    def __init__(self, opset: int, edges: Edges = LIVE) -> None:
+        self.opset, self.edges = opset, edges
+        self._inputs, self._uses, self._readers, self._is_output = edges
         self._seen: set[Fact] | None = None
-        self._inputs: Callable[[Node], Sequence[Value | None]] = attrgetter("inputs")
-        self._uses: Callable[[Value], Collection[tuple[Node, int]]] = attrgetter("uses")
-        self._readers: Callable[[Value], list[Node]] = attrgetter("consumers")
-        self._is_output: Callable[[Value], bool] = attrgetter("is_output")
 
     def record(self) -> set[Fact]:
         """A new set, which collects the facts behind all answers until the next call. See `Tracker`."""
@@ -52,6 +59,12 @@ class GraphView:
         inputs = self.inputs(node)
         return inputs[slot] if slot < len(inputs) else None
 
+    def operand(self, node: Node, slot: int) -> Value:
+        """A required input."""
+        value = self.inputs(node)[slot]
+        assert value is not None, f"{node.label} lacks input {slot}"
+        return value
+
     def readers(self, value: Value) -> list[Node]:
         self.note(value)
         return self._readers(value)
@@ -59,6 +72,10 @@ class GraphView:
     def is_output(self, value: Value) -> bool:
         self.note(value)
         return self._is_output(value)
+
+    def use_count(self, value: Value) -> int:
+        self.note(value)
+        return len(self._uses(value))
 
     def is_shared(self, value: Value) -> bool:
         """Whether several nodes read it. Takes constant time, however many do."""
@@ -79,6 +96,10 @@ class GraphView:
             return node if not ops or node.op in ops else None
         return None
 
+    def ints(self, value: Value) -> list[int] | None:
+        """The elements of an operand such as `axes` or `pads`, where they are known."""
+        return value.ints()
+
     def is_constant(self, value: Value) -> bool:
         """Whether a compiler knows its elements: stored, quantized, or following from fixed sizes."""
         if value.const is not None:
@@ -87,3 +108,7 @@ class GraphView:
             return all(isinstance(each, int | float) for each in value.content.flat)
         maker = value.made_by("Constant", *DEQUANTIZE)
         return maker is not None and all(each.const is not None for each in present(self.inputs(maker)))
+
+
+# The default of helpers that passes call too. They ask it for connections only, never for the opset.
+LIVE_VIEW = GraphView(opset=0)

@@ -12,7 +12,6 @@ from collections.abc import Callable, Iterator
 from onnx import TensorProto
 
 from optimizer.ir.graph import Node, Value, present
-from optimizer.ir.quantizers import has_one_scale
 from optimizer.ir.schemas import DEQUANTIZE, QUANTIZE
 from optimizer.ir.traits import REARRANGING
 from optimizer.ir.types import type_name
@@ -25,6 +24,8 @@ CONDITIONS: dict[str, Condition] = {}
 FORMS: dict[str, Form] = {}  # the docstring of each completes "only inside …"
 
 _CLIPS = ("Clip", "Relu")
+# A Dequantize with more readers is assumed to be in a group, or each step at one would examine them all.
+_MOST_USES = 64
 
 
 def condition(function: Condition) -> Condition:
@@ -140,7 +141,7 @@ def rank_6_shuffle(node: Node, view: GraphView) -> bool:
     middles = (node, source and source.producer, view.only_reader(node.output, "Transpose"))
     for middle in (each for each in middles if each and each.op == "Transpose"):
         opened, last = view.input(middle, 0), view.only_reader(middle.output, "Reshape")
-        if opened and last and (first := opened.made_by("Reshape")) and view.readers(opened) == [middle]:
+        if opened and last and (first := opened.made_by("Reshape")) and not view.is_shared(opened):
             moves = enumerate(zip(middle.attr("perm", ()), opened.shape or (), strict=False))
             stays = any(axis == origin and size == 1 for axis, (origin, size) in moves)
             ends = present([view.input(first, 0), last.output])
@@ -152,10 +153,12 @@ def rank_6_shuffle(node: Node, view: GraphView) -> bool:
 @form
 def quantizer_pair(node: Node, view: GraphView) -> bool:
     """a Quantize and the Dequantize right after it, with one scale"""
-    source = view.input(node, 0)
+    source, scale = view.input(node, 0), view.input(node, 1)
+    if scale is None or scale.shape not in ((), (1,)):
+        return False
     if node.op in DEQUANTIZE:
-        return source is not None and source.made_by(*QUANTIZE) is not None and has_one_scale(node)
-    return view.only_reader(node.output, *DEQUANTIZE) is not None and has_one_scale(node)
+        return source is not None and source.made_by(*QUANTIZE) is not None
+    return view.only_reader(node.output, *DEQUANTIZE) is not None
 
 
 @form
@@ -170,7 +173,7 @@ def quantized_group(node: Node, view: GraphView) -> bool:
         return source.producer if source else None
 
     def readers(value: Value) -> Iterator[Node]:
-        for each in view.readers(value):
+        for each in () if view.use_count(value) > _MOST_USES else view.readers(value):
             yield from readers(each.output) if each.op in REARRANGING else [each]
 
     def ends_quantized(value: Value, tail: tuple[str, ...]) -> bool:
@@ -194,6 +197,8 @@ def quantized_group(node: Node, view: GraphView) -> bool:
         return is_fused and is_tail(before)
 
     if node.op in DEQUANTIZE:
+        if view.use_count(node.output) > _MOST_USES:
+            return True
         return any(map(is_tail, (*view.readers(node.output), *readers(node.output))))
     if node.op in QUANTIZE and (source := view.input(node, 0)):
         return is_tail(source.producer) or is_tail(maker(node))

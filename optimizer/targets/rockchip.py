@@ -29,7 +29,7 @@ def _source_shape(node: Node, view: GraphView) -> tuple[int, ...]:
 @condition
 def padded_channels(node: Node, view: GraphView) -> str | None:
     shape = _source_shape(node, view)
-    if len(shape) != 4 or not (widths := widths_of(node, 4)):
+    if len(shape) != 4 or not (widths := widths_of(node, 4, view)):
         return None
     axis = None if node.attr("mode") == "constant" else _channels_of_input(node, view)
     if axis is not None and (widths[axis] or widths[axis + 4]):
@@ -55,7 +55,7 @@ def _channels_of_input(node: Node, view: GraphView) -> int | None:
     source = transpose and view.input(transpose, 0)
     if not transpose or not source or source.producer or source.const:
         return None
-    return (perm_of(transpose) or (0, 1)).index(1)
+    return (perm_of(transpose, view) or (0, 1)).index(1)
 
 
 @condition
@@ -246,7 +246,7 @@ def keras_layer_norm(node: Node, view: GraphView) -> bool:
         value = source and view.input(source, 0)
         source = value.made_by(op) if value else None
     gain, rank = view.only_reader(node.output, "Mul"), node.output.rank or 0
-    if source is None or gain is None or integers(source, "axes", 1) not in ([-1], [rank - 1]):
+    if source is None or gain is None or integers(source, "axes", 1, view) not in ([-1], [rank - 1]):
         return False
     return [each.op for each in view.readers(gain.output)] == ["Mul", "Mul"]
 
@@ -262,7 +262,7 @@ def interleaved_slices(node: Node, view: GraphView) -> bool:
     parts = [_offsets(value, view) for value in present(view.inputs(readers[0]))]
     source, first = parts[0]
     sizes = {size for axis, size in enumerate(source.shape or ()) if axis in first}
-    if len(sizes) > 1 and len(cuts_of(node) or ()) < len(first):
+    if len(sizes) > 1 and len(cuts_of(node, view) or ()) < len(first):
         return False  # one Slice after another is fused only on a square image
     # The lowest axis must change fastest.
     orders = (each[::-1] for each in itertools.product((0, 1), repeat=len(first)))
@@ -273,7 +273,7 @@ def _offsets(value: Value, view: GraphView) -> tuple[Value, dict[int, int]]:
     """The tensor of which this is every second element, and the first one by axis."""
     starts: dict[int, int] = {}
     while (maker := value.made_by("Slice")) and (source := view.input(maker, 0)):
-        strided = {axis: cut.start for axis, cut in (cuts_of(maker) or {}).items() if cut.step == 2}
+        strided = {axis: cut.start for axis, cut in (cuts_of(maker, view) or {}).items() if cut.step == 2}
         if not strided or strided.keys() & starts.keys():
             break
         starts, value = starts | strided, source

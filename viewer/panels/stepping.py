@@ -133,7 +133,7 @@ def _about(session: Session) -> dict[str, Any]:
         "check": session.recipe.check,
         "comparison": session.comparison,
         "sizes": sizes_phrase(trace.graph),
-        "opset": trace.first_dialect.opset,
+        "opset": trace.first_opset,
         "producer": f"{trace.graph.proto.producer_name} {trace.graph.proto.producer_version}".strip(),
         "passes": [
             {"name": p.name, "description": p.description, "on": p.name in trace.passes} for p in passes

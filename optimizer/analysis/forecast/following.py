@@ -9,17 +9,18 @@ from typing import TypeVar
 
 from onnx import TensorProto
 
+from optimizer.analysis.forecast.compiler_view import CompilerView
 from optimizer.analysis.forecast.deployment import Added, Deployment, Figures
-from optimizer.analysis.forecast.fates import Fate, fate_of
-from optimizer.analysis.forecast.flows import WatchedView
+from optimizer.analysis.forecast.placement import Placement, placement_of
 from optimizer.analysis.forecast.pushing import Need
 from optimizer.engine.trace import Presence, Rebind, Snapshot
+from optimizer.engine.tracker import Tracker, touched
 from optimizer.ir.dims import nominal_bytes
 from optimizer.ir.graph import Node, Value, present
 from optimizer.ir.permutation import Perm
 from optimizer.targets.target import Failure, Target
 
-_GONE = Fate()
+_GONE = Placement()
 _Mark = TypeVar("_Mark")
 
 
@@ -34,8 +35,9 @@ class Forecaster:
         self.cancelled: set[Node] = set()
         self.added: list[Added] = []
         self.changed: set[Node] = set()  # by the last step, in `on_cpu`, `failures` or `pieces`
-        self._view = WatchedView(snapshot)
-        self._fates: dict[Node, Fate] = {}
+        self._view = CompilerView(snapshot)
+        self._tracker: Tracker[Node] = Tracker()
+        self._placements: dict[Node, Placement] = {}
         self._needs: dict[Node, tuple[Need, ...]] = {}
         self._transposes: set[Node] = set()
         self._trips: dict[Node, int] = {}
@@ -44,8 +46,7 @@ class Forecaster:
         self._moved = (0, 0)
         self._are_needs_stale = False
         nodes = snapshot.sorted_nodes()
-        for node in nodes:
-            self._link(node)
+        self._set_depths(nodes)
         self._update(set(nodes))
 
     @property
@@ -62,29 +63,19 @@ class Forecaster:
     def advance(self) -> None:
         snapshot, view = self.snapshot, self._view
         changes = snapshot.trace.steps[snapshot.position].changes
-        nodes = dict.fromkeys(change.node for change in changes if not isinstance(change, Rebind))
-        touched: set[Node | Value] = {v for c in changes if isinstance(c, Rebind) for v in (c.old, c.new)}
-        for node in nodes:
-            for value in present(snapshot.nodes.get(node, ())):
-                view.uses[value].pop(node, None)
-                touched.add(value)
         snapshot.seek(snapshot.position + 1)
-        for node in nodes:
-            if node in snapshot.nodes:
-                touched.update(self._link(node))
+        nodes = dict.fromkeys(change.node for change in changes if not isinstance(change, Rebind))
+        self._set_depths(node for node in nodes if node in snapshot.nodes)
         if view.opset != snapshot.opset:
             view.opset = snapshot.opset
             nodes.update(dict.fromkeys(snapshot.nodes))
         self._are_needs_stale = any(isinstance(c, Presence) and c.node.op == "Transpose" for c in changes)
-        askers = (asker for each in (*touched, *nodes) for asker in view.watchers.pop(each, ()))
-        self._update({*nodes, *filter(None, askers)})
+        self._update({*nodes, *self._tracker.affected(touched(changes, snapshot.view()))})
 
-    def _link(self, node: Node) -> list[Value]:
-        inputs = present(self.snapshot.nodes[node])
-        for value in inputs:
-            self._view.uses[value][node] = None
-        self._depth[node] = 1 + max((self._depth.get(v.producer, 0) for v in inputs if v.producer), default=0)
-        return inputs
+    def _set_depths(self, nodes: Iterable[Node]) -> None:
+        for node in nodes:
+            makers = (value.producer for value in present(self.snapshot.nodes[node]))
+            self._depth[node] = 1 + max((self._depth.get(maker, 0) for maker in makers if maker), default=0)
 
     def _update(self, stale: set[Node]) -> None:
         self.changed = set()
@@ -94,7 +85,7 @@ class Forecaster:
         if self._are_needs_stale:
             self._count_transposes()
 
-    def _settle(self, stale: set[Node], update: Callable[[Node], Iterable[Node | None]]) -> None:
+    def _settle(self, stale: set[Node], update: Callable[[Node], Iterable[Node]]) -> None:
         """`update` returns the nodes that it has made stale in turn."""
         waiting = set(stale)
         heap = [(self._depth.get(node, 0), node.id, node) for node in waiting]
@@ -103,18 +94,19 @@ class Forecaster:
             node = heapq.heappop(heap)[2]
             waiting.remove(node)
             for other in update(node):
-                if other is not None and other not in waiting:
+                if other not in waiting:
                     waiting.add(other)
                     heapq.heappush(heap, (self._depth[other], other.id, other))
 
     def _readers(self, node: Node) -> list[Node]:
-        return [reader for value in node.outputs for reader in self._view.uses.get(value, ())]
+        return [reader for value in node.outputs for reader in self.snapshot.edges.readers(value)]
 
-    def _judge(self, node: Node) -> Iterable[Node | None]:
+    def _judge(self, node: Node) -> Iterable[Node]:
         view, is_there = self._view, node in self.snapshot.nodes
-        view.asker = node
-        old = self._fates.get(node, _GONE)
-        new = self._fates[node] = fate_of(node, view, self.target) if is_there else _GONE
+        seen = view.record()
+        old = self._placements.get(node, _GONE)
+        new = self._placements[node] = placement_of(node, view, self.target) if is_there else _GONE
+        self._tracker.watch(node, seen)
         if new == old:
             return
         if (new.runs, new.refusal, new.failure) != (old.runs, old.refusal, old.failure):
@@ -132,22 +124,21 @@ class Forecaster:
                 self._needs[node] = new.needs
         if node.op == "Transpose":
             (self._transposes.add if is_there else self._transposes.discard)(node)
-        for place, value in enumerate(node.outputs):
-            before = view.flows.pop(value, None)
-            if place < len(new.flows):
-                view.flows[value] = new.flows[place]
-            if view.flows.get(value) != before:
-                yield from view.flow_watchers.pop(value, ())
+        if new.outputs != old.outputs:
+            for value in node.outputs:
+                view.known.pop(value, None)
+            view.known.update(zip(node.outputs, new.outputs, strict=False))
+            yield from self._tracker.affected([node]) - {node}
 
     def _place(self, node: Node) -> Iterable[Node]:
         """`trips` counts the changes of device on the way here, so it is odd in a piece."""
-        fate, trips = self._fates[node], 0
-        if fate.flows and not fate.flows[0].is_folded:
+        placement, trips = self._placements[node], 0
+        if placement.outputs and not placement.outputs[0].is_folded:
             makers = (value.producer for value in self.snapshot.nodes[node] if value is not None)
             trips = max((self._trips.get(maker, 0) for maker in makers if maker), default=0)
-            if fate.runs:
-                trips += trips % 2 == bool(fate.refusal)
-        piece = (trips + 1) // 2 if fate.runs and not fate.refusal else 0
+            if placement.runs:
+                trips += trips % 2 == bool(placement.refusal)
+        piece = (trips + 1) // 2 if placement.runs and not placement.refusal else 0
         if piece != (old := self.pieces.get(node, 0)):
             self.changed.add(node)
             if old:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from optimizer.analysis.forecast.flows import Flow, WatchedView
+from optimizer.analysis.forecast.compiler_view import CompilerView, PendingPerm
 from optimizer.ir.dims import nominal
 from optimizer.ir.graph import Node, Value, present
 from optimizer.ir.permutation import Perm, identity, inverse, is_identity, permuted, widened, without
@@ -32,31 +32,31 @@ class Need(NamedTuple):
 
 class Passage(NamedTuple):
     needs: list[Need]
-    flows: list[Flow]  # of the outputs
+    outputs: list[PendingPerm]
 
 
-def passage(node: Node, wiring: WatchedView, target: Target, is_taken: bool) -> Passage:
-    operands = [value for value in present(wiring.inputs(node)) if not wiring.is_constant(value)]
-    first, rank = wiring.input(node, 0), node.output.rank or 0
+def passage(node: Node, view: CompilerView, target: Target, is_taken: bool) -> Passage:
+    operands = [value for value in present(view.inputs(node)) if not view.is_constant(value)]
+    first, rank = view.input(node, 0), node.output.rank or 0
     if node.op == "Transpose" and is_taken and first is not None:
         perm = node.attrs.get("perm") or identity(rank)[::-1]
-        return Passage([], [_then(wiring.flow(first), perm, node)])
+        return Passage([], [_then(view.pending(first), perm, node)])
     wanted: dict[Value, Perm] = {}
     made: Perm = ()
     origin, reason = None, f"a Transpose cannot move through {node.op_type}"
     if is_taken and target.wraps(node.op) and first is not None and (first.rank or 0) > 2:
         wanted[first], made = _to_last(first.rank or 0), inverse(_to_last(rank))
         reason = f"{node.op_type} runs channels-last"
-    elif pushed := _pushed(node, operands, wiring, target):
-        flow, made = pushed
-        wanted = dict.fromkeys(_data(node, operands, wiring), inverse(flow.perm))
-        origin, reason = flow.origin, "another operand comes in another layout"
+    elif pushed := _pushed(node, operands, view, target):
+        pending, made = pushed
+        wanted = dict.fromkeys(_data(node, operands, view), inverse(pending.perm))
+        origin, reason = pending.origin, "another operand comes in another layout"
     needs = []
     for value in dict.fromkeys(operands):
-        flow = _then(wiring.flow(value), wanted.get(value, ()), None)
-        if flow.perm and value.static_shape != ():
-            needs.append(Need(flow.root, flow.perm, flow.origin, True, reason))
-    if is_taken and node.op in target.last_axis and wiring.opset >= 13 and rank:
+        pending = _then(view.pending(value), wanted.get(value, ()), None)
+        if pending.perm and value.static_shape != ():
+            needs.append(Need(pending.root, pending.perm, pending.origin, True, reason))
+    if is_taken and node.op in target.last_axis and view.opset >= 13 and rank:
         axis = node.attr("axis") % rank
         if (made[axis] if made else axis) != rank - 1:
             reason = f"{node.op_type} runs only along the last axis"
@@ -64,7 +64,7 @@ def passage(node: Node, wiring: WatchedView, target: Target, is_taken: bool) -> 
     made = () if is_identity(made) else made
     fitting = (made if value.rank == len(made) else () for value in node.outputs)
     return Passage(
-        needs, [Flow(v, p, origin if p else None) for v, p in zip(node.outputs, fitting, strict=True)]
+        needs, [PendingPerm(v, p, origin if p else None) for v, p in zip(node.outputs, fitting, strict=True)]
     )
 
 
@@ -72,36 +72,38 @@ def _to_last(rank: int) -> Perm:
     return (0, *range(2, rank), 1)
 
 
-def _then(flow: Flow, perm: Perm, transpose: Node | None) -> Flow:
+def _then(pending: PendingPerm, perm: Perm, transpose: Node | None) -> PendingPerm:
     """After one more Transpose: the file's, or with None the compiler's."""
     if not perm:
-        return flow
-    if lacking := max(len(perm) - len(flow.perm), 0):  # broadcasting puts axes in front
-        flow = flow._replace(perm=(*range(lacking), *(axis + lacking for axis in flow.perm)))
-    both = permuted(flow.perm, perm) if sorted(perm) == sorted(flow.perm) else perm
-    return Flow(flow.root) if is_identity(both) else Flow(flow.root, both, flow.origin or transpose)
-
-
-def _data(node: Node, operands: list[Value], wiring: WatchedView) -> list[Value]:
+        return pending
+    if lacking := max(len(perm) - len(pending.perm), 0):  # broadcasting puts axes in front
+        pending = pending._replace(perm=(*range(lacking), *(axis + lacking for axis in pending.perm)))
+    both = permuted(pending.perm, perm) if sorted(perm) == sorted(pending.perm) else perm
     return (
-        operands if node.op in _JOINING else [value for value in operands if value is wiring.input(node, 0)]
+        PendingPerm(pending.root)
+        if is_identity(both)
+        else PendingPerm(pending.root, both, pending.origin or transpose)
     )
 
 
+def _data(node: Node, operands: list[Value], view: CompilerView) -> list[Value]:
+    return operands if node.op in _JOINING else [value for value in operands if value is view.input(node, 0)]
+
+
 def _pushed(
-    node: Node, operands: list[Value], wiring: WatchedView, target: Target
-) -> tuple[Flow, Perm] | None:
+    node: Node, operands: list[Value], view: CompilerView, target: Target
+) -> tuple[PendingPerm, Perm] | None:
     """The pending Transpose that moves through this node, and its perm on the other side."""
     if not _is_passable(node, target):
         return None
-    data = _data(node, operands, wiring)
+    data = _data(node, operands, view)
     for value in data:
-        flow = wiring.flow(value)
-        if flow.perm and (after := _after(node, value, flow.perm, wiring)) is not None:
-            layouts = _to_last(len(flow.perm)), inverse(_to_last(len(flow.perm)))
-            is_forced = target.layout == "nhwc" and node.op != "Concat" and flow.perm in layouts
-            if is_forced or _gains(node, data, flow.perm, wiring, target):
-                return flow, after
+        pending = view.pending(value)
+        if pending.perm and (after := _after(node, value, pending.perm, view)) is not None:
+            layouts = _to_last(len(pending.perm)), inverse(_to_last(len(pending.perm)))
+            is_forced = target.layout == "nhwc" and node.op != "Concat" and pending.perm in layouts
+            if is_forced or _gains(node, data, pending.perm, view, target):
+                return pending, after
     return None
 
 
@@ -109,35 +111,33 @@ def _is_passable(node: Node, target: Target) -> bool:
     return node.op in _PASSABLE or (node.op == "Resize" and not target.wraps(node.op))
 
 
-def _gains(node: Node, data: list[Value], perm: Perm, wiring: WatchedView, target: Target) -> bool:
+def _gains(node: Node, data: list[Value], perm: Perm, view: CompilerView, target: Target) -> bool:
     """A Transpose costs as many as it has axes above size 1."""
 
     def weight(value: Value) -> int:
         return 5 if value.shape is None else sum(dim != 1 for dim in value.shape)
 
     def would_go(value: Value) -> bool:
-        others = (each for each in wiring.readers(value) if not _is_passable(each, target))
-        return not wiring.is_output(value) and all(_transposes(each, target) for each in others)
+        others = (each for each in view.readers(value) if not _is_passable(each, target))
+        return not view.is_output(value) and all(_transposes(each, target) for each in others)
 
     cost = 0
     for value in dict.fromkeys(data):
-        if not (pending := wiring.flow(value).perm):
+        if not (own := view.pending(value).perm):
             cost += weight(value)
-        elif pending == perm and would_go(value):
+        elif own == perm and would_go(value):
             cost -= weight(value)
-    return cost < 0 and (
-        cost + max(map(weight, node.outputs)) < 0 or _leads_to_transpose(node, wiring, target)
-    )
+    return cost < 0 and (cost + max(map(weight, node.outputs)) < 0 or _leads_to_transpose(node, view, target))
 
 
 def _transposes(node: Node, target: Target) -> bool:
     return node.op == "Transpose" or target.wraps(node.op)
 
 
-def _leads_to_transpose(node: Node, wiring: WatchedView, target: Target) -> bool:
+def _leads_to_transpose(node: Node, view: CompilerView, target: Target) -> bool:
     reached = [node]
     for each in reached:
-        for reader in (reader for value in each.outputs for reader in wiring.readers(value)):
+        for reader in (reader for value in each.outputs for reader in view.readers(value)):
             if _transposes(reader, target):
                 return True
             if _is_passable(reader, target) and len(reached) < _LOOKAHEAD and reader not in reached:
@@ -145,23 +145,23 @@ def _leads_to_transpose(node: Node, wiring: WatchedView, target: Target) -> bool
     return False
 
 
-def _after(node: Node, value: Value, perm: Perm, wiring: WatchedView) -> Perm | None:
+def _after(node: Node, value: Value, perm: Perm, view: CompilerView) -> Perm | None:
     before, after = value.shape, node.output.shape
     if before is None or after is None or len(before) != len(perm):
         return None
     if node.op == "Reshape":
         old, new = [nominal(dim) for dim in before], [nominal(dim) for dim in after]
-        may_merge = wiring.only_reader(node.output, "Transpose")
+        may_merge = view.only_reader(node.output, "Transpose")
         return _reshaped(old, new, perm) or (_merged(old, new, perm) if may_merge else None)
     if len(after) == len(before):
         return perm
     if node.op in _JOINING:
         return None
-    given = wiring.input(node, 1)
+    given = view.input(node, 1)
     axes = (
         node.attr("axis")
         if node.op in ("ArgMax", "ArgMin")
-        else node.attr("axes") or (given and given.ints())
+        else node.attr("axes") or (given and view.ints(given))
     )
     axes = {axis % max(len(before), len(after)) for axis in ([axes] if isinstance(axes, int) else axes or ())}
     if len(axes) != abs(len(after) - len(before)):

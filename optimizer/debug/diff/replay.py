@@ -14,7 +14,7 @@ import numpy as np
 from optimizer.debug.diff.differences import Diff, tally, titled
 from optimizer.debug.diff.outline import Item, bodies_of
 from optimizer.engine.journal import Journal
-from optimizer.engine.rule import Rule
+from optimizer.engine.rule import Fidelity, Pass, Rule
 from optimizer.engine.trace import Presence, Step, Trace
 from optimizer.ir.dims import format_shape
 from optimizer.ir.graph import Node, Scope, Value, present
@@ -65,7 +65,7 @@ class _Replay:
             if item.value and item not in diff.partner:
                 self.graph.main.inputs.append(self.copied(item.value, None))
                 self.graph.declared[self.graph.main.inputs[-1]] = diff.b.graph.declared[item.value]
-        self.trace = Trace(self.graph)
+        self.trace = Trace(self.graph, passes={PASS_NAME: Pass(PASS_NAME, "", fidelity=Fidelity.FOREIGN)})
         self.journal = Journal(self.graph)
         self.place = _Place()
 
@@ -279,6 +279,7 @@ class _Replay:
             changes=tuple(self.journal.changes),
             details={},
             io={},
+            fidelity=Fidelity.FOREIGN,
         )
         self.trace.steps.append(step)
         self.journal.clear()

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
+from functools import partial
 from typing import NamedTuple
 
-from optimizer.engine.trace import Change, Rebind
+from optimizer.engine.guards.protocol import Draft, Update
+from optimizer.engine.trace import Rebind
 from optimizer.errors import Refusal
-from optimizer.ir.graph import Graph, Node, Value
+from optimizer.ir.graph import Graph, Node
 from optimizer.ir.operands import integers
 from optimizer.targets.fused import FUSED_FORMS, FusedForm, source
 from optimizer.targets.target import Target
@@ -29,15 +31,13 @@ class FormGuard:
     def __init__(self, graph: Graph, target: Target) -> None:
         self._graph = graph
         self._target = target
-        self._surveyed: Hashable = None
         self._members: defaultdict[Node, list[_Member]] = defaultdict(list)
         self._heirs: dict[Node, Node] = {}
 
-    def survey(self, occasion: Hashable) -> None:
-        """Find the forms anew, once for each occasion: a pass can bring one to light."""
-        if not self._target.fuses or occasion == self._surveyed:
+    def survey(self) -> None:
+        """Find the forms anew, since the pass before may have brought one to light."""
+        if not self._target.fuses:
             return
-        self._surveyed = occasion
         self._members.clear()
         self._heirs.clear()
         forms = [FUSED_FORMS[name] for name in dict.fromkeys(self._target.fuses)]
@@ -48,18 +48,12 @@ class FormGuard:
                     sources = {slot: maker for slot, maker in _makers(node) if maker in nodes}
                     self._members[node].append(_Member(form, root, sources))
 
-    def review(
-        self,
-        changes: Sequence[Change],
-        came: Sequence[Node],
-        successors: Mapping[Node, Node],
-        replaced: Sequence[tuple[Value, Value]],
-    ) -> dict[Node, Node]:
-        """The nodes that take the place of members, to be given to `accept`. Raises if a form is broken."""
-        if not self._members:
-            return {}
-        pairs = [(old.producer, new.producer) for old, new in replaced]
-        pairs += [(old, new) for new, old in successors.items()]
+    def __call__(self, draft: Draft) -> Update | None:
+        if not self._members or not draft.is_optional:
+            return None
+        came = draft.came
+        pairs = [(old.producer, new.producer) for old, new in draft.replaced]
+        pairs += [(old, new) for new, old in draft.successors.items()]
         heirs = {old: new for old, new in pairs if old and new and not old.alive and _is_like(old, new)}
 
         def now(node: Node) -> Node | None:
@@ -73,7 +67,7 @@ class FormGuard:
             is_dead = not came or (owner is not None and not owner.alive)
             return now(member.root) is None and (is_dead or any(n.op == member.form.operator for n in came))
 
-        for node in dict.fromkeys(change.node for change in changes if not isinstance(change, Rebind)):
+        for node in dict.fromkeys(change.node for change in draft.changes if not isinstance(change, Rebind)):
             for member in self._members.get(node, ()):
                 heir = now(node)
                 makers = dict(_makers(heir)) if heir else {}
@@ -83,9 +77,9 @@ class FormGuard:
                         f"it would change {node.label} in the {member.form.phrase} around "
                         f"{member.root.label}, which {self._target} fuses as it is written"
                     )
-        return heirs
+        return partial(self._accept, heirs)
 
-    def accept(self, heirs: Mapping[Node, Node]) -> None:
+    def _accept(self, heirs: Mapping[Node, Node]) -> None:
         self._heirs.update(heirs)
         for old in heirs:
             if members := self._members.pop(old, None):

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
+from optimizer.engine.guards.protocol import Draft, Update
 from optimizer.engine.trace import Change, Presence, Rewire
-from optimizer.engine.tracker import Tracker, nodes_at, touched
+from optimizer.engine.tracker import Tracker, nodes_at
 from optimizer.errors import Refusal
 from optimizer.ir.graph import Graph, Node, present
 from optimizer.ir.schemas import DEQUANTIZE
@@ -27,19 +29,27 @@ class LegalityGuard:
     def __init__(self, graph: Graph, target: Target) -> None:
         self.refused: dict[Node, str] = {}  # after the last step, each with the reason
         self._graph, self._target = graph, target
+        self._view = GraphView(graph.opset)
         self._tracker: Tracker[Node] = Tracker()
         self.refresh()
 
     def refresh(self) -> None:
         """Inference may have found ranks and types since."""
         if self._target.name:
-            self.accept({node: self._examine(node) for node in self._graph.nodes()})
+            self._accept({node: self._examine(node) for node in self._graph.nodes()})
 
-    def review(self, changes: Sequence[Change]) -> Verdicts:
-        """The verdicts that these changes, which the graph shows already, may have altered."""
+    def __call__(self, draft: Draft) -> Update | None:
+        if not self._target.name:
+            return None
+        verdicts = self.review(draft.changes, draft.touched)
+        if draft.is_optional:
+            self.check(verdicts)
+        return partial(self._accept, verdicts)
+
+    def review(self, changes: Sequence[Change], facts: set[Fact]) -> Verdicts:
+        """The verdicts that these changes may have altered. The graph shows the changes already."""
         if not self._target.name:
             return {}
-        facts = touched(changes, GraphView(self._graph.opset))
         nodes = nodes_at(facts) | self._tracker.affected(facts)
         learned = {c.node for c in changes if type(c) is Rewire and c.new is not None and c.new.const}
         if learned and not any(type(c) is Presence and c.added for c in changes):
@@ -60,7 +70,7 @@ class LegalityGuard:
     def check(self, verdicts: Verdicts, most: int = 0) -> None:
         """Refuse a step whose `growth` is above `most`."""
         if self.growth(verdicts) > most:
-            # One that only takes the place of its like is the last to blame.
+            # Blame last a node that merely replaces a refused one of the same operator.
             gone = {node.op for node, each in verdicts.items() if node in self.refused and not each.objection}
             for node, objection in sorted(
                 self.newly_refused(verdicts).items(), key=lambda p: p[0].op in gone
@@ -68,7 +78,7 @@ class LegalityGuard:
                 raise Refusal(f"it would leave a {node.op_type} that {self._target} refuses: {objection}")
             raise Refusal(f"{self._target} would refuse as many nodes as before")
 
-    def accept(self, verdicts: Verdicts) -> None:
+    def _accept(self, verdicts: Verdicts) -> None:
         for node, (objection, seen, _) in verdicts.items():
             if objection:
                 self.refused[node] = objection
@@ -77,8 +87,8 @@ class LegalityGuard:
             self._tracker.watch(node, seen)
 
     def _examine(self, node: Node) -> Verdict:
-        view = GraphView(self._graph.opset)
-        seen = view.record()
+        view = self._view
+        view.opset, seen = self._graph.opset, view.record()
         is_run = node.alive and not _is_folded(node)
         return Verdict(self._target.refuses(node, view) if is_run else None, seen)
 

@@ -1,13 +1,15 @@
-"""Finds the results of a step that can differ in their last digit, whichever pass made it."""
+"""Refuses a step that changes the last digit of a value where that matters, whichever pass made it."""
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
 import numpy as np
 from onnx import TensorProto
 
+from optimizer.engine.guards.protocol import Draft
+from optimizer.engine.guards.sensitivity import Sensitivity
 from optimizer.ir import traits
 from optimizer.ir.graph import Node, Value, present
 from optimizer.ir.types import ALL_FLOATS, FLOATS
@@ -21,17 +23,15 @@ _PARTS = {
 _LARGEST_READ = 1 << 20  # elements of a factor
 
 
-def rounded_otherwise(
-    came: Sequence[Node], went: Sequence[Node], replaced: Iterable[tuple[Value, Value]]
-) -> list[Value]:
-    """The floats that new nodes compute, if those round where the old ones did not."""
-    new = _roundings(came)
-    if not new or not new - _roundings(went):
-        return []
-    if any(node.function is not None and not node.pass_name for node in went):
-        return []  # a function of the model's own is only ever written out as it stands
-    made = set(came)
-    return [value for _, value in replaced if value.producer in made and value.dtype in ALL_FLOATS]
+def check_rounding(sensitivity: Sensitivity, draft: Draft) -> None:
+    """Refuse new nodes that round where the old ones did not, if a reader would show the difference."""
+    if not draft.is_exact or not (new := _roundings(draft.came)) or not new - _roundings(draft.went):
+        return
+    if any(node.function is not None and not node.pass_name for node in draft.went):
+        return  # a function of the model's own is only ever written out as it stands
+    made = set(draft.came)
+    floats = [value for _, value in draft.replaced if value.producer in made and value.dtype in ALL_FLOATS]
+    sensitivity.refuse_other_rounding(floats, made)
 
 
 def _roundings(nodes: Iterable[Node]) -> Counter[str]:

@@ -11,10 +11,10 @@ from optimizer.phrases import listed
 class RunawayGuard:
     """A run gets so much work per node, and so many rounds of its passes. Sound rules stay far below."""
 
-    def __init__(self, trace: Trace, outside_passes: frozenset[str]) -> None:
+    def __init__(self, trace: Trace, user_passes: frozenset[str]) -> None:
         self.stopped: set[str] = set()  # built-in rules that may not be tried again
         self._trace = trace
-        self._outside_passes = outside_passes
+        self._user_passes = user_passes
         self._allowance = limits.SPARE_WORK + limits.WORK_PER_NODE * len(trace.first_nodes)
         self._work = 0
         self._round_starts: list[int] = []
@@ -39,7 +39,7 @@ class RunawayGuard:
             message = f"the rule {names[0]} keeps rewriting its own results"
         else:
             message = f"the rules {listed(names)} undo or feed each other without end"
-        if any(step.pass_name in self._outside_passes for step in steps):
+        if any(step.pass_name in self._user_passes for step in steps):
             raise InputError(
                 f"{message}; make a rule match only what it improves, or add --skip-rule {names[-1]}"
             )

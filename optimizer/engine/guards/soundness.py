@@ -1,11 +1,13 @@
-"""Checks that a step by someone else's rule leaves a well-formed graph, in time near the step's size."""
+"""Checks that a step by a user's rule leaves a well-formed graph, in time near the step's size."""
 
 from __future__ import annotations
 
 from collections import ChainMap
-from collections.abc import Iterator, MutableMapping, Sequence
+from collections.abc import Iterator, MutableMapping
+from functools import partial
 
-from optimizer.engine.trace import Change, Presence, Rebind
+from optimizer.engine.guards.protocol import Draft, Update
+from optimizer.engine.trace import Presence, Rebind
 from optimizer.ir.graph import Graph, Node, Value, present
 from optimizer.ir.to_proto import node_proto
 from optimizer.ir.validation import node_fault
@@ -19,19 +21,33 @@ class Unsound(Exception):
     """What a step would do to the graph, to follow "it would" in a sentence."""
 
 
-class Soundness:
+class SoundnessGuard:
     """Keeps each node on a higher level than all that it needs, which a cycle makes impossible."""
 
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
-        self._levels: dict[Node, int] = {}
-        for node in graph.sorted_nodes():
-            above = self._levels.setdefault(node, 0) + _GAP
-            for other in _dependents(node):
-                self._levels[other] = max(self._levels.get(other, 0), above)
+        self._levels: dict[Node, int] | None = None  # kept only while users' rules make the steps
 
-    def admit(self, changes: Sequence[Change]) -> None:
-        """Take the changes, which the graph shows already, as a step. Raises `Unsound` instead."""
+    def prepare(self) -> None:
+        """Call this before a user's rule changes the graph."""
+        if self._levels is None:
+            levels: dict[Node, int] = {}
+            for node in self._graph.sorted_nodes():
+                above = levels.setdefault(node, 0) + _GAP
+                for other in _dependents(node):
+                    levels[other] = max(levels.get(other, 0), above)
+            self._levels = levels
+
+    def _forget(self) -> None:
+        self._levels = None
+
+    def __call__(self, draft: Draft) -> Update | None:
+        """Raises `Unsound`, which counts as a fault of the rule."""
+        if self._levels is None:
+            return None
+        if draft.is_built_in:
+            return self._forget
+        changes = draft.changes
         changed = list(dict.fromkeys(c.node for c in changes if not isinstance(c, Rebind) and c.node.alive))
         for node in changed:
             for value in present(node.inputs):
@@ -52,7 +68,7 @@ class Soundness:
                     _lift(node, value.producer, levels)
             if node.scope.owner is not None:
                 _lift(node.scope.owner, node, levels)
-        self._levels.update(raised)
+        return partial(self._levels.update, raised)
 
     def _check_visible(self, value: Value, reader: Node) -> None:
         if (producer := value.producer) is not None:

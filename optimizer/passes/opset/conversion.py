@@ -12,7 +12,6 @@ from optimizer.engine.guards.element_types import lacks_kernel
 from optimizer.engine.guards.signatures import schema_fault
 from optimizer.engine.rewriter import Rewriter
 from optimizer.engine.rule import ANY_OP, Outcome, rule
-from optimizer.engine.trace import Dialect
 from optimizer.errors import Refusal
 from optimizer.ir.calls import Call, fingerprint
 from optimizer.ir.dims import symbol
@@ -38,7 +37,7 @@ class Conversion:
         self.rewriter = rewriter
         self.source = rewriter.opset
         self.goal = goal
-        self.functions = Functions(rewriter.dialect.functions, goal)
+        self.functions = Functions(rewriter.functions, goal)
         self._bodies: dict[Hashable, str | None] = {}
 
     def objection(self, node: Node) -> str | None:
@@ -154,7 +153,7 @@ def change_opset(_: None, rewriter: Rewriter, conversion: Conversion) -> Outcome
         return Refusal("the model has training_info, which is not converted")
     # Everything is read before anything changes: a translated Constant may hold another's axes.
     calls = {node: call for node in rewriter.graph.sorted_nodes() if (call := conversion.translated(node))}
-    rewriter.change_dialect(Dialect(conversion.goal, conversion.functions.all()))
+    rewriter.change_opset(conversion.goal, conversion.functions.all())
     successors: dict[Value, Value] = {}
     for node, call in calls.items():
         inputs = [value and adopted(rewriter, successors.get(value, value)) for value in call.inputs]

@@ -101,7 +101,7 @@ def _conclude(rewriter: Rewriter) -> None:
     asked, highest = rewriter.options.opset, rewriter.target.max_opset
     if asked and highest and asked > highest:
         rewriter.remark("", f"{rewriter.target} reads no opset above {highest}, such as {asked}", notice=True)
-    if rewriter.opset != rewriter.trace.first_dialect.opset and rewriter.opset > (newest := newest_opset()):
+    if rewriter.opset != rewriter.trace.first_opset and rewriter.opset > (newest := newest_opset()):
         lack = f"The installed onnxruntime loads no opset above {newest}"
         rewriter.remark(
             "", f"{lack}, so it cannot run or check this export of {rewriter.opset}.", notice=True

@@ -16,7 +16,7 @@ from optimizer.ir.schemas import DEQUANTIZE, QUANTIZE
 from optimizer.ir.tensor import numpy_type
 from optimizer.ir.types import INTEGERS
 from optimizer.passes.opset.conversion import Conversion
-from optimizer.targets.onnxruntime.hazards import PROPAGATING, View, signed_dequantize_propagated
+from optimizer.targets.onnxruntime.hazards import PROPAGATING, OptimizerView, signed_dequantize_propagated
 
 
 @rule("QuantizeLinear", "DequantizeLinear")
@@ -63,7 +63,8 @@ def would_not_load(node: Node, conversion: Conversion) -> bool:
     if node.op not in DEQUANTIZE:
         return False
     here, there = (
-        signed_dequantize_propagated(node, View(each)) for each in (conversion.source, conversion.goal)
+        signed_dequantize_propagated(node, OptimizerView(each))
+        for each in (conversion.source, conversion.goal)
     )
     return there > here
 
@@ -90,9 +91,9 @@ def keep_dequantize_loadable(node: Node, rewriter: Rewriter, conversion: Convers
             value = rewriter.add_node(op, [value, *node.inputs[1:]], domain=node.domain).output
         return value
 
-    view = View(conversion.goal)
-    for reader in dict.fromkeys(filter(None, view.readers(node.output))):
-        rewriter.anchor, after = reader, view.readers(reader.output)
+    view = OptimizerView(conversion.goal)
+    for reader in dict.fromkeys(filter(None, view.real_readers(node.output))):
+        rewriter.anchor, after = reader, view.real_readers(reader.output)
         if reader.op in PROPAGATING and any(each is None or each.op not in QUANTIZE for each in after):
             rewriter.replace(reader.output, requantized(reader.output))
         elif _becomes_gemm(reader, after) and view.source(reader.input(0)) is node.output:

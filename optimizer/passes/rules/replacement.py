@@ -93,7 +93,7 @@ class Replacement:
         return None
 
     def _add(self, wanted: PatternNode, call: Call) -> Node:
-        functions = self.rewriter.dialect.functions if wanted.domain else ()
+        functions = self.rewriter.functions if wanted.domain else ()
         node = self.rewriter.add_node(
             wanted.op_type,
             [value and self._housed(value) for value in call.inputs],

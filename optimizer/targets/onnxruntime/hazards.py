@@ -1,4 +1,4 @@
-"""Forms that are valid ONNX, and that onnxruntime's optimizer gets wrong. Found by probing release 1.32."""
+"""Patterns of valid ONNX that onnxruntime's optimizer gets wrong. Found by probing release 1.32."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from optimizer.ir.quantizers import has_one_scale
 from optimizer.ir.schemas import DEQUANTIZE, QUANTIZE
 from optimizer.ir.tensor import Array, Tensor
 from optimizer.ir.traits import UNARY
-from optimizer.ir.view import Fact
+from optimizer.ir.view import GraphView
 
 # onnxruntime copies a Quantize or Dequantize with one scale to the other side of these.
 PROPAGATING = frozenset({"MaxPool", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze"})
@@ -27,7 +27,7 @@ _REACH = 16  # nodes; it keeps the cost of a step independent of the size of the
 
 
 class Risk(IntEnum):
-    """How near the nodes are to a form. A step may not raise it, since what is not CERTAIN may work today."""
+    """How near the nodes are to a hazard. No step may raise it: what is not CERTAIN may work today."""
 
     NONE = 0
     POSSIBLE = 1
@@ -35,31 +35,26 @@ class Risk(IntEnum):
     CERTAIN = 3
 
 
-class View:
-    """The graph as onnxruntime sees it once it has dropped the no-ops. Notes each node that it looks at."""
-
-    def __init__(self, opset: int) -> None:
-        self.opset = opset
-        self.seen: set[Fact] = set()
+class OptimizerView(GraphView):
+    """The live graph as onnxruntime's optimizer sees it, once it has dropped the no-ops."""
 
     def source(self, value: Value) -> Value:
         while (node := value.producer) is not None:
-            self.seen.add(node)
+            self.note(node)
             if (operand := _passed_on(node)) is None:
                 break
             value = operand
         return value
 
-    def readers(self, value: Value) -> list[Node | None]:
-        """None stands for an output of the graph."""
+    def real_readers(self, value: Value) -> list[Node | None]:
+        """Those behind the no-ops. None stands for an output of the graph."""
         found: list[Node | None] = []
         values = [value]
         while values:
             value = values.pop()
-            self.seen.add(value)
-            found += [None] * value.is_output
-            for node in value.consumers:
-                self.seen.add(node)
+            found += [None] * self.is_output(value)
+            for node in self.readers(value):
+                self.note(node)
                 if _passed_on(node) is value:
                     values.append(node.output)
                 else:
@@ -79,7 +74,9 @@ class View:
     def below(self, value: Value, through: Collection[str] = ()) -> tuple[Node | None, list[Node]]:
         """The one node that the value goes to, and the nodes on the way there."""
         crossed: list[Node] = []
-        while len(readers := self.readers(value)) == 1 and (node := readers[0]) and len(crossed) < _REACH:
+        while (
+            len(readers := self.real_readers(value)) == 1 and (node := readers[0]) and len(crossed) < _REACH
+        ):
             if node.op not in through:
                 return node, crossed
             crossed.append(node)
@@ -90,7 +87,7 @@ class View:
         """Whether the value is a constant once onnxruntime has folded. It folds no Dequantize."""
         if value is None or (node := value.producer) is None:
             return value is not None and value.const is not None
-        self.seen.add(node)
+        self.note(node)
         foldable = depth > 0 and node.op not in DEQUANTIZE and not node.bodies
         return foldable and all(self.is_stored(each, depth - 1) for each in present(node.inputs))
 
@@ -140,7 +137,7 @@ def _moved(transposes: list[Node], rank: int) -> list[int]:
     return perm
 
 
-def _transposed_times_vector(node: Node, view: View) -> Risk:
+def _transposed_times_vector(node: Node, view: OptimizerView) -> Risk:
     left, rank = node.input(0), node.input(0).rank or 0
     if node.input(1).rank != 1 or rank < 2:
         return Risk.NONE
@@ -153,7 +150,7 @@ def _transposed_times_vector(node: Node, view: View) -> Risk:
     return Risk.POSSIBLE if _transpose_may_reach(left, view) else Risk.NONE
 
 
-def _transpose_may_reach(value: Value, view: View) -> bool:
+def _transpose_may_reach(value: Value, view: OptimizerView) -> bool:
     values = [value]
     for value in values:
         if (maker := view.source(value).producer) and maker.op not in _FIXED:
@@ -163,7 +160,7 @@ def _transpose_may_reach(value: Value, view: View) -> bool:
     return False
 
 
-def _transposed_into_pad_with_axes(node: Node, view: View) -> Risk:
+def _transposed_into_pad_with_axes(node: Node, view: OptimizerView) -> Risk:
     has_axes = node.optional(3) or "axes" in node.attrs  # it writes a CenterCropPad out with such a Pad
     if not has_axes or not _transpose_may_reach(node.input(0), view):
         return Risk.NONE
@@ -172,7 +169,7 @@ def _transposed_into_pad_with_axes(node: Node, view: View) -> Risk:
     return Risk.POSSIBLE if is_cancelled else Risk.LIKELY
 
 
-def _transposed_into_resize(node: Node, view: View) -> Risk:
+def _transposed_into_resize(node: Node, view: OptimizerView) -> Risk:
     """It pushes a Transpose between NCHW and NHWC through a Resize, whether or not it can run the result."""
     x, mode = node.input(0), node.attr("mode")
     is_fragile = mode == "cubic" or len(node.attr("axes", range(4))) < 4
@@ -187,7 +184,7 @@ def _transposed_into_resize(node: Node, view: View) -> Risk:
     return Risk.POSSIBLE if is_fragile and _transpose_may_reach(x, view) else Risk.NONE
 
 
-def _half_input_transposed(node: Node, view: View) -> Risk:
+def _half_input_transposed(node: Node, view: OptimizerView) -> Risk:
     risk = Risk.NONE
     for operand, other in (
         (node.inputs, node.inputs[::-1]) if node.output.dtype == TensorProto.FLOAT16 else ()
@@ -203,7 +200,7 @@ def _half_input_transposed(node: Node, view: View) -> Risk:
     return risk
 
 
-def _dequantized(value: Value, view: View) -> tuple[Node | None, int | None, bool]:
+def _dequantized(value: Value, view: OptimizerView) -> tuple[Node | None, int | None, bool]:
     """Its Dequantize, the axis of the value along which the scales run, and whether it is read directly."""
     source, crossed = view.above(value, ("Transpose",))
     node, rank = source.made_by(*DEQUANTIZE), value.rank
@@ -212,7 +209,7 @@ def _dequantized(value: Value, view: View) -> tuple[Node | None, int | None, boo
     return node, _moved(crossed, rank).index(node.attr("axis", 1) % rank), not crossed
 
 
-def _scales_across_product(node: Node, view: View) -> Risk:
+def _scales_across_product(node: Node, view: OptimizerView) -> Risk:
     left, left_axis, left_direct = _dequantized(node.input(0), view)
     if left is None:
         return Risk.NONE
@@ -226,7 +223,7 @@ def _scales_across_product(node: Node, view: View) -> Risk:
     return Risk.CERTAIN if left_direct and right_direct and not spared else Risk.POSSIBLE
 
 
-def _scales_across_convolution(node: Node, view: View) -> Risk:
+def _scales_across_convolution(node: Node, view: OptimizerView) -> Risk:
     data = view.above(node.input(0), _BEFORE_LAYER)[0].made_by(*DEQUANTIZE)
     if data is None:
         return Risk.NONE
@@ -240,7 +237,7 @@ def _scales_across_convolution(node: Node, view: View) -> Risk:
     return Risk.CERTAIN if direct else Risk.POSSIBLE
 
 
-def _float_layer_between_quantizers(node: Node, view: View) -> Risk:
+def _float_layer_between_quantizers(node: Node, view: OptimizerView) -> Risk:
     dequantize = view.above(node.input(0), _BEFORE_LAYER)[0].made_by(*DEQUANTIZE)
     if dequantize is None or not has_one_scale(dequantize):
         return Risk.NONE
@@ -262,7 +259,7 @@ def _float_layer_between_quantizers(node: Node, view: View) -> Risk:
     return Risk.POSSIBLE if fused else Risk.CERTAIN
 
 
-def _floats_times_quantized_weight(node: Node, view: View) -> Risk:
+def _floats_times_quantized_weight(node: Node, view: OptimizerView) -> Risk:
     weight, axis, direct = _dequantized(node.input(1), view)
     if weight is None or node.input(1).rank != 2 or node.attr("transA") or node.attr("transB"):
         return Risk.NONE
@@ -278,7 +275,7 @@ def _floats_times_quantized_weight(node: Node, view: View) -> Risk:
     return Risk.POSSIBLE if is_spared else Risk.CERTAIN
 
 
-def _requantized(node: Node, view: View) -> Risk:
+def _requantized(node: Node, view: OptimizerView) -> Risk:
     source, between = view.above(node.input(0), ("Transpose",))
     first = source.made_by(*DEQUANTIZE)
     if first is None or first.input(0).dtype != node.output.dtype:
@@ -293,7 +290,7 @@ def _requantized(node: Node, view: View) -> Risk:
     return Risk.POSSIBLE if between else Risk.LIKELY if moves else Risk.CERTAIN
 
 
-def _requantized_along_other_axis(node: Node, view: View) -> Risk:
+def _requantized_along_other_axis(node: Node, view: OptimizerView) -> Risk:
     first, axis, direct = _dequantized(node.input(0), view)
     if first is None or axis is None or has_one_scale(node) or first.input(0).dtype != node.output.dtype:
         return Risk.NONE
@@ -302,7 +299,7 @@ def _requantized_along_other_axis(node: Node, view: View) -> Risk:
     return Risk.CERTAIN if direct else Risk.POSSIBLE
 
 
-def signed_dequantize_propagated(node: Node, view: View) -> Risk:
+def signed_dequantize_propagated(node: Node, view: OptimizerView) -> Risk:
     dtype = node.input(0).dtype
     # The Quantize that it adds has the wrong type: without a zero point before opset 21, and in int8 since.
     fails = (
@@ -310,7 +307,7 @@ def signed_dequantize_propagated(node: Node, view: View) -> Risk:
     )
     if not fails or not has_one_scale(node):
         return Risk.NONE
-    readers = view.readers(node.output)
+    readers = view.real_readers(node.output)
     for product in readers:
         # It makes a Gemm of MatMul and Add, with a Reshape in front unless that has a matrix already.
         if product and product.op == "MatMul" and product.input(0).rank != 2 and product.input(1).rank == 2:
@@ -321,7 +318,7 @@ def signed_dequantize_propagated(node: Node, view: View) -> Risk:
         mover.op
         for mover in readers
         if mover and mover.op in PROPAGATING
-        if not all(_ends_propagation(mover, reader) for reader in view.readers(mover.output))
+        if not all(_ends_propagation(mover, reader) for reader in view.real_readers(mover.output))
     }
     # A Transpose may be cancelled before it comes to that.
     return Risk.CERTAIN if ops - {"Transpose"} else Risk.POSSIBLE if ops else Risk.NONE
@@ -336,8 +333,8 @@ def _ends_propagation(mover: Node, reader: Node | None) -> bool:
 
 class Hazard(NamedTuple):
     roots: tuple[str, ...]
-    risk: Callable[[Node, View], Risk]
-    form: str  # to follow "it would leave"; {} is the root
+    risk: Callable[[Node, OptimizerView], Risk]
+    pattern: str  # to follow "it would leave"; {} is the root
     fault: str  # to follow "onnxruntime's optimizer"
 
 

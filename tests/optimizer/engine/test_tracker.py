@@ -12,7 +12,6 @@ from optimizer.engine.tracker import Tracker, touched
 from optimizer.files.loading import load
 from optimizer.ir.view import GraphView
 from optimizer.shapes.inference import infer_graph
-from optimizer.targets.target import Target
 from tests.harness import parse
 
 
@@ -72,19 +71,27 @@ def test_that_a_value_is_shared_holds_until_one_reader_is_left(readers, is_stale
     assert bool(tracker.affected(touched(step.changes, rewriter.view))) == is_stale
 
 
-def test_the_work_for_a_target_is_linear_in_the_readers_of_a_tensor(monkeypatch):
-    calls, refuses = [], Target.refuses
-    monkeypatch.setattr(Target, "refuses", lambda *arguments: calls.append(1) or refuses(*arguments))
+HEADS = {
+    "Transpose": "t = Transpose<perm=[2,1,0]>(x)",
+    "Dequantize": "q = QuantizeLinear(x, s, u)  t = DequantizeLinear(q, s, u)",
+}
+
+
+@pytest.mark.parametrize("head", HEADS)
+def test_the_work_for_a_target_is_linear_in_the_readers_of_a_tensor(head, monkeypatch):
+    questions, inputs = [], GraphView.inputs
+    monkeypatch.setattr(GraphView, "inputs", lambda *given: questions.append(1) or inputs(*given))
 
     def work(readers):
-        layers = " ".join(f"a{k} = Reshape(t, flat) b{k} = Reshape(a{k}, s{k})" for k in range(readers))
-        total = ", ".join(f"b{k}" for k in range(readers))
-        text = f"""g (float[2,3,4] x) => (float[?,?] y) {{
-            t = Transpose<perm=[2,1,0]>(x) {layers} y = Concat<axis=0>({total})
-        }}"""
-        weights = {"flat": np.array([24])} | {f"s{k}": np.array([12, 2]) for k in range(readers)}
-        calls.clear()
-        passlens.optimize(parse(text, 17, weights), target="qnn")
-        return len(calls)
+        """Single Reshapes stay, and each pair is merged in a step that changes the readers of `t`."""
+        ks = range(readers)
+        layers = (f"a{k} = Reshape(t, s{k})  b{k} = Reshape(t, r{k})  c{k} = Reshape(b{k}, flat)" for k in ks)
+        ports = ", ".join(f"int64[2] s{k}, int64[2] r{k}" for k in ks)
+        results = ", ".join(f"float[?,?] a{k}, float[24] c{k}" for k in ks)
+        text = f"g (float[2,3,4] x, {ports}) => ({results}) {{ {HEADS[head]} {' '.join(layers)} }}"
+        weights = {"flat": np.array([24]), "s": np.array(0.5, np.float32), "u": np.array(128, np.uint8)}
+        questions.clear()
+        assert len(passlens.optimize(parse(text, 17, weights), target="qnn").steps) >= readers
+        return len(questions)
 
-    assert work(120) < 5 * work(30)
+    assert work(280) < 5 * work(70)

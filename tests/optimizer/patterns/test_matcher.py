@@ -2,7 +2,6 @@ import numpy as np
 import pytest
 
 import passlens
-from optimizer.engine.trace import SnapshotView
 from optimizer.ir.from_proto import read_model
 from optimizer.ir.view import GraphView
 from optimizer.patterns.activations import PLAIN_GELU, gated, spelled
@@ -83,7 +82,7 @@ def test_a_snapshot_is_matched_as_it_was():
     for position in (0, len(result.steps)):
         snapshot = result.trace.at(position)
         (y,) = snapshot.outputs(snapshot.graph.main)
-        found.append(Op("Relu", Op("Identity")).match(y, SnapshotView(snapshot)) is not None)
+        found.append(Op("Relu", Op("Identity")).match(y, snapshot.view()) is not None)
     assert found == [True, False]
 
 

@@ -8,7 +8,6 @@ import pytest
 
 import passlens
 from optimizer.engine.options import Options
-from optimizer.engine.trace import SnapshotView
 from optimizer.targets import BUILT_IN
 from optimizer.targets.conditions import Conditions
 from optimizer.targets.target import Target
@@ -31,7 +30,7 @@ def npu(tmp_path):
 def objections(target, model):
     result = passlens.optimize(model, target=target, stop_after=0)
     snapshot = result.trace.at(0)
-    found = (result.options.back_end.refuses(n, SnapshotView(snapshot)) for n in snapshot.sorted_nodes())
+    found = (result.options.back_end.refuses(n, snapshot.view()) for n in snapshot.sorted_nodes())
     return [each for each in found if each]
 
 

@@ -7,8 +7,8 @@ import pytest
 from onnx import TensorProto
 
 import passlens
-from optimizer.engine.guards import element_types
 from optimizer.ir.schemas import schema_of
+from optimizer.targets.onnxruntime import kernels
 from tests.harness import ops, optimized, parse, reasons
 
 
@@ -38,13 +38,13 @@ def test_a_model_that_onnxruntime_cannot_run_anyway_is_still_optimized():
 
 @pytest.mark.parametrize("opset", [13, 18, 21])
 def test_what_is_taken_for_certain_has_a_kernel(opset):
-    for op, kinds in element_types._CERTAIN.items():
+    for op, kinds in kernels._CERTAIN.items():
         schema = schema_of(op, opset)
         parameter = (
             schema.outputs if op in ("Where", "ConstantOfShape", "QuantizeLinear") else schema.inputs
         )[0]
         for kind in kinds:
-            assert element_types._has_kernel(op, frozenset({(parameter.type_str, kind)}), opset), (op, kind)
+            assert kernels._has_kernel(op, frozenset({(parameter.type_str, kind)}), opset), (op, kind)
 
 
 def test_an_ordinary_model_does_not_wait_for_onnxruntime(tmp_path):
@@ -52,7 +52,7 @@ def test_an_ordinary_model_does_not_wait_for_onnxruntime(tmp_path):
         t = Transpose<perm=[1,0,2]>(x)  r = Reshape(t, k)  u = Transpose(r)  y = Gemm<transA=1>(u, w) }"""
     onnx.save(parse(text), path := tmp_path / "m.onnx")
     code = "import sys, passlens; assert passlens.optimize(sys.argv[1]).steps; print(sorted(sys.modules))"
-    assert "onnxruntime" not in subprocess.check_output([sys.executable, "-c", code, path], text=True)
+    assert "'onnxruntime'" not in subprocess.check_output([sys.executable, "-c", code, path], text=True)
 
 
 def test_a_constant_needs_no_kernel():

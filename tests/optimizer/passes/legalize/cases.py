@@ -5,7 +5,6 @@ import re
 import numpy as np
 import onnx
 
-from optimizer.engine.trace import SnapshotView
 from tests.harness import parse
 
 X, X4, X5 = "float[2,3,4] x", "float[2,4,4,6] x", "float[2,3,4,5,2] x"
@@ -28,5 +27,5 @@ def model_of(inputs, body, opset=18, **weights):
 def refused(result, position=None):
     """The operators that the target refuses, by default at the end."""
     snapshot = result.trace.at(len(result.steps) if position is None else position)
-    view = SnapshotView(snapshot)
+    view = snapshot.view()
     return [node.op for node in snapshot.sorted_nodes() if result.options.back_end.refuses(node, view)]

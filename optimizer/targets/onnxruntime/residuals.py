@@ -6,23 +6,22 @@ SkipLayerNormalization. On a CPU that is slower than its two parts.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 
 import onnx
 
-from optimizer.engine.trace import Snapshot
-from optimizer.ir.graph import Value
+from optimizer.ir.graph import Graph, Node, Value
 
 
-def operands_to_disguise(snapshot: Snapshot) -> Iterator[Value]:
+def operands_to_disguise(graph: Graph, nodes: Mapping[Node, Sequence[Value | None]]) -> Iterator[Value]:
     """One operand of each such Add with a dynamic size, unless the file itself stated both as equal."""
-    declared = {value.name: info for value, info in snapshot.graph.declared.items()}
-    for node, inputs in snapshot.nodes.items():
+    declared = {value.name: info for value, info in graph.declared.items()}
+    for node, inputs in nodes.items():
         if node.op not in ("LayerNormalization", "ReduceMean") or not (total := inputs[0]):
             continue
         if total.rank != 3 or total.static_shape is not None or not (add := total.made_by("Add")):
             continue
-        operands = [value for value in snapshot.nodes[add] if value and value.rank == 3 and not value.const]
+        operands = [value for value in nodes[add] if value and value.rank == 3 and not value.const]
         if len(operands) == 2 and not _are_stated_equal(*(declared.get(value.name) for value in operands)):
             # The later one is the branch, which nothing else reads.
             computed = [(value.producer.position, value) for value in operands if value.producer]
