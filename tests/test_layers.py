@@ -99,3 +99,18 @@ def test_the_architecture_page_draws_these_layers():
     page = (ROOT / "docs" / "architecture.md").read_text(encoding="utf-8")
     drawing = page.partition("## Layers")[2].split("```")[1]
     assert re.findall(r"(?m)^(\w+)/", drawing) == LAYERS
+
+
+def test_no_circle_of_imports_holds_more_than_three_files_even_for_types():
+    onward = {name: {b for a, b in IMPORTS if a == name} for name in MODULES}
+
+    def reached_from(start):
+        found, stack = {start}, [start]
+        while stack:
+            stack += (fresh := onward[stack.pop()] - found)
+            found |= fresh
+        return found
+
+    reached = {name: reached_from(name) for name in MODULES}
+    circles = {frozenset(other for other in reached[name] if name in reached[other]) for name in MODULES}
+    assert [sorted(circle) for circle in circles if len(circle) > 3] == []
