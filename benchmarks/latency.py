@@ -18,7 +18,8 @@ import onnxruntime as ort
 import passlens
 from benchmarks import measuring
 from optimizer.debug.verify.comparison import reference_of
-from optimizer.runtimes.runtime import CannotRun, Feeds, Runtime
+from optimizer.runtimes.onnx_runtime import OnnxRuntime
+from optimizer.runtimes.runtime import CannotRun, Feeds
 
 Session = Callable[[Feeds], object]
 
@@ -85,7 +86,7 @@ def compared(before: Session, after: Session, feeds: Feeds, seconds: float) -> l
 def cells_of(path: Path, runtime_name: str, seconds: float, **options: Any) -> list[str]:
     given = path.with_suffix(".npz")
     result = passlens.optimize(path, inputs=given if given.exists() else None, **options)
-    with Runtime() as runtime:
+    with OnnxRuntime() as runtime:
         feeds = reference_of(result, runtime, result.options).samples[0].feeds
     totals = result.trace.totals()
     cells = [f"{totals[0].transposes} → {totals[-1].transposes}"]

@@ -21,7 +21,8 @@ import passlens
 from benchmarks import measuring
 from benchmarks.peers import PEERS
 from optimizer.debug.verify.comparison import reference_of
-from optimizer.runtimes.runtime import Feeds, Runtime
+from optimizer.runtimes.onnx_runtime import OnnxRuntime
+from optimizer.runtimes.runtime import Feeds
 
 CHAINS = [["onnxruntime"], ["onnxslim"], ["onnxsim"], ["onnxsim", "onnxruntime"]]
 TOOLS = ["original", "passlens", "--aggressive", *(", then ".join(chain) for chain in CHAINS)]
@@ -69,7 +70,7 @@ def left_by_peers(chain: list[str], path: Path, feeds: Feeds, scratch: Path) -> 
 def row_of(path: Path) -> list[Left | None]:
     given = path.with_suffix(".npz")
     result = passlens.optimize(path, inputs=given if given.exists() else None)
-    with Runtime() as runtime:
+    with OnnxRuntime() as runtime:
         feeds = reference_of(result, runtime, result.options).samples[0].feeds
     with tempfile.TemporaryDirectory() as folder:
         scratch = Path(folder)

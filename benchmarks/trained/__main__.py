@@ -23,6 +23,7 @@ from benchmarks.trained.sources import SOURCES
 from optimizer.engine.options import Options
 from optimizer.errors import InputError
 from optimizer.runtimes.compilers import VENDORS, find_compiler
+from optimizer.runtimes.onnx_runtime import OnnxRuntime
 from optimizer.runtimes.runtime import Runtime
 
 TARGETS = (NO_TARGET, "qnn", *cells.STARTERS, "rknn")
@@ -108,7 +109,7 @@ def main() -> int:
             for path in arguments.folder.glob(f"{name}*-passlens-{target}.onnx") if arguments.again else ():
                 path.unlink()
             try:
-                with Runtime() as runtime:
+                with OnnxRuntime() as runtime:
                     exports = Exports(arguments.folder, name, arguments.python)
                     rows = list(rows_of(exports, target, runtime, arguments))
             except measuring.Failed as error:

@@ -15,7 +15,7 @@ from typing import Any
 
 from benchmarks import latency
 from optimizer.debug.verify.closeness import distance
-from optimizer.debug.verify.comparison import judge, program_of
+from optimizer.debug.verify.comparison import program_of
 from optimizer.debug.verify.reference import Reference
 from optimizer.engine.options import Options
 from optimizer.engine.trace import Trace
@@ -72,7 +72,7 @@ class Verifier:
             nodes = len(program.proto.graph.node)
             if path == self._original:
                 return {"nodes": nodes}
-            verdict = judge(self._reference, program, {})
+            verdict = self._reference.judge(program)
         except (CannotRun, InputError) as error:
             return {"outputs": "unknown", "note": str(error)}
         worst = max((output.error for output in verdict.outputs), default=float("nan"))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, NamedTuple
@@ -13,6 +13,7 @@ from onnx import TensorProto
 from optimizer import limits
 from optimizer.engine.trace import Snapshot
 from optimizer.ir.dims import Dim, Symbol, as_factor, evaluate, symbols_of, typical_size
+from optimizer.ir.einsum import terms_of
 from optimizer.ir.graph import Graph, Node, Value, present
 from optimizer.ir.schemas import DEQUANTIZE
 from optimizer.ir.tensor import is_known_type, stored_bits
@@ -183,27 +184,16 @@ def _attention(node: Node, inputs: Inputs, sizes: Sizes) -> int:
 
 def _einsum(node: Node, inputs: Inputs, sizes: Sizes) -> int:
     """From left to right: each product runs over all the indices that its two operands have."""
-    left, arrow, right = node.attr("equation").replace(" ", "").replace("...", ".").partition("->")
-    terms = [dict(_indices(term, sizes(v))) for term, v in zip(left.split(","), inputs, strict=True)]
+    shapes = list(map(sizes, inputs))
+    labels, result = terms_of(node, list(map(len, shapes)))
+    terms = [dict(zip(term, shape, strict=False)) for term, shape in zip(labels, shapes, strict=True)]
     total, held = 0, terms[0]
     for place, term in enumerate(terms[1:], 2):
         both = held | {index: max(size, held.get(index, 0)) for index, size in term.items()}
         total += math.prod(both.values())
-        held = {
-            index: size
-            for index, size in both.items()
-            if (index in right if arrow else left.count(index) == 1)
-            or not index.isalpha()
-            or any(index in later for later in terms[place:])
-        }
+        needed = result + "".join(labels[place:])
+        held = {index: size for index, size in both.items() if index in needed or not index.isalpha()}
     return total
-
-
-def _indices(term: str, sizes: list[int]) -> Iterator[tuple[str, int]]:
-    """The axes under an ellipsis are numbered from the last, as they broadcast."""
-    first, _, last = term.partition(".")
-    hidden = map(str, reversed(range(len(sizes) - len(first) - len(last))))
-    return zip([*first, *hidden, *last], sizes, strict=False)
 
 
 _MACS: dict[str, Callable[[Node, Inputs, Sizes], int]] = {

@@ -1,4 +1,4 @@
-"""Checks each option's value, and brings its several spellings to one.
+"""Checks each option's value, and brings it to one canonical form.
 
 `--help` loads this file, so onnx and the engine are imported only where a value needs them.
 """
@@ -14,6 +14,7 @@ from typing import Any
 
 from optimizer.errors import InputError, unknown
 from optimizer.shapes.spellings import DYNAMIC, ONLY_INPUT, read_shapes, read_sizes
+from optimizer.targets import keys
 
 OLDEST_GOAL = 11  # of a conversion to another opset
 Parser = Callable[[str, Any], Any]  # (flag, value as given) -> value as `Options` holds it
@@ -54,17 +55,19 @@ def operators(flag: str, value: Any) -> tuple[str, ...]:
     return names(flag, value)
 
 
-def _is_whole(value: Any) -> bool:
-    if isinstance(value, str):
-        return re.fullmatch(r"\s*[0-9]{1,18}\s*", value) is not None
-    return isinstance(value, Integral) and not isinstance(value, bool) and 0 <= int(value) < 1 << 63
+def _as_int(value: Any) -> int | None:
+    """Digits and numpy's integers count too."""
+    is_digits = isinstance(value, str) and re.fullmatch(r"\s*[0-9]{1,18}\s*", value)
+    is_integer = isinstance(value, Integral) and not isinstance(value, bool) and int(value) < 1 << 63
+    return int(value) if is_digits or is_integer else None
 
 
 def whole(least: int) -> Parser:
-    def parse(flag: str, value: Any) -> int:
-        if not _is_whole(value) or int(value) < least:
-            raise InputError(f"{flag} takes a whole number from {least} up, not {value!r}")
-        return int(value)
+    def parse(flag: str, value: Any) -> Any:
+        try:
+            return keys.whole(least)(_as_int(value))
+        except keys.WrongValue as error:
+            raise InputError(f"{flag} takes {error.wanted}, not {value!r}") from None
 
     return parse
 
@@ -73,7 +76,7 @@ def opset(flag: str, value: Any) -> int:
     import onnx
 
     newest = onnx.defs.onnx_opset_version()
-    if not _is_whole(value) or not OLDEST_GOAL <= int(value) <= newest:
+    if _as_int(value) not in range(OLDEST_GOAL, newest + 1):
         span = f"from {OLDEST_GOAL} to {newest}, the newest that onnx {onnx.__version__} knows"
         raise InputError(f"{flag} takes a whole number {span}, not {value!r}")
     return int(value)
@@ -90,12 +93,7 @@ def switch(flag: str, value: Any) -> bool:
 
 
 def choice(choices: tuple[str, ...]) -> Parser:
-    def parse(flag: str, value: Any) -> str:
-        if str(value).lower() not in choices:
-            raise unknown(flag, value, choices)
-        return str(value).lower()
-
-    return parse
+    return lambda flag, value: keys.one_of(flag, choices)(str(value))
 
 
 def _sizes(value: Any) -> tuple[int, ...] | None:

@@ -8,7 +8,7 @@ from typing import Any
 import onnx
 from onnx import AttributeProto, TensorProto, helper, numpy_helper
 
-from optimizer.ir.graph import Node
+from optimizer.ir.graph import Node, Value
 from optimizer.ir.schemas import attribute_types
 from optimizer.ir.tensor import Tensor
 
@@ -54,6 +54,12 @@ def node_proto(node: Node, opset: int) -> onnx.NodeProto:
             proto.attribute.add(), name, value, attribute_types(node.op, opset).get(name), store_inline
         )
     return proto
+
+
+def type_proto(value: Value) -> onnx.TypeProto:
+    """As ONNX's inference takes it: a size is fixed or unknown."""
+    sizes = None if value.shape is None else [dim if isinstance(dim, int) else None for dim in value.shape]
+    return helper.make_tensor_type_proto(value.dtype, sizes)
 
 
 def write_attribute(target: AttributeProto, name: str, value: Any, kind: Any, store: Store) -> None:

@@ -1,4 +1,8 @@
-"""Runs models in onnxruntime, in a child process, so that a crash or a hang costs only the check."""
+"""The interface for running a model in a child process, so that a crash or a hang costs only the check.
+
+A runtime is a subclass of `Runtime` and a worker script. The worker reads pickled `(verb, *arguments)` for
+the verbs open, run, time and profile, and answers each with `(True, result)` or `(False, message)`.
+"""
 
 from __future__ import annotations
 
@@ -9,20 +13,23 @@ import subprocess
 import sys
 import threading
 import time
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import onnx
 
 from optimizer.ir.tensor import Array
 
 Feeds = dict[str, Array]
 Outputs = dict[str, Any]  # arrays, or lists and dicts for sequences and maps
+Io = Mapping[str, Sequence[int]]  # inputs and outputs with new = transpose(old, perm)
 
 PATIENCE_SECONDS = 600.0
-_WORKER = Path(__file__).with_name("worker.py")
 # Error codes, and the C++ file and function that raised.
 _NOISE = re.compile(
     r"\[ONNXRuntimeError\] : \d+ : \w+ : |\S+\.(?:cc|h):\d+ (?:[^()']*\(.*?\)(?: const)?|\w+) "
@@ -37,8 +44,8 @@ class Rejected(CannotRun):
     """The model loads, but fails on these inputs."""
 
 
-class Cancelled(CannotRun):
-    pass
+class _Cancelled(Exception):
+    """No `CannotRun` until it leaves the `with` block, so that nobody inside blames the model."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,11 +55,15 @@ class Program:
     title: str  # how sentences refer to it
     proto: onnx.ModelProto
     folder: Path | None  # where its external data lies
-    optimized: bool = False  # whether onnxruntime's own optimizer is on
+    io: Io = field(default_factory=dict)  # feeds and outputs keep the old layout all the same
+    tensors: Sequence[str] = ()  # of the main graph, to return beside its outputs
+    optimized: bool = False  # whether the runtime's own optimizer is on
 
 
-class Runtime:
+class Runtime(ABC):
     """One child process, which holds the model that it ran last."""
+
+    name: str
 
     def __init__(self, cancel: threading.Event | None = None, patience: float | None = None) -> None:
         self._patience = patience or PATIENCE_SECONDS  # for one load or one run
@@ -63,8 +74,18 @@ class Runtime:
     def __enter__(self) -> Runtime:
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
         self.close()
+        if isinstance(error, _Cancelled):
+            raise CannotRun(str(error)) from None
+
+    @abstractmethod
+    def worker(self) -> Path:
+        """The script of the child. It is run by path, so no module beside it may be named like a library."""
+
+    @abstractmethod
+    def serialized(self, program: Program) -> bytes:
+        """The model as the worker opens it, with `program.tensors` among its outputs."""
 
     def close(self) -> None:
         child, self._child, self._loaded = self._child, None, None
@@ -78,29 +99,30 @@ class Runtime:
         self._loaded = None
         folder = str(program.folder.resolve()) if program.folder else ""
         loaded, error = self._ask(
-            program, "open", program.proto.SerializeToString(), folder, program.optimized, threads, profiled
+            program, "open", self.serialized(program), folder, program.optimized, threads, profiled
         )
         if not loaded:
-            raise CannotRun(f"onnxruntime cannot load {program.title}: {gist(error)}")
+            raise CannotRun(f"{self.name} cannot load {program.title}: {gist(error)}")
         self._loaded = program
 
     def run(self, program: Program, feeds: Feeds) -> Outputs:
         if self._loaded is not program:
             self.load(program)
-        return self._on_loaded("run", feeds)
+        undo = {name: np.argsort(perm).tolist() for name, perm in program.io.items()}
+        return _transposed(self._on_loaded("run", feeds), undo)
 
     def time(self, feeds: Feeds, runs: int) -> float:
         """The seconds of one run of the loaded model."""
         return self._on_loaded("time", feeds, runs)
 
     def profile(self, program: Program, feeds: Feeds, runs: int) -> list[tuple[int, str, str, float]]:
-        """The run, name, operator and seconds of each node that onnxruntime executes."""
+        """The run, name, operator and seconds of each node that the runtime executes."""
         self.load(program, threads=1, profiled=True)
         return self._on_loaded("profile", feeds, runs)
 
-    def _on_loaded(self, *request: Any) -> Any:
+    def _on_loaded(self, verb: str, feeds: Feeds, *more: Any) -> Any:
         assert self._loaded is not None
-        ran, answer = self._ask(self._loaded, *request)
+        ran, answer = self._ask(self._loaded, verb, _transposed(feeds, self._loaded.io), *more)
         if not ran:
             raise Rejected(gist(answer))
         return answer
@@ -108,7 +130,7 @@ class Runtime:
     def _ask(self, program: Program, *request: Any) -> tuple[bool, Any]:
         if self._child is None:
             self._child = subprocess.Popen(
-                [sys.executable, str(_WORKER)],
+                [sys.executable, str(self.worker())],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.DEVNULL,
@@ -122,13 +144,21 @@ class Runtime:
                     return answer
                 self.close()
                 advice = "" if program.optimized else "; other --inputs may avoid that"
-                raise CannotRun(f"onnxruntime crashed on {program.title}{advice}")
+                raise CannotRun(f"{self.name} crashed on {program.title}{advice}")
         self.close()
         if self._cancel.is_set():
-            raise Cancelled("the check was cancelled")
+            raise _Cancelled("the check was cancelled")
         raise CannotRun(
-            f"onnxruntime did not finish {program.title} in {self._patience:g} s; give smaller --inputs"
+            f"{self.name} did not finish {program.title} in {self._patience:g} s; give smaller --inputs"
         )
+
+
+def _transposed(arrays: Mapping[str, Any], perms: Io) -> dict[str, Any]:
+    """A tensor of another rank stays as it is, and so shows as a difference."""
+    fitting = {
+        name: perm for name, perm in perms.items() if name in arrays and np.ndim(arrays[name]) == len(perm)
+    }
+    return {**arrays, **{name: arrays[name].transpose(perm).copy() for name, perm in fitting.items()}}
 
 
 def _exchange(child: subprocess.Popen[bytes], request: tuple[Any, ...], answers: queue.Queue[Any]) -> None:

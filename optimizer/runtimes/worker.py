@@ -7,6 +7,7 @@ import os
 import pickle
 import queue
 import sys
+import tempfile
 import threading
 import timeit
 from collections.abc import Callable
@@ -19,8 +20,6 @@ _KERNEL = "_kernel_time"
 
 
 def open_session(model: bytes, folder: str, optimized: bool, threads: int, profiled: bool) -> Any:
-    import tempfile  # only now that `bisect` means the standard module again
-
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
@@ -104,6 +103,4 @@ def serve() -> None:
 
 
 if __name__ == "__main__":
-    # This folder's files must not stand in for what onnxruntime imports.
-    sys.path[:] = [folder for folder in sys.path if folder != os.path.dirname(os.path.realpath(__file__))]
     serve()

@@ -78,8 +78,8 @@ def argument(node: Node, name: str, slot: int) -> list[Any] | None:
     return None if node.optional(slot) is None else elements(node.inputs[slot])
 
 
-def integers(node: Node, name: str, slot: int) -> list[int] | None:
-    """As `argument`, where only fixed numbers are of use."""
+def known_ints(node: Node, name: str, slot: int) -> list[int] | None:
+    """As `argument`, where only fixed numbers are of use. They may be inferred, and need not be constants."""
     found = argument(node, name, slot)
     if found is not None and not all(isinstance(each, int) for each in found):
         raise Unknown
@@ -93,5 +93,5 @@ def axis_in(axis: int, rank: int) -> int:
 
 
 def axes_of(node: Node, slot: int, rank: int) -> list[int] | None:
-    axes = integers(node, "axes", slot)
+    axes = known_ints(node, "axes", slot)
     return None if axes is None else [axis_in(axis, rank) for axis in axes]

@@ -10,6 +10,7 @@ import onnx
 from optimizer import limits
 from optimizer.ir.dims import Expr, Symbol, symbols_of
 from optimizer.ir.from_proto import read_model
+from optimizer.ir.functions import by_key, key_of
 from optimizer.ir.graph import Graph, Node, Value
 from optimizer.ir.tensor import Array
 from optimizer.ir.to_proto import node_proto
@@ -41,7 +42,7 @@ class Calls:
         assert node.function is not None
         call = node_proto(node, inference.graph.opset)
         key = (
-            (node.function.domain, node.function.name, node.function.overload),
+            key_of(node.function),
             tuple(attribute.SerializeToString() for attribute in call.attribute),
             tuple(value and _signature(value) for value in node.inputs),
         )
@@ -66,7 +67,7 @@ class Calls:
         assert node.function is not None
         body = self._instance(node.function, call)
         self.spent += len(body.main.nodes)
-        functions = {(f.domain, f.name, f.overload): f for f in self.model.functions}
+        functions = by_key(self.model.functions)
         for inner in body.nodes():
             if inner.proto and (called := functions.get((inner.domain, inner.op_type, inner.proto.overload))):
                 inner.function, inner.op = called, f"{inner.domain}::{inner.op_type}"

@@ -9,7 +9,7 @@ import numpy as np
 
 from optimizer.ir.graph import Node
 from optimizer.ir.traits import POOLS
-from optimizer.shapes.arguments import Sizes, Unknown, integers, shape_of
+from optimizer.shapes.arguments import Sizes, Unknown, known_ints, shape_of
 from optimizer.shapes.bounds import differ
 from optimizer.shapes.fallback import ask_onnx, may_drop_axis
 from optimizer.shapes.operators import SIZE_RULES
@@ -49,7 +49,7 @@ def is_disputed(node: Node, opset: int) -> bool:
         if node.op == "SplitToSequence":
             return may_drop_axis(node) and node.input(0).shape is not None
         if node.op == "Squeeze":
-            return integers(node, "axes", 1) == [] and not all(differ(dim, 1) for dim in shape_of(node))
+            return known_ints(node, "axes", 1) == [] and not all(differ(dim, 1) for dim in shape_of(node))
         if node.op == "Slice":
             return any(
                 runs_back_without_end(cut) for cut in cuts(node) if _is_fixed(node, cut.axis, cut.start)

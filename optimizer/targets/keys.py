@@ -1,4 +1,7 @@
-"""The kinds of value in a target file. A reader returns the value as it is held, or raises the cause."""
+"""The kinds of value in a target file. A reader returns the value as it is held, or raises the cause.
+
+Options use the same readers, so `--help` loads this file, and onnx is imported only where a value needs it.
+"""
 
 from __future__ import annotations
 
@@ -6,11 +9,7 @@ from collections.abc import Callable, Collection
 from dataclasses import field
 from typing import Any
 
-import onnx
-
 from optimizer.errors import InputError, unknown
-from optimizer.ir.traits import KNOWN
-from optimizer.ir.types import TYPES_BY_NAME
 
 Reader = Callable[[Any], Any]
 
@@ -20,29 +19,29 @@ def key(default: Any, read: Reader, adds: bool = False) -> Any:
     return field(default_factory=lambda: default, metadata={"read": read, "adds": adds})
 
 
-def _wrong(wanted: str, value: Any) -> InputError:
-    shown = (
-        "a table" if isinstance(value, dict) else str(value).lower() if type(value) is bool else repr(value)
-    )
-    return InputError(f"it takes {wanted}, not {shown[:80]}")
+class WrongValue(InputError):
+    def __init__(self, wanted: str, value: Any) -> None:
+        shown = str(value).lower() if type(value) is bool else repr(value)
+        super().__init__(f"it takes {wanted}, not {'a table' if isinstance(value, dict) else shown[:80]}")
+        self.wanted = wanted
 
 
 def text(value: Any) -> str:
     if not isinstance(value, str):
-        raise _wrong("text in quotes", value)
+        raise WrongValue("text in quotes", value)
     return " ".join(value.split())
 
 
 def switch(value: Any) -> bool:
     if not isinstance(value, bool):
-        raise _wrong("true or false, without quotes", value)
+        raise WrongValue("true or false, without quotes", value)
     return value
 
 
 def whole(least: int) -> Reader:
     def read(value: Any) -> int:
         if type(value) is not int or value < least:
-            raise _wrong(f"a whole number from {least} up", value)
+            raise WrongValue(f"a whole number from {least} up", value)
         return value
 
     return read
@@ -50,7 +49,7 @@ def whole(least: int) -> Reader:
 
 def table(value: Any) -> dict[str, Any]:
     if not isinstance(value, dict):
-        raise _wrong("a table", value)
+        raise WrongValue("a table", value)
     return value
 
 
@@ -58,7 +57,7 @@ def names(value: Any) -> tuple[str, ...]:
     """A list, or one text of words."""
     words = value.replace(",", " ").split() if isinstance(value, str) else value
     if not isinstance(words, list) or not all(isinstance(word, str) for word in words):
-        raise _wrong('names, as in ["a", "b"] or "a b"', value)
+        raise WrongValue('names, as in ["a", "b"] or "a b"', value)
     return tuple(dict.fromkeys(word.strip() for word in words))
 
 
@@ -77,6 +76,10 @@ def some_of(kind: str, choices: Collection[str]) -> Reader:
 
 def operators(value: Any) -> tuple[str, ...]:
     """One of another domain is written `domain::Name`."""
+    import onnx
+
+    from optimizer.ir.traits import KNOWN
+
     for name in names(value):
         if "::" not in name and name not in KNOWN and not (name.isascii() and onnx.defs.has(name)):
             raise unknown("operator", name, sorted(KNOWN), "one of another domain is written domain::Name")
@@ -84,6 +87,8 @@ def operators(value: Any) -> tuple[str, ...]:
 
 
 def types(value: Any) -> frozenset[int]:
+    from optimizer.ir.types import TYPES_BY_NAME
+
     return frozenset(TYPES_BY_NAME[name] for name in some_of("type", TYPES_BY_NAME)(value))
 
 
@@ -92,5 +97,5 @@ def values_by_name(value: Any) -> dict[str, tuple[Any, ...]]:
     found = {name: tuple(each) if type(each) is list else (each,) for name, each in table(value).items()}
     for name, listed in found.items():
         if not listed or not all(isinstance(each, int | float | str) for each in listed):
-            raise _wrong(f"numbers or texts for {name}", value[name])
+            raise WrongValue(f"numbers or texts for {name}", value[name])
     return found

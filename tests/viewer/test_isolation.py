@@ -3,7 +3,7 @@
 import pytest
 
 import passlens
-from optimizer.runtimes import runtime
+from optimizer.runtimes import onnx_runtime, runtime
 from tests.harness import ops, parse, reasons
 
 MODEL = "g (float[2] x) => (float[2] y) <float[2] w = {{1, 2}}> {{ k = {0}(w) y = Add(x, k) }}"
@@ -12,7 +12,7 @@ MODEL = "g (float[2] x) => (float[2] y) <float[2] w = {{1, 2}}> {{ k = {0}(w) y 
 @pytest.fixture
 def crashing(monkeypatch, tmp_path):
     (tmp_path / "worker.py").write_text("import os; os._exit(139)")
-    monkeypatch.setattr(runtime, "_WORKER", tmp_path / "worker.py")
+    monkeypatch.setattr(onnx_runtime, "_WORKER", tmp_path / "worker.py")
 
 
 def result_on(server, op):

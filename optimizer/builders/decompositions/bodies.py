@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 import onnx
-from onnx import AttributeProto, helper, numpy_helper
+from onnx import AttributeProto, numpy_helper
 
 from optimizer.builders.formulas import folded
 from optimizer.builders.opsets import ATTENTION_BY_BODY, adopted, translate
@@ -18,7 +18,7 @@ from optimizer.ir.calls import Call
 from optimizer.ir.graph import Node, Value, present
 from optimizer.ir.schemas import has_body, plain_attribute, schema_of
 from optimizer.ir.tensor import Tensor, numpy_type
-from optimizer.ir.to_proto import node_proto
+from optimizer.ir.to_proto import node_proto, type_proto
 from optimizer.ir.types import FLOATS
 
 
@@ -64,7 +64,7 @@ def _body(node: Node, rewriter: Rewriter) -> tuple[onnx.FunctionProto, int]:
     elif not all(value.dtype for value in present(node.inputs)):
         raise Refusal("the type of an input is unknown")
     else:
-        types = [_type_of(value).SerializeToString() for value in node.inputs]
+        types = [type_proto(value).SerializeToString() if value else b"" for value in node.inputs]
         call = node_proto(node, rewriter.opset).SerializeToString()
         data = b""
         with suppress(ValueError, RuntimeError):
@@ -73,13 +73,6 @@ def _body(node: Node, rewriter: Rewriter) -> tuple[onnx.FunctionProto, int]:
     if not body.node:
         raise Refusal(f"ONNX has no definition of {node.op} with these inputs and attributes")
     return body, next((each.version for each in body.opset_import if not each.domain), version)
-
-
-def _type_of(value: Value | None) -> onnx.TypeProto:
-    if value is None:
-        return onnx.TypeProto()
-    sizes = None if value.shape is None else [dim if isinstance(dim, int) else None for dim in value.shape]
-    return helper.make_tensor_type_proto(value.dtype, sizes)
 
 
 def _attribute(proto: AttributeProto, caller: Node) -> Any:

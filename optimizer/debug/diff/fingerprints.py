@@ -9,6 +9,7 @@ from typing import Any
 
 import onnx
 
+from optimizer.ir.functions import FunctionKey, by_key, callee_key, key_of
 from optimizer.ir.graph import Graph, Node, Scope, Value
 from optimizer.ir.tensor import Tensor
 
@@ -21,8 +22,8 @@ class Fingerprints:
 
     def __init__(self) -> None:
         self._numbers: dict[Hashable, int] = {}
-        self._functions: dict[tuple[Graph, str, str, str], int] = {}
-        self._definitions: dict[Graph, dict[tuple[str, str, str], onnx.FunctionProto]] = {}
+        self._functions: dict[tuple[Graph, FunctionKey], int] = {}
+        self._definitions: dict[Graph, dict[FunctionKey, onnx.FunctionProto]] = {}
 
     def number(self, key: Hashable) -> int:
         """Unlike a hash, it never collides."""
@@ -39,14 +40,14 @@ class Fingerprints:
         settings = {name: _attribute(value) for name, value in {**node.defaults, **node.attrs}.items()}
         settings[OUTPUTS] = tuple(slot for slot, value in enumerate(node.outputs) if value.name)
         if (function := node.function) is not None:
-            settings[DEFINITION] = self._function(graph, function.domain, function.name, function.overload)
+            settings[DEFINITION] = self._function(graph, key_of(function))
         return settings
 
-    def _function(self, graph: Graph, domain: str, name: str, overload: str) -> int | None:
+    def _function(self, graph: Graph, name: FunctionKey) -> int | None:
         if graph not in self._definitions:
-            self._definitions[graph] = {(f.domain, f.name, f.overload): f for f in graph.proto.functions}
-        function = self._definitions[graph].get((domain, name, overload))
-        key = (graph, domain, name, overload)
+            self._definitions[graph] = by_key(graph.proto.functions)
+        function = self._definitions[graph].get(name)
+        key = (graph, name)
         if function is not None and key not in self._functions:
             self._functions[key] = -1  # ends a function that calls itself
             body = self._body(graph, function.input, function.node, function.output, ChainMap())
@@ -66,17 +67,9 @@ class Fingerprints:
         known = outer.new_child({name: (len(outer.maps), slot) for slot, name in enumerate(inputs)})
         for node in nodes:
             attributes = sorted(node.attribute, key=lambda attribute: attribute.name)
-            expression = self.number(
-                (
-                    (
-                        node.domain,
-                        node.op_type,
-                        self._function(graph, node.domain, node.op_type, node.overload),
-                    ),
-                    tuple(known.get(name) for name in node.input),
-                    tuple((each.name, self._inner(graph, each, known)) for each in attributes),
-                )
-            )
+            operator = node.domain, node.op_type, self._function(graph, callee_key(node))
+            settings = tuple((each.name, self._inner(graph, each, known)) for each in attributes)
+            expression = self.number((operator, tuple(map(known.get, node.input)), settings))
             known.update((name, ("made", expression, slot)) for slot, name in enumerate(node.output) if name)
         return self.number(tuple(known.get(name) for name in outputs))
 

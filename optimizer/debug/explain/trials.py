@@ -19,7 +19,8 @@ from optimizer.errors import InputError
 from optimizer.files.loading import Source
 from optimizer.ir.graph import Node, present
 from optimizer.run.result import Result, optimize
-from optimizer.runtimes.runtime import CannotRun, Runtime
+from optimizer.runtimes.onnx_runtime import OnnxRuntime
+from optimizer.runtimes.runtime import CannotRun
 
 _FARTHEST = 40
 _PATIENCE_SECONDS = 30
@@ -126,7 +127,7 @@ def _accepted_shapes(result: Result, cancel: threading.Event | None) -> dict[str
         return {}
     if is_heavy(result):
         raise CannotRun("the model is too large to search for sizes that it accepts")
-    with Runtime(cancel, _PATIENCE_SECONDS) as runtime:
+    with OnnxRuntime(cancel, _PATIENCE_SECONDS) as runtime:
         shapes = reference_of(result, runtime, result.options).usual_shapes
     return {name: shapes[name] for name in dynamic}
 

@@ -10,6 +10,7 @@ import numpy as np
 import onnx
 from onnx import helper
 
+from optimizer.ir.functions import FunctionKey, by_key, callee_key
 from optimizer.ir.graph import Node
 from optimizer.runtimes.runtime import Feeds, Program, Runtime
 
@@ -23,7 +24,7 @@ def split_at_loops(
 ) -> tuple[Piece | None, dict[int, Piece]]:
     """The model without its loops, and each loop alone by its place, with what they read in one run."""
     model, graph = program.proto, program.proto.graph
-    functions = {(each.domain, each.name, each.overload): each for each in model.functions}
+    functions = by_key(model.functions)
     loops = {place: node for place, node in enumerate(graph.node) if _repeats(node, functions)}
     if not loops:
         return (program, feeds), {}
@@ -40,8 +41,7 @@ def split_at_loops(
     }
     results = [name for node in loops.values() for name in node.output if name]
     arguments = list(dict.fromkeys(name for each in reads.values() for name in each))
-    probe = replace(program, proto=_model_of(model, graph.node, [], [*arguments, *results]))
-    known = runtime.run(probe, {i.name: feeds[i.name] for i in probe.proto.graph.input if i.name in feeds})
+    known = runtime.run(replace(program, tensors=[*arguments, *results]), feeds)
 
     def piece(members: Sequence[onnx.NodeProto], given: Iterable[str], outputs: Iterable[str]) -> Piece:
         ports = [helper.make_value_info(name, made[name].type or _type_of(known[name])) for name in given]
@@ -63,8 +63,8 @@ def split_at_loops(
     return piece(rest, results, ends) if ends else None, alone
 
 
-def _repeats(node: onnx.NodeProto, functions: Mapping[tuple[str, str, str], onnx.FunctionProto]) -> bool:
-    called = functions.get((node.domain, node.op_type, node.overload))
+def _repeats(node: onnx.NodeProto, functions: Mapping[FunctionKey, onnx.FunctionProto]) -> bool:
+    called = functions.get(callee_key(node))
     inner = [*(called.node if called else ()), *(each for a in node.attribute for each in a.g.node)]
     return node.op_type in _REPEATING or any(_repeats(each, functions) for each in inner)
 

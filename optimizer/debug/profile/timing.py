@@ -7,6 +7,7 @@ import threading
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -15,13 +16,13 @@ import onnx
 from optimizer.debug.profile.figures import Comparison, NodeTime, Profile, Spread, Timing
 from optimizer.debug.profile.loops import split_at_loops
 from optimizer.debug.verify.comparison import exported, program_of
-from optimizer.debug.verify.reference import transposed
 from optimizer.debug.verify.samples import Sample, Sampler
 from optimizer.errors import InputError
 from optimizer.export.value_info import graphs_in
 from optimizer.ir.graph import Node
 from optimizer.run.result import Result
-from optimizer.runtimes.runtime import Cancelled, CannotRun, Feeds, Program, Runtime
+from optimizer.runtimes.onnx_runtime import OnnxRuntime
+from optimizer.runtimes.runtime import CannotRun, Feeds, Program, Runtime
 from optimizer.shapes.inputs import checked_pins, open_inputs
 
 _SESSIONS = 3  # where a session's memory lies can shift its time by a few percent
@@ -38,8 +39,8 @@ def profile(
     """Raises `InputError` where a model cannot be run."""
     try:
         with (
-            Runtime(cancel) as first,
-            Runtime(cancel) as second,
+            OnnxRuntime(cancel) as first,
+            OnnxRuntime(cancel) as second,
             exported(result, len(result.steps)) as export,
         ):
             original = program_of("the original", result.trace.graph)
@@ -48,7 +49,7 @@ def profile(
             in_file = sorted((n for n in result.trace.first_nodes if n.scope is main), key=lambda n: n.id)
             before = _Side(first, original, sample.feeds, in_file)
             in_export = [node for node in result.costs[1].nodes if node.scope is main]
-            after = _Side(second, export, transposed(sample.feeds, result.io), in_export)
+            after = _Side(second, export, sample.feeds, in_export)
             comparisons = []
             for optimized in (False, True):
                 on_progress(f"timing with onnxruntime's optimizer {'on' if optimized else 'off'}")
@@ -65,12 +66,8 @@ def _sample(runtime: Runtime, original: Program, result: Result) -> Sample:
     if options.inputs is not None:
         return Sampler(runtime, original, model, pins).given(options.inputs)[0]
     if usual := {name: tuple(dims) for name, dims in open_inputs(graph).items() if dims}:
-        try:
+        with suppress(CannotRun):
             return Sampler(runtime, original, model, pins | usual).drawn([])[0]
-        except Cancelled:
-            raise
-        except CannotRun:
-            pass
     return Sampler(runtime, original, model, pins).drawn([])[0]
 
 

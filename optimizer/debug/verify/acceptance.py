@@ -10,7 +10,8 @@ from optimizer.debug.verify.samples import NoneAccepted, Sampler
 from optimizer.errors import InputError
 from optimizer.phrases import input_sizes
 from optimizer.run.result import Result
-from optimizer.runtimes.runtime import CannotRun, Runtime
+from optimizer.runtimes.onnx_runtime import OnnxRuntime
+from optimizer.runtimes.runtime import CannotRun
 
 _PATIENCE_SECONDS = 60
 
@@ -24,7 +25,7 @@ def require_accepted(
         return
     original = program_of("the original", graph)
     try:
-        with Runtime(cancel, _PATIENCE_SECONDS) as runtime:
+        with OnnxRuntime(cancel, _PATIENCE_SECONDS) as runtime:
             try:
                 Sampler(runtime, original, model, pins).first()
             except NoneAccepted as refusal:

@@ -6,14 +6,15 @@ import threading
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from optimizer.debug.verify.comparison import exported, judge, reference_of
+from optimizer.debug.verify.comparison import exported, reference_of
 from optimizer.debug.verify.divergence import Divergence, first_divergence
 from optimizer.debug.verify.reference import Reference
 from optimizer.debug.verify.verdict import Status, Verdict
 from optimizer.engine.options import Options
 from optimizer.engine.trace import Step
 from optimizer.run.result import Result
-from optimizer.runtimes.runtime import Cancelled, CannotRun, Runtime
+from optimizer.runtimes.onnx_runtime import OnnxRuntime
+from optimizer.runtimes.runtime import CannotRun
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,7 @@ def bisect(
 ) -> Bisection:
     """Halves the range of steps, so it takes a wrong output to stay wrong in later steps."""
     try:
-        with Runtime(cancel) as runtime:
+        with OnnxRuntime(cancel) as runtime:
             return _search(result, reference_of(result, runtime, options or result.options), on_probe)
     except CannotRun as error:
         return Bisection(Verdict(Status.UNKNOWN, str(error)), len(result.steps))
@@ -91,9 +92,7 @@ def _search(result: Result, reference: Reference, on_probe: Callable[[int], None
 def _probe(result: Result, reference: Reference, step: int, also_optimized: bool) -> Verdict:
     try:
         with exported(result, step) as program:
-            return judge(reference, program, result.trace.at(step).io(), also_optimized)
-    except Cancelled:
-        raise
+            return reference.judge(program, also_optimized)
     except CannotRun as error:
         # The original ran, so a step that stops the model from running has broken it.
         return Verdict(Status.DIFFERENT, str(error))

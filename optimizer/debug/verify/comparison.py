@@ -14,7 +14,6 @@ from pathlib import Path
 import onnx
 
 from optimizer.debug.verify import interface
-from optimizer.debug.verify.interface import Io
 from optimizer.debug.verify.reference import Reference
 from optimizer.debug.verify.verdict import Status, Verdict
 from optimizer.engine.options import Options
@@ -25,7 +24,8 @@ from optimizer.ir.dims import nominal_bytes
 from optimizer.ir.external import with_weights, without_links
 from optimizer.ir.graph import Graph, present
 from optimizer.run.result import Result
-from optimizer.runtimes.runtime import CannotRun, Program, Runtime
+from optimizer.runtimes.onnx_runtime import OnnxRuntime
+from optimizer.runtimes.runtime import CannotRun, Io, Program, Runtime
 from optimizer.shapes.inference import infer_graph
 from optimizer.shapes.inputs import checked_pins
 from optimizer.shapes.spellings import DYNAMIC
@@ -37,13 +37,12 @@ def verify_result(
     result: Result, options: Options | None = None, cancel: threading.Event | None = None
 ) -> Verdict:
     """Judge the file that `result.save` would write. `options` replaces those of the run."""
-    last = len(result.steps)
     reference = None
     try:
-        with Runtime(cancel) as runtime:
+        with OnnxRuntime(cancel) as runtime:
             reference = reference_of(result, runtime, options or result.options)
-            with exported(result, last) as program:
-                verdict = judge(reference, program, result.trace.at(last).io())
+            with exported(result, len(result.steps)) as program:
+                verdict = reference.judge(program)
             return replace(verdict, shapes=reference.usual_shapes)
     except CannotRun as error:
         return Verdict(Status.UNKNOWN, str(error), only_original_ran=reference is not None)
@@ -68,12 +67,12 @@ def verify_files(a: Source, b: Source, options: Options, io: Io | None = None) -
     infer_graph(graph)
     overridable = [info.name for info in second.proto.graph.input] if second.proto.ir_version >= 4 else []
     try:
-        with Runtime() as runtime:
+        with OnnxRuntime() as runtime:
             reference = Reference(runtime, first, Trace(graph).at(0), options, overridable)
             for name, sizes in pinned.items():
                 extent = "fewer sizes" if DYNAMIC in sizes else "one size only"
                 reference.notes.append(f"The second model takes `{name}` at {extent}.")
-            return reference.judge(second, io)
+            return reference.judge(replace(second, io=io))
     except CannotRun as error:
         return Verdict(Status.UNKNOWN, str(error))
 
@@ -96,19 +95,15 @@ def reference_of(result: Result, runtime: Runtime, options: Options) -> Referenc
     return Reference(runtime, program_of("the original", graph), result.trace.at(0), options, overridable)
 
 
-def judge(reference: Reference, program: Program, io: Io, also_optimized: bool = True) -> Verdict:
-    if reason := interface.clash(reference.original.proto, program.proto, io):
-        return Verdict(Status.DIFFERENT, reason)
-    return reference.judge(program, io, also_optimized)
-
-
 @contextmanager
 def exported(result: Result, step: int) -> Iterator[Program]:
     """The model after a step, written as it would be for the user."""
     title = "the optimized model" if step == len(result.steps) else f"the model after step {step}"
     with tempfile.TemporaryDirectory(prefix="passlens-", ignore_cleanup_errors=True) as folder:
         path = result.save(Path(folder, "model.onnx"), step)[0]
-        yield Program(title, onnx.load(path, load_external_data=False), path.parent)
+        yield Program(
+            title, onnx.load(path, load_external_data=False), path.parent, result.trace.at(step).io()
+        )
 
 
 def read_io(report: str | os.PathLike[str]) -> dict[str, list[int]]:

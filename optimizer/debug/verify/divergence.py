@@ -15,7 +15,7 @@ from optimizer.engine.trace import Rewire, Snapshot, Step
 from optimizer.ir.graph import Node, Value
 from optimizer.ir.tensor import Array
 from optimizer.run.result import Result
-from optimizer.runtimes.runtime import Cancelled, CannotRun
+from optimizer.runtimes.runtime import CannotRun
 
 _MOST_TENSORS = 32  # besides the model's outputs
 
@@ -48,8 +48,6 @@ def first_divergence(
     try:
         olds = _elements(result, reference, before, [old for old, _ in pairs], optimized)
         news = _elements(result, reference, after, [new for _, new in pairs], optimized)
-    except Cancelled:
-        raise
     except CannotRun:
         return None
     found = [
@@ -103,9 +101,8 @@ def _elements(
 ) -> list[list[object]]:
     """For each value, its elements in each run."""
     with exported(result, model.position) as program:
-        graph = program.proto.graph
         nodes = [node for node in model.sorted_nodes() if node.scope.owner is None]
-        written = dict(zip(nodes, graph.node, strict=True))
+        written = dict(zip(nodes, program.proto.graph.node, strict=True))
         names = {
             value: written[value.producer].output[value.producer.outputs.index(value)]
             if value.producer
@@ -113,11 +110,7 @@ def _elements(
             for value in values
             if not value.const
         }
-        listed = {info.name for info in graph.output}
-        for name in dict.fromkeys(names.values()):
-            if name not in listed:
-                graph.output.add(name=name)
-        answers = reference.run(replace(program, optimized=optimized), model.io())
+        answers = reference.run(replace(program, tensors=list(names.values()), optimized=optimized))
     return [
         [answer[names[value]] if value in names else value.numpy() for answer in answers] for value in values
     ]

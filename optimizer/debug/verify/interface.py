@@ -9,8 +9,8 @@ import onnx
 
 from optimizer.ir.tensor import is_known_type, numpy_type
 from optimizer.ir.types import type_spelling
+from optimizer.runtimes.runtime import Io
 
-Io = Mapping[str, Sequence[int]]  # inputs and outputs with new = transpose(old, perm)
 _PLACEHOLDERS = ("", "?", "None", "-1")
 
 

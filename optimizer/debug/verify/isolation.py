@@ -8,7 +8,8 @@ import onnx
 
 from optimizer.builders import kernels
 from optimizer.ir.tensor import Array
-from optimizer.runtimes.runtime import Feeds, Program, Runtime
+from optimizer.runtimes.onnx_runtime import OnnxRuntime
+from optimizer.runtimes.runtime import Feeds, Program
 
 
 class IsolatedFolding:
@@ -16,7 +17,7 @@ class IsolatedFolding:
 
     def __init__(self) -> None:
         self._closing = threading.Event()
-        self._runtime = Runtime(self._closing)
+        self._runtime = OnnxRuntime(self._closing)
         self._lock = threading.Lock()
         kernels.RUNNERS.append(self._run)
 

@@ -8,6 +8,7 @@ from dataclasses import replace
 import onnx
 from onnx import helper
 
+from optimizer.ir.functions import nodes_in
 from optimizer.ir.traits import RANDOM_OPS
 from optimizer.runtimes.runtime import Program
 
@@ -34,9 +35,5 @@ def seeded(program: Program, like: onnx.ModelProto) -> Program:
 
 
 def _unseeded(model: onnx.ModelProto) -> Iterator[onnx.NodeProto]:
-    pending = [model.graph.node, *(function.node for function in model.functions)]
-    while pending:
-        for node in pending.pop():
-            if is_random(node) and all(attribute.name != "seed" for attribute in node.attribute):
-                yield node
-            pending += [attribute.g.node for attribute in node.attribute if attribute.HasField("g")]
+    nodes = nodes_in(model.graph.node, *(function.node for function in model.functions))
+    return (node for node in nodes if is_random(node) and all(each.name != "seed" for each in node.attribute))

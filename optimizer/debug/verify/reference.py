@@ -3,24 +3,22 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
 from optimizer.debug.verify import interface
 from optimizer.debug.verify.closeness import Distance, distance
 from optimizer.debug.verify.feeds import nudged
-from optimizer.debug.verify.interface import Io
 from optimizer.debug.verify.precision import FLOAT32, grid_steps, output_precisions
 from optimizer.debug.verify.randomness import seeded
 from optimizer.debug.verify.samples import Sample, Sampler
 from optimizer.debug.verify.verdict import OutputCheck, Status, Verdict, figure
 from optimizer.engine.options import Options
 from optimizer.engine.trace import Snapshot
-from optimizer.runtimes.runtime import Cancelled, CannotRun, Outputs, Program, Rejected, Runtime
+from optimizer.runtimes.runtime import CannotRun, Outputs, Program, Rejected, Runtime
 
 _NOISE_MARGIN = 4  # an error within so many times the original's own noise may be rounding
 _WIDEST = 50  # how many times its usual width a tolerance may grow unasked
@@ -58,23 +56,24 @@ class Reference:
         """Those of the second run, which prefers a batch of 1."""
         return self.samples[:2][-1].shapes
 
-    def run(self, program: Program, io: Io) -> list[Outputs]:
+    def run(self, program: Program) -> list[Outputs]:
         """The outputs for each sample, in the original's layout. Raises `Rejected`."""
         program = seeded(program, self.original.proto)
-        undo = {name: np.argsort(perm).tolist() for name, perm in io.items()}
         answers = []
         for number, sample in enumerate(self.samples, 1):
             try:
-                answers.append(transposed(self.runtime.run(program, transposed(sample.feeds, io)), undo))
+                answers.append(self.runtime.run(program, sample.feeds))
             except Rejected as error:
                 raise Rejected(f"{program.title} fails in run {number}: {error}") from error
         return answers
 
-    def judge(self, program: Program, io: Io, also_optimized: bool = True) -> Verdict:
+    def judge(self, program: Program, also_optimized: bool = True) -> Verdict:
         """Raises `CannotRun` where the runtime, with its optimizer off, cannot load it, crashes or hangs."""
+        if reason := interface.clash(self.original.proto, program.proto, program.io):
+            return Verdict(Status.DIFFERENT, reason)
         runs = tuple(sample.describe() for sample in self.samples)
         try:
-            answers = self.run(program, io)
+            answers = self.run(program)
         except Rejected as error:
             return Verdict(Status.DIFFERENT, str(error), runs=runs)
         if not self.precisions:
@@ -83,7 +82,7 @@ class Reference:
         verdict = self._concluded(Verdict(Status.SAME, "", checks, runs, tuple(self.notes)))
         if verdict.status is Status.DIFFERENT or not also_optimized:
             return verdict
-        return self._judge_optimized(replace(program, optimized=True), io, verdict)
+        return self._judge_optimized(replace(program, optimized=True), verdict)
 
     def _concluded(self, verdict: Verdict) -> Verdict:
         for status in (Status.DIFFERENT, Status.UNKNOWN):
@@ -91,16 +90,14 @@ class Reference:
                 return replace(verdict, status=status, reason=self._reason(failed))
         return verdict
 
-    def _judge_optimized(self, program: Program, io: Io, plain: Verdict) -> Verdict:
+    def _judge_optimized(self, program: Program, plain: Verdict) -> Verdict:
         """As users run it. onnxruntime's optimizer has faults of its own, so the original must pass too."""
 
         def noted(note: str) -> Verdict:
             return replace(plain, notes=(*plain.notes, note))
 
         try:
-            answers = self.run(program, io)
-        except Cancelled:
-            raise
+            answers = self.run(program)
         except CannotRun as error:
             if any(self._drift(check.name) <= check.tolerance for check in plain.outputs):
                 return Verdict(Status.DIFFERENT, str(error), runs=plain.runs, optimized=True)
@@ -145,9 +142,7 @@ class Reference:
     @cached_property
     def _optimized_answers(self) -> list[Outputs] | None:
         try:
-            return self.run(replace(self.original, optimized=True), {})
-        except Cancelled:
-            raise
+            return self.run(replace(self.original, optimized=True))
         except CannotRun:
             return None
 
@@ -239,13 +234,3 @@ class Reference:
 
 def _above(error: float) -> str:
     return figure(float(f"{2 * error:.0e}"))
-
-
-def transposed(arrays: Mapping[str, Any], perms: Io) -> dict[str, Any]:
-    """A tensor of another rank stays as it is, and so shows as a difference."""
-    return {
-        name: array.transpose(perms[name]).copy()
-        if name in perms and np.ndim(array) == len(perms[name])
-        else array
-        for name, array in arrays.items()
-    }

@@ -11,6 +11,7 @@ from optimizer.engine.rewriter import Rewriter
 from optimizer.engine.rule import Outcome, rule
 from optimizer.errors import Refusal
 from optimizer.ir.dims import Dim, product
+from optimizer.ir.einsum import terms_of
 from optimizer.ir.graph import Node, Value, present
 from optimizer.ir.schemas import DEQUANTIZE
 from optimizer.ir.types import FLOATS
@@ -67,26 +68,13 @@ def unflatten_joint_projection(node: Node, rewriter: Rewriter) -> Outcome:
     )
 
 
-def _terms(node: Node) -> tuple[list[str], str]:
-    """A letter for each axis of each operand and of the result. Digits stand for the ellipsis."""
-    left, arrow, result = "".join(node.attr("equation").split()).partition("->")
-    terms, widest = [], 0
-    for term, value in zip(left.split(","), present(node.inputs), strict=True):
-        width = len(known_shape(value)) - len(term) + 3 if "..." in term else 0
-        terms.append(term.replace("...", "9876543210"[10 - width :]))
-        widest = max(widest, width)
-    if not arrow:
-        result = "..." + "".join(sorted(each for each in left if each.isalpha() and left.count(each) == 1))
-    return terms, result.replace("...", "9876543210"[10 - widest :])
-
-
 @rule("Einsum")
 def einsum_by_parts(node: Node, rewriter: Rewriter) -> Outcome:
     """An Einsum is a MatMul or a Mul for each further operand, between Transposes and Reshapes."""
     operands = present(node.inputs)
     if any(len(known_shape(value)) > 10 for value in operands):
         return Refusal("it has more than ten axes")
-    terms, result = _terms(node)
+    terms, result = terms_of(node, [len(known_shape(value)) for value in operands])
     sizes: dict[str, Dim] = {}
     for term, value in zip(terms, operands, strict=True):
         for letter, size in zip(term, known_shape(value), strict=True):

@@ -15,12 +15,13 @@ from optimizer.engine.rule import ANY_OP, Outcome, rule
 from optimizer.errors import Refusal
 from optimizer.ir.calls import Call, fingerprint
 from optimizer.ir.dims import symbol
+from optimizer.ir.functions import key_of
 from optimizer.ir.graph import Graph, Node, Value, present, trimmed
 from optimizer.ir.schemas import attribute_types, is_current, schema_of
 from optimizer.ir.to_proto import node_proto
 from optimizer.ir.types import type_name
 from optimizer.passes.layout.functions import function_of, kernel_of
-from optimizer.passes.opset.functions import Functions, key_of
+from optimizer.passes.opset.functions import Functions
 from optimizer.passes.opset.runtime import loads, newest_opset
 from optimizer.shapes.inference import Inference
 

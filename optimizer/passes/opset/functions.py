@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
-import onnx
 from onnx import AttributeProto, FunctionProto, NodeProto, helper
 
 from optimizer.builders.opsets import only_adds, translate
@@ -14,23 +13,18 @@ from optimizer.errors import Refusal
 from optimizer.export.versions import set_opset
 from optimizer.ir.calls import CONSTANT_ATTRIBUTES, Call, constant_tensor
 from optimizer.ir.external import TensorSource
+from optimizer.ir.functions import FunctionKey, by_key, callee_key, key_of, nodes_in
 from optimizer.ir.graph import Value
 from optimizer.ir.schemas import attribute_types, plain_attribute, schema_of
 from optimizer.ir.to_proto import store_inline, write_attribute
 from optimizer.passes.layout.functions import DOMAIN
 
-Key = tuple[str, str, str]
-
-
-def key_of(function: FunctionProto) -> Key:
-    return function.domain, function.name, function.overload
-
 
 class Functions:
     def __init__(self, functions: Iterable[FunctionProto], goal: int) -> None:
-        self._loaded = {key_of(function): function for function in functions}
+        self._loaded = by_key(functions)
         self._goal = goal
-        self._done: dict[Key, FunctionProto | Refusal] = {}
+        self._done: dict[FunctionKey, FunctionProto | Refusal] = {}
 
     def converted(self, function: FunctionProto) -> FunctionProto:
         if (key := key_of(function)) not in self._done:
@@ -57,7 +51,7 @@ class Functions:
         new = FunctionProto()
         new.CopyFrom(function)
         source = next((each.version for each in new.opset_import if each.domain in ("", "ai.onnx")), 0)
-        names = {*new.input, *(name for node in _nodes_in(new) for name in node.output)}
+        names = {*new.input, *(name for node in nodes_in(new.node) for name in node.output)}
         self._translate(new, source, {}, names)
         set_opset(new, self._goal)
         return new
@@ -68,7 +62,7 @@ class Functions:
             for attribute in node.attribute:
                 if attribute.HasField("g"):
                     self._translate(attribute.g, source, values, names)
-            if callee := self._loaded.get((node.domain, node.op_type, node.overload)):
+            if callee := self._loaded.get(callee_key(node)):
                 if callee.domain == DOMAIN:
                     raise Refusal(f"it calls {callee.name}, whose attributes depend on the opset")
                 self.converted(callee)
@@ -115,13 +109,6 @@ def _plain(attribute: AttributeProto) -> Any:
     if attribute.type == AttributeProto.TENSOR:
         return TensorSource().tensor(attribute.t, attribute.name)
     return plain_attribute(attribute)
-
-
-def _nodes_in(body: FunctionProto | onnx.GraphProto) -> Iterator[NodeProto]:
-    for node in body.node:
-        yield node
-        for attribute in node.attribute:
-            yield from _nodes_in(attribute.g)
 
 
 def _fresh(wish: str, names: set[str]) -> str:

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
 
+from optimizer.builders.formulas import known_shape
 from optimizer.builders.materialize.reshaping import reshape
 from optimizer.engine.rewriter import Rewriter
 from optimizer.engine.rule import Outcome, rule
 from optimizer.errors import Refusal
-from optimizer.ir.dims import Shape
 from optimizer.ir.graph import Node, Value
 from optimizer.ir.traits import BROADCASTING, RESHAPING_OPS
 from optimizer.passes.rank.planning import Axes
@@ -30,7 +30,7 @@ def lower_rank_between_reshapes(node: Node, rewriter: Rewriter) -> Outcome:
         if is_above(old, limit):
             bypass_reshapes(rewriter, old, new, limit)
         else:
-            rewriter.replace(old, reshape(rewriter, new, _shape(old)))
+            rewriter.replace(old, reshape(rewriter, new, known_shape(old)))
     if any(is_above(value, limit) for value in lowered.outputs) or _is_still_needed(node):
         return Refusal(f"its result cannot be had at rank {limit}")
     return f"Run {node.label} at rank {limit} or less, with the axes merged that it treats alike."
@@ -62,8 +62,8 @@ def _is_still_needed(node: Node) -> bool:
 
 
 def _broadcast(node: Node, rewriter: Rewriter, operands: Sequence[Value]) -> Node:
-    result = _shape(node.output)
-    shapes = [(1,) * (len(result) - len(shape)) + shape for shape in map(_shape, operands)]
+    result = known_shape(node.output)
+    shapes = [(1,) * (len(result) - len(shape)) + shape for shape in map(known_shape, operands)]
     if any(size not in (1, full) for shape in shapes for size, full in zip(shape, result, strict=True)):
         raise Refusal("it is not known along which axes it broadcasts")
     roles = [
@@ -72,7 +72,7 @@ def _broadcast(node: Node, rewriter: Rewriter, operands: Sequence[Value]) -> Nod
     groups = groups_of(roles, rewriter.rank_limit)
     inputs = []
     for value in operands:
-        missing = len(result) - len(_shape(value))
+        missing = len(result) - len(known_shape(value))
         own = [tuple(axis - missing for axis in axes if axis >= missing) for axes in groups]
         inputs.append(_merged(rewriter, value, [axes for axes in own if axes]))
     return rewriter.clone(node, inputs)
@@ -80,7 +80,7 @@ def _broadcast(node: Node, rewriter: Rewriter, operands: Sequence[Value]) -> Nod
 
 def _along_an_axis(node: Node, rewriter: Rewriter, operands: Sequence[Value]) -> Node:
     (data,) = operands
-    rank = len(_shape(data))
+    rank = len(known_shape(data))
     axis = _axis_of(node) % rank
     groups = groups_of([index == axis for index in range(rank)], rewriter.rank_limit)
     inputs = [_merged(rewriter, data, groups), *node.inputs[1:]]
@@ -116,9 +116,3 @@ def groups_of(roles: Sequence[Hashable], limit: int) -> list[Axes]:
 
 def _merged(rewriter: Rewriter, value: Value, groups: Sequence[Axes]) -> Value:
     return view(rewriter, before_reshapes(value, rewriter.rank_limit), groups, value) if groups else value
-
-
-def _shape(value: Value) -> Shape:
-    if value.shape is None:
-        raise Refusal(f"the shape of {value.name} is unknown")
-    return value.shape

@@ -6,9 +6,8 @@ import graphlib
 import re
 
 import onnx
-from onnx import helper
 
-from optimizer.builders.opsets import translate
+from optimizer.builders.opsets import adopted, translate
 from optimizer.engine.rewriter import Rewriter
 from optimizer.errors import Refusal
 from optimizer.ir.calls import Call, constant_tensor, loose_constant
@@ -16,7 +15,7 @@ from optimizer.ir.dims import Dim, format_shape, symbols_of
 from optimizer.ir.graph import Node, Value, present
 from optimizer.ir.schemas import schema_of
 from optimizer.ir.tensor import proto_of
-from optimizer.ir.to_proto import node_proto
+from optimizer.ir.to_proto import node_proto, type_proto
 from optimizer.ir.types import type_spelling
 from optimizer.passes.rules.binding import Match
 from optimizer.passes.rules.pattern import Definition, PatternNode, Ref
@@ -76,7 +75,7 @@ class Replacement:
                 )
             node = self._unchanged(wanted, call) or self._add(wanted, call)
             self.values.update(zip(wanted.outputs, node.outputs, strict=True))
-        self.values.update({name: self._housed(self.values[name]) for name in self.new.outputs})
+        self.values.update({name: adopted(self.rewriter, self.values[name]) for name in self.new.outputs})
 
     def _attributes(self, wanted: PatternNode) -> dict[str, object]:
         bound = {k: self.match.attrs[v.name] if isinstance(v, Ref) else v for k, v in wanted.attrs.items()}
@@ -96,7 +95,7 @@ class Replacement:
         functions = self.rewriter.functions if wanted.domain else ()
         node = self.rewriter.add_node(
             wanted.op_type,
-            [value and self._housed(value) for value in call.inputs],
+            [value and adopted(self.rewriter, value) for value in call.inputs],
             call.attrs,
             outputs=call.outputs,
             domain=wanted.domain,
@@ -108,9 +107,6 @@ class Replacement:
         if node.is_standard:
             _check_node(node, self.rewriter.opset)
         return node
-
-    def _housed(self, value: Value) -> Value:
-        return value if value.id else self.rewriter.constant(value.const)
 
     def _check_outputs(self) -> None:
         given = {s for name in self.old.inputs for d in self.match[name].shape or () for s in symbols_of(d)}
@@ -160,13 +156,9 @@ def _check_node(node: Node, opset: int) -> None:
     assert schema is not None
     types, data = {}, {}
     for value in present(node.inputs):
-        if value.type is not None:
-            types[str(value.id)] = value.type
-        elif not value.dtype:
+        if value.type is None and not value.dtype:
             return
-        else:
-            sizes = None if value.shape is None else [d if isinstance(d, int) else None for d in value.shape]
-            types[str(value.id)] = helper.make_tensor_type_proto(value.dtype, sizes)
+        types[str(value.id)] = value.type or type_proto(value)
         if value.const and value.const.size <= _LARGEST_ARGUMENT:
             data[str(value.id)] = proto_of(value.const.numpy())
     try:

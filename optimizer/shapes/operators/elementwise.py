@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from itertools import zip_longest
 
 from optimizer.ir.dims import Dim
+from optimizer.ir.einsum import terms_of
 from optimizer.ir.graph import Node
 from optimizer.ir.schemas import DEQUANTIZE, QUANTIZE
 from optimizer.ir.traits import BROADCASTING, FILTER_SLOT, PRODUCTS, RECURRENT, REDUCTIONS, UNARY
@@ -135,17 +136,13 @@ def attention(node: Node) -> list[Sizes]:
 
 @sizes("Einsum")
 def einsum(node: Node) -> list[Sizes]:
-    left, arrow, right = node.attr("equation").replace(" ", "").replace("...", ".").partition("->")
-    if not arrow:
-        right = "." + "".join(sorted(c for c in left if c.isalpha() and left.count(c) == 1))
-    axes: dict[str, Sizes] = {".": ()}
-    for slot, term in enumerate(left.split(",")):
-        rest = shape_of(node, slot)
-        hidden = len(rest) - len(term) + 1
-        for letter in term:
-            count = hidden if letter == "." else 1
-            axes[letter], rest = broadcast_shapes([axes.get(letter, ()), rest[:count]]), rest[count:]
-    return [[dim for letter in right for dim in axes[letter]]]
+    shapes = [shape_of(node, slot) for slot in range(len(node.inputs))]
+    terms, result = terms_of(node, list(map(len, shapes)))
+    axes: dict[str, Sizes] = {}
+    for term, shape in zip(terms, shapes, strict=True):
+        for label, size in zip(term, shape, strict=True):
+            axes[label] = broadcast_shapes([axes.get(label, ()), (size,)])
+    return [[axes[label][0] for label in result]]
 
 
 @sizes(*RECURRENT)

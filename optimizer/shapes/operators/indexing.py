@@ -15,8 +15,8 @@ from optimizer.shapes.knowledge import simpler
 from optimizer.shapes.operators.table import sizes
 
 
-class Cut(NamedTuple):
-    """What a Slice does to one axis. None is unknown."""
+class SymbolicCut(NamedTuple):
+    """As `operands.Cut`, with bounds that inference found. None is unknown."""
 
     axis: int
     start: Dim | None
@@ -24,11 +24,11 @@ class Cut(NamedTuple):
     step: Dim | None
 
 
-def cuts(node: Node) -> Iterator[Cut]:
+def cuts(node: Node) -> Iterator[SymbolicCut]:
     starts, ends = argument(node, "starts", 1) or [], argument(node, "ends", 2) or []
     axes = axes_of(node, 3, len(shape_of(node))) or range(len(starts))
     steps = argument(node, "steps", 4) or [1] * len(starts)
-    return map(Cut._make, zip(axes, starts, ends, steps, strict=True))
+    return map(SymbolicCut._make, zip(axes, starts, ends, steps, strict=True))
 
 
 def _position(index: Dim | None, size: Dim) -> Dim | None:
@@ -44,12 +44,12 @@ def _position(index: Dim | None, size: Dim) -> Dim | None:
     return None
 
 
-def runs_back_without_end(cut: Cut) -> bool:
+def runs_back_without_end(cut: SymbolicCut) -> bool:
     """onnxruntime reads such an end as "to the front", and the standard does not."""
     return isinstance(cut.step, int) and cut.step < 0 and cut.end in (TO_THE_END, 2**63 - 1)
 
 
-def slice_length(cut: Cut, size: Dim) -> Dim | None:
+def slice_length(cut: SymbolicCut, size: Dim) -> Dim | None:
     if not isinstance(cut.step, int) or cut.step == 0 or runs_back_without_end(cut):
         return None
     if cut.step > 0:

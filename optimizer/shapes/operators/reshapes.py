@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from optimizer.ir.dims import Dim, product
 from optimizer.ir.graph import Node
-from optimizer.shapes.arguments import Sizes, Unknown, axes_of, axis_in, elements, integers, shape_of
+from optimizer.shapes.arguments import Sizes, Unknown, axes_of, axis_in, elements, known_ints, shape_of
 from optimizer.shapes.arithmetic import ceil_div, floor_div, maximum
 from optimizer.shapes.bounds import at_least, differ
 from optimizer.shapes.operators.table import sizes
@@ -53,7 +53,7 @@ def squeeze(node: Node) -> list[Sizes]:
 
 @sizes("Unsqueeze")
 def unsqueeze(node: Node) -> list[Sizes]:
-    shape, axes = list(shape_of(node)), integers(node, "axes", 1) or []
+    shape, axes = list(shape_of(node)), known_ints(node, "axes", 1) or []
     for axis in sorted(axis_in(axis, len(shape) + len(axes)) for axis in axes):
         shape.insert(axis, 1)
     return [shape]

@@ -10,7 +10,7 @@ from optimizer.debug.verify.comparison import read_io, verify_files, verify_resu
 from optimizer.debug.verify.verdict import Status
 from optimizer.engine.options import Options
 from optimizer.errors import InputError
-from optimizer.runtimes import runtime
+from optimizer.runtimes import onnx_runtime, runtime
 from tests.harness import parse
 
 
@@ -270,6 +270,6 @@ def test_can_be_cancelled():
 
 def test_a_crash_is_no_pass(monkeypatch, tmp_path):
     (tmp_path / "worker.py").write_text("import os; os._exit(139)")
-    monkeypatch.setattr(runtime, "_WORKER", tmp_path / "worker.py")
+    monkeypatch.setattr(onnx_runtime, "_WORKER", tmp_path / "worker.py")
     found = verdict(SCALED)
     assert found.status is Status.UNKNOWN and "crashed" in found.reason

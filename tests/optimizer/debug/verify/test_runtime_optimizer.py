@@ -10,7 +10,7 @@ from optimizer.debug.verify.bisect import bisect
 from optimizer.debug.verify.comparison import verify_files
 from optimizer.engine.options import Options
 from optimizer.engine.rule import Pass, rule
-from optimizer.runtimes import runtime
+from optimizer.runtimes import onnx_runtime
 from tests.harness import parse
 
 FAULTY_WORKER = """
@@ -34,8 +34,10 @@ WRONG, UNLOADABLE, CRASH = "node.op_type = 'Neg'", "node.op_type = 'Absent'", "o
 @pytest.fixture
 def break_abs(monkeypatch, tmp_path):
     def install(fault):
-        (tmp_path / "worker.py").write_text(FAULTY_WORKER.format(worker=str(runtime._WORKER), fault=fault))
-        monkeypatch.setattr(runtime, "_WORKER", tmp_path / "worker.py")
+        (tmp_path / "worker.py").write_text(
+            FAULTY_WORKER.format(worker=str(onnx_runtime._WORKER), fault=fault)
+        )
+        monkeypatch.setattr(onnx_runtime, "_WORKER", tmp_path / "worker.py")
 
     return install
 
