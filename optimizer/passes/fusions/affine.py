@@ -13,7 +13,7 @@ from optimizer.ir.types import FLOATS
 from optimizer.passes.fusions.matching import other_operand
 
 AFFINE_OPS = ("BatchNormalization", "Mul", "Div", "Add", "Sub", "Neg")
-# No per-channel constant is this long, and a longer one is not worth reading.
+# Elements. A larger constant is not per channel, so it is not worth reading.
 _LONGEST = 1 << 18
 
 

@@ -24,7 +24,7 @@ _MOST_LOOKED_AT = 64
 
 
 class _Bounded(NamedTuple):
-    """A node holds `source` from `low` to `high`. Integers stay exact."""
+    """A node clips `source` to [low, high]. Integers stay exact."""
 
     source: Value
     low: float
@@ -32,7 +32,7 @@ class _Bounded(NamedTuple):
 
 
 def _extremes(dtype: int) -> tuple[float, float]:
-    """The bounds that hold nothing back."""
+    """The bounds that clip nothing."""
     if dtype in FLOATS:
         return -math.inf, math.inf
     limits = np.iinfo(numpy_type(dtype))

@@ -42,6 +42,6 @@ def fuse_gemm_of_rows(node: Node, rewriter: Rewriter) -> Outcome:
 
 
 def _starts_attention(x: Value) -> bool:
-    """onnxruntime makes such Gemms itself, but leaves this form for a fusion that no NPU gets."""
+    """onnxruntime makes such Gemms itself, but spares this pattern for its Attention, which no NPU runs."""
     readers = Counter(node.op for node in x.consumers)
     return x.made_by("LayerNormalization") is not None and readers["MatMul"] == 3 and readers["Add"] == 1

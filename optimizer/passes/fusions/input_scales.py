@@ -15,25 +15,17 @@ from optimizer.passes.fusions.affine import Affine, affine_of, rounded
 from optimizer.passes.fusions.layers import scaled_weight
 from optimizer.passes.fusions.matching import previous_node
 from optimizer.passes.fusions.regrouping import check_regrouping
-
-_GELU_DEPTH = 2  # an Add and a Mul lie between its Erf or Tanh and its last factor
+from optimizer.patterns.neighbours import path_back
 
 
 def _per_channel(value: Value, *ops: str) -> tuple[Node, Value, Affine] | None:
-    """The one of `ops` that makes `value` with a constant for each channel, its operand, and what it does."""
+    """The producer, if it is one of `ops` with a per-channel constant, with its input and its effect."""
     node = previous_node(value, *ops)
     if node is None or value.rank is None:
         return None
     x = node.input(1 if node.input(0).const else 0)
     step = affine_of(node, x, value.rank)
     return (node, x, step) if step and x.shape == value.shape and step.is_per_channel(value.rank) else None
-
-
-def _follows(value: Value, ops: tuple[str, ...], depth: int) -> bool:
-    if value.made_by(*ops):
-        return True
-    node = value.made_by("Add", "Mul")
-    return node is not None and depth > 0 and any(_follows(node.input(i), ops, depth - 1) for i in (0, 1))
 
 
 @rule("Conv", on_request=True)
@@ -47,11 +39,11 @@ def fuse_input_scale(node: Node, rewriter: Rewriter) -> Outcome:
     if (scaling := _per_channel(shifting[1] if shifting else features, "Mul", "Div")) is None:
         return None
     multiply, x, step = scaling
-    if _follows(x, ("Erf", "Tanh"), _GELU_DEPTH):
+    if path_back(x, rewriter.view, ("Mul", "Add"), ("Erf", "Tanh"), 3):
         return Refusal(f"{multiply.label} may end a Gelu, which compilers recognise only when it is whole")
     check_regrouping(rewriter, [step.flattened()], node.output, node)
     if shifting:
-        # Zeros of padding get no shift, so it cannot join the bias.
+        # The shift does not apply to the padding, so it cannot be folded into the bias.
         add, _, shift = shifting
         rewriter.sensitivity.refuse_if_digits_count(node.output)
         with np.errstate(all="ignore"):

@@ -19,13 +19,13 @@ def next_node(value: Value, *ops: str) -> Node | None:
 
 
 def previous_node(value: Value, *ops: str) -> Node | None:
-    """The value's producer, if it is one of `ops` and goes when the value's one reader does."""
+    """The value's producer, if it is one of `ops` and the value has one reader, in the same scope."""
     node, reader = value.made_by(*ops), value.only_consumer
     return node if node is not None and reader is not None and reader.scope is node.scope else None
 
 
 def are_private(nodes: Iterable[Node]) -> bool:
-    """Whether each has only one reader, in its own scope, so that it goes when that reader does."""
+    """Whether each has only one reader, in its own scope, so that it is dead once that reader is."""
     return all(previous_node(node.output, node.op) for node in nodes)
 
 

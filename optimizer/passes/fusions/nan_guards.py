@@ -76,7 +76,7 @@ def _product_behind(value: Value) -> Node | None:
 
 
 def _check_rows(masks: list[Value], bounds: Intervals, opset: int, softmax: Node) -> None:
-    """Raises unless each row has a place that no mask hides."""
+    """Raises `Refusal` unless each row has an element that no mask hides."""
     is_open: Array = np.array([True])
     for mask in masks:
         if bounds(mask).low <= _MASKED:

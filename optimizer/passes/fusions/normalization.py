@@ -116,7 +116,7 @@ def _is_still_needed(found: _Statistics, tail: _Tail) -> bool:
 
 
 def _statistics(root: Node, view: GraphView) -> _Statistics | None:
-    """What lies behind √(mean((x - mean(x))²) + ε), if it is just that."""
+    """The operands of √(mean((x - mean(x))²) + ε), where it has no Cast and can be removed."""
     found = DEVIATION.match(root.output, view)
     if found is None or not {"mean", "epsilon"} <= found.values.keys() or root.output.dtype not in FLOATS:
         return None

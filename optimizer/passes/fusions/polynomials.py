@@ -30,7 +30,7 @@ def polynomial(value: Value, nodes: Collection[Node]) -> Polynomial:
     if node.op in ("Add", "Mul"):
         b = _operand(right, left, nodes)
         if node.op == "Add" and any(a[factors] * b.get(factors, 0) < 0 for factors in a):
-            return opaque  # terms that cancel take digits with them
+            return opaque  # cancellation loses precision, which the fused operator would not
         result = _sum(a, b) if node.op == "Add" else _product(a, b)
     elif not (constant := scalar(right, left)):
         return opaque

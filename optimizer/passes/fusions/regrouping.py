@@ -1,7 +1,7 @@
 """Judges whether a run of arithmetic with constants may become one `x * scale + shift`.
 
 That is exact in the reals. In floats it does harm where a sum cancels: `(1 - mask) * -1e9 + bias` is `bias`
-wherever the mask is 1. So both forms are computed, in the tensor's own type, at just such inputs.
+wherever the mask is 1. So we evaluate it before and after, in the tensor's type, at just such inputs.
 """
 
 from __future__ import annotations
@@ -24,8 +24,8 @@ from optimizer.passes.fusions.affine import Affine, affine_of, rounded
 
 class _Limits(NamedTuple):
     tolerance: float
-    reach: float  # inputs from 1 / reach to reach must overflow or underflow in both forms or in neither
-    largest_shift: float  # to add more than this is how a model rounds or masks
+    reach: float  # inputs from 1 / reach to reach must overflow or underflow alike before and after
+    largest_shift: float  # a larger constant is probably added on purpose, to round or to mask
 
 
 _LIMITS: dict[int, _Limits] = {
@@ -83,15 +83,15 @@ def check_regrouping(
 
 
 def check_gemm_bias(rewriter: Rewriter, layer: Node, add: Node, product: Value) -> None:
-    """A Gemm may start its sum at the bias, where an Add ends with it."""
+    """A Gemm may add the bias first, where an Add adds it last, and that rounds differently."""
     if step := affine_of(add, product, product.rank):
         _refuse_large_shift([step], _LIMITS[product.dtype].largest_shift)
     if not is_trained(layer):
         rewriter.sensitivity.refuse_if_digits_count(add.output)
 
 
-def _refuse_large_shift(forms: Sequence[Affine], limit: float) -> None:
-    if (largest := max(_peak(each.shift) for each in forms)) > limit:
+def _refuse_large_shift(steps: Sequence[Affine], limit: float) -> None:
+    if (largest := max(_peak(each.shift) for each in steps)) > limit:
         raise Refusal(f"a constant of {largest:.3g} would swallow the digits of what is added to it")
 
 
@@ -100,7 +100,7 @@ def _peak(array: Array) -> float:
 
 
 def _is_exact(steps: Sequence[Affine]) -> bool:
-    """Whether both forms round in the same place. A power of 2 changes no digit."""
+    """Whether regrouping changes no rounding: at most one shift, and scales that are powers of 2."""
     shifting = [i for i, step in enumerate(steps) if step.shifts]
     return len(shifting) <= 1 and all((np.abs(np.frexp(step.scale)[0]) == 0.5).all() for step in steps)
 
@@ -131,11 +131,11 @@ def _compare(
     steps: Sequence[Affine], partial: Sequence[Affine], dtype: int, summed: bool, trained: bool
 ) -> None:
     total, tolerance = partial[-1], _LIMITS[dtype].tolerance
-    # Beside a result of 0, an error is measured against what the run usually gives.
+    # Near a result of 0, the error is taken relative to a typical result.
     usual = min(1, _peak(total.shift), 1 if trained else _peak(total.scale))
     for x, remainder in _probes(steps, partial, dtype):
         before = _through(steps, x)
-        # Scaled weights round in their own way, so the sum of their products is off by a digit.
+        # Scaled weights round differently, which we model as an error of one ulp in the sum.
         after = total.apply(x * (1 + np.finfo(x.dtype).eps) if summed else x)
         floor = min(usual, remainder) if remainder and not trained else usual
         error = np.abs(after.astype(np.float64) - before)

@@ -13,7 +13,7 @@ from optimizer.ir.traits import RESHAPING_OPS
 from optimizer.passes.fusions.matching import holds_sizes, next_node
 from optimizer.phrases import listed
 
-_LONGEST_CHAIN = 8  # in one step; the rest is the next step's
+_LONGEST_CHAIN = 8  # in one step; a longer chain takes several
 
 
 @rule(*sorted(RESHAPING_OPS))
@@ -28,7 +28,7 @@ def merge_reshapes(node: Node, rewriter: Rewriter) -> Outcome:
             break
         chain.append(later)
     if not _only_reshaped(first.output):
-        # The first one stays in any case, so only a way back to its input is a gain.
+        # The first one stays in any case, so we gain only if the chain ends in the shape of its input.
         while chain[-1].output.shape is None or chain[-1].output.shape != source.shape:
             if chain.pop() is node:
                 return None
@@ -51,7 +51,7 @@ def _shortcut(rewriter: Rewriter, source: Value, last: Node) -> Value | None:
         return source
     if last.op == "Reshape":
         target = last.input(1).ints()
-        # A 0 copies a size from the input, which is about to be another.
+        # A 0 copies a size from the input, and the input is about to change.
         if last.attr("allowzero") or (target is not None and 0 not in target):
             return rewriter.clone(last, [source, last.input(1)]).output
     if shape is None:

@@ -17,7 +17,7 @@ _KEEPING = ("Add", "Sub", "Mul", "Div", "Neg", "Cast", "Identity", "Concat", "Ex
 
 
 class _Place(NamedTuple):
-    """Where a leading axis of the source lies: it is a factor of `axis`, behind factors of `outer` in all."""
+    """Where a leading axis of the source is now: inside `axis`, which factors as outer × size × rest."""
 
     axis: int  # from the end, so negative
     outer: Dim
@@ -25,14 +25,14 @@ class _Place(NamedTuple):
 
 
 class _Tokens(NamedTuple):
-    """A NaN in a token of `source` makes NaN of all that belongs to that token, and nothing else does."""
+    """All elements of a token are NaN if that token of `source` holds a NaN, and otherwise none is."""
 
     source: Value
     places: tuple[_Place, ...]
 
 
 def spoil_together(queries: Value, keys: Value, values: Value, bounds: Intervals) -> bool:
-    """Whether, wherever a row of scores holds a NaN, each column of the values that it weighs holds one."""
+    """Whether a NaN in a row of scores implies a NaN in each column of the values that the row weighs."""
     known: dict[Value, _Tokens | None] = {}
     if (weighed := _tokens(values, bounds, known, _DEEPEST)) is None:
         return False

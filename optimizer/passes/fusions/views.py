@@ -48,7 +48,7 @@ def cancel_reshapes_around(node: Node, rewriter: Rewriter) -> Outcome:
 
 
 def _elementwise_stretch(first: Node) -> tuple[list[Node], Node | None]:
-    """The nodes that read only `first` and scalars, and the Reshape that is their one way out."""
+    """The nodes that read only `first` and scalars, and the Reshape that is their only other reader."""
     inside: list[Value] = [first.output]
     between: list[Node] = []
     readers: dict[Node, None] = {}
