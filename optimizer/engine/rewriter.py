@@ -9,9 +9,9 @@ from typing import Any
 from optimizer.engine.editor import NO_ATTEMPT, Editor
 from optimizer.engine.guards.attributes import check_attributes
 from optimizer.engine.guards.element_types import check_types
-from optimizer.engine.guards.form_guard import FormGuard
 from optimizer.engine.guards.hazard_guard import HazardGuard
 from optimizer.engine.guards.legality import LegalityGuard, Verdicts
+from optimizer.engine.guards.pattern_guard import PatternGuard
 from optimizer.engine.guards.protocol import Draft, Guard
 from optimizer.engine.guards.rounding import check_rounding
 from optimizer.engine.guards.runaway import RunawayGuard
@@ -49,7 +49,7 @@ class Rewriter(Editor):
         self.legality = LegalityGuard(self.graph, self.target)
         self.sensitivity = Sensitivity()
         self._soundness = SoundnessGuard(self.graph)
-        self._forms = FormGuard(self.graph, self.target)
+        self._patterns = PatternGuard(self.graph, self.target)
         self._guards: list[Guard] = [
             check_structure,
             partial(check_avoided, options),
@@ -60,7 +60,7 @@ class Rewriter(Editor):
             HazardGuard(self.graph),
             partial(check_rounding, self.sensitivity),
             self.legality,
-            self._forms,
+            self._patterns,
         ]
 
     def remark(
@@ -94,7 +94,7 @@ class Rewriter(Editor):
             self.drop_stray_changes()
         if self.pass_name != self._surveyed_pass:
             self._surveyed_pass = self.pass_name
-            self._forms.survey()
+            self._patterns.survey()
         if self.pass_name in self._user_passes and not rule.text:  # the matcher has checked a textual rule
             self._soundness.prepare()
         self.anchor = node

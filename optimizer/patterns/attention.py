@@ -6,7 +6,7 @@ from optimizer.ir.graph import Node, present
 from optimizer.ir.traits import PRODUCTS, REARRANGING
 from optimizer.ir.view import GraphView
 from optimizer.patterns.matcher import ANY, Add, Mul, Op, Var
-from optimizer.patterns.neighbours import operands, path_back, row_after, varying
+from optimizer.patterns.neighbours import path_back, row_after, varying
 
 _ON_SCORES = ("Add", "Sub", "Mul", "Div", "Where", "Cast", "Reshape")
 _ON_HEADS = (*REARRANGING, "Add", "Mul", "Div", "Cast", "Split", "Slice", "Gather", "Concat", "Expand")
@@ -21,7 +21,7 @@ ROTARY_EMBEDDING = Add(Mul(), Mul(Op("Concat", Op("Neg", _HALF).named("negated")
 
 def attention(softmax: Node, view: GraphView) -> list[Node]:
     """The nodes from the product with the values back to that of queries and keys."""
-    scores = path_back(operands(softmax, view)[0], view, _ON_SCORES, ["MatMul"], 8)
+    scores = path_back(view.operand(softmax, 0), view, _ON_SCORES, ["MatMul"], 8)
     if not scores or len(varying(scores[-1], view)) < 2:
         return []
     weights = [softmax, *[each for each in view.readers(softmax.output) if each.op == "Where"][:1]]
@@ -33,3 +33,13 @@ def heads(core: list[Node], view: GraphView) -> list[list[Node]]:
     """For an `attention`, the paths from its queries, keys and values back to their dense layers, if any."""
     inputs = present([*view.inputs(core[-1]), view.input(core[0], 1)])
     return [path_back(value, view, _ON_HEADS, PRODUCTS, 16) for value in inputs]
+
+
+def joint_split(gemm: Node, view: GraphView) -> Node | None:
+    """The Split into queries, keys and values, behind a Gemm of rows with a bias, as GPT-2 has it."""
+    reshape = view.only_reader(gemm.output, "Reshape") if view.input(gemm, 2) else None
+    split = reshape and view.only_reader(reshape.output, "Split")
+    if not reshape or not split or len(split.outputs) != 3 or (rank := reshape.output.rank or 0) < 3:
+        return None
+    keeps_columns = (reshape.output.shape or ())[-1:] == (gemm.output.shape or ())[-1:]
+    return split if keeps_columns and split.attr("axis") % rank == rank - 1 else None

@@ -50,7 +50,7 @@ class SimplifiedView(GraphView):
     """
 
     def __init__(self, view: GraphView) -> None:
-        super().__init__(view.opset)
+        super().__init__(view.opset, view.edges)
         self._view = view
 
     def inputs(self, node: Node) -> Sequence[Value | None]:

@@ -21,8 +21,8 @@ DEVIATION = Op("Sqrt", (Add(_VARIANCE, Var("epsilon")) | _VARIANCE).named("radic
 
 def reduced_axes(reduction: Node, view: GraphView) -> list[int]:
     """Sorted, and negative where the rank is known. Empty unless they are given and constant."""
-    rank = (data.rank or 0) if (data := view.input(reduction, 0)) else 0
-    return sorted(axis - rank if axis >= 0 else axis for axis in integers(reduction, "axes", 1) or ())
+    rank = view.operand(reduction, 0).rank or 0
+    return sorted(axis - rank if axis >= 0 else axis for axis in integers(reduction, "axes", 1, view) or ())
 
 
 class GroupNorm(NamedTuple):
@@ -36,15 +36,15 @@ class GroupNorm(NamedTuple):
 def group_norm(norm: Node, view: GraphView) -> GroupNorm | None:
     """A GroupNormalization, or an InstanceNormalization with any Reshapes that group its channels."""
     first = last = norm
-    data, gain = view.inputs(norm)[:2]
-    if not data or not gain or not data.shape or len(data.shape) < 2:
+    data, gain = view.operand(norm, 0), view.operand(norm, 1)
+    if not data.shape or len(data.shape) < 2:
         return None
     if norm.op == "InstanceNormalization":
         grouping, back = data.made_by(*RESHAPING_OPS), view.only_reader(norm.output, *RESHAPING_OPS)
         if grouping and back and back.scope is norm.scope:
             first, last = grouping, back
-    x = view.input(first, 0)
-    if not x or not x.shape or len(x.shape) < 3 or x.shape[0] != data.shape[0]:
+    x = view.operand(first, 0)
+    if not x.shape or len(x.shape) < 3 or x.shape[0] != data.shape[0]:
         return None
     channels, groups = x.shape[1], norm.attr("num_groups", gain.const.size if gain.const else data.shape[1])
     if not isinstance(channels, int) or not isinstance(groups, int) or groups < 1 or channels % groups:

@@ -12,9 +12,9 @@ from optimizer.ir.graph import Node, Value, present
 from optimizer.ir.schemas import schema_of
 from optimizer.ir.types import type_name
 from optimizer.ir.view import GraphView
-from optimizer.targets import keys, rockchip  # noqa: F401 (it adds to the named ones)
+from optimizer.targets import keys
 from optimizer.targets.keys import key
-from optimizer.targets.named import CONDITIONS, FORMS
+from optimizer.targets.registry import CONDITIONS, PATTERNS
 
 _MOST_VALUES = 64  # of an operand that `only` and `never` look at
 
@@ -33,19 +33,19 @@ class Conditions:
     never: Mapping[str, tuple[Any, ...]] = key({}, keys.values_by_name, adds=True)
     unless: tuple[str, ...] = key((), keys.some_of("condition", CONDITIONS), adds=True)
     fails_if: tuple[str, ...] = key((), keys.some_of("condition", CONDITIONS), adds=True)  # the whole build
-    only_in: tuple[str, ...] = key((), keys.some_of("form", FORMS))
-    always_in: tuple[str, ...] = key((), keys.some_of("form", FORMS))  # there only `unless` counts
+    only_in: tuple[str, ...] = key((), keys.some_of("pattern", PATTERNS))
+    always_in: tuple[str, ...] = key((), keys.some_of("pattern", PATTERNS))  # there only `unless` counts
 
     def objections(
         self, node: Node, view: GraphView, max_rank: int | None, types: frozenset[int] | None
     ) -> Iterator[str]:
         """Given the limits that the target sets for all of its operators."""
         yield from filter(None, (CONDITIONS[name](node, view) for name in (*self.fails_if, *self.unless)))
-        if any(FORMS[name](node, view) for name in self.always_in):
+        if any(PATTERNS[name](node, view) for name in self.always_in):
             return
-        if self.only_in and not any(FORMS[name](node, view) for name in self.only_in):
-            forms = " or ".join(str(FORMS[name].__doc__) for name in self.only_in)
-            yield f"{node.op_type} is taken only inside {forms}"
+        if self.only_in and not any(PATTERNS[name](node, view) for name in self.only_in):
+            patterns = " or ".join(str(PATTERNS[name].__doc__) for name in self.only_in)
+            yield f"{node.op_type} is taken only inside {patterns}"
         yield from self._of_tensors(node, view, max_rank, types if self.types is None else self.types)
         yield from self._of_operands(node, view)
 

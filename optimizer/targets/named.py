@@ -1,83 +1,40 @@
-"""What a table of conditions cannot say. A target file refers to these by name.
-
-A condition returns its objection to a node. A form says whether a node is part of it.
-"""
+"""Conditions and patterns that a table cannot express, and that hold for more than one vendor."""
 
 from __future__ import annotations
 
-import math
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
-from onnx import TensorProto
-
-from optimizer.ir.graph import Node, Value, present
+from optimizer.ir.graph import Node, Value
 from optimizer.ir.schemas import DEQUANTIZE, QUANTIZE
 from optimizer.ir.traits import REARRANGING
-from optimizer.ir.types import type_name
 from optimizer.ir.view import GraphView
-
-Condition = Callable[[Node, GraphView], str | None]
-Form = Callable[[Node, GraphView], bool]
-
-CONDITIONS: dict[str, Condition] = {}
-FORMS: dict[str, Form] = {}  # the docstring of each completes "only inside …"
+from optimizer.patterns.activations import PLAIN_GELU, spelled
+from optimizer.targets.registry import condition, pattern
 
 _CLIPS = ("Clip", "Relu")
 # A Dequantize with more readers is assumed to be in a group, or each step at one would examine them all.
 _MOST_USES = 64
 
 
-def condition(function: Condition) -> Condition:
-    CONDITIONS[function.__name__] = function
-    return function
-
-
-def form(function: Form) -> Form:
-    FORMS[function.__name__] = function
-    return function
-
-
-@condition
+@condition()
 def empty_last_input(node: Node, view: GraphView) -> str | None:
     inputs = view.inputs(node)
     return "its last input is written as an empty name" if inputs and inputs[-1] is None else None
 
 
-@condition
+@condition()
 def one_input(node: Node, view: GraphView) -> str | None:
     return "it has only one input" if len(view.inputs(node)) == 1 else None
 
 
-@condition
+@condition()
 def not_last_axis(node: Node, view: GraphView) -> str | None:
     axis, rank = node.attr("axis", -1), node.output.rank
     return None if axis == -1 or axis + 1 == rank else f"it works on axis {axis}, and not on the last alone"
 
 
-@condition
-def cast_in_one_step(node: Node, view: GraphView) -> str | None:
-    source, made = view.input(node, 0), node.output
-    had = source.dtype if source else 0
-    if had == TensorProto.FLOAT16 and made.dtype in (TensorProto.BOOL, TensorProto.UINT8):
-        return f"it casts float16 straight to {type_name(made.dtype)}"
-    if (
-        made.dtype == TensorProto.INT64
-        and view.is_output(made)
-        and had not in (TensorProto.INT32, made.dtype)
-    ):
-        return f"it makes an output of int64 from {type_name(had)}"
-    return None
-
-
-@condition
-def integer_output_of_rank_5(node: Node, view: GraphView) -> str | None:
-    made = node.output
-    is_one = made.dtype in (TensorProto.INT64, TensorProto.UINT8) and made.rank == 5 and view.is_output(made)
-    return f"it makes an output of {type_name(made.dtype)} and rank 5" if is_one else None
-
-
-@condition
+@condition("Einsum")
 def more_than_a_matmul(node: Node, view: GraphView) -> str | None:
     """Takes `…qd,…dk->…qk` and `…qd,…kd->…qk`."""
     equation = "".join(node.attr("equation").split())
@@ -86,7 +43,7 @@ def more_than_a_matmul(node: Node, view: GraphView) -> str | None:
     return None if plain and len(set(letters)) == len(letters) else f"`{equation}` is no plain matrix product"
 
 
-@condition
+@condition()
 def at_interface(node: Node, view: GraphView) -> str | None:
     source = view.input(node, 0)
     if node.op in QUANTIZE and source is not None and source.producer is None and source.const is None:
@@ -96,22 +53,14 @@ def at_interface(node: Node, view: GraphView) -> str | None:
     return None
 
 
-@condition
+@condition()
 def reduces_nothing(node: Node, view: GraphView) -> str | None:
     axes = view.input(node, 1)
     is_idle = node.attr("noop_with_empty_axes") and (axes is None or axes.shape == (0,))
     return "it reduces over no axis" if is_idle else None
 
 
-@condition
-def rank_5_times_matrix(node: Node, view: GraphView) -> str | None:
-    """With a bias the two are one Gemm."""
-    ranks = [value.rank for value in present(view.inputs(node))]
-    is_bare = ranks == [5, 2] and not view.only_reader(node.output, "Add")
-    return "it multiplies a tensor of rank 5 by a matrix" if is_bare else None
-
-
-@condition
+@condition()
 def resizes_channels(node: Node, view: GraphView) -> str | None:
     source, after = view.input(node, 0), node.output.shape
     pairs = zip((source and source.shape or ())[:2], after or (), strict=False)
@@ -119,38 +68,7 @@ def resizes_channels(node: Node, view: GraphView) -> str | None:
     return "it resizes axis 0 or 1, which stand for batch and channels" if changes else None
 
 
-@condition
-def rare_rounding(node: Node, view: GraphView) -> str | None:
-    """Of a Resize to the nearest element."""
-    grid, rounding = node.attr("coordinate_transformation_mode"), node.attr("nearest_mode")
-    if node.attr("mode") != "nearest" or rounding is None:
-        return None
-    if node.output.rank in (4, None):
-        is_taken = grid != "asymmetric" or rounding in ("floor", "round_prefer_ceil")
-    elif rounding == "floor":
-        is_taken = grid != "pytorch_half_pixel"
-    else:
-        is_taken = (grid, rounding) == ("align_corners", "round_prefer_ceil")
-    return None if is_taken else f"it rounds {grid} positions by {rounding}"
-
-
-@form
-def rank_6_shuffle(node: Node, view: GraphView) -> bool:
-    """a Reshape, Transpose and Reshape of rank 6 that leave an axis of size 1 in place"""
-    source = view.input(node, 0)
-    middles = (node, source and source.producer, view.only_reader(node.output, "Transpose"))
-    for middle in (each for each in middles if each and each.op == "Transpose"):
-        opened, last = view.input(middle, 0), view.only_reader(middle.output, "Reshape")
-        if opened and last and (first := opened.made_by("Reshape")) and not view.is_shared(opened):
-            moves = enumerate(zip(middle.attr("perm", ()), opened.shape or (), strict=False))
-            stays = any(axis == origin and size == 1 for axis, (origin, size) in moves)
-            ends = present([view.input(first, 0), last.output])
-            if stays and opened.rank == 6 and all((end.rank or 0) < 6 for end in ends):
-                return node in (first, middle, last)
-    return False
-
-
-@form
+@pattern
 def quantizer_pair(node: Node, view: GraphView) -> bool:
     """a Quantize and the Dequantize right after it, with one scale"""
     source, scale = view.input(node, 0), view.input(node, 1)
@@ -161,7 +79,7 @@ def quantizer_pair(node: Node, view: GraphView) -> bool:
     return view.only_reader(node.output, *DEQUANTIZE) is not None
 
 
-@form
+@pattern
 def quantized_group(node: Node, view: GraphView) -> bool:
     """a group of Dequantize, operator and Quantize"""
 
@@ -205,37 +123,7 @@ def quantized_group(node: Node, view: GraphView) -> bool:
     return is_core(node)
 
 
-@form
+@pattern
 def gelu(node: Node, view: GraphView) -> bool:
     """a Gelu that is spelled out in full"""
-    return gelu_spelling(node, view) is not None
-
-
-def gelu_spelling(erf: Node, view: GraphView, tolerance: float = 1e-3) -> tuple[str, str] | None:
-    """The operator that scales x for this Erf, and what meets the half: "input", "gate" or "product"."""
-
-    def other(node: Node | None, value: Value | None) -> Value | None:
-        operands = present(view.inputs(node)) if node else []
-        return operands[operands[0] is value] if len(operands) == 2 and value in operands else None
-
-    def is_number(value: Value | None, number: float) -> bool:
-        array = value.numpy() if value and value.const and math.prod(value.const.shape) == 1 else None
-        return array is not None and math.isclose(float(array.flat[0]), number, rel_tol=tolerance)
-
-    scaled = view.input(erf, 0) if erf.op == "Erf" else None
-    scale = scaled.made_by("Div", "Mul") if scaled else None
-    add = view.only_reader(erf.output, "Add")
-    if scale is None or add is None or not is_number(other(add, erf.output), 1):
-        return None
-    x, factor = view.inputs(scale)
-    if scale.op == "Mul" and x is not None and x.const is not None:
-        x, factor = factor, x
-    first = view.only_reader(add.output, "Mul")
-    if first is None or not is_number(factor, math.sqrt(2 if scale.op == "Div" else 0.5)):
-        return None
-    partner, second = other(first, add.output), view.only_reader(first.output, "Mul")
-    if partner is x and is_number(other(second, first.output), 0.5):
-        return scale.op, "product"
-    if is_number(partner, 0.5) and other(second, first.output) is x:
-        return scale.op, "gate"
-    return (scale.op, "input") if partner and is_number(other(partner.made_by("Mul"), x), 0.5) else None
+    return spelled(node, view, PLAIN_GELU) is not None

@@ -15,10 +15,12 @@ import onnx
 
 from optimizer import limits
 from optimizer.errors import InputError, one_line, unknown
-from optimizer.ir.traits import POOLS
 from optimizer.phrases import listed
-from optimizer.targets import BUILT_IN, keys
+from optimizer.targets import BUILT_IN, fused, keys, named  # noqa: F401 (these fill the registry)
 from optimizer.targets.conditions import Conditions
+from optimizer.targets.qnn import conditions as _qnn  # noqa: F401
+from optimizer.targets.registry import ONLY_FOR
+from optimizer.targets.rknn import conditions as _rknn  # noqa: F401
 from optimizer.targets.target import Target
 
 if sys.version_info >= (3, 11):
@@ -27,14 +29,6 @@ else:
     import tomli as tomllib
 
 _Described = TypeVar("_Described", Target, Conditions)
-# The conditions that read what only these operators have.
-ONLY_FOR = {
-    "biased_joint_projection": {"Gemm"},
-    "irregular_equation": {"Einsum"},
-    "more_than_a_matmul": {"Einsum"},
-    "padded_channels": {"Pad"},
-    "uncounted_padding": set(POOLS),
-}
 _OWN_KEYS = ("base", "takes", "lacks", "ops")
 
 

@@ -11,8 +11,8 @@ from optimizer.ir.graph import Graph, Node, Role, Value
 from optimizer.ir.view import GraphView
 from optimizer.targets import keys
 from optimizer.targets.conditions import Conditions
-from optimizer.targets.fused import FUSED_FORMS
 from optimizer.targets.keys import key
+from optimizer.targets.registry import FUSED
 
 _PLAIN = Conditions()
 _LAYOUT_SENSITIVE = keys.names("""
@@ -50,7 +50,7 @@ class Target:
     types: frozenset[int] | None = key(None, keys.types)  # for operators that list none of their own
     skip_rules: tuple[str, ...] = key((), keys.names, adds=True)
     extra_rules: tuple[str, ...] = key((), keys.names, adds=True)  # of those that apply only on request
-    fuses: tuple[str, ...] = key((), keys.some_of("form", FUSED_FORMS), adds=True)  # so they are left whole
+    fuses: tuple[str, ...] = key((), keys.some_of("pattern", FUSED), adds=True)  # so they are left whole
     avoid_ops: tuple[str, ...] = key((), keys.operators, adds=True)  # they run, but no pass creates them
     keep_layout: tuple[str, ...] = key((), keys.names, adds=True)
     fails_on: tuple[str, ...] = key((), keys.operators, adds=True)  # one that it refuses stops the build

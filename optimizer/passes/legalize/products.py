@@ -15,7 +15,7 @@ from optimizer.ir.einsum import terms_of
 from optimizer.ir.graph import Node, Value, present
 from optimizer.ir.schemas import DEQUANTIZE
 from optimizer.ir.types import FLOATS
-from optimizer.targets.rockchip import joint_split
+from optimizer.patterns.attention import joint_split
 
 
 def _arranged(rewriter: Rewriter, value: Value, has: str, wanted: str) -> Value:

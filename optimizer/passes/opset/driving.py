@@ -19,6 +19,7 @@ from optimizer.passes.opset import arguments, operators
 from optimizer.passes.opset.conversion import Conversion, change_opset, inline_function
 from optimizer.passes.opset.quantizers import keep_dequantize_loadable, spell_out_quantizer, would_not_load
 from optimizer.passes.opset.runtime import newest_opset
+from optimizer.targets.onnxruntime import LAST_OPSET_FOR_INT8
 
 _REWRITES = [
     operators.drop_unread_node,
@@ -27,9 +28,6 @@ _REWRITES = [
     spell_out_quantizer,
     *operators.RULES,
 ]
-
-# After it, onnxruntime fails on an int8 Dequantize before a Transpose or Reshape, which passes need.
-_LAST_SAFE_FOR_INT8 = 20
 
 # The nodes that stood in the way last time, each with the cause.
 _stuck: RunState[dict[Node, str]] = RunState(lambda _: {})
@@ -50,8 +48,8 @@ def _preferred(rewriter: Rewriter) -> int | None:
         return None
     goal = min(goal, newest_opset())  # a mere preference is not worth an export that cannot be checked
     dequantized = (node.input(0).dtype for node in rewriter.graph.nodes() if node.op in DEQUANTIZE)
-    if rewriter.opset <= _LAST_SAFE_FOR_INT8 < goal and onnx.TensorProto.INT8 in dequantized:
-        goal = _LAST_SAFE_FOR_INT8
+    if rewriter.opset <= LAST_OPSET_FOR_INT8 < goal and onnx.TensorProto.INT8 in dequantized:
+        goal = LAST_OPSET_FOR_INT8
     return goal if rewriter.opset < goal else None
 
 

@@ -6,8 +6,8 @@ import pytest
 
 import passlens
 from optimizer.engine.options import Options
-from optimizer.targets.conditions import CONDITIONS, FORMS
-from optimizer.targets.reading import ONLY_FOR
+from optimizer.targets import reading  # noqa: F401 (it fills the registry)
+from optimizer.targets.registry import CONDITIONS, ONLY_FOR, PATTERNS
 from tests.harness import faults, parse
 
 ZOO = """g (float[1,4,6,6] x) => (float[?,?,?,?] y, int64[4] s)
@@ -46,7 +46,7 @@ def test_a_file_may_lower_the_opset_that_its_base_prefers(tmp_path):
     assert Options.from_user(target=path).back_end.max_opset == 13
 
 
-@pytest.mark.parametrize("name", [*CONDITIONS, *FORMS])
+@pytest.mark.parametrize("name", [*CONDITIONS, *PATTERNS])
 def test_a_condition_copes_with_every_operator_that_it_may_be_given(tmp_path, name):
     everything = {node.op_type for node in parse(ZOO).graph.node}
     ops = " ".join(sorted(ONLY_FOR.get(name, everything)))

@@ -1,4 +1,4 @@
-"""Conditions and forms that were seen in Rockchip's compiler. Any target file can name them."""
+"""Conditions and patterns that were seen in Rockchip's compiler. Any target file can name them."""
 
 from __future__ import annotations
 
@@ -8,17 +8,25 @@ import math
 from onnx import TensorProto
 
 from optimizer.ir.graph import Node, Value, present
-from optimizer.ir.operands import cuts_of, integers, widths_of
+from optimizer.ir.operands import cuts_of, widths_of
 from optimizer.ir.permutation import perm_of, without
 from optimizer.ir.schemas import DEQUANTIZE, QUANTIZE
-from optimizer.ir.traits import REARRANGING
+from optimizer.ir.traits import POOLS, REARRANGING
 from optimizer.ir.view import GraphView
-from optimizer.targets.named import condition, form, gelu_spelling
+from optimizer.patterns.activations import spelled
+from optimizer.patterns.attention import joint_split
+from optimizer.patterns.matcher import Add, Div, Mul, Op, Var
+from optimizer.patterns.neighbours import row_after
+from optimizer.patterns.norms import DEVIATION, reduced_axes
+from optimizer.targets.registry import condition, pattern
 
 _CHANNEL_BLOCK = 8  # float16 channels that the NPU stores side by side
 _LONGEST_STRIDE = 7  # of a Conv that stays one layer
 _LONG_WINDOW = 128
 _FAILS = "the compiler fails on"
+_RESHAPED_CONV = Op("Reshape Squeeze", Op("Conv"))
+_GATE = Add(Op("Erf", Div(Var("x"), math.sqrt(2))), 1, ordered=True)
+_PYTORCH_GELU = Mul(Mul(Var("x"), _GATE, ordered=True), 0.5) | Mul(Mul(_GATE, 0.5), Var("x"))
 
 
 def _source_shape(node: Node, view: GraphView) -> tuple[int, ...]:
@@ -26,7 +34,7 @@ def _source_shape(node: Node, view: GraphView) -> tuple[int, ...]:
     return (source and source.static_shape) or ()
 
 
-@condition
+@condition("Pad")
 def padded_channels(node: Node, view: GraphView) -> str | None:
     shape = _source_shape(node, view)
     if len(shape) != 4 or not (widths := widths_of(node, 4, view)):
@@ -58,7 +66,7 @@ def _channels_of_input(node: Node, view: GraphView) -> int | None:
     return (perm_of(transpose, view) or (0, 1)).index(1)
 
 
-@condition
+@condition(*POOLS)
 def uncounted_padding(node: Node, view: GraphView) -> str | None:
     sizes, counts = _source_shape(node, view)[2:], (node.output.static_shape or ())[2:]
     kernel = node.attr("kernel_shape")
@@ -73,7 +81,7 @@ def uncounted_padding(node: Node, view: GraphView) -> str | None:
     return None
 
 
-@condition
+@condition()
 def uneven_interpolation(node: Node, view: GraphView) -> str | None:
     if node.attr("mode") == "nearest":
         return None
@@ -84,7 +92,7 @@ def uneven_interpolation(node: Node, view: GraphView) -> str | None:
     return uneven and f"it interpolates from {uneven[0]} to {uneven[1]}, which is no whole factor"
 
 
-@condition
+@condition()
 def narrow_dividend(node: Node, view: GraphView) -> str | None:
     dividend, shape = view.input(node, 0), _source_shape(node, view)
     reshape = dividend and dividend.made_by(*REARRANGING)
@@ -96,12 +104,10 @@ def narrow_dividend(node: Node, view: GraphView) -> str | None:
     return None
 
 
-@condition
+@condition()
 def batch_of_reshaped_conv(node: Node, view: GraphView) -> str | None:
     source, shape = view.input(node, 0), _source_shape(node, view)
-    reshape = source and source.made_by("Reshape", "Squeeze")
-    before = reshape and view.input(reshape, 0)
-    if not (source and before and before.made_by("Conv") and len(shape) == 3 and shape[0] > 1):
+    if not (source and len(shape) == 3 and shape[0] > 1 and _RESHAPED_CONV.match(source, view)):
         return None
     # The compiler makes one Split of Slices side by side.
     if node.op == "Split" or sum(each.op == "Slice" for each in view.readers(source)) > 1:
@@ -109,7 +115,7 @@ def batch_of_reshaped_conv(node: Node, view: GraphView) -> str | None:
     return None
 
 
-@condition
+@condition()
 def five_moving_blocks(node: Node, view: GraphView) -> str | None:
     shape = _source_shape(node, view)
     if len(shape) < 5 or len(perm := node.attr("perm") or ()) != len(shape):
@@ -119,7 +125,7 @@ def five_moving_blocks(node: Node, view: GraphView) -> str | None:
     return f"it moves {blocks} blocks of axes apart, and the NPU at most 4" if blocks > 4 else None
 
 
-@condition
+@condition()
 def scaled_rotation(node: Node, view: GraphView) -> str | None:
     def has_constant(product: Node | None) -> bool:
         return product is not None and any(value.const for value in present(view.inputs(product)))
@@ -133,7 +139,7 @@ def scaled_rotation(node: Node, view: GraphView) -> str | None:
     return None
 
 
-@condition
+@condition()
 def long_strided_window(node: Node, view: GraphView) -> str | None:
     filters, stride = view.input(node, 1), (node.attr("strides") or [1])[-1]
     width = ((filters and filters.static_shape) or [0])[-1]
@@ -153,32 +159,32 @@ def _half_quantized(node: Node, view: GraphView) -> list[bool]:
     ]
 
 
-@condition
+@condition()
 def half_quantized_first(node: Node, view: GraphView) -> str | None:
     if _half_quantized(node, view) == [True, False]:
         return f"{_FAILS} a quantized first operand that is also read in floats"
     return None
 
 
-@condition
+@condition()
 def half_quantized_operand(node: Node, view: GraphView) -> str | None:
     if sum(_half_quantized(node, view)) == 1:
         return f"{_FAILS} a quantized operand that is also read in floats"
     return None
 
 
-@condition
+@condition()
 def cubic_interpolation(node: Node, view: GraphView) -> str | None:
     return f"{_FAILS} a cubic Resize" if node.attr("mode") == "cubic" else None
 
 
-@condition
+@condition()
 def implicit_axis_or_epsilon(node: Node, view: GraphView) -> str | None:
     missing = next((name for name in ("axis", "epsilon") if name not in node.attrs), None)
     return missing and f"{_FAILS} a {node.op_type} that leaves `{missing}` to its default"
 
 
-@condition
+@condition("Einsum")
 def irregular_equation(node: Node, view: GraphView) -> str | None:
     """The compiler makes a MatMul of any other Einsum."""
     left, arrow, _ = node.attr("equation").partition("->")
@@ -194,64 +200,39 @@ def irregular_equation(node: Node, view: GraphView) -> str | None:
     return None
 
 
-def joint_split(gemm: Node, view: GraphView) -> Node | None:
-    """The Split into queries, keys and values, behind a Gemm of rows with a bias, as GPT-2 has it."""
-    reshape = view.only_reader(gemm.output, "Reshape") if view.input(gemm, 2) else None
-    split = reshape and view.only_reader(reshape.output, "Split")
-    if not reshape or not split or len(split.outputs) != 3 or (rank := reshape.output.rank or 0) < 3:
-        return None
-    keeps_columns = (reshape.output.shape or ())[-1:] == (gemm.output.shape or ())[-1:]
-    return split if keeps_columns and split.attr("axis") % rank == rank - 1 else None
-
-
-@condition
+@condition("Gemm")
 def biased_joint_projection(node: Node, view: GraphView) -> str | None:
-    def follows(value: Value, *ops: str) -> Node | None:
-        reader = view.only_reader(value, ops[0])
-        return follows(reader.output, *ops[1:]) if reader and ops[1:] else reader
-
     split = joint_split(node, view)
     if split is None or (split.output.shape or (1, 1))[1] == 1:
         return None
     for part in split.outputs:
-        product = follows(part, "Reshape", "Transpose", "MatMul")
-        weights = product and view.input(product, 0)
-        if (
-            product
-            and weights
-            and weights.made_by("Softmax")
-            and follows(product.output, "Transpose", "Reshape")
-        ):
+        heads = view.only_reader(part, "Reshape")
+        row = row_after(heads, view, ["Transpose"], ["MatMul"], ["Transpose"], ["Reshape"]) if heads else []
+        if len(row) == 4 and view.operand(row[1], 0).made_by("Softmax"):
             return f"{_FAILS} a Gemm with a bias that makes the queries, keys and values of attention"
     return None
 
 
-@form
+@pattern
 def pytorch_gelu(node: Node, view: GraphView) -> bool:
     """a float32 Gelu spelled x · (erf(x / √2) + 1) · 0.5"""
-    scale, half = gelu_spelling(node, view) or ("", "")
-    if scale != "Div" or half == "input" or node.output.dtype != TensorProto.FLOAT:
-        return False
-    (add,) = view.readers(node.output)
-    (product,) = view.readers(add.output)
-    # The compiler looks for the operands in this order.
-    return view.input(add, 0) is node.output and (half == "gate" or view.input(product, 1) is add.output)
+    return node.output.dtype == TensorProto.FLOAT and spelled(node, view, _PYTORCH_GELU) is not None
 
 
-@form
+@pattern
 def keras_layer_norm(node: Node, view: GraphView) -> bool:
     """a layer normalization as Keras spells it"""
-    source: Node | None = node
-    for op in ("Sqrt", "Add", "ReduceMean"):
-        value = source and view.input(source, 0)
-        source = value.made_by(op) if value else None
-    gain, rank = view.only_reader(node.output, "Mul"), node.output.rank or 0
-    if source is None or gain is None or integers(source, "axes", 1, view) not in ([-1], [rank - 1]):
+    root, gain = view.input(node, 0), view.only_reader(node.output, "Mul")
+    if not root or not gain or not (found := DEVIATION.match(root, view)):
+        return False
+    if not view.operand(found.node("radicand"), 0).made_by("ReduceMean"):  # it expects variance + ε
+        return False
+    if reduced_axes(found.node("variance"), view) != [-1]:
         return False
     return [each.op for each in view.readers(gain.output)] == ["Mul", "Mul"]
 
 
-@form
+@pattern
 def interleaved_slices(node: Node, view: GraphView) -> bool:
     """Slices that deal out every second row and column to one Concat"""
     readers = view.readers(node.output)

@@ -1,4 +1,4 @@
-"""Refuses a step that takes apart a form which the target fuses."""
+"""Refuses a step that takes apart a pattern which the target fuses."""
 
 from __future__ import annotations
 
@@ -12,18 +12,20 @@ from optimizer.engine.trace import Rebind
 from optimizer.errors import Refusal
 from optimizer.ir.graph import Graph, Node
 from optimizer.ir.operands import integers
-from optimizer.targets.fused import FUSED_FORMS, FusedForm, source
+from optimizer.ir.view import GraphView
+from optimizer.patterns.neighbours import SimplifiedView
+from optimizer.targets.registry import FUSED, FusedPattern
 from optimizer.targets.target import Target
 
 
 class _Member(NamedTuple):
-    form: FusedForm
+    pattern: FusedPattern
     root: Node
     sources: Mapping[int, Node]  # the members that it reads, by slot
 
 
-class FormGuard:
-    """A form stays whole while its members keep their operators, attributes and edges to each other.
+class PatternGuard:
+    """A pattern stays whole while its members keep their operators, attributes and edges to each other.
 
     What it reads from outside may change, such as a weight's layout or the way a Reshape gets its sizes.
     """
@@ -31,22 +33,23 @@ class FormGuard:
     def __init__(self, graph: Graph, target: Target) -> None:
         self._graph = graph
         self._target = target
+        self._view = SimplifiedView(GraphView(graph.opset))
         self._members: defaultdict[Node, list[_Member]] = defaultdict(list)
         self._heirs: dict[Node, Node] = {}
 
     def survey(self) -> None:
-        """Find the forms anew, since the pass before may have brought one to light."""
+        """Find the patterns anew, since the pass before may have brought one to light."""
         if not self._target.fuses:
             return
         self._members.clear()
         self._heirs.clear()
-        forms = [FUSED_FORMS[name] for name in dict.fromkeys(self._target.fuses)]
+        patterns = [FUSED[name] for name in dict.fromkeys(self._target.fuses)]
         for root in self._graph.sorted_nodes():
-            for form in forms:
-                nodes = dict.fromkeys(form.find(root)) if root.op in form.roots else {}
+            for pattern in patterns:
+                nodes = dict.fromkeys(pattern.find(root, self._view)) if root.op in pattern.roots else {}
                 for node in nodes:
-                    sources = {slot: maker for slot, maker in _makers(node) if maker in nodes}
-                    self._members[node].append(_Member(form, root, sources))
+                    sources = {slot: maker for slot, maker in _makers(node, self._view) if maker in nodes}
+                    self._members[node].append(_Member(pattern, root, sources))
 
     def __call__(self, draft: Draft) -> Update | None:
         if not self._members or not draft.is_optional:
@@ -62,19 +65,21 @@ class FormGuard:
             return node if node.alive else None
 
         def is_excused(member: _Member) -> bool:
-            """The form is not needed any more, or has become one operator."""
+            """The pattern is not needed any more, or has become one operator."""
             owner = member.root.scope.owner
             is_dead = not came or (owner is not None and not owner.alive)
-            return now(member.root) is None and (is_dead or any(n.op == member.form.operator for n in came))
+            return now(member.root) is None and (
+                is_dead or any(n.op == member.pattern.operator for n in came)
+            )
 
         for node in dict.fromkeys(change.node for change in draft.changes if not isinstance(change, Rebind)):
             for member in self._members.get(node, ()):
                 heir = now(node)
-                makers = dict(_makers(heir)) if heir else {}
+                makers = dict(_makers(heir, self._view)) if heir else {}
                 holds = heir and all(makers.get(slot) is now(old) for slot, old in member.sources.items())
                 if not holds and not is_excused(member):
                     raise Refusal(
-                        f"it would change {node.label} in the {member.form.phrase} around "
+                        f"it would change {node.label} in the {member.pattern.phrase} around "
                         f"{member.root.label}, which {self._target} fuses as it is written"
                     )
         return partial(self._accept, heirs)
@@ -89,10 +94,10 @@ class FormGuard:
                 self._members[heir] += members
 
 
-def _makers(node: Node) -> Iterator[tuple[int, Node]]:
-    for slot, value in enumerate(node.inputs):
-        if value is not None and (maker := source(value).producer) is not None:
-            yield slot, maker
+def _makers(node: Node, view: GraphView) -> Iterator[tuple[int, Node]]:
+    return (
+        (slot, value.producer) for slot, value in enumerate(view.inputs(node)) if value and value.producer
+    )
 
 
 def _is_like(old: Node, new: Node) -> bool:

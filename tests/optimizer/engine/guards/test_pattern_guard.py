@@ -73,8 +73,8 @@ def graph(body):
 
 @pytest.fixture
 def fusing(tmp_path):
-    def target(forms):
-        (tmp_path / "npu.toml").write_text(f'fuses = "{forms}"')
+    def target(patterns):
+        (tmp_path / "npu.toml").write_text(f'fuses = "{patterns}"')
         return tmp_path / "npu.toml"
 
     return target
@@ -123,7 +123,7 @@ def test_openvino_keeps_only_the_core_of_attention():
 
 
 @pytest.mark.parametrize(
-    ("form", "body"),
+    ("pattern", "body"),
     [
         ("layer_norm", norm("x", "y", "ones", "zeros")),
         ("rms_norm", f"{RMS}  n = Div(x, r)  y = Mul(n, ones)"),
@@ -134,41 +134,41 @@ def test_openvino_keeps_only_the_core_of_attention():
         ("embedding", EMBEDDING),
     ],
 )
-def test_a_listed_form_keeps_its_operators(form, body, fusing):
+def test_a_listed_pattern_keeps_its_operators(pattern, body, fusing):
     model = parse(graph(body), 13, WEIGHTS)
     written = Counter(node.op_type for node in model.graph.node)
     assert Counter(ops(optimized(model))) != written
-    result = optimized(model, target=fusing(form))
+    result = optimized(model, target=fusing(pattern))
     assert Counter(ops(result)) == written
     assert "fuses as it is written" in reasons(result)
 
 
 @pytest.mark.parametrize(
-    ("form", "body", "left"),
+    ("pattern", "body", "left"),
     [
         ("gelu", f"{GELU}  y = Identity(g)", "Gelu"),
         ("hard_swish", f"{SWISH}  y = Identity(g)", "HardSwish"),
         ("gelu", f"{GELU}  y = Relu(x)", "Relu"),
     ],
 )
-def test_a_form_may_become_its_operator_or_go_unused(form, body, left, fusing):
-    assert ops(optimized(graph(body), opset=20, weights=WEIGHTS, target=fusing(form))) == [left]
+def test_a_pattern_may_become_its_operator_or_go_unused(pattern, body, left, fusing):
+    assert ops(optimized(graph(body), opset=20, weights=WEIGHTS, target=fusing(pattern))) == [left]
 
 
-def test_transposes_cancel_across_an_elementwise_form(fusing):
+def test_transposes_cancel_across_an_elementwise_pattern(fusing):
     body = f"g (float[2,5,8] i) => (float[2,5,8] y) {{ x = Transpose(i)  {SWISH}  y = Transpose(g) }}"
     result = optimized(body, opset=13, weights=WEIGHTS, target=fusing("hard_swish"))
     assert ops(result) == ["Add", "Clip", "Mul", "Div"]
 
 
 @pytest.mark.parametrize(
-    ("form", "layer"), [("dense", "MatMul(t, wq)"), ("layer_norm", "LayerNormalization(t, gain, bn)")]
+    ("pattern", "layer"), [("dense", "MatMul(t, wq)"), ("layer_norm", "LayerNormalization(t, gain, bn)")]
 )
-def test_aggressive_does_not_turn_a_listed_layer(form, layer, fusing):
+def test_aggressive_does_not_turn_a_listed_layer(pattern, layer, fusing):
     text = f"""g (float[2,8,5] x) => (float[2,8,5] y) {{
         t = Transpose<perm=[0,2,1]>(x)  u = {layer}  y = Transpose<perm=[0,2,1]>(u) }}"""
     assert "Transpose" not in ops(optimized(text, weights=WEIGHTS, aggressive=True))
-    assert not optimized(text, weights=WEIGHTS, aggressive=True, target=fusing(form)).steps
+    assert not optimized(text, weights=WEIGHTS, aggressive=True, target=fusing(pattern)).steps
 
 
 def test_a_reciprocal_in_an_rms_norm_still_becomes_a_division():
