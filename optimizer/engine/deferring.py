@@ -34,17 +34,8 @@ class _Rules(Sequence[Rule]):
 def deferred(outline: Pass, load: Callable[[], Work], is_wanted: Callable[[Options], object]) -> Pass:
     """`load` is called where the options want the pass, or someone looks at its rules."""
 
-    def run(rewriter: Rewriter) -> None:
-        if is_wanted(rewriter.options):
-            load().run(rewriter)
+    def hook(name: str) -> Callable[[Rewriter], Any]:
+        return lambda rewriter: bool(is_wanted(rewriter.options)) and getattr(load(), name)(rewriter)
 
-    def conclude(rewriter: Rewriter) -> None:
-        if is_wanted(rewriter.options):
-            load().conclude(rewriter)
-
-    def will_change_layouts(rewriter: Rewriter) -> bool:
-        return bool(is_wanted(rewriter.options)) and load().will_change_layouts(rewriter)
-
-    return replace(
-        outline, rules=_Rules(load), run=run, conclude=conclude, will_change_layouts=will_change_layouts
-    )
+    hooks: dict[str, Any] = {name: hook(name) for name in ("run", "conclude", "will_change_layouts")}
+    return replace(outline, rules=_Rules(load), **hooks)

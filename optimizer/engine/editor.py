@@ -230,7 +230,7 @@ class Editor:
                 stack += node.inputs
         return found
 
-    # Telling
+    # Annotating the step
 
     def match(self, *nodes: Node) -> None:
         """Name nodes that the rule looked at. The root and all that it removes count already."""

@@ -73,7 +73,7 @@ class SizeWriter:
         return self._types[key]
 
     def _disguised_type(self, value: Value, shape: tuple[Dim, ...]) -> onnx.TypeProto:
-        """With second names for its sizes. To state none would let a runtime infer the first."""
+        """With aliases for its dynamic sizes. Without any name a runtime would infer the real one."""
         for dim in shape:
             if not isinstance(dim, int) and dim not in self._aliases:
                 self._aliases[dim] = self._unused(self._name(dim) or "size")
@@ -123,7 +123,7 @@ def passes_inference(model: onnx.ModelProto) -> bool:
 
 
 def keep_if_valid(model: onnx.ModelProto, written: Sequence[tuple[onnx.GraphProto, int]]) -> None:
-    """Our shapes go again if ONNX objects: they can reveal that a branch which is never taken would fail."""
+    """Remove our shapes if ONNX rejects them: they can reveal an error in a branch that is never taken."""
     if passes_inference(model):
         return
     # onnxruntime reads a negative size as a dynamic one, and ONNX computes with it.

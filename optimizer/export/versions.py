@@ -12,7 +12,7 @@ _LAST_TYPE = {4: 16, 9: 20, 10: 22, 11: 23, 12: 24, 13: 26}
 
 
 def state_opset(model: onnx.ModelProto, opset: int, dtypes: Iterable[int]) -> None:
-    """With the oldest IR version that holds the model: who asks for an opset may have an old reader."""
+    """Also sets the oldest IR version that fits, since a user who picks an opset may have an old reader."""
     set_opset(model, opset)
     loaded, newest_type = model.ir_version, max(dtypes, default=0)
     needed = [

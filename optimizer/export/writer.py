@@ -52,7 +52,7 @@ class _Writer:
         self.large: list[tuple[Tensor, TensorProto]] = []  # stored last, once the sizes are checked
         self.annotations = Annotations(snapshot)
         self.io = snapshot.io()
-        # Before the first step stands the original, as a compiler would have met it.
+        # Step 0 is the original, so it is not adapted to the target.
         target = snapshot.trace.target if snapshot.position or not snapshot.trace.steps else None
         self.sizes = SizeWriter(snapshot, target.unstated_rank if target else None)
         self.types_integers = target is not None and target.typed_integers

@@ -53,7 +53,7 @@ class Deployment:
         return {node: failure.reason for node, failure in self.failures.items()}
 
     def causes(self) -> list[str]:
-        """Of its `verdict`, one line each."""
+        """The reasons for its `verdict`, one line each."""
         return [*filter(None, [self.opset_fault]), *_grouped_lines(self.failing)]
 
 

@@ -25,7 +25,7 @@ _Mark = TypeVar("_Mark")
 
 
 class Forecaster:
-    """Pieces are formed as onnxruntime forms them: each takes all that does not wait for the CPU."""
+    """Partitions as onnxruntime does: a piece takes every node that need not wait for the CPU."""
 
     def __init__(self, snapshot: Snapshot, target: Target) -> None:
         self.snapshot, self.target = snapshot, target
@@ -42,7 +42,7 @@ class Forecaster:
         self._transposes: set[Node] = set()
         self._trips: dict[Node, int] = {}
         self._sizes: Counter[int] = Counter()  # of the pieces
-        self._depth: dict[Node, int] = {}  # only an order of work
+        self._depth: dict[Node, int] = {}  # only orders the worklist
         self._moved = (0, 0)
         self._are_needs_stale = False
         nodes = snapshot.sorted_nodes()
@@ -79,9 +79,9 @@ class Forecaster:
 
     def _update(self, stale: set[Node]) -> None:
         self.changed = set()
-        self._settle(stale, self._judge)
+        self._settle(stale, self._decide)
         readers = {reader for node in self.changed for reader in self._readers(node)}
-        self._settle(stale | self.changed | readers, self._place)
+        self._settle(stale | self.changed | readers, self._partition)
         if self._are_needs_stale:
             self._count_transposes()
 
@@ -101,7 +101,7 @@ class Forecaster:
     def _readers(self, node: Node) -> list[Node]:
         return [reader for value in node.outputs for reader in self.snapshot.edges.readers(value)]
 
-    def _judge(self, node: Node) -> Iterable[Node]:
+    def _decide(self, node: Node) -> Iterable[Node]:
         view, is_there = self._view, node in self.snapshot.nodes
         seen = view.record()
         old = self._placements.get(node, _GONE)
@@ -130,7 +130,7 @@ class Forecaster:
             view.known.update(zip(node.outputs, new.outputs, strict=False))
             yield from self._tracker.affected([node]) - {node}
 
-    def _place(self, node: Node) -> Iterable[Node]:
+    def _partition(self, node: Node) -> Iterable[Node]:
         """`trips` counts the changes of device on the way here, so it is odd in a piece."""
         placement, trips = self._placements[node], 0
         if placement.outputs and not placement.outputs[0].is_folded:

@@ -30,7 +30,7 @@ class Placement(NamedTuple):
     refusal: str | None = None
     needs: tuple[Need, ...] = ()
     outputs: tuple[PendingPerm, ...] = ()
-    failure: Failure | None = None  # where the refusal is more than a trip to the CPU
+    failure: Failure | None = None  # where a refusal makes the whole model fail
 
 
 def placement_of(node: Node, view: CompilerView, target: Target) -> Placement:
@@ -96,7 +96,7 @@ def _is_dropped(node: Node, view: CompilerView) -> bool:
 
 
 def _is_transposed_into_group(node: Node, view: CompilerView) -> bool:
-    """A Transpose of quantized data moves on through its Dequantize before anyone judges it."""
+    """A Transpose of quantized data moves on through its Dequantize before the compiler checks it."""
     return node.op == "Transpose" and view.only_reader(node.output, *DEQUANTIZE) is not None
 
 

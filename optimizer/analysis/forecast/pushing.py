@@ -73,7 +73,7 @@ def _to_last(rank: int) -> Perm:
 
 
 def _then(pending: PendingPerm, perm: Perm, transpose: Node | None) -> PendingPerm:
-    """After one more Transpose: the file's, or with None the compiler's."""
+    """After one more Transpose: one of the file, or None for one that the compiler adds."""
     if not perm:
         return pending
     if lacking := max(len(perm) - len(pending.perm), 0):  # broadcasting puts axes in front
@@ -112,7 +112,7 @@ def _is_passable(node: Node, target: Target) -> bool:
 
 
 def _gains(node: Node, data: list[Value], perm: Perm, view: CompilerView, target: Target) -> bool:
-    """A Transpose costs as many as it has axes above size 1."""
+    """Whether pushing pays. The cost of a Transpose is the number of its axes that are longer than 1."""
 
     def weight(value: Value) -> int:
         return 5 if value.shape is None else sum(dim != 1 for dim in value.shape)

@@ -26,10 +26,8 @@ def check_types(draft: Draft) -> None:
     opset = draft.opset
     for node in draft.came:
         binding = _binding(node, opset)
-        if forbidden := _forbidden(node.op, binding, opset):
-            raise Refusal(f"it would need a {node.op} of {_names(forbidden)}, which opset {opset} lacks")
-        if mixed := _mixed(node.op, binding, opset):
-            raise Refusal(f"it would need a {node.op} that mixes {_names(mixed)}")
+        if fault := _type_fault(node.op, binding, opset):
+            raise Refusal(f"it would need a {node.op} {fault}, which opset {opset} lacks")
         if not draft.is_vouched_for or is_certain(node.op, binding):
             continue
         before = [(old.op, _binding(old, opset)) for old in draft.went]
@@ -41,11 +39,8 @@ def check_types(draft: Draft) -> None:
 
 
 def schema_type_fault(op: str, inputs: Operands, outputs: Operands, opset: int) -> str | None:
-    binding = _bind(op, _kinds(inputs), _kinds(outputs), opset)
-    if forbidden := _forbidden(op, binding, opset):
-        return f"opset {opset} has no {op} of {_names(forbidden)}"
-    mixed = _mixed(op, binding, opset)
-    return f"opset {opset} has no {op} that mixes {_names(mixed)}" if mixed else None
+    fault = _type_fault(op, _bind(op, _kinds(inputs), _kinds(outputs), opset), opset)
+    return fault and f"opset {opset} has no {op} {fault}"
 
 
 def lacks_kernel(op: str, inputs: Operands, outputs: Operands, opset: int) -> bool:
@@ -59,7 +54,7 @@ def takes(op: str, dtype: int, opset: int) -> bool:
     if schema is None or not dtype:
         return False
     binding = frozenset({(schema.inputs[0].type_str, _spelled(dtype))})
-    return not _forbidden(op, binding, opset) and can_run(op, binding, opset)
+    return not _type_fault(op, binding, opset) and can_run(op, binding, opset)
 
 
 @cache
@@ -111,17 +106,14 @@ def _bind(op: str, inputs: tuple[str, ...], outputs: tuple[str, ...], opset: int
 
 
 @lru_cache(maxsize=4096)
-def _forbidden(op: str, binding: Binding, opset: int) -> Binding:
-    schema = schema_of(op, opset)
-    allowed = {c.type_param_str: c.allowed_type_strs for c in schema.type_constraints} if schema else {}
-    return frozenset((name, kind) for name, kind in binding if kind not in allowed.get(name, [name]))
-
-
-@lru_cache(maxsize=4096)
-def _mixed(op: str, binding: Binding, opset: int) -> Binding:
-    """The type parameters that stand for two types at once."""
-    schema = schema_of(op, opset)
-    formals = [*schema.inputs, *schema.outputs] if schema else []
-    free = {formal.type_str for formal in formals if not formal.is_homogeneous}
+def _type_fault(op: str, binding: Binding, opset: int) -> str | None:
+    """A type that the schema forbids, or a type parameter that stands for two. To follow the operator."""
+    if (schema := schema_of(op, opset)) is None:
+        return None
+    allowed = {c.type_param_str: c.allowed_type_strs for c in schema.type_constraints}
+    if forbidden := frozenset((n, kind) for n, kind in binding if kind not in allowed.get(n, [n])):
+        return f"of {_names(forbidden)}"
+    free = {formal.type_str for formal in (*schema.inputs, *schema.outputs) if not formal.is_homogeneous}
     counts = Counter(name for name, _ in binding if name not in free)
-    return frozenset((name, kind) for name, kind in binding if counts[name] > 1)
+    mixed = frozenset((name, kind) for name, kind in binding if counts[name] > 1)
+    return f"that mixes {_names(mixed)}" if mixed else None

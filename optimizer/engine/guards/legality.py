@@ -19,7 +19,7 @@ from optimizer.targets.target import Target
 class Verdict(NamedTuple):
     objection: str | None
     seen: set[Fact]  # only a change in one of these can change the objection
-    is_revealed: bool = False  # by an input that became constant, as it would have in the compiler
+    is_revealed: bool = False  # by folding an input, which the compiler would do too; no fault of the step
 
 
 Verdicts = dict[Node, Verdict]

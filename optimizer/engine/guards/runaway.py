@@ -9,7 +9,7 @@ from optimizer.phrases import listed
 
 
 class RunawayGuard:
-    """A run gets so much work per node, and so many rounds of its passes. Sound rules stay far below."""
+    """Limits the work per node and the rounds of the passes. Rules that terminate stay far below."""
 
     def __init__(self, trace: Trace, user_passes: frozenset[str]) -> None:
         self.stopped: set[str] = set()  # built-in rules that may not be tried again
@@ -18,7 +18,7 @@ class RunawayGuard:
         self._allowance = limits.SPARE_WORK + limits.WORK_PER_NODE * len(trace.first_nodes)
         self._work = 0
         self._round_starts: list[int] = []
-        self._halfway = 0  # by this step the rules that do come to an end have done so
+        self._halfway = 0  # rules that terminate are assumed to have finished by this step
 
     def count_step(self, step: Step) -> None:
         self._work += 1 + len(step.added) + len(step.edited)

@@ -1,4 +1,4 @@
-"""Readers downstream that make a large difference of a tiny one, such as the last digit or the sign of 0."""
+"""Finds downstream readers that amplify a tiny difference, such as the last digit or the sign of 0."""
 
 from __future__ import annotations
 
@@ -153,7 +153,7 @@ class Sensitivity:
             raise Refusal(f"the last digit could change, and {node.label} can make a whole step of that")
 
     def refuse_if_digits_count(self, value: Value, regroups: bool = False) -> None:
-        """As `refuse_before_step`. Also, 1 less that number is not 0, which a Log or a factor of -1e9 shows.
+        """As `refuse_before_step`. Also, 1 minus that product is not 0, and a Log or -1e9 shows it.
 
         Where the value can be a round number, only a trained layer is known to hide that. A rewrite that
         `regroups` constants can also miss it for the round numbers that a Relu or a Sigmoid gives.

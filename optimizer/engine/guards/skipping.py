@@ -11,7 +11,7 @@ from optimizer.ir.graph import Node
 
 
 class Site(NamedTuple):
-    """Where a rule applies, in terms of the file, which hold in every run of it."""
+    """Where a rule applies, in terms of the file's own nodes, so that it holds in every run."""
 
     root: Hashable
     nodes: frozenset[Hashable]
@@ -25,7 +25,7 @@ class Site(NamedTuple):
 
 @dataclass(frozen=True)
 class Rewrite:
-    """A skipped step, known by what it does. Its number holds in one run only."""
+    """A skipped step, identified by its rule and site, since its number holds in one run only."""
 
     ordinal: int
     rule: str
@@ -35,7 +35,7 @@ class Rewrite:
 
 
 class Skips:
-    """Those of one run."""
+    """The skips that one run was asked for, and those that it has made."""
 
     def __init__(self, wanted: Iterable[int | Rewrite] = (), originals: Iterable[Node] = ()) -> None:
         self.made: list[Rewrite] = []
@@ -95,7 +95,7 @@ class Skips:
 
 
 def skips_of(trace: Trace) -> dict[int, int | Rewrite]:
-    """What another run takes as `skip_step` to leave out the same, by the numbers that it has in this one."""
+    """The `skip_step` values that repeat this run's skips in another, keyed by their numbers here."""
     if trace.skips is None:
         return {}
     found: dict[int, int | Rewrite] = {rewrite.ordinal: rewrite for rewrite in trace.skips.made}

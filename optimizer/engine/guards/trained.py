@@ -38,7 +38,7 @@ def is_trained(layer: Node) -> bool:
 class BehindTrained:
     """Whether all of a value comes from a trained layer or table, with no Floor or the like between.
 
-    A Relu or a Sigmoid on the way makes round numbers again, which counts unless `may_saturate`.
+    A Relu or a Sigmoid on the way makes round numbers again, so it is allowed only with `may_saturate`.
     """
 
     def __init__(self, may_saturate: bool) -> None:

@@ -92,6 +92,27 @@ class OptimizerView(GraphView):
         return foldable and all(self.is_stored(each, depth - 1) for each in present(node.inputs))
 
 
+Assessor = Callable[[Node, OptimizerView], Risk]
+
+
+class Hazard(NamedTuple):
+    roots: tuple[str, ...]
+    risk: Assessor
+    pattern: str  # to follow "it would leave"; {} is the root
+    fault: str  # to follow "onnxruntime's optimizer"
+
+
+HAZARDS: list[Hazard] = []
+
+
+def _hazard(roots: tuple[str, ...], pattern: str, fault: str) -> Callable[[Assessor], Assessor]:
+    def register(risk: Assessor) -> Assessor:
+        HAZARDS.append(Hazard(roots, risk, pattern, fault))
+        return risk
+
+    return register
+
+
 def inlined_op(node: Node) -> str:
     """A function of a convolution between Transposes, as our channels-last ones are, counts as one."""
     if node.function is None or len(node.inputs) < 2:
@@ -137,6 +158,9 @@ def _moved(transposes: list[Node], rank: int) -> list[int]:
     return perm
 
 
+@_hazard(
+    ("MatMul",), "{} with a transposed matrix on the left and a vector on the right", "computes wrong values"
+)
 def _transposed_times_vector(node: Node, view: OptimizerView) -> Risk:
     left, rank = node.input(0), node.input(0).rank or 0
     if node.input(1).rank != 1 or rank < 2:
@@ -160,30 +184,7 @@ def _transpose_may_reach(value: Value, view: OptimizerView) -> bool:
     return False
 
 
-def _transposed_into_pad_with_axes(node: Node, view: OptimizerView) -> Risk:
-    has_axes = node.optional(3) or "axes" in node.attrs  # it writes a CenterCropPad out with such a Pad
-    if not has_axes or not _transpose_may_reach(node.input(0), view):
-        return Risk.NONE
-    source, crossed = view.above(node.input(0), ("Transpose",))
-    is_cancelled = len(crossed) == 1 and source.producer is not None and source.producer.function is not None
-    return Risk.POSSIBLE if is_cancelled else Risk.LIKELY
-
-
-def _transposed_into_resize(node: Node, view: OptimizerView) -> Risk:
-    """It pushes a Transpose between NCHW and NHWC through a Resize, whether or not it can run the result."""
-    x, mode = node.input(0), node.attr("mode")
-    is_fragile = mode == "cubic" or len(node.attr("axes", range(4))) < 4
-    if x.rank != 4 or not (is_fragile or mode == "linear"):
-        return Risk.NONE
-    perm = _moved([each for each in view.above(x, _UNARY)[1] if each.op == "Transpose"], 4)
-    if perm in ([0, 2, 3, 1], [0, 3, 1, 2]):
-        sizes = zip(perm, x.shape or (), node.output.shape or (None,) * 4, strict=False)
-        resized = {axis for axis, before, after in sizes if before != after}
-        if is_fragile or {1, 3} <= resized:
-            return Risk.CERTAIN
-    return Risk.POSSIBLE if is_fragile and _transpose_may_reach(x, view) else Risk.NONE
-
-
+@_hazard(("MatMul",), "a float16 input going through a Transpose of its first axis into {}", "crashes")
 def _half_input_transposed(node: Node, view: OptimizerView) -> Risk:
     risk = Risk.NONE
     for operand, other in (
@@ -200,6 +201,36 @@ def _half_input_transposed(node: Node, view: OptimizerView) -> Risk:
     return risk
 
 
+@_hazard(("Pad", "CenterCropPad"), "{}, which lists its axes, behind a Transpose", "fails or pads other axes")
+def _transposed_into_pad_with_axes(node: Node, view: OptimizerView) -> Risk:
+    has_axes = node.optional(3) or "axes" in node.attrs  # it writes a CenterCropPad out with such a Pad
+    if not has_axes or not _transpose_may_reach(node.input(0), view):
+        return Risk.NONE
+    source, crossed = view.above(node.input(0), ("Transpose",))
+    is_cancelled = len(crossed) == 1 and source.producer is not None and source.producer.function is not None
+    return Risk.POSSIBLE if is_cancelled else Risk.LIKELY
+
+
+@_hazard(
+    ("Resize",),
+    "{}, which runs in one layout only, behind a Transpose",
+    "moves it to the other layout and fails",
+)
+def _transposed_into_resize(node: Node, view: OptimizerView) -> Risk:
+    """It pushes a Transpose between NCHW and NHWC through a Resize, whether or not it can run the result."""
+    x, mode = node.input(0), node.attr("mode")
+    is_fragile = mode == "cubic" or len(node.attr("axes", range(4))) < 4
+    if x.rank != 4 or not (is_fragile or mode == "linear"):
+        return Risk.NONE
+    perm = _moved([each for each in view.above(x, _UNARY)[1] if each.op == "Transpose"], 4)
+    if perm in ([0, 2, 3, 1], [0, 3, 1, 2]):
+        sizes = zip(perm, x.shape or (), node.output.shape or (None,) * 4, strict=False)
+        resized = {axis for axis, before, after in sizes if before != after}
+        if is_fragile or {1, 3} <= resized:
+            return Risk.CERTAIN
+    return Risk.POSSIBLE if is_fragile and _transpose_may_reach(x, view) else Risk.NONE
+
+
 def _dequantized(value: Value, view: OptimizerView) -> tuple[Node | None, int | None, bool]:
     """Its Dequantize, the axis of the value along which the scales run, and whether it is read directly."""
     source, crossed = view.above(value, ("Transpose",))
@@ -209,6 +240,11 @@ def _dequantized(value: Value, view: OptimizerView) -> tuple[Node | None, int | 
     return node, _moved(crossed, rank).index(node.attr("axis", 1) % rank), not crossed
 
 
+@_hazard(
+    ("MatMul", "Gemm"),
+    "{} behind two Dequantizes, with scales along another axis than its columns",
+    "fails or computes wrong values",
+)
 def _scales_across_product(node: Node, view: OptimizerView) -> Risk:
     left, left_axis, left_direct = _dequantized(node.input(0), view)
     if left is None:
@@ -223,6 +259,11 @@ def _scales_across_product(node: Node, view: OptimizerView) -> Risk:
     return Risk.CERTAIN if left_direct and right_direct and not spared else Risk.POSSIBLE
 
 
+@_hazard(
+    ("Conv",),
+    "{} between Dequantizes and a Quantize, with scales along another axis than its filters",
+    "fails or computes wrong values",
+)
 def _scales_across_convolution(node: Node, view: OptimizerView) -> Risk:
     data = view.above(node.input(0), _BEFORE_LAYER)[0].made_by(*DEQUANTIZE)
     if data is None:
@@ -237,6 +278,11 @@ def _scales_across_convolution(node: Node, view: OptimizerView) -> Risk:
     return Risk.CERTAIN if direct else Risk.POSSIBLE
 
 
+@_hazard(
+    ("Conv", "ConvTranspose", "Gemm", "MatMul"),
+    "{} with a float weight or bias between a Dequantize and a Quantize",
+    "quantizes those too",
+)
 def _float_layer_between_quantizers(node: Node, view: OptimizerView) -> Risk:
     dequantize = view.above(node.input(0), _BEFORE_LAYER)[0].made_by(*DEQUANTIZE)
     if dequantize is None or not has_one_scale(dequantize):
@@ -259,6 +305,11 @@ def _float_layer_between_quantizers(node: Node, view: OptimizerView) -> Risk:
     return Risk.POSSIBLE if fused else Risk.CERTAIN
 
 
+@_hazard(
+    ("MatMul", "Gemm"),
+    "{} with floats on the left and a quantized weight on the right",
+    "rounds the floats to 8 bits",
+)
 def _floats_times_quantized_weight(node: Node, view: OptimizerView) -> Risk:
     weight, axis, direct = _dequantized(node.input(1), view)
     if weight is None or node.input(1).rank != 2 or node.attr("transA") or node.attr("transB"):
@@ -275,6 +326,11 @@ def _floats_times_quantized_weight(node: Node, view: OptimizerView) -> Risk:
     return Risk.POSSIBLE if is_spared else Risk.CERTAIN
 
 
+@_hazard(
+    QUANTIZE,
+    "{} right behind a Quantize and Dequantize with another scale",
+    "merges the two roundings into one",
+)
 def _requantized(node: Node, view: OptimizerView) -> Risk:
     source, between = view.above(node.input(0), ("Transpose",))
     first = source.made_by(*DEQUANTIZE)
@@ -290,6 +346,7 @@ def _requantized(node: Node, view: OptimizerView) -> Risk:
     return Risk.POSSIBLE if between else Risk.LIKELY if moves else Risk.CERTAIN
 
 
+@_hazard(QUANTIZE, "{} right behind a Dequantize with scales along another axis", "can drop both")
 def _requantized_along_other_axis(node: Node, view: OptimizerView) -> Risk:
     first, axis, direct = _dequantized(node.input(0), view)
     if first is None or axis is None or has_one_scale(node) or first.input(0).dtype != node.output.dtype:
@@ -299,6 +356,11 @@ def _requantized_along_other_axis(node: Node, view: OptimizerView) -> Risk:
     return Risk.CERTAIN if direct else Risk.POSSIBLE
 
 
+@_hazard(
+    DEQUANTIZE,
+    "{}, of a signed type, before an operator that moves or regroups its elements",
+    "fails to load the model or clips the values",
+)
 def signed_dequantize_propagated(node: Node, view: OptimizerView) -> Risk:
     dtype = node.input(0).dtype
     # The Quantize that it adds has the wrong type: without a zero point before opset 21, and in int8 since.
@@ -329,80 +391,3 @@ def _ends_propagation(mover: Node, reader: Node | None) -> bool:
     if reader is None:
         return False
     return reader.op in QUANTIZE or (mover.op == "Transpose" and inlined_op(reader) != reader.op)
-
-
-class Hazard(NamedTuple):
-    roots: tuple[str, ...]
-    risk: Callable[[Node, OptimizerView], Risk]
-    pattern: str  # to follow "it would leave"; {} is the root
-    fault: str  # to follow "onnxruntime's optimizer"
-
-
-HAZARDS = (
-    Hazard(
-        ("MatMul",),
-        _transposed_times_vector,
-        "{} with a transposed matrix on the left and a vector on the right",
-        "computes wrong values",
-    ),
-    Hazard(
-        ("MatMul",),
-        _half_input_transposed,
-        "a float16 input going through a Transpose of its first axis into {}",
-        "crashes",
-    ),
-    Hazard(
-        ("Pad", "CenterCropPad"),
-        _transposed_into_pad_with_axes,
-        "{}, which lists its axes, behind a Transpose",
-        "fails or pads other axes",
-    ),
-    Hazard(
-        ("Resize",),
-        _transposed_into_resize,
-        "{}, which runs in one layout only, behind a Transpose",
-        "moves it to the other layout and fails",
-    ),
-    Hazard(
-        ("MatMul", "Gemm"),
-        _scales_across_product,
-        "{} behind two Dequantizes, with scales along another axis than its columns",
-        "fails or computes wrong values",
-    ),
-    Hazard(
-        ("Conv",),
-        _scales_across_convolution,
-        "{} between Dequantizes and a Quantize, with scales along another axis than its filters",
-        "fails or computes wrong values",
-    ),
-    Hazard(
-        ("Conv", "ConvTranspose", "Gemm", "MatMul"),
-        _float_layer_between_quantizers,
-        "{} with a float weight or bias between a Dequantize and a Quantize",
-        "quantizes those too",
-    ),
-    Hazard(
-        ("MatMul", "Gemm"),
-        _floats_times_quantized_weight,
-        "{} with floats on the left and a quantized weight on the right",
-        "rounds the floats to 8 bits",
-    ),
-    Hazard(
-        QUANTIZE,
-        _requantized,
-        "{} right behind a Quantize and Dequantize with another scale",
-        "merges the two roundings into one",
-    ),
-    Hazard(
-        QUANTIZE,
-        _requantized_along_other_axis,
-        "{} right behind a Dequantize with scales along another axis",
-        "can drop both",
-    ),
-    Hazard(
-        DEQUANTIZE,
-        signed_dequantize_propagated,
-        "{}, of a signed type, before an operator that moves or regroups its elements",
-        "fails to load the model or clips the values",
-    ),
-)
