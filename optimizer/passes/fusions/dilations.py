@@ -17,6 +17,7 @@ from optimizer.ir.dims import Dim, Shape, exact_quotient, nominal, product
 from optimizer.ir.graph import Node, Value, present
 from optimizer.ir.operands import cuts_of, widths_of
 from optimizer.ir.traits import REARRANGING, RESHAPING_OPS, UNARY
+from optimizer.ir.windows import Window
 from optimizer.passes.fusions.matching import next_node
 from optimizer.passes.fusions.pads import filling_of
 from optimizer.shapes.arguments import TO_THE_END
@@ -64,17 +65,15 @@ def fuse_dilated_conv(node: Node, rewriter: Rewriter) -> Outcome:
     if after is None:
         return Refusal("its input is moved from space to batch, but its result is not just moved back")
     blocks = [nominal(product(factor.size for factor in factors)) for factors in batch[2:]]
-    ones = [1] * (rank - 2)
-    strides = node.attr("strides") or ones
-    if any(block != 1 and stride != 1 for block, stride in zip(blocks, strides, strict=True)):
+    window = Window(node, [1] * (rank - 2))
+    if any(block != 1 and stride != 1 for block, stride in zip(blocks, window.strides, strict=True)):
         return Refusal("it has strides between space to batch and batch to space, which no dilation gives")
     if node.attr("auto_pad") not in ("NOTSET", "VALID"):
         return Refusal(f"its auto_pad is {node.attr('auto_pad')}, which does not go with dilations")
-    dilations = [block * own for block, own in zip(blocks, node.attr("dilations") or ones, strict=True)]
-    own_pads = node.attr("pads") if node.attr("auto_pad") == "NOTSET" else None
-    pads = [block * own for block, own in zip(blocks * 2, own_pads or [0] * len(ones) * 2, strict=True)]
+    dilations = [block * own for block, own in zip(blocks, window.dilations, strict=True)]
+    pads = [block * own for block, own in zip(blocks * 2, window.pads, strict=True)]
     before, pads = _with_pad(before, wanted_before, pads)
-    after, pads = _with_crop(after, wanted_after, pads, strides)
+    after, pads = _with_crop(after, wanted_after, pads, window.strides)
 
     rewriter.match(*before.nodes, *after.nodes)
     for each in before.nodes:

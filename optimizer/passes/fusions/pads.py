@@ -9,6 +9,7 @@ from optimizer.engine.rule import Outcome, rule
 from optimizer.errors import Refusal
 from optimizer.ir.graph import Node
 from optimizer.ir.operands import number, widths_of
+from optimizer.ir.windows import Window
 from optimizer.passes.fusions.matching import previous_node
 
 
@@ -37,7 +38,7 @@ def fuse_pad(node: Node, rewriter: Rewriter) -> Outcome:
     if node.attr("auto_pad") not in ("NOTSET", "VALID"):
         return Refusal(f"its auto_pad is {node.attr('auto_pad')}, so its own padding depends on the size")
     extra = widths[2:rank] + widths[rank + 2 :]
-    own = node.attr("pads") or [0] * len(extra)
+    own = Window(node, [1] * (rank - 2)).pads
     pads = [a + b for a, b in zip(own, extra, strict=True)]
     attrs: dict[str, Any] = {"pads": pads, "auto_pad": None}
     if node.op == "AveragePool":

@@ -6,6 +6,8 @@ import math
 
 from onnx import TensorProto
 
+from optimizer.builders.decompositions.activations import gelu
+from optimizer.builders.formulas import cast, formula, widened
 from optimizer.builders.materialize.reshaping import reshape
 from optimizer.builders.operands import add_with
 from optimizer.engine.rewriter import Rewriter
@@ -14,6 +16,7 @@ from optimizer.errors import Refusal
 from optimizer.ir.graph import Node, Value
 from optimizer.ir.schemas import DEQUANTIZE
 from optimizer.ir.types import FLOATS
+from optimizer.ir.windows import Window
 from optimizer.passes.legalize.identities import has_no_sign
 from optimizer.patterns.activations import PLAIN_GELU, spelled
 
@@ -33,11 +36,7 @@ def respell_gelu(node: Node, rewriter: Rewriter) -> Outcome:
     source, last = found.values["x"], found.nodes[0]
     if last.output.rank != source.rank:
         return None
-    x = source if dtype == TensorProto.FLOAT else rewriter.add("Cast", source, to=TensorProto.FLOAT)
-    root, one, half = (rewriter.constant(each, TensorProto.FLOAT) for each in (math.sqrt(2), 1, 0.5))
-    gate = rewriter.add("Add", rewriter.add("Erf", rewriter.add("Div", x, root)), one)
-    y = rewriter.add("Mul", rewriter.add("Mul", x, gate), half)
-    rewriter.replace(last, y if x is source else rewriter.add("Cast", y, to=dtype))
+    rewriter.replace(last, cast(rewriter, gelu(formula(rewriter), node, widened(rewriter, source)), dtype))
     return f"The Gelu around {node.label} is now x · (erf(x / √2) + 1) · 0.5, in float32."
 
 
@@ -97,10 +96,11 @@ def conv_by_phases(node: Node, rewriter: Rewriter) -> Outcome:
         return None
     if (phases := math.gcd(kernel[-1], strides[-1])) == 1 or x.made_by(*DEQUANTIZE):
         return None
-    *across, before = (pads := node.attr("pads") or [0] * 2 * len(strides))[: len(strides)]
-    if max(node.attr("dilations") or [1]) > 1 or node.attr("auto_pad").startswith("SAME"):
+    window = Window(node, kernel[2:])
+    *across, before = window.before
+    if max(window.dilations) > 1 or window.is_same:
         return Refusal("it is dilated, or pads by itself")
-    if any(across) or any(pads[len(strides) : -1]):
+    if any(across) or any(window.after[:-1]):
         return Refusal("it pads a second axis")
     read = (result[-1] - 1) * strides[-1] + kernel[-1]
     if before or read > shape[-1]:
