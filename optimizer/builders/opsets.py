@@ -39,7 +39,7 @@ _LIKE_DATA = 0  # the element type of the first input
 
 
 class _Input(NamedTuple):
-    """Where an attribute went."""
+    """The input that replaced an attribute."""
 
     slot: int
     dtype: int = TensorProto.INT64
@@ -68,7 +68,7 @@ _MOVED: dict[str, tuple[int, dict[str, _Input]]] = {
 }
 
 
-# Operators that went on under another name: the opset from which, and that name.
+# Renamed operators: the first opset of the new name, and that name.
 _RENAMED = {"Scatter": (11, "ScatterElements"), "Upsample": (10, "Resize")}
 
 
@@ -324,7 +324,7 @@ def _roi_align(call: Call, upwards: bool) -> None:
 
 
 def _dft(call: Call, upwards: bool) -> None:
-    """The default axis changes, so it is spelled out."""
+    """The default axis changes, so it is always stated."""
     if upwards:
         call.attrs["axis"] = call.attr("axis")
     elif call.optional(2) is None:

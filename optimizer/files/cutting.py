@@ -14,6 +14,7 @@ from optimizer.export.value_info import SizeWriter
 from optimizer.ir.dims import symbol
 from optimizer.ir.graph import Graph, Node, Value, present, within
 from optimizer.ir.schemas import schema_of
+from optimizer.ir.types import type_parameter
 from optimizer.phrases import listed
 from optimizer.shapes.inference import infer_graph
 from optimizer.shapes.inputs import Pins, describe_inputs, pins_among
@@ -75,14 +76,10 @@ def _type_among_readers(start: Value, opset: int) -> int:
             return value.dtype
         for node, slot in value.uses:
             if node.is_standard and not node.bodies and (schema := schema_of(node.op, opset)):
-                wanted = schema.inputs[min(slot, len(schema.inputs) - 1)].type_str
+                wanted = type_parameter(schema.inputs, slot)
                 for formals, values in ((schema.inputs, node.inputs), (schema.outputs, node.outputs)):
                     for at, other in enumerate(values):
-                        if (
-                            other
-                            and other not in seen
-                            and formals[min(at, len(formals) - 1)].type_str == wanted
-                        ):
+                        if other and other not in seen and type_parameter(formals, at) == wanted:
                             seen.add(other)
                             bound.append(other)
     return 0

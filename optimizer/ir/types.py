@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from typing import Any
+
 from onnx import TensorProto
 
 FLOATS = frozenset({TensorProto.FLOAT16, TensorProto.FLOAT, TensorProto.DOUBLE})
@@ -26,3 +29,8 @@ def type_name(dtype: int) -> str:
 
 
 TYPES_BY_NAME = {type_name(number): number for number in _SPELLINGS}
+
+
+def type_parameter(formals: Sequence[Any], slot: int) -> str:
+    """Of one of a schema's inputs or outputs, the last of which may be variadic."""
+    return formals[min(slot, len(formals) - 1)].type_str

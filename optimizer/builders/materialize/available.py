@@ -17,7 +17,7 @@ _MOST_TRIED = 8  # per size; the oldest hold it in the widest scope
 
 
 class AvailableSizes:
-    """Whoever adds a value vouches that later readers make no cycle, or passes `is_safe` to check that."""
+    """Reusing a value must not create a cycle. The caller either guarantees that, or passes `is_safe`."""
 
     def __init__(self, is_safe: Callable[[Value], bool] = lambda value: True) -> None:
         self._is_safe = is_safe

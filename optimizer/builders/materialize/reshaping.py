@@ -85,7 +85,7 @@ def reshape(
 ) -> Value:
     """`value` with that shape, which must hold as many elements. Raises `Refusal` if none can be written.
 
-    `opset` is the one that must be able to say it, if that is an older one.
+    `opset` is the one that must be able to express it, if that is an older one.
     """
     shape = tuple(shape)
     if value.shape == shape:
@@ -110,10 +110,8 @@ def reshape(
 
 def _targets(opset: int, source: Shape | None, shape: Shape) -> list[tuple[Shape, int | None]]:
     """The targets that are right for empty tensors too, each with its `allowzero`."""
-    spelled_out = [] if 0 in shape else [short_target(source, shape), shape]
-    targets: list[tuple[Shape, int | None]] = [
-        (t, None) for t in spelled_out if copies_nothing_wrong(source, t)
-    ]
+    explicit = [] if 0 in shape else [short_target(source, shape), shape]
+    targets: list[tuple[Shape, int | None]] = [(t, None) for t in explicit if copies_nothing_wrong(source, t)]
     if opset >= 14 and (shape, None) not in targets:
         targets.append((shape, 1))
     return targets

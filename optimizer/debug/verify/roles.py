@@ -27,12 +27,7 @@ class InputRole:
 
 class InputRoles:
     def __init__(self, model: Snapshot) -> None:
-        self._inputs = model.nodes
-        self._uses: dict[Value, list[tuple[Node, int]]] = {}
-        for node, inputs in model.nodes.items():
-            for slot, value in enumerate(inputs):
-                if value is not None:
-                    self._uses.setdefault(value, []).append((node, slot))
+        self._view = model.view()
 
     def of(self, source: Value) -> InputRole:
         role = InputRole()
@@ -54,7 +49,7 @@ class InputRoles:
     def fixed_sizes(self, source: Value) -> dict[int, int]:
         """Sizes that the weights next to an input dictate, by axis. Negative axes count from the end."""
         sizes = {}
-        for node, slot in self._uses.get(source, ()):
+        for node, slot in self._view.edges.uses(source):
             weight = self._shape(node, 1) if slot == 0 else ()
             if len(weight) < 2:
                 continue
@@ -76,7 +71,7 @@ class InputRoles:
         stack = [(source, 0)]
         while stack:
             value, offset = stack.pop()
-            for node, slot in self._uses.get(value, ()):
+            for node, slot in self._view.edges.uses(value):
                 yield node, slot, offset
                 shift = self._shift(node, slot)
                 if shift is not None and node.output not in seen:
@@ -92,23 +87,19 @@ class InputRoles:
             return -taken
         return None
 
-    def _operand(self, node: Node, slot: int) -> Value | None:
-        inputs = self._inputs[node]
-        return inputs[slot] if 0 <= slot < len(inputs) else None
-
     def _integer(self, node: Node, slot: int) -> int | None:
-        value = self._operand(node, slot)
+        value = self._view.input(node, slot) if slot >= 0 else None
         if value is None or value.const is None or value.const.size != 1:
             return None
         number = value.const.numpy().item()
         return int(number) if isinstance(number, int | float) and float(number).is_integer() else None
 
     def _shape(self, node: Node, slot: int) -> tuple[int, ...]:
-        value = self._operand(node, slot)
+        value = self._view.input(node, slot)
         return value.const.shape if value is not None and value.const else ()
 
     def _indexed_size(self, node: Node) -> int:
-        data = self._operand(node, 0)
+        data = self._view.input(node, 0)
         shape = data.shape if data is not None else None
         if not shape:
             return 2

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from optimizer.ir.graph import Node, Value
 from optimizer.ir.permutation import Perm, identity, moves_data, permuted
-from optimizer.passes.layout.names import SPATIAL, channels_first, channels_last, perm_between
+from optimizer.passes.layout.names import SPATIAL, usual_perms
 from optimizer.passes.transposes.behaviours import axes, elementwise, extents, normalizations, ranks
 from optimizer.passes.transposes.table import TABLE
 
@@ -65,8 +65,7 @@ def _reshape_perm(source: Value, result: Value) -> Perm | None:
     """With one channel, or one pixel, a change of layout moves nothing and is written as a Reshape."""
     if source.shape is None or (rank := len(source.shape)) not in SPATIAL:
         return None
-    first, last = channels_first(rank), channels_last(rank)
-    for perm in (identity(rank), perm_between(first, last), perm_between(last, first)):
+    for perm in usual_perms(rank):
         if permuted(source.shape, perm) == result.shape and not moves_data(source.shape, perm):
             return perm
     return None

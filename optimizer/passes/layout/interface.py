@@ -10,7 +10,7 @@ from optimizer.engine.trace import Inputs, RemarkKind, Trace
 from optimizer.errors import Refusal
 from optimizer.ir.dims import Shape
 from optimizer.ir.graph import Node, present
-from optimizer.ir.permutation import Perm, identity, inverse, is_identity, moves_data, permuted
+from optimizer.ir.permutation import Perm, inverse, is_identity, moves_data, permuted
 from optimizer.passes.layout.names import (
     Layout,
     channels_first,
@@ -19,6 +19,7 @@ from optimizer.passes.layout.names import (
     domain_of,
     perm_between,
     transposed,
+    usual_perms,
 )
 from optimizer.passes.layout.ports import Port, open_ports, permute_port
 from optimizer.passes.layout.regions import Layouts
@@ -101,8 +102,7 @@ def _plainest(shape: Shape | None, perm: Perm) -> Perm:
     """Axes of size 1 cannot be told apart, so several perms may do the same."""
     if shape is None or len(shape) != len(perm):
         return perm
-    first, last = channels_first(len(perm)), channels_last(len(perm))
-    for plain in (identity(len(perm)), perm_between(first, last), perm_between(last, first)):
+    for plain in usual_perms(len(perm)):
         result = permuted(shape, plain)
         if result == permuted(shape, perm) and not moves_data(result, permuted(inverse(plain), perm)):
             return plain

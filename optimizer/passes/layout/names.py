@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from optimizer.ir.permutation import Perm, permuted
+from optimizer.ir.permutation import Perm, identity, permuted
 
 Layout = str
 SPATIAL = {3: "W", 4: "HW", 5: "DHW"}  # by the rank of the tensor
@@ -23,6 +23,12 @@ def domain_of(layout: Layout) -> str:
 
 def perm_between(source: Layout, target: Layout) -> Perm:
     return tuple(source.index(axis) for axis in target)
+
+
+def usual_perms(rank: int) -> tuple[Perm, ...]:
+    """The identity, and the conversions to channels-last and back."""
+    first, last = channels_first(rank), channels_last(rank)
+    return identity(rank), perm_between(first, last), perm_between(last, first)
 
 
 def transposed(layout: Layout, perm: Perm) -> Layout:

@@ -13,7 +13,7 @@ from optimizer.passes.layout.functions import kernel_of
 from optimizer.passes.layout.names import SPATIAL, Layout, conversion_name, transposed
 from optimizer.passes.layout.operators import OPERATORS, feature_rank
 
-GraphView = Iterable[tuple[Node, Sequence[Value | None]]]
+NodesWithInputs = Iterable[tuple[Node, Sequence[Value | None]]]
 # For each value, its layouts and the first operator found to vouch for each.
 Evidence = dict[Value, dict[Layout, Node]]
 Links = dict[Value, list[tuple[Value, Perm]]]
@@ -22,13 +22,13 @@ Links = dict[Value, list[tuple[Value, Perm]]]
 class Layouts:
     """A layout says what the axes of a tensor mean, so it holds at every step that has the tensor."""
 
-    def __init__(self, view: GraphView) -> None:
+    def __init__(self, nodes: NodesWithInputs) -> None:
         self._made: Evidence = {}
         self._used: Evidence = {}
         self._conversions: dict[Node, tuple[Value, Perm]] = {}
         down: Links = {}
         up: Links = {}
-        for node, inputs in view:
+        for node, inputs in nodes:
             self._seed(node, inputs)
             for source, result, perm in axis_links(node, inputs):
                 down.setdefault(source, []).append((result, perm))

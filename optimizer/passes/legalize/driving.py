@@ -19,7 +19,7 @@ from optimizer.passes.legalize import (
 )
 from optimizer.passes.legalize.search import for_refused_nodes
 
-# The first that serves is taken, so those that change least come first.
+# The first that succeeds is taken, so those that change least come first.
 _REWRITES = [
     operands.drop_defaults,
     operands.state_defaults,
@@ -47,7 +47,7 @@ _REWRITES = [
     products.einsum_by_parts,
     moves.view_as_reshape,
     moves.split_as_slices,
-    operands.widen_type,  # once for the whole, and not for each part that the next ones make
+    operands.widen_type,  # before the next ones split the node, so that it is cast only once
     moves.repeat_by_concat,
     moves.blocks_by_transpose,
     moves.triangle_by_mask,
@@ -57,7 +57,7 @@ _REWRITES = [
     gathers.gather_nd_as_gather,
 ]
 _RULES = for_refused_nodes(_REWRITES)
-# For forms that a compiler takes in some surroundings and fails on in others.
+# For patterns that a compiler accepts in some contexts and fails on in others.
 _PRECAUTIONS = (products.write_out_einsum, products.unflatten_joint_projection)
 
 

@@ -134,7 +134,7 @@ def _scales(node: Node, rank: int) -> list[float | None]:
 def _response(
     rewriter: Rewriter, resize: Node, size: int, wanted: int, scale: float | None, impulse: float
 ) -> Array:
-    """[wanted, size]: what the Resize makes of one element among zeros, so each mode is the runtime's."""
+    """[wanted, size]: the impulse response of the Resize, as onnxruntime computes it in any mode."""
     if size == wanted:
         raise Refusal("it scales an axis whose size stays, where runtimes differ")
     impulses = rewriter.constant(np.diag(np.full(size, impulse, np.float32))[None, :, :, None])

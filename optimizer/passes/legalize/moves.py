@@ -118,7 +118,7 @@ def move_by_gather(node: Node, rewriter: Rewriter) -> Outcome:
 
 
 def _places(node: Node, rewriter: Rewriter, slots: tuple[int, ...], counts: list[int]) -> Array:
-    """Where each element of the result comes from: what the operator makes of operands that count up."""
+    """The source index of each element of the result, found by running the operator on the indices."""
     if max(sum(counts), math.prod(node.output.static_shape or ())) > _MOST_TRACED:
         raise Refusal("it moves too many elements to list")
     inputs, start = list(node.inputs), 0

@@ -1,4 +1,4 @@
-"""The same operator, with its inputs and attributes written in a plainer way."""
+"""The same operator, with simpler inputs, attributes or element types."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from optimizer.ir.graph import Node, present, trimmed
 from optimizer.ir.operands import integers, widths_of
 from optimizer.ir.schemas import schema_of
 from optimizer.ir.traits import MOVING, POOLS, RECURRENT, REDUCTIONS
-from optimizer.ir.types import type_name
+from optimizer.ir.types import type_name, type_parameter
 from optimizer.ir.windows import Window
 from optimizer.phrases import listed
 
@@ -129,7 +129,7 @@ def widen_type(node: Node, rewriter: Rewriter) -> Outcome:
         return None
     narrow, parameter = node.input(slot).dtype, schema.inputs[slot].type_str
     wide = next((each for each in _WIDER.get(narrow, ()) if each in taken), None)
-    # A reduction of no elements gives the lowest value of its type.
+    # A reduction of no elements gives an extreme value, which depends on the type.
     if (
         narrow in taken
         or wide is None
@@ -138,10 +138,10 @@ def widen_type(node: Node, rewriter: Rewriter) -> Outcome:
         return None
     if node.op in ("GatherElements", "GatherND") and node.input(1).const:  # a Gather needs no Cast
         return None
-    if node.op == "Clip" and len(present(node.inputs)) < 3:  # and so does an omitted bound
+    if node.op == "Clip" and len(present(node.inputs)) < 3:  # an omitted bound depends on the type
         return None
-    formals = [schema.inputs[min(i, len(schema.inputs) - 1)].type_str for i in range(len(node.inputs))]
-    run_in_type(rewriter, node, wide, [i for i, formal in enumerate(formals) if formal == parameter])
+    slots = [i for i in range(len(node.inputs)) if type_parameter(schema.inputs, i) == parameter]
+    run_in_type(rewriter, node, wide, slots)
     return f"It runs in {type_name(wide)}, which holds every {type_name(narrow)}."
 
 

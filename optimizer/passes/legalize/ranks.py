@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from optimizer.builders.formulas import known_shape
@@ -15,14 +15,14 @@ from optimizer.ir.dims import Shape, format_shape, product
 from optimizer.ir.graph import Node, Value, present
 from optimizer.ir.operands import cuts_of, integers, widths_of
 from optimizer.ir.traits import BROADCASTING, REDUCTIONS, UNARY
-from optimizer.passes.rank.operators import groups_of
+from optimizer.passes.rank.operators import broadcast_roles, groups_of, own_groups
 from optimizer.passes.rank.planning import Axes
 from optimizer.passes.rank.views import before_reshapes, bypass_reshapes, is_above
 from optimizer.targets.conditions import highest_rank
 
 
 class _Lowering:
-    """Of one node. Each method makes its successor, whose outputs hold the same elements in order."""
+    """Each method builds a lower-rank copy of the node, whose outputs hold the same elements in order."""
 
     def __init__(self, node: Node, rewriter: Rewriter, limit: int) -> None:
         self.node, self.rewriter, self.limit = node, rewriter, limit
@@ -36,14 +36,12 @@ class _Lowering:
         return reshape(self.rewriter, before_reshapes(value, self.limit), shape)
 
     def merged(self, value: Value, groups: Sequence[Axes]) -> Value:
-        """An operand with fewer axes is aligned at the end, as in broadcasting."""
         shape = known_shape(value)
-        missing = groups[-1][-1] + 1 - len(shape)
-        own = ([shape[axis - missing] for axis in axes if axis >= missing] for axes in groups)
-        return self.reshaped(value, tuple(product(sizes) for sizes in own if sizes))
+        sizes = (product(shape[axis] for axis in axes) for axes in own_groups(groups, len(shape)))
+        return self.reshaped(value, tuple(sizes))
 
     def apart(self, axes: Sequence[int]) -> tuple[list[Axes], list[int]]:
-        """Groups in which these axes stay on their own, and their places there."""
+        """Groups of axes to merge that leave these axes alone, and the new positions of these axes."""
         axes = [axis % self.rank for axis in axes]
         groups = groups_of([axis if axis in axes else "other" for axis in range(self.rank)], self.limit)
         return groups, [groups.index((axis,)) for axis in axes]
@@ -55,14 +53,14 @@ class _Lowering:
     def elementwise(self) -> Node:
         count = 1 if self.node.op in UNARY else len(self.node.inputs)
         operands = present(self.node.inputs[:count])
-        groups = groups_of(_broadcast_roles([known_shape(each) for each in operands]), self.limit)
+        groups = groups_of(broadcast_roles([known_shape(each) for each in operands]), self.limit)
         return self.on(*(self.merged(each, groups) for each in operands))
 
     def product(self) -> Node:
         operands = present(self.node.inputs)
         if min(len(known_shape(each)) for each in operands) < 2:
             raise Refusal("one of its factors is a vector")
-        roles = _broadcast_roles([known_shape(each)[:-2] for each in operands])
+        roles = broadcast_roles([known_shape(each)[:-2] for each in operands])
         batch, rank = groups_of(roles, self.limit - 2), len(roles)
         return self.on(*(self.merged(each, [*batch, (rank,), (rank + 1,)]) for each in operands))
 
@@ -75,7 +73,7 @@ class _Lowering:
         return self.on(*(self.merged(each, groups) for each in operands), axis=axis)
 
     def from_an_axis_on(self) -> Node:
-        """Those axes become one, the last, whatever the rank."""
+        """Merges `axis` and all later axes into one last axis."""
         start = self.node.attr("axis") % self.rank
         lead = groups_of(["lead"] * start, self.limit - 1)
         groups = [*lead, tuple(range(start, self.rank))]
@@ -147,7 +145,7 @@ class _Lowering:
             groups, _ = self.apart([axis for axis, count in enumerate(counts) if count != 1])
             sizes: Sequence[int] = [counts[group[0]] for group in groups]
         else:
-            groups = groups_of(_broadcast_roles([self.shape, result]), self.limit)
+            groups = groups_of(broadcast_roles([self.shape, result]), self.limit)
             sizes = _fixed([product(result[axis] for axis in group) for group in groups])
         return self.on(self.merged(self.x, groups), self.rewriter.constant(list(sizes)))
 
@@ -156,15 +154,6 @@ def _fixed(sizes: Sequence[Any]) -> tuple[int, ...]:
     if not all(isinstance(size, int) for size in sizes):
         raise Refusal("its sizes are open")
     return tuple(sizes)
-
-
-def _broadcast_roles(shapes: Sequence[Shape]) -> list[Hashable]:
-    """For each axis, the operands that are broadcast along it."""
-    rank = max(map(len, shapes))
-    columns = list(zip(*((1,) * (rank - len(shape)) + shape for shape in shapes), strict=True))
-    if any(len(set(sizes) - {1}) > 1 for sizes in columns):
-        raise Refusal("it is not known along which axes it broadcasts")
-    return [None if set(sizes) == {1} else tuple(size == 1 for size in sizes) for sizes in columns]
 
 
 _METHODS: dict[str, Callable[[_Lowering], Node]] = {

@@ -68,7 +68,7 @@ def _apply(rewrite: Rule, node: Node, rewriter: Rewriter, rewrites: Sequence[Rul
 
 
 def _further(node: Node, rewriter: Rewriter, rewrites: Sequence[Rule], path: Path) -> str | None:
-    """The name of the rule that served."""
+    """Applies the first rewrite that succeeds on a new node, and returns its name."""
     for each in rewrites:
         fits = node.alive and (node.op in each.roots or ANY_OP in each.roots)
         if fits and (each.name, node.op) not in path and not rewriter.skips(each):

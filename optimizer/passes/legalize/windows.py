@@ -1,4 +1,4 @@
-"""Pools, and the places of extremes, in the forms that a target refuses."""
+"""Pools, ArgMax, ArgMin and Hardmax in other operators."""
 
 from __future__ import annotations
 

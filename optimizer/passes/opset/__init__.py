@@ -1,4 +1,4 @@
-"""`--opset`: each node that the other opset cannot say is rewritten, then one step changes the opset."""
+"""`--opset`: rewrites each node that the other opset cannot express, then changes the opset in one step."""
 
 from optimizer.engine.deferring import Work, deferred
 from optimizer.engine.rule import Pass

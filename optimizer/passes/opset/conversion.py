@@ -1,4 +1,4 @@
-"""What keeps a node from another opset, and the one step that takes the whole model there."""
+"""Checks whether a node can be translated to another opset, and translates the whole model in one step."""
 
 from __future__ import annotations
 

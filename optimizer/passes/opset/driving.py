@@ -1,4 +1,4 @@
-"""Clears the way to another opset, and tells what stayed in it."""
+"""Rewrites the nodes that block a change of opset, and reports those that remain."""
 
 from __future__ import annotations
 
@@ -29,7 +29,8 @@ _REWRITES = [
     *operators.RULES,
 ]
 
-# The nodes that stood in the way last time, each with the cause.
+
+# The nodes that blocked the last attempt, each with the cause.
 _stuck: RunState[dict[Node, str]] = RunState(lambda _: {})
 
 
@@ -41,7 +42,7 @@ def needed(rewriter: Rewriter) -> int | None:
 
 
 def _preferred(rewriter: Rewriter) -> int | None:
-    """The opset that the target gains by, if the model's is older."""
+    """The opset that the target prefers, if the model's is older."""
     target, newest = rewriter.target, onnx.defs.onnx_opset_version()
     goal = min(target.min_opset or 0, target.max_opset or newest, newest)
     if rewriter.options.opset or not 0 < rewriter.opset < goal:
@@ -57,7 +58,7 @@ def _run(rewriter: Rewriter) -> None:
     if not (goal := needed(rewriter) or _preferred(rewriter)):
         return
     conversion, stuck = Conversion(rewriter, goal), _stuck(rewriter)
-    # Other passes may yet fold what is in the way. Until then they would only undo what is spelled out.
+    # Retry those first. While one blocks, rewriting the rest is wasted: other passes would undo it.
     for nodes in (list(stuck), rewriter.graph.sorted_nodes()):
         stuck.clear()
         stuck.update(_clear_the_way(conversion, nodes))

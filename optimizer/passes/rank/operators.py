@@ -9,6 +9,7 @@ from optimizer.builders.materialize.reshaping import reshape
 from optimizer.engine.rewriter import Rewriter
 from optimizer.engine.rule import Outcome, rule
 from optimizer.errors import Refusal
+from optimizer.ir.dims import Shape
 from optimizer.ir.graph import Node, Value
 from optimizer.ir.traits import BROADCASTING, RESHAPING_OPS
 from optimizer.passes.rank.planning import Axes
@@ -62,20 +63,15 @@ def _is_still_needed(node: Node) -> bool:
 
 
 def _broadcast(node: Node, rewriter: Rewriter, operands: Sequence[Value]) -> Node:
-    result = known_shape(node.output)
-    shapes = [(1,) * (len(result) - len(shape)) + shape for shape in map(known_shape, operands)]
-    if any(size not in (1, full) for shape in shapes for size, full in zip(shape, result, strict=True)):
+    result, shapes = known_shape(node.output), [known_shape(value) for value in operands]
+    if any(
+        size not in (1, full)
+        for shape in shapes
+        for size, full in zip(shape[::-1], result[::-1], strict=False)
+    ):
         raise Refusal("it is not known along which axes it broadcasts")
-    roles = [
-        None if set(sizes) == {1} else tuple(s == 1 for s in sizes) for sizes in zip(*shapes, strict=True)
-    ]
-    groups = groups_of(roles, rewriter.rank_limit)
-    inputs = []
-    for value in operands:
-        missing = len(result) - len(known_shape(value))
-        own = [tuple(axis - missing for axis in axes if axis >= missing) for axes in groups]
-        inputs.append(_merged(rewriter, value, [axes for axes in own if axes]))
-    return rewriter.clone(node, inputs)
+    groups = groups_of(broadcast_roles(shapes), rewriter.rank_limit)
+    return rewriter.clone(node, [_merged(rewriter, v, own_groups(groups, v.rank or 0)) for v in operands])
 
 
 def _along_an_axis(node: Node, rewriter: Rewriter, operands: Sequence[Value]) -> Node:
@@ -100,6 +96,21 @@ def _axis_of(node: Node) -> int:
     if axes is None or len(axes) != 1:
         raise Refusal("it does not slice along one known axis")
     return axes[0]
+
+
+def broadcast_roles(shapes: Sequence[Shape]) -> list[Hashable]:
+    """For each axis, the operands that are broadcast along it."""
+    rank = max(map(len, shapes))
+    columns = list(zip(*((1,) * (rank - len(shape)) + shape for shape in shapes), strict=True))
+    if any(len(set(sizes) - {1}) > 1 for sizes in columns):
+        raise Refusal("it is not known along which axes it broadcasts")
+    return [None if set(sizes) == {1} else tuple(size == 1 for size in sizes) for sizes in columns]
+
+
+def own_groups(groups: Sequence[Axes], rank: int) -> list[Axes]:
+    """The groups for an operand of this rank, which is aligned at the last axis, as in broadcasting."""
+    missing = sum(map(len, groups)) - rank
+    return [own for axes in groups if (own := tuple(axis - missing for axis in axes if axis >= missing))]
 
 
 def groups_of(roles: Sequence[Hashable], limit: int) -> list[Axes]:
