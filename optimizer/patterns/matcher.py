@@ -64,7 +64,7 @@ class Op(Pattern):
         inputs = view.inputs(node)
         commutes = node.op in COMMUTATIVE and not self._ordered and self._operands and len(inputs) == 2
         for order in (inputs, inputs[::-1]) if commutes else (inputs,):
-            matches = [match._replace(nodes=(*match.nodes, node))]
+            matches = [Match(match.values, (*match.nodes, node), match.error)]
             for pattern, operand in zip(self._operands, chain(order, repeat(None)), strict=False):
                 matches = [m for each in matches if operand for m in pattern.extend(each, operand, view)]
             yield from matches
@@ -77,7 +77,7 @@ class _Number(Pattern):
     def extend(self, match: Match, value: Value, view: GraphView) -> Iterator[Match]:
         if (found := number(value)) is not None and math.isfinite(found):
             error = abs(found - self._wanted) / (max(abs(found), abs(self._wanted)) or 1)
-            yield match._replace(error=max(match.error, error))
+            yield Match(match.values, match.nodes, max(match.error, error))
 
 
 class _Named(Pattern):
@@ -86,7 +86,7 @@ class _Named(Pattern):
 
     def extend(self, match: Match, value: Value, view: GraphView) -> Iterator[Match]:
         if match.values.get(self._name, value) is value:
-            bound = match._replace(values={**match.values, self._name: value})
+            bound = Match({**match.values, self._name: value}, match.nodes, match.error)
             yield from self._pattern.extend(bound, value, view)
 
 
