@@ -159,11 +159,9 @@ def test_a_users_rule_applies_in_either_opset(tmp_path):
     assert "in opset 13" in reasons(optimized(GELU, opset=20, opset_to=13, rules=[mark]))
 
 
-def test_a_users_pass_may_be_named_opset():
-    ran = []
-    mine = passlens.Pass("opset", "Mine.", run=ran.append)
-    assert opset_of(optimized(GELU, opset=20, extra_passes=[mine], opset_to=13).model) == 13
-    assert ran
+def test_a_users_pass_may_not_be_named_opset():
+    with pytest.raises(passlens.InputError, match="two passes share a name, 'opset'"):
+        optimized(GELU, opset=20, extra_passes=[passlens.Pass("opset", "Mine.", run=print)], opset_to=13)
 
 
 def target(tmp_path, text):
