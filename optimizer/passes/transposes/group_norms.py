@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 
+from optimizer.builders.decompositions.norms import scale_and_shift, standardize
 from optimizer.engine.rewriter import Rewriter
 from optimizer.engine.rule import Outcome, rule
 from optimizer.errors import Refusal
@@ -15,7 +16,6 @@ from optimizer.ir.dims import product
 from optimizer.ir.graph import Node, present
 from optimizer.ir.permutation import perm_of
 from optimizer.passes.transposes.behaviours.elementwise import Broadcasting, Indifferent
-from optimizer.passes.transposes.behaviours.normalizations import scale_and_shift, standardize
 from optimizer.passes.transposes.rearranging import rearrange
 from optimizer.passes.transposes.table import TABLE
 from optimizer.patterns.norms import group_norm
