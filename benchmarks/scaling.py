@@ -1,4 +1,4 @@
-"""How the time and memory of `passlens optimize` grow with ten times the nodes."""
+"""How the time and memory of `passlens optimize` grow with the number of nodes."""
 
 from __future__ import annotations
 
@@ -20,6 +20,8 @@ def cost_of(shape: str, nodes: int, repeats: int) -> Cost:
         with ProcessPoolExecutor(1) as elsewhere:  # see `Cost.peak_bytes`
             elsewhere.submit(synthetic.write, shape, nodes, source).result()
         command = measuring.optimize_command(source, Path(folder, "out.onnx"))
+        if target := synthetic.TARGETS.get(shape):
+            command += ["--target", target]
         costs = [measuring.measure(command) for _ in range(repeats)]
     return Cost(*map(min, zip(*costs, strict=True)))
 
@@ -30,11 +32,11 @@ def growth(start_up: float, small: float, large: float) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--nodes", type=int, default=100_000, help="of the larger graph")
+    parser.add_argument("--sizes", type=int, nargs=2, default=(10_000, 100_000), metavar=("SMALL", "LARGE"))
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--only", action="append", choices=synthetic.SHAPES, help="repeatable")
     arguments = parser.parse_args()
-    sizes = (_START_UP_NODES, arguments.nodes // 10, arguments.nodes)
+    sizes = (_START_UP_NODES, *arguments.sizes)
     measuring.compile_packages()
     seconds, megabytes = ([f"{size:,} nodes ({unit})" for size in sizes[1:]] for unit in ("s", "MB"))
     measuring.print_header("graph", *seconds, "time", *megabytes, "memory")

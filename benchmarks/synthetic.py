@@ -108,13 +108,34 @@ def dependent_ifs(nodes: int) -> onnx.ModelProto:
     return b.finish(value)
 
 
+def many_readers(nodes: int) -> onnx.ModelProto:
+    """Reshapes of one tensor. Half of them merge, and the target judges the rest by that tensor's readers."""
+    b, sizes = Builder(), np.array([1, 8, 6, _CHANNELS])
+    b.graph.input[0].type.tensor_type.shape.dim[0].dim_value = 1
+    b.graph.initializer.append(numpy_helper.from_array(sizes[[1, 0, 2, 3]], "column"))
+
+    def reshaped(value: str) -> str:
+        """To sizes that a caller may override, so that no two are equal."""
+        name = f"sizes_{len(b.graph.node)}"
+        b.graph.initializer.append(numpy_helper.from_array(sizes, name))
+        b.graph.input.append(helper.make_tensor_value_info(name, TensorProto.INT64, [4]))
+        return b.add("Reshape", value, name)
+
+    shared, parts = b.add("Transpose", "x", perm=_TO_NCHW), []
+    for _ in range(nodes // 4):
+        parts.append(b.add("Mul", reshaped(shared), b.add("Reshape", reshaped(shared), "column")))
+    return b.finish(b.add("Concat", *parts, axis=3))
+
+
 SHAPES: dict[str, Callable[[int], onnx.ModelProto]] = {
     "deep chain": deep_chain,
     "wide fan-out": wide_fan_out,
     "one region": one_region,
     "chain of Ifs": chain_of_ifs,
     "dependent Ifs": dependent_ifs,
+    "many readers, qnn": many_readers,
 }
+TARGETS = {"many readers, qnn": "qnn"}
 
 
 def write(shape: str, nodes: int, path: Path) -> None:

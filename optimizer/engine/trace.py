@@ -80,10 +80,6 @@ class Step:
     new_opset: Opset | None = None  # only in the step that converts the model
     fidelity: Fidelity = Fidelity.EXACT
 
-    @property
-    def dialect(self) -> Opset | None:
-        return self.new_opset
-
 
 class RemarkKind(Enum):
     REFUSAL = "refusal"

@@ -38,7 +38,7 @@ def changed_nodes(rewriter: Rewriter, work: Hashable, reach: int) -> list[Node] 
     visits, count, logged = _visits(rewriter), len(rewriter.trace.steps), len(rewriter.graph.refined)
     if last := visits.get(work):
         steps, most = rewriter.trace.steps[last.steps :], last.size // 4
-        if sum(len(step.changes) for step in steps) <= most and not any(step.dialect for step in steps):
+        if sum(len(step.changes) for step in steps) <= most and not any(step.new_opset for step in steps):
             facts = touched(chain.from_iterable(step.changes for step in steps), rewriter.view)
             refined = [value for value in rewriter.graph.refined[last.refined :] if value.is_used]
             nodes = nodes_at(facts.union(refined)) | {node for value in refined for node, _ in value.uses}

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from enum import Enum, auto
+from functools import lru_cache
 from itertools import chain, count, groupby
 from operator import attrgetter
 from pathlib import Path
@@ -89,7 +90,7 @@ class Value:
 
     def ints(self) -> list[int] | None:
         """The elements of a constant such as `axes` or `pads`, flattened."""
-        return [int(v) for v in self.const.numpy().flat] if self.const else None
+        return list(map(int, self.const.numpy().ravel().tolist())) if self.const else None
 
     def __repr__(self) -> str:
         return f"<Value {self.name}>"
@@ -117,16 +118,12 @@ class Node:
         self.op_type = op_type
         self.domain = domain
         self.function = function  # the model-local function that defines it, if any
-        # Rules compare `op`, so a foreign operator can never pass for the standard one of its name.
-        # Vendors also put operators of their own into the standard domain.
-        foreign = domain or function is not None or schema_of(op_type, graph.opset) is None
-        self.op = f"{domain}::{op_type}" if foreign else intern(op_type)
-        if scope.is_sealed:
-            self.op = f"sealed::{self.op}"  # which no rule asks for
+        self.op, self.defaults = _operator(
+            op_type, domain, function is not None, scope.is_sealed, graph.opset
+        )
         # int, float, str, tuples of those, Tensor, Scope; anything else stays an AttributeProto.
         self.attrs = attrs
         self.bodies: list[Scope] = _bodies_in(attrs) if attrs else []
-        self.defaults: Mapping[str, Any] = attribute_defaults(self.op, graph.opset)
         self.inputs: list[Value | None] = []  # None is an omitted optional input
         self.outputs: list[Value] = []  # an omitted optional output has the name ""
         self.name = ""  # as exported; may be empty
@@ -165,6 +162,18 @@ class Node:
 
     def __repr__(self) -> str:
         return f"<{self.op} {self.label}>"
+
+
+@lru_cache(maxsize=4096)
+def _operator(
+    op: str, domain: str, is_call: bool, is_sealed: bool, opset: int
+) -> tuple[str, Mapping[str, Any]]:
+    """The `op` and `defaults` of a node. Rules compare `op`, so foreign operators get a prefix."""
+    # Vendors also put operators of their own into the standard domain.
+    if domain or is_call or schema_of(op, opset) is None:
+        op = f"{domain}::{op}"
+    op = intern(f"sealed::{op}" if is_sealed else op)
+    return op, attribute_defaults(op, opset)
 
 
 def _bodies_in(attrs: Mapping[str, Any]) -> list[Scope]:

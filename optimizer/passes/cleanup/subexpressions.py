@@ -55,17 +55,15 @@ def _computes_sizes(node: Node) -> bool:
 def _find_repeats(nodes: list[Node]) -> dict[Node, Node]:
     """The earlier equal of each node that has one within its reach, producers first."""
     originals: dict[Node, Node] = {}
-    equals: dict[Value, Value] = {}
+    equals: dict[Value | None, Value] = {}
     firsts: dict[Hashable, Node] = {}
     seen: dict[Node, dict[Hashable, dict[Scope, Node]]] = {}
 
-    def identity(value: Value | None) -> Hashable:
-        if value is not None and value.const and value.const.nbytes <= KEPT_BYTES:
-            return value.const.fingerprint()
-        return value and equals.get(value, value)
-
     for node in nodes:
-        inputs = map(identity, node.inputs)
+        inputs = [
+            v.const.fingerprint() if v and v.const and v.const.nbytes <= KEPT_BYTES else equals.get(v, v)
+            for v in node.inputs
+        ]
         # Most nodes have no like by operator and inputs alone, and need no closer look.
         key = (node.op, frozenset(inputs) if node.op in _UNORDERED else tuple(inputs))
         if (first := firsts.setdefault(key, node)) is node or not _may_be_merged(node):

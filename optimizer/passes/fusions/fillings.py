@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -32,36 +33,24 @@ _EXACT: dict[str, Callable[..., Any]] = {
     "GreaterOrEqual": np.greater_equal,
 }
 _DECIDING = {"And": False, "Or": True}  # the operand that makes the other one irrelevant
-_FOLLOWED = {
-    *MOVING,
-    *_EXACT,
-    *_DECIDING,
-    "Cast",
-    "CastLike",
-    "Concat",
-    "ConstantOfShape",
-    "ReduceSum",
-    "Where",
-}
+_CASTS = ("Cast", "CastLike")
+_FOLLOWED = {*MOVING, *_EXACT, *_DECIDING, *_CASTS, "Concat", "ConstantOfShape", "ReduceSum", "Where"}
 _Fill = Callable[[Value], "Array | None"]
 
 
 def filling(value: Value) -> Array | None:
     """The one value that all elements of a tensor have, where that is known."""
-    if not _may_be_filled(value):
+    return _filling({}, _DEEPEST, value) if _may_be_filled(value) else None
+
+
+def _filling(known: dict[Value, Array | None], depth: int, value: Value) -> Array | None:
+    if value.dtype not in NUMPY_TYPES:
         return None
-    known: dict[Value, Array | None] = {}
-
-    def fill(each: Value, depth: int) -> Array | None:
-        if each.dtype not in NUMPY_TYPES:
-            return None
-        if each.const:
-            return _of_constant(each.const)
-        if each not in known and each.producer is not None and depth:
-            known[each] = _of_result(each.producer, lambda operand: fill(operand, depth - 1))
-        return known.get(each)
-
-    return fill(value, _DEEPEST)
+    if value.const:
+        return _of_constant(value.const)
+    if value not in known and value.producer is not None and depth:
+        known[value] = _of_result(value.producer, partial(_filling, known, depth - 1))
+    return known.get(value)
 
 
 def _may_be_filled(value: Value) -> bool:
@@ -95,7 +84,7 @@ def _of_result(node: Node, fill: _Fill) -> Array | None:
     if node.op in _DECIDING:
         decides = any(fill(each) == _DECIDING[node.op] for each in inputs)
         return np.array(_DECIDING[node.op]) if decides else _common(inputs, fill)
-    if node.op in ("Cast", "CastLike"):
+    if node.op in _CASTS:
         return None if (first := fill(inputs[0])) is None else _cast(first, node.output.dtype)
     if node.op == "ReduceSum":
         return _count(node) if fill(inputs[0]) == 1 else None

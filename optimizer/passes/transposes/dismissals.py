@@ -45,6 +45,8 @@ class Dismissals:
     def get(self, key: Hashable) -> Dismissal | None:
         """None too where anything that the proposal looked at has changed."""
         steps, refined = self._rewriter.trace.steps, self._rewriter.graph.refined
+        if (self._steps, self._refined) == (len(steps), len(refined)):
+            return self._kept.get(key)
         changes = (c for s in steps[self._steps :] if not only_merges_constants(s) for c in s.changes)
         facts = touched(changes, self._rewriter.view).union(refined[self._refined :])
         self._steps, self._refined = len(steps), len(refined)

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
 from functools import lru_cache
-from itertools import chain
 
 from optimizer.engine.options import Options
+from optimizer.errors import Refusal
 from optimizer.ir.dims import Shape
 from optimizer.ir.graph import Node, Role, Scope, Value
 from optimizer.ir.permutation import Perm, identity, perm_of
 from optimizer.ir.traits import SIZE_READERS
+from optimizer.passes.transposes.plans import Plan
 from optimizer.passes.transposes.weights import is_weight
 
 # For each axis, the axis of the family's root that it is, or NEW for an added axis of size 1.
@@ -51,7 +53,7 @@ class Family:
                 self.members[node.output] = perm
                 self.transposes[node] = None
         self.uses_of = {member: self._uses(member, families.scope) for member in self.members}
-        self.uses = list(chain.from_iterable(self.uses_of.values()))
+        self.uses = [use for uses in self.uses_of.values() for use in uses]
 
     def _uses(self, member: Value, scope: Scope) -> list[Use]:
         # A weight can be had in any layout, so its own readers are no concern here.
@@ -91,6 +93,8 @@ class Families:
         self.scope = scope
         self._options = options
         self._found: dict[Value, Family] = {}
+        # What proposals have asked of each operator, with the answer and whether it looked further on.
+        self.plans: dict[Hashable, tuple[Plan | Refusal, bool]] = {}
 
     def perm_of_link(self, node: Node) -> Perm | None:
         """The perm of a Transpose whose output belongs to the family of its input."""
@@ -103,7 +107,7 @@ class Families:
     def of(self, value: Value) -> Family:
         if (family := self._found.get(value)) is None:
             producer = value.producer
-            linked = producer is not None and self.perm_of_link(producer) is not None
+            linked = producer and producer.op == "Transpose" and self.perm_of_link(producer) is not None
             family = Family(producer.input(0) if producer and linked else value, self)
             for member in family.members:
                 self._found[member] = family

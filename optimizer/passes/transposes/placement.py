@@ -11,7 +11,7 @@ from typing import NamedTuple
 from onnx import TensorProto
 
 from optimizer.ir.dims import nominal_bytes
-from optimizer.ir.graph import Node
+from optimizer.ir.graph import Node, Value
 from optimizer.passes.transposes.families import AxisOrder, Families, Family
 from optimizer.passes.transposes.mincut import SINK, SOURCE, Network
 from optimizer.passes.transposes.plans import Plan, value_at
@@ -19,6 +19,7 @@ from optimizer.passes.transposes.quantized import moved_type
 from optimizer.passes.transposes.weights import is_weight
 
 Plans = Mapping[Node, Plan]
+_Port = tuple[AxisOrder, AxisOrder, int]  # the layout if a node stays, the one if it moves, and its vertex
 
 # Bytes decide, then the number of Transposes, then the number of Reshapes.
 _TRANSPOSE = 1 << 24
@@ -99,29 +100,38 @@ class _CutProblem:
         for family in touched:
             weight = bytes_of(family) * _BYTE + _TRANSPOSE
             unusual = len(family.shape) > rank_limit or family.root.dtype not in _PLAIN_TYPES
-            self._charge(family, family.order, _FORBIDDEN if unusual and not family.transposes else weight)
+            made = self._port(family, family.root, family.producer, family.port)
+            reads = [self._port(family, *use) for use in family.uses]
+            self._charge(
+                made, reads, family.order, _FORBIDDEN if unusual and not family.transposes else weight
+            )
             if 1 in family.shape:
-                self._charge(family, tuple, 1)
+                self._charge(made, reads, tuple, 1)
 
     def chosen(self) -> dict[Node, Plan]:
         moved = self._network.source_side()
         return {node: plan for node, plan in self._plans.items() if self._vertices[node] in moved}
 
-    def _charge(self, family: Family, kind: Callable[[AxisOrder], AxisOrder], weight: int) -> None:
+    def _port(self, family: Family, member: Value, node: Node | None, port: int) -> _Port:
+        if node is None or (plan := self._plans.get(node)) is None:
+            return family.members[member], family.members[member], SINK
+        return family.members[member], family.layout(member, plan.perms.get(port)), self._vertices[node]
+
+    def _charge(
+        self, made: _Port, reads: list[_Port], kind: Callable[[AxisOrder], AxisOrder], weight: int
+    ) -> None:
         """Pay `weight` for each kind of layout that is read and not made."""
         staying: dict[AxisOrder, list[int]] = {}
         moving: dict[AxisOrder, list[int]] = {}
         always: dict[AxisOrder, None] = {}
-        for member, node, slot in family.uses:
-            before = kind(family.members[member])
-            plan = self._plans.get(node) if node else None
-            if node and plan and (after := kind(family.layout(member, plan.perms.get(slot)))) != before:
-                staying.setdefault(before, []).append(self._vertices[node])
-                moving.setdefault(after, []).append(self._vertices[node])
-            else:
+        for own, wanted, vertex in reads:
+            if (before := kind(own)) == (after := kind(wanted)):
                 always[before] = None
-        made_before, made_after = kind(family.members[family.root]), kind(made_layout(family, self._plans))
-        maker = self._vertices[family.producer] if family.producer and made_before != made_after else None
+            else:
+                staying.setdefault(before, []).append(vertex)
+                moving.setdefault(after, []).append(vertex)
+        made_before, made_after = kind(made[0]), kind(made[1])
+        maker = made[2] if made_before != made_after else None
         for layout in {**staying, **moving, **always}:
             # The layout is missing while `tail` is on the source's side and `head` is not.
             tail, head = SOURCE, SINK

@@ -28,6 +28,19 @@ class Hold(NamedTuple):
 _Wave = tuple[Family, Value, AxisOrder]  # a member, and the layout that it is asked to take
 
 
+def _plan(node: Node, port: int, perm: Perm, context: Context) -> tuple[Plan | Refusal, bool]:
+    """Tries the perm, and then its equal that leaves axes of size 1 in place. Says if it looked ahead."""
+    try:
+        return plan_for(node, port, perm, context), False
+    except Refusal as refusal:
+        looked_ahead = isinstance(refusal, HeldFurtherOn)
+        alike = with_units_in_place(value_at(node, port).shape or (), perm)
+        if alike == perm or is_identity(alike):
+            return refusal.with_traceback(None), looked_ahead
+    plan, looked_again = _plan(node, port, alike, context)
+    return plan, looked_ahead or looked_again
+
+
 class Proposal:
     """One plan for each operator of a region. Whether it pays is for the cut to say."""
 
@@ -83,12 +96,14 @@ class Proposal:
         if node is None:
             self.holds.append(Hold(None, value, "keeps its layout", perm))
         elif node not in self.plans and node not in self._claimed and self._admits(node, perm):
-            try:
-                plan = self._plan(node, port, value, perm)
-            except Refusal as refusal:
-                self.looked_ahead |= isinstance(refusal, HeldFurtherOn)
-                needs = refusal.layout if isinstance(refusal, NeedsLayout) else ""
-                self.holds.append(Hold(node, value, refusal.reason, perm, needs))
+            key = (node, port, perm, self._context.may_change_operators)
+            if (answer := self.families.plans.get(key)) is None:
+                answer = self.families.plans[key] = _plan(node, port, perm, self._context)
+            plan, looked_ahead = answer
+            self.looked_ahead |= looked_ahead
+            if isinstance(plan, Refusal):
+                needs = plan.layout if isinstance(plan, NeedsLayout) else ""
+                self.holds.append(Hold(node, value, plan.reason, perm, needs))
                 return
             if plan.claims:
                 self.looked_ahead = True
@@ -97,24 +112,16 @@ class Proposal:
                 self._claimed.update(plan.claims)
             self._accept(node, plan)
 
-    def _plan(self, node: Node, port: int, value: Value, perm: Perm) -> Plan:
-        try:
-            return plan_for(node, port, perm, self._context)
-        except Refusal as refusal:
-            self.looked_ahead |= isinstance(refusal, HeldFurtherOn)
-            alike = with_units_in_place(value.shape or (), perm)
-            if alike == perm or is_identity(alike):
-                raise
-        return plan_for(node, port, alike, self._context)
-
     def _accept(self, node: Node, plan: Plan) -> None:
         self.plans[node] = plan
         for port, perm in plan.perms.items():
             value = value_at(node, port)
-            if is_identity(perm) or is_weight(value) or not value.shape:
+            if (not self._joint and value in self.asked) or not value.shape:
+                continue
+            if is_identity(perm) or is_weight(value):
                 continue
             family = self.families.of(value)
-            if value in self.asked and (not self._joint or family in self._crossed):
+            if value in self.asked and family in self._crossed:
                 continue
             if NEW in (layout := family.layout(value, perm)):
                 layout = tuple(axis for axis in layout if axis != NEW)

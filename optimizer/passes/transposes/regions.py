@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from functools import partial
 
 from optimizer.builders.growth import room, spend
@@ -13,7 +13,7 @@ from optimizer.engine.rule import Outcome, rule
 from optimizer.engine.state import RunState
 from optimizer.engine.trace import Step
 from optimizer.ir.dims import Symbol, evaluate, typical_size
-from optimizer.ir.graph import Node, Value
+from optimizer.ir.graph import Node, Scope, Value
 from optimizer.ir.permutation import Perm, is_identity
 from optimizer.ir.tensor import item_size
 from optimizer.ir.traits import WINDOWED
@@ -136,6 +136,15 @@ def permute_region(
 
 _stuck: RunState[set[Node]] = RunState(lambda _: set())
 _dismissals = RunState(Dismissals)
+_families: RunState[dict[Hashable, Families]] = RunState(lambda _: {})
+
+
+def _families_in(scope: Scope, rewriter: Rewriter) -> Families:
+    """The same object for as long as neither a step nor inference changes anything."""
+    key = (scope, len(rewriter.trace.steps), len(rewriter.graph.refined))
+    if key not in _families(rewriter):
+        _families.set(rewriter, {key: Families(scope, rewriter.options)})
+    return _families(rewriter)[key]
 
 
 class Sweep:
@@ -157,7 +166,7 @@ class Sweep:
             if not node.alive:
                 continue
             if families is None or families.scope is not node.scope:
-                families = Families(node.scope, self.rewriter.options)
+                families = _families_in(node.scope, self.rewriter)
             if families.perm_of_link(node) is None:
                 continue
             family = families.of(node.output)
@@ -207,7 +216,7 @@ class Sweep:
         for part, touched in parts:
             # An earlier part may have rewired this one, so its families are found anew.
             if len(parts) > 1:
-                families = Families(families.scope, self.rewriter.options)
+                families = _families_in(families.scope, self.rewriter)
                 if not all(node.alive for node in part):
                     continue
                 touched = [each for _, found in connected_parts(part, families) for each in found]
