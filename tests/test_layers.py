@@ -7,7 +7,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
 PACKAGES = ["optimizer", "viewer", "passlens"]
-FOUNDATION = ["errors", "limits", "phrases"]
+FOUNDATION = ["algorithms", "errors", "limits", "phrases"]
 LAYERS = [
     "ir", "shapes", "patterns", "targets", "engine", "export", "builders", "passes", "files", "runtimes",
     "analysis", "run", "debug",

@@ -1,1 +1,1 @@
-"""What can be told of the graph after any step without running it."""
+"""Static analyses of the graph after any step: its costs, and the forecast for a target."""

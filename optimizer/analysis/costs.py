@@ -80,16 +80,9 @@ def costs_at(snapshot: Snapshot, shapes: Shapes | None = None) -> Costs:
         return list(map(number, value.shape))
 
     def size_of(value: Value) -> int:
-        if (
-            value.const
-            or value in weights
-            or value.shape is None
-            or not is_known_type(value.dtype)
-            or not value.name
-            or value in hidden
-        ):
+        if value.const or value in weights or value in hidden or not (value.name and _is_inferred(value)):
             return 0
-        return (math.prod(map(number, value.shape)) * stored_bits(value.dtype) + 7) // 8
+        return (math.prod(sizes(value)) * stored_bits(value.dtype) + 7) // 8
 
     last_reader = {value: node for node in order for value in (*node.outputs, *snapshot.nodes[node])}
     last_reader |= {value: node for node in order for body in node.bodies for value in snapshot.outputs(body)}
@@ -136,24 +129,22 @@ def _symbol_sizes(snapshot: Snapshot, shapes: Shapes) -> dict[Symbol, int]:
 
 
 def _hidden_sizes(snapshot: Snapshot, order: Sequence[Node]) -> set[Value]:
-    """The tensors behind an unknown operator whose size inference has not recovered."""
+    """The tensors downstream of an unknown operator whose size could not be inferred."""
     behind: set[Value | None] = set()
     for node in order:
         reads = (*snapshot.nodes[node], *(value for body in node.bodies for value in snapshot.outputs(body)))
         if not node.is_standard or not behind.isdisjoint(reads):
             behind.update(node.outputs)
+    computed = (value for value in present(behind) if value.name and value.type is None and not value.const)
     return {
         value
-        for value in present(behind)
-        if value.name
-        and value.type is None
-        and not value.const
-        and (
-            value.shape is None
-            or not is_known_type(value.dtype)
-            or any(symbol.opaque for dim in value.shape for symbol in symbols_of(dim))
-        )
+        for value in computed
+        if not _is_inferred(value) or any(s.opaque for dim in value.shape or () for s in symbols_of(dim))
     }
+
+
+def _is_inferred(value: Value) -> bool:
+    return value.shape is not None and is_known_type(value.dtype)
 
 
 def _is_weight(value: Value, reader: Node) -> bool:
@@ -163,7 +154,7 @@ def _is_weight(value: Value, reader: Node) -> bool:
 
 
 def _convolution(node: Node, inputs: Inputs, sizes: Sizes) -> int:
-    # Each element of the output meets one filter; in a ConvTranspose, each of the input does.
+    # One filter is applied per output element; in a ConvTranspose, per input element.
     features = inputs[0] if node.op == "ConvTranspose" else node.output
     return math.prod(sizes(features)) * math.prod(sizes(inputs[FILTER_SLOT[node.op]])[1:])
 
@@ -173,7 +164,7 @@ def _product(node: Node, inputs: Inputs, sizes: Sizes) -> int:
 
 
 def _recurrence(node: Node, inputs: Inputs, sizes: Sizes) -> int:
-    """Each step of each sequence meets W and R once, and those hold all gates and directions."""
+    """Each time step of each sequence multiplies by W and R, which hold all gates and directions."""
     return math.prod(sizes(inputs[0])[:2]) * sum(math.prod(sizes(weight)) for weight in inputs[1:3])
 
 
@@ -219,7 +210,7 @@ class _MacCounter:
                 raise _UnknownSize
             return _MACS[node.op](node, inputs, self._sizes) if node.op in _MACS else 0
         for value in present(inputs):
-            self._sizes(value)  # the body would take a guessed size for a real one
+            self._sizes(value)  # raises, or the body would treat a guessed size as real
         call = node_proto(node, self._opset)
         attributes = tuple(attribute.SerializeToString() for attribute in call.attribute)
         key = (id(node.function), attributes, tuple(value and value.shape for value in inputs))

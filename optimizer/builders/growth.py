@@ -29,7 +29,7 @@ def stored_bytes(tensor: Tensor) -> int:
 
 
 def freed_bytes(value: Value, leaving: Collection[Node | None]) -> int:
-    """What the file loses of a constant when these nodes go. A shared one stays."""
+    """The bytes that a constant frees when these nodes are removed. A shared one frees none."""
     if not value.const or value.is_output or any(node not in leaving for node, _ in value.uses):
         return 0
     return stored_bytes(value.const)
@@ -37,7 +37,7 @@ def freed_bytes(value: Value, leaving: Collection[Node | None]) -> int:
 
 @RunState
 def room(rewriter: Rewriter) -> int:
-    """The bytes by which constants may still grow. A pass forgets it first, since others have run."""
+    """The bytes by which constants may still grow. A pass resets it first, since others change the graph."""
     first = {v: v.const for inputs in rewriter.trace.first_nodes.values() for v in inputs if v and v.const}
     before = sum(map(stored_bytes, first.values()))
     now = sum(map(stored_bytes, constants_of(rewriter.graph).values()))

@@ -141,52 +141,32 @@ def _range(node: Node, start: Array, limit: Array, delta: Array) -> Array | None
     return None if start.dtype.kind == "f" else np.arange(start.item(), limit.item(), delta.item())
 
 
-def _elementwise(function: Callable[..., Any]) -> Callable[..., Any]:
-    return lambda node, *arrays: function(*arrays)
-
-
-def _variadic(function: Callable[..., Any]) -> Callable[..., Any]:
-    return lambda node, *arrays: functools.reduce(function, arrays)
-
+# Operators without attributes, which are one numpy function of their inputs.
+_FUNCTIONS: dict[str, Callable[..., Any]] = {
+    "Add": np.add, "Sub": np.subtract, "Mul": np.multiply, "Neg": np.negative, "Abs": np.abs,
+    "Reciprocal": np.reciprocal, "Sqrt": np.sqrt, "Exp": np.exp, "Sin": np.sin, "Cos": np.cos,
+    "Ceil": np.ceil, "Floor": np.floor,
+    "Greater": np.greater, "GreaterOrEqual": np.greater_equal, "Equal": np.equal,
+    "Less": np.less, "LessOrEqual": np.less_equal,
+    "And": np.logical_and, "Or": np.logical_or, "Xor": np.logical_xor, "Not": np.logical_not,
+    "Size": np.size, "Tile": np.tile, "Where": np.where,
+}  # fmt: skip
 
 # A kernel returns None to leave a case to onnxruntime.
 _KERNELS: dict[str, Callable[..., Any]] = {
-    "Abs": _elementwise(np.abs),
-    "Add": _elementwise(np.add),
-    "And": _elementwise(np.logical_and),
     "Cast": _cast,
-    "Ceil": _elementwise(np.ceil),
     "Concat": lambda node, *arrays: np.concatenate(arrays, node.attr("axis")),
     "ConstantOfShape": _fill,
-    "Cos": _elementwise(np.cos),
     "Div": _divide,
-    "Equal": _elementwise(np.equal),
-    "Exp": _elementwise(np.exp),
     "Expand": lambda node, a, shape: np.broadcast_to(a, np.broadcast_shapes(a.shape, shape.tolist())),
-    "Floor": _elementwise(np.floor),
     "Gather": lambda node, a, indices: np.take(a, indices, node.attr("axis")),
-    "Greater": _elementwise(np.greater),
-    "GreaterOrEqual": _elementwise(np.greater_equal),
-    "Less": _elementwise(np.less),
-    "LessOrEqual": _elementwise(np.less_equal),
-    "Max": _variadic(np.maximum),
-    "Min": _variadic(np.minimum),
+    "Max": lambda node, *arrays: functools.reduce(np.maximum, arrays),
+    "Min": lambda node, *arrays: functools.reduce(np.minimum, arrays),
     "Mod": _modulo,
-    "Mul": _elementwise(np.multiply),
-    "Neg": _elementwise(np.negative),
-    "Not": _elementwise(np.logical_not),
-    "Or": _elementwise(np.logical_or),
     "Pow": lambda node, a, b: np.power(a, b) if a.dtype.kind == "f" else None,
     "Range": _range,
-    "Reciprocal": _elementwise(np.reciprocal),
     "Shape": lambda node, a: np.array(a.shape[node.attr("start", 0) : node.attr("end")], np.int64),
-    "Sin": _elementwise(np.sin),
-    "Size": _elementwise(np.size),
     "Slice": _slice,
-    "Sqrt": _elementwise(np.sqrt),
-    "Sub": _elementwise(np.subtract),
-    "Sum": _variadic(np.add),
-    "Tile": _elementwise(np.tile),
-    "Where": _elementwise(np.where),
-    "Xor": _elementwise(np.logical_xor),
+    "Sum": lambda node, *arrays: functools.reduce(np.add, arrays),
 }
+_KERNELS.update(dict.fromkeys(_FUNCTIONS, lambda node, *arrays: _FUNCTIONS[node.op](*arrays)))

@@ -16,11 +16,8 @@ def add_with(
     """As `add_node`, with each operand where the opset takes it: as attribute, or as constant of `dtype`."""
     schema, kinds = schema_of(op, rewriter.opset), attribute_types(op, rewriter.opset)
     attrs = {name: given for name, given in operands.items() if name in kinds}
-    later = (
-        [None if each.name in kinds else operands.get(each.name) for each in schema.inputs[1:]]
-        if schema
-        else []
-    )
+    formals = schema.inputs[1:] if schema else []
+    later = [None if each.name in kinds else operands.get(each.name) for each in formals]
     inputs = [each if isinstance(each, Value | None) else rewriter.constant(each, dtype) for each in later]
     return rewriter.add_node(op, [value, *inputs], attrs, **how)
 

@@ -112,7 +112,7 @@ def translate(call: Call, opset: int) -> Call:
 
 
 def adopted(rewriter: Rewriter, value: Value) -> Value:
-    """An input of a translated call as a value of the graph. One that was an attribute is in none yet."""
+    """Adds an input of a translated call to the graph, if it was an attribute before."""
     return value if value.id else rewriter.constant(value.const)
 
 
@@ -152,7 +152,7 @@ def _to_attribute(call: Call, name: str, place: _Input) -> None:
         array = array.astype(np.float32)
     if array.size:
         call.attrs[name] = array.item() if place.scalar else tuple(array.tolist())
-    elif not call.op.startswith("Reduce"):  # only these say that an empty list is the same as none
+    elif not call.op.startswith("Reduce"):  # only reductions treat an empty list as omitted
         raise Refusal(f"its {name} is empty")
     call.set_input(place.slot, None)
 
@@ -226,7 +226,7 @@ def _resize(call: Call, upwards: bool) -> None:
 
 
 def _first_resize(call: Call, upwards: bool) -> None:
-    """In opset 10 the nearest element is the one before where it grows, and after where it shrinks."""
+    """In opset 10, "nearest" rounds down when upsampling and up when downsampling."""
     if not upwards:
         raise Refusal("it samples at other points from opset 11")
     scales = value.numpy() if (value := call.optional(1)) else None
@@ -352,7 +352,7 @@ def _log_sum_exp(call: Call, upwards: bool) -> None:
 
 
 def shows_mask(attention: Call) -> bool:
-    """Whether its last output holds the value with which it masks."""
+    """Whether its last output exposes the fill value of the mask."""
     mask = attention.optional(3)
     is_masked = (
         attention.attr("is_causal") or any(attention.inputs[6:]) or (mask and mask.dtype not in ALL_FLOATS)
@@ -404,13 +404,9 @@ _CHANGED: dict[str, dict[int, Callable[[Call, bool], None]]] = {
     "GridSample": {20: _grid_sample},
     "GroupNormalization": {21: _same_if(lambda call: False, "its scale is per channel from opset 21")},
     "HammingWindow": {29: _same_if(lambda call: False, "its coefficients changed in opset 29")},
-    "Hardmax": {13: _softmax},
-    "LogSoftmax": {13: _softmax},
-    "LpPool": _LAST_WINDOW,
-    "Max": _NO_BROADCAST,
-    "MaxPool": _LAST_WINDOW,
-    "Mean": _NO_BROADCAST,
-    "Min": _NO_BROADCAST,
+    **{op: {13: _softmax} for op in ("Hardmax", "LogSoftmax", "Softmax")},
+    **dict.fromkeys(("LpPool", "MaxPool"), _LAST_WINDOW),
+    **dict.fromkeys(("Max", "Mean", "Min", "Sum"), _NO_BROADCAST),
     "Mod": {28: _same_if(_is_old_mod, "before opset 28 floats need fmod = 1")},
     "OneHot": {11: _one_hot},
     "Pad": {19: _without("mode", "wrap")},
@@ -426,7 +422,5 @@ _CHANGED: dict[str, dict[int, Callable[[Call, bool], None]]] = {
     "ScatterElements": _SCATTER,
     "ScatterND": _SCATTER,
     "Slice": {10: _slice},
-    "Softmax": {13: _softmax},
     "Split": {18: _split},
-    "Sum": _NO_BROADCAST,
 }

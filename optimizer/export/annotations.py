@@ -1,4 +1,4 @@
-"""What a file says of its nodes and tensors beside the graph, as far as that is still true."""
+"""Carries over the file's quantization and device annotations, where they are still valid."""
 
 from __future__ import annotations
 
@@ -14,12 +14,11 @@ from optimizer.ir.graph import Node, Scope, Value, present
 class Annotations:
     def __init__(self, snapshot: Snapshot) -> None:
         self._snapshot = snapshot
-        self._trace = snapshot.trace
 
     @cached_property
     def _loaded_names(self) -> dict[Value, set[str]]:
         """For each value, the names of the file's tensors that have the same elements."""
-        trace = self._trace
+        trace = self._snapshot.trace
         loaded = [*trace.first_inputs, *trace.graph.held]
         for node, inputs in trace.first_nodes.items():
             loaded += *present(inputs), *node.outputs
@@ -32,7 +31,7 @@ class Annotations:
         return names
 
     def quantization(self, scope: Scope, names: Mapping[Value, str]) -> Iterator[onnx.TensorAnnotation]:
-        """The entries whose tensor holds what it held, and whose parameters are still there."""
+        """The entries whose tensor is unchanged, and whose parameters still exist."""
         if scope.proto.quantization_annotation:
             intact = {name for value, name in names.items() if name in self._loaded_names.get(value, ())}
             for entry in scope.proto.quantization_annotation:

@@ -8,7 +8,7 @@ from optimizer.targets.target import Target
 
 
 def scheduled(snapshot: Snapshot, target: Target) -> list[Node]:
-    """All that is ready for the CPU, then all that is ready for the target, and so on, for the fewest pieces.
+    """Alternates between all nodes ready for the CPU and all ready for the target, for the fewest pieces.
 
     The target's nodes keep the file's order. The CPU's go breadth first, since a compiler may put a node that
     it rebuilds straight after its producer.

@@ -17,7 +17,7 @@ _LONGEST_FORMULA = 48  # characters
 
 
 class SizeWriter:
-    """Two sizes get one name only if they are one expression over the named dimensions of the inputs."""
+    """Two sizes share a name only if they are the same expression in the inputs' named dimensions."""
 
     def __init__(self, snapshot: Snapshot, unstated_rank: int | None = None) -> None:
         self._graph = graph = snapshot.graph
@@ -25,7 +25,7 @@ class SizeWriter:
         self.written: list[tuple[onnx.GraphProto, int]] = []  # each graph, and where our entries start
         self._taken = {dim.dim_param for dim in _declared_dims(graph.proto.graph)}
         self._names: dict[Dim, str] = {}
-        # Left without a name, sizes that only share one would get it from onnxruntime, and then one buffer.
+        # Name these ourselves. Otherwise onnxruntime gives them the shared name, and reuses one buffer.
         shared = {place for places in shared_names(graph).values() for place in places}
         for value in snapshot.trace.first_inputs:
             for axis, dim in enumerate(value.shape or ()):
@@ -63,7 +63,7 @@ class SizeWriter:
         return self._lengths.get(value, value.shape)
 
     def type_of(self, value: Value, shape: tuple[Dim, ...]) -> onnx.TypeProto:
-        # ONNX gives an axis that such a Slice cuts the name of the whole, unless it has another.
+        # ONNX would give a sliced axis the name of the whole axis, unless it has a name already.
         if self._snapshot.opset == 10 and value.made_by("Slice"):
             sizes = [d if isinstance(d, int) else self._name(d) or self._fresh(d) for d in shape]
             return onnx.helper.make_tensor_type_proto(value.dtype, sizes)

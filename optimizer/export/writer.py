@@ -7,11 +7,13 @@ from typing import Any
 import onnx
 from onnx import AttributeProto, TensorProto, helper
 
+from optimizer.algorithms import grouped
 from optimizer.engine.trace import Snapshot
 from optimizer.export.annotations import Annotations
 from optimizer.export.schedule import scheduled
 from optimizer.export.value_info import SizeWriter, keep_if_valid
 from optimizer.export.versions import state_opset
+from optimizer.ir.functions import by_key, key_of
 from optimizer.ir.graph import Node, Scope, Value
 from optimizer.ir.schemas import attribute_types
 from optimizer.ir.tensor import Tensor
@@ -60,7 +62,7 @@ class _Writer:
         self.lists_weights = graph.proto.ir_version < 4 and not self.is_converted
         self.members: dict[Scope, list[Node]] = {}
         self.homes: dict[Value, Scope] = {}
-        self.functions = {(f.domain, f.name, f.overload): f for f in snapshot.functions}
+        self.functions = by_key(snapshot.functions)
         self.domains: dict[str, None] = {}  # of the foreign operators that steps added
         self.names = {value: value.name for value in snapshot.inputs}
         self.taken = set(self.names.values())
@@ -68,40 +70,35 @@ class _Writer:
             if info.name not in self.taken:  # else it is an input too, or is listed twice
                 self.names[value] = info.name
                 self.taken.add(info.name)
-        self.held: dict[int | None, list[Value]] = {}  # by the identity of the sealed body's message
-        for value in graph.held:
-            self.held.setdefault(id(graph.held_in[value]) if value in graph.held_in else None, []).append(
-                value
-            )
+        # By the identity of the sealed body's message, or None for the main graph.
+        self.held = grouped(graph.held, lambda v: id(graph.held_in[v]) if v in graph.held_in else None)
         for value in self.held.get(None, ()):
             self.name(value)
         for training in graph.proto.training_info:
             self.taken.update(name for node in training.algorithm.node for name in node.output)
         self.exits = set(snapshot.outputs(graph.main))
         for value in snapshot.outputs(graph.main):
-            self.house(value, graph.main)
+            self.assign_scope(value, graph.main)
         nodes = scheduled(snapshot, target) if target and target.runs_in_order else snapshot.sorted_nodes()
         for node in nodes:
             self.members.setdefault(node.scope, []).append(node)
             for used in snapshot.nodes[node]:
-                self.house(used, node.scope)
+                self.assign_scope(used, node.scope)
             for body in node.bodies:
                 if body.is_sealed:
                     self.keep_names(*body.inputs, *self.held.get(id(body.proto), ()))
                 self.exits.update(snapshot.outputs(body))
                 for value in snapshot.outputs(body):
-                    self.house(value, body)
+                    self.assign_scope(value, body)
             if node.scope.is_sealed:
                 self.keep_names(*node.outputs)
             if (function := node.function) is not None:
-                self.functions.setdefault((function.domain, function.name, function.overload), function)
+                self.functions.setdefault(key_of(function), function)
             if node.domain and node.pass_name:
                 self.domains[node.domain] = None
-        self.weights: dict[Scope, list[Value]] = {}
-        for value, scope in self.homes.items():
-            self.weights.setdefault(scope, []).append(value)
+        self.weights = grouped(self.homes, self.homes.__getitem__)
 
-    def house(self, value: Value | None, scope: Scope) -> None:
+    def assign_scope(self, value: Value | None, scope: Scope) -> None:
         """An initializer lives in the one scope that reads it, or else in the main graph."""
         if value is not None and value.const and value.producer is None:
             alone = self.homes.get(value, scope) is scope and not self.lists_weights
@@ -180,7 +177,7 @@ class _Writer:
         self.sizes.write(target, {self.name(v): v for v in inner if v.name and v not in self.exits})
         for value, info in zip(self.snapshot.outputs(scope), scope.proto.output, strict=True):
             if value.const and value.producer is None and self.homes[value] is not scope:
-                # A body cannot hand on a tensor of another graph, so it gets a copy.
+                # A body cannot output a tensor of another graph, so it gets a copy.
                 value = Value(value.id, value.name, const=value.const)
                 self.weight(target, value)
             self.interface(target.output.add(), info, value, is_main)
@@ -247,18 +244,14 @@ class _Writer:
                     attribute.doc_string = as_text(notes[attribute.name])
         if not node.is_standard:
             # A runtime may have no other way to learn the types of a foreign operator.
-            for value in node.outputs:
-                if (
-                    value in self.graph.declared
-                    and value not in self.exits
-                    and self.sizes.shape_of(value) is None
-                ):
+            for value in filter(self.graph.declared.__contains__, node.outputs):
+                if value not in self.exits and self.sizes.shape_of(value) is None:
                     parent.value_info.append(self.graph.declared[value])
                     parent.value_info[-1].name = self.name(value)
 
 
 def _correct_shape(declared: onnx.TypeProto.Tensor, value: Value) -> None:
-    """A false size passes the checker only while shape arithmetic hides it, and we fold that away."""
+    """A wrong declared size passes the checker only while shape arithmetic hides it, and we fold that."""
     if value.shape is None or not declared.HasField("shape"):
         return
     dims = declared.shape.dim

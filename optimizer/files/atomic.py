@@ -27,7 +27,7 @@ def is_stream(path: StrPath) -> bool:
 
 
 def check_writable(path: StrPath) -> None:
-    """Refuse now what would fail only after long work."""
+    """Fails early, before any long work, if the path cannot be written."""
     target = Path(os.path.realpath(path))
     if os.path.isdir(target) or os.fspath(path).endswith(os.sep):
         raise InputError(f"cannot write {path}: it is a folder; name a file in it")
@@ -50,7 +50,7 @@ def _explained(path: StrPath) -> Iterator[None]:
 
 
 class Draft:
-    """A file in the making beside `target`. It takes the permissions of a file that it replaces."""
+    """A temporary file beside `target`. It takes the permissions of the file that it replaces."""
 
     def __init__(self, target: Path) -> None:
         self.target = target

@@ -60,9 +60,8 @@ def unpack(archive_path: StrPath, folder: StrPath, most_bytes: int = MOST_UNPACK
 
 def not_one_model(holder: str, models: list[Path], files: list[Path]) -> InputError:
     """Where one of `files` is a model of another format, that is the cause."""
-    foreign = (
-        None if models else next(filter(None, (foreign_format(f, takes_zips=True) for f in files)), None)
-    )
+    formats = (foreign_format(file, takes_zips=True) for file in files)
+    foreign = None if models else next(filter(None, formats), None)
     found = f"{len(models)} models" if models else "no .onnx file"
     return InputError(
         foreign or f"{holder} holds {found}; give one model, with its external data if it has any"

@@ -7,6 +7,7 @@ from typing import Any
 
 import onnx
 
+from optimizer.algorithms import reachable
 from optimizer.engine.options import Options
 from optimizer.engine.trace import Trace
 from optimizer.errors import InputError, unknown
@@ -68,41 +69,29 @@ def _describe(graph: Graph, start: Value, pins: Pins, is_only_input: bool) -> No
 
 
 def _type_among_readers(start: Value, opset: int) -> int:
-    """That of any tensor which the schemas bind to the same type, or 0."""
-    bound = [start]
-    seen = {start}
-    for value in bound:  # grows
-        if value.dtype:
-            return value.dtype
+    """The element type of any tensor that shares a type parameter with it, or 0."""
+
+    def same_type(value: Value) -> Iterator[Value]:
         for node, slot in value.uses:
             if node.is_standard and not node.bodies and (schema := schema_of(node.op, opset)):
                 wanted = type_parameter(schema.inputs, slot)
                 for formals, values in ((schema.inputs, node.inputs), (schema.outputs, node.outputs)):
-                    for at, other in enumerate(values):
-                        if other and other not in seen and type_parameter(formals, at) == wanted:
-                            seen.add(other)
-                            bound.append(other)
-    return 0
+                    yield from (
+                        v for at, v in enumerate(values) if v and type_parameter(formals, at) == wanted
+                    )
+
+    return next((value.dtype for value in reachable([start], same_type) if value.dtype), 0)
 
 
 def _reads(node: Node) -> Iterator[Value]:
-    """With what its bodies read."""
-    yield from present(node.inputs)
-    for body in node.bodies:
-        yield from body.outputs
+    """Includes all that its bodies read, since a body keeps even its dead nodes."""
+    for each in within(node):
+        yield from present(each.inputs)
+        yield from (value for body in each.bodies for value in body.outputs)
 
 
-def _needed(ends: Iterable[Value], starts: Collection[Value]) -> dict[Value, None]:
-    needed = dict.fromkeys(ends)
-    stack = list(needed)
-    while stack:
-        value = stack.pop()
-        if value.producer is not None and value not in starts:
-            # A body keeps its dead nodes, and so all that they read.
-            for each in within(value.producer):
-                stack += (found := [v for v in dict.fromkeys(_reads(each)) if v not in needed])
-                needed |= dict.fromkeys(found)
-    return needed
+def _needed(ends: Iterable[Value], starts: Collection[Value]) -> set[Value]:
+    return set(reachable(ends, lambda v: _reads(v.producer) if v.producer and v not in starts else ()))
 
 
 def _tensors(graph: Graph, flag: str, names: Sequence[str]) -> list[Value]:
@@ -131,7 +120,7 @@ def _why_absent(graph: Graph, name: str, known: Iterable[str]) -> str:
 def _require_closed(
     graph: Graph, starts: Sequence[Value], ends: Sequence[Value], needed: Collection[Value]
 ) -> None:
-    """The starts are all the inputs that the cut model gets."""
+    """Raises unless every start is needed, and the cut model needs no other input."""
     for value in starts:
         if value not in needed and value not in graph.main.inputs:
             raise InputError(f"--cut-from: no output of the cut needs {value.name!r}; leave it out")
@@ -145,7 +134,7 @@ def _require_closed(
 
 
 def missing_starts(graph: Graph, options: Options) -> list[str]:
-    """All the tensors that `cut_from` lacks to be the whole input of the cut model."""
+    """The tensors to add to `cut_from`, so that the cut model needs no other input."""
     starts = _tensors(graph, "--cut-from", options.cut_from)
     ends = _tensors(graph, "--cut-to", options.cut_to) or graph.main.outputs
     return [value.name for value in _closing(graph, starts, ends)] if starts else []
@@ -157,12 +146,12 @@ def _open_inputs(graph: Graph, starts: Collection[Value], needed: Collection[Val
 
 
 def _closing(graph: Graph, starts: Sequence[Value], ends: Sequence[Value]) -> list[Value]:
-    """What has to be cut as well: the tensors that come from the open inputs and meet the cut part."""
+    """The further tensors to cut at: those that flow from the remaining inputs into the cut model."""
     needed = _needed(ends, starts)
     behind, beside, border = set(starts), set(_open_inputs(graph, starts, needed)), dict[Value, None]()
     for node in graph.sorted_nodes():
         if node.scope.owner is None and any(v in needed and v not in starts for v in node.outputs):
-            reads = [value for each in within(node) for value in _reads(each)]
+            reads = list(_reads(node))
             if behind.intersection(reads):
                 behind.update(node.outputs)
                 border |= dict.fromkeys(value for value in reads if value in beside and value not in behind)
@@ -210,7 +199,7 @@ def _rewrite(
 
 
 def _keep(entries: Any, is_kept: Callable[[Any], bool]) -> None:
-    """In place, since to build the list anew would copy every weight."""
+    """Filters in place, since rebuilding the list would copy every weight."""
     for index in reversed(range(len(entries))):
         if not is_kept(entries[index]):
             del entries[index]

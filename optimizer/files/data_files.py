@@ -1,6 +1,6 @@
 """Names our data files after their contents, and removes those that no model needs any more.
 
-New data never takes the name of other data, so a model that is being replaced stays whole.
+Different data never gets the same name, so a model stays valid while it is being replaced.
 """
 
 from __future__ import annotations
@@ -32,7 +32,7 @@ def named_by(model: Path) -> list[Path]:
 
 
 def remove_unneeded(paths: list[Path]) -> list[Path]:
-    """Returns those that went. A renamed copy of the old model still needs its data; in doubt it stays."""
+    """Returns the files removed. One stays if any model beside it, such as a renamed copy, may use it."""
     removed = []
     for path in paths:
         with suppress(OSError):

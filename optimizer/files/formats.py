@@ -1,4 +1,4 @@
-"""Names what a file is instead of an ONNX model, by its contents, and says what to do with it."""
+"""Recognizes other file formats by their contents, and says how to convert them to ONNX."""
 
 from __future__ import annotations
 

@@ -82,9 +82,8 @@ class DataWriter:
         if not _may_be_external(tensor):
             return store_inline(tensor, target)
         if tensor not in self._offsets:
-            self._write(
-                bytes(-self._end % (_MAPPED_ALIGNMENT if tensor.raw_bytes >= _MAPPED_BYTES else _ALIGNMENT))
-            )
+            alignment = _MAPPED_ALIGNMENT if tensor.raw_bytes >= _MAPPED_BYTES else _ALIGNMENT
+            self._write(bytes(-self._end % alignment))
             self._offsets[tensor] = self._end
             for chunk in tensor.chunks():
                 self._write(chunk)
@@ -121,7 +120,7 @@ class Saved(NamedTuple):
 
 
 def save(snapshot: Snapshot, path: Path) -> Saved:
-    """Until the model is renamed into place, which is the last thing that can fail, the old one is whole."""
+    """The old model stays intact until the final rename, after which nothing can fail."""
     check_model_path(path)
     check_spares_data(path, snapshot.graph)
     old_data = data_files.named_by(path)

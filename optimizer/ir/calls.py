@@ -58,7 +58,7 @@ class Call:
         return self.attrs[name] if name in self.attrs else self.default(name)
 
     def default(self, name: str) -> Any:
-        """What leaving the attribute out stands for, or None where no value says the same."""
+        """The value that omitting the attribute implies, or None where no value is equivalent."""
         if name in (defaults := attribute_defaults(self.op, self.opset)):
             return defaults[name]
         if self.op == "Transpose" and name == "perm" and self.rank is not None:
@@ -119,13 +119,22 @@ def identity(value: Value | None) -> Hashable:
 
 
 def fingerprint(data: Any) -> Hashable:
-    """An attribute as a key. A large tensor is only itself, so that no weight is read."""
+    """An attribute as a key. Large tensors compare by identity, so that no weight is read."""
     if isinstance(data, Tensor) and data.nbytes <= KEPT_BYTES:
         array = data.numpy()
         return data.dtype, data.shape, tuple(array.flat) if array.dtype == object else array.tobytes()
     if isinstance(data, AttributeProto):
         return data.SerializeToString()
     return data
+
+
+def exact_key(attribute: Any) -> Hashable:
+    """Equal for attributes with the same bits. Unlike `fingerprint`, it reads large tensors."""
+    if isinstance(attribute, Tensor):
+        return attribute.fingerprint()
+    if isinstance(attribute, AttributeProto):
+        return attribute.SerializeToString()
+    return repr(attribute)  # NaN equals itself here, and 0.0 is not -0.0
 
 
 def same_data(a: Any, b: Any) -> bool:

@@ -7,7 +7,7 @@ A factor is a symbol, or an operation that polynomials cannot express, such as a
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from optimizer.ir.tensor import item_size
@@ -26,9 +26,9 @@ class Symbol:
         self.name = name
         self.typical = typical
         self.opaque = opaque
-        self.least = 0  # rises where the model cannot run with less
+        self.least = 0  # a lower bound, raised where the model cannot run with less
         self.symbols: tuple[Symbol, ...] = (self,)
-        # The operations and expressions that start with it. A table for all would outlive their model.
+        # Interns the expressions whose first symbol this is. A global table would outlive the model.
         self.interned: dict[tuple[Any, ...], Expr] = {}
 
     def __str__(self) -> str:
@@ -224,10 +224,7 @@ def symbol(id: int, name: str = "?", typical: int = 64, opaque: bool = False) ->
 
 
 def product(dims: Iterable[Dim]) -> Dim:
-    result: Dim = 1
-    for dim in dims:
-        result = result * dim
-    return result
+    return math.prod(dims)
 
 
 def exact_quotient(a: Dim, b: Dim) -> Dim | None:
@@ -269,7 +266,7 @@ def evaluate(dim: Dim, size_of: Callable[[Symbol], int]) -> int:
 
 
 def typical_size(symbol: Symbol) -> int:
-    # A model that needs 400 samples for one frame is not usually given 64.
+    # Scale up from a large lower bound: a model that needs 400 samples per frame is not run on 64.
     return symbol.typical if symbol.least <= max(1, symbol.typical // 2) else 16 * symbol.least
 
 
@@ -283,7 +280,7 @@ def nominal_bytes(dtype: int, shape: Shape | None) -> int:
 
 
 def extra_ones(short: Shape, long: Shape) -> list[int] | None:
-    """The axes of size 1 without which `long` is `short`."""
+    """The axes of size 1 to remove from `long` to get `short`, if there are such."""
     axes: list[int] = []
     for axis, dim in enumerate(long):
         matched = axis - len(axes)
@@ -294,5 +291,11 @@ def extra_ones(short: Shape, long: Shape) -> list[int] | None:
     return axes if len(long) - len(axes) == len(short) else None
 
 
-def format_shape(shape: Shape | None) -> str:
+def contradict(a: Sequence[object], b: Sequence[object]) -> bool:
+    """Whether two shapes differ in rank, or in a size that is fixed in both."""
+    pairs = zip(a, b, strict=False)
+    return len(a) != len(b) or any(isinstance(p, int) and isinstance(q, int) and p != q for p, q in pairs)
+
+
+def format_shape(shape: Sequence[Dim | str] | None) -> str:
     return "?" if shape is None else f"[{', '.join(map(str, shape))}]"

@@ -70,7 +70,7 @@ def blob_store(model: Path) -> Path | None:
 
 
 def without_links(model: ModelProto, folder: Path, files: Sequence[Path]) -> tuple[ModelProto, Path]:
-    """The model and a folder that really holds its data `files`, as onnxruntime follows no link out."""
+    """The model, with paths from a folder that contains its data `files`. onnxruntime follows no link out."""
     if all(file.is_relative_to(folder) for file in files):
         return model, folder
     top, copy = Path(os.path.commonpath([folder, *files])), ModelProto()
@@ -83,7 +83,7 @@ def without_links(model: ModelProto, folder: Path, files: Sequence[Path]) -> tup
 
 
 def with_weights(model: ModelProto, aside: Mapping[bytes, memoryview]) -> ModelProto:
-    """The model as the file has it, with no tickets."""
+    """The model as in the file, with its weights in place of the tickets; see `wire`."""
     if not aside:
         return model
     copy = ModelProto()
@@ -148,10 +148,8 @@ class TensorSource:
         if key not in self._shared:  # tied weights stay one
             self._shared[key] = _lazy_tensor(proto, file, offset)
         length = self._shared[key].raw_bytes
-        if proto.data_type == TensorProto.STRING or _number(entries.get("length", "0"), name) not in (
-            0,
-            length,
-        ):
+        is_text = proto.data_type == TensorProto.STRING
+        if is_text or _number(entries.get("length", "0"), name) not in (0, length):
             raise InputError(f"the data of tensor '{name}' does not fit its sizes; export the model again")
         if offset + length > file.size:
             raise InputError(f"the external data {file.path} is cut short at tensor '{name}'; copy it again")
@@ -176,9 +174,8 @@ class TensorSource:
             )
         named = self.folder / location
         path = Path(os.path.realpath(named))
-        is_blob = path.parent == self._blobs and Path(os.path.realpath(named.parent)).is_relative_to(
-            self.folder
-        )
+        link_folder = Path(os.path.realpath(named.parent))
+        is_blob = path.parent == self._blobs and link_folder.is_relative_to(self.folder)
         if os.path.isabs(location) or not (is_blob or path.is_relative_to(self.folder)):
             raise InputError(
                 f"the external data '{location}' lies outside the model's folder, or links to a file that "

@@ -35,7 +35,7 @@ def is_identity(perm: Perm) -> bool:
 
 
 def permuted(items: Sequence[T], perm: Perm) -> tuple[T, ...]:
-    """The shape after a Transpose. Also the one perm that does `items` and then `perm`."""
+    """The shape after a Transpose. If `items` is a perm, the composition of it and then `perm`."""
     return tuple([items[axis] for axis in perm])
 
 

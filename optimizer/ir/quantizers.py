@@ -10,7 +10,7 @@ from optimizer.ir.permutation import Perm
 
 
 def has_one_scale(node: Node | Call) -> bool:
-    scale = node.optional(1)  # no schema has vouched for the inputs of onnxruntime's own pair
+    scale = node.optional(1)  # the inputs of onnxruntime's own pair are not validated
     return scale is not None and scale.shape in ((), (1,))
 
 
@@ -22,7 +22,7 @@ def scale_axis(node: Node) -> int | None:
 def permuted_arguments(
     node: Node, data: Value, perm: Perm, permute: Callable[[Value], Value]
 ) -> tuple[list[Value | None], dict[str, int]]:
-    """Inputs and attributes of a copy on `data`: its input under a perm, perhaps a longer one."""
+    """Inputs and attributes for a copy that reads `data`, its permuted input. `perm` may exceed the rank."""
     parameters, attrs = node.inputs[1:], {}
     if node.attr("block_size"):  # then scale and zero point have the axes of the data
         parameters = [value and permute(value) for value in parameters]

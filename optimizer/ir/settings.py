@@ -1,4 +1,4 @@
-"""Tells the attributes that set an operator up from those that hold what a model has learnt."""
+"""Distinguishes attributes that configure an operator from those that hold learned data."""
 
 from __future__ import annotations
 

@@ -98,19 +98,9 @@ class Tensor:
     """An immutable constant, shared by reference between all steps that hold it."""
 
     __slots__ = (
-        "_array",
-        "_depth",
-        "_digest",
-        "_read",
-        "_stream",
-        "dtype",
-        "header",
-        "nbytes",
-        "proto",
-        "raw",
-        "shape",
-        "size",
-    )
+        "_array", "_depth", "_digest", "_read", "_stream",
+        "dtype", "header", "nbytes", "proto", "raw", "shape", "size",
+    )  # fmt: skip
 
     def __init__(
         self,
@@ -197,7 +187,7 @@ class Tensor:
         return first[:_SAMPLE_BYTES]
 
     def digest(self) -> bytes:
-        """Stands for its bytes alone, without type or shape. A small tensor needs no hash for that."""
+        """A key for its bytes, without type or shape: the bytes themselves if small, else their hash."""
         if not self._digest and self.nbytes <= KEPT_BYTES:
             self._digest = b"".join(self.chunks())
         elif not self._digest:
@@ -259,12 +249,8 @@ class Tensor:
 
     def transposed(self, perm: Sequence[int]) -> Tensor:
         derived = self.derive([self.shape[axis] for axis in perm], lambda array: array.transpose(perm))
-        # One streamed Transpose on top of another would multiply the readings.
-        if (
-            self._stream
-            and self._depth <= 1
-            and self.nbytes > streams.BLOCK_BYTES
-            and not is_packed(self.dtype)
-        ):
+        # Stacking streamed Transposes would multiply how often the source is read.
+        is_large = self.nbytes > streams.BLOCK_BYTES
+        if self._stream and self._depth <= 1 and is_large and not is_packed(self.dtype):
             derived._stream = streams.transposing(self._stream, numpy_type(self.dtype), self.shape, perm)
         return derived

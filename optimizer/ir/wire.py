@@ -103,7 +103,7 @@ def set_aside(data: bytes) -> tuple[bytes, dict[bytes, memoryview]]:
         return data, {}
     try:
         pieces = _Exchange(data, lambda start, end: end - start > KEPT_BYTES, ticket_for).pieces(0, len(data))
-    except (ValueError, LookupError):  # protobuf is the judge of what is odd or damaged
+    except (ValueError, LookupError):  # let protobuf report what is damaged
         return data, {}
     return (b"".join(chunks_of(pieces)), aside) if aside else (data, {})
 

@@ -1,7 +1,7 @@
 """Which steps relied on two input dimensions being equal because they share a name.
 
-The trace is replayed on a twin of the graph in which every input dimension has a symbol of its own.
-A step relied on a name if, there, what it replaced and the replacement differ in symbols of that name.
+The trace is replayed on a copy of the graph in which every input dimension has its own symbol.
+A step relied on a name if, in that copy, an old value and its replacement differ in that name's symbols.
 """
 
 from __future__ import annotations
@@ -52,11 +52,11 @@ def relied_on(trace: Trace) -> list[dict[str, Any]]:
 class _Twin:
     def __init__(self, trace: Trace, trusted: dict[str, list[tuple[str, int]]]) -> None:
         graph = copy.copy(trace.graph)
-        graph.next_id = itertools.count(1 << 60).__next__  # the run may still be drawing its own
+        graph.next_id = itertools.count(1 << 60).__next__  # the run may still be using its own counter
         self.inference = Inference(graph, learns_bounds=False)
         self.values: dict[Value, Value] = {}
         self.names: dict[Symbol, str] = {}
-        self.pinned: set[str] = set()  # names whose other bearers took their size from a pinned input
+        self.pinned: set[str] = set()  # names of which one dimension is pinned
         inputs = {value.name: self.twin(value) for value in trace.first_inputs}
         for value in trace.first_inputs:
             inputs[value.name].shape = value.shape
@@ -101,8 +101,8 @@ class _Twin:
         for old, new in step.replaced:
             before, after = self.twin(old), self.twin(new)
             for a, b in _differences(old, before, after):
-                if any(_is_obscure(element) for element in (a, b)):
-                    involved = [e for value in operands for e in _account(self.twin(value))]
+                if any(_is_unknown(element) for element in (a, b)):
+                    involved = [e for value in operands for e in _sizes_and_elements(self.twin(value))]
                     found |= self.names_in(involved)
                 else:
                     found |= self.names_in([a, b])
@@ -111,33 +111,33 @@ class _Twin:
         return found
 
     def names_in(self, elements: list[Any]) -> set[str]:
-        """The names of which these expressions hold two bearers."""
+        """The names for which these expressions contain two different dimensions."""
         dims = (element.above if isinstance(element, Ratio) else element for element in elements)
         symbols = {symbol for dim in dims if isinstance(dim, Expr) for symbol in symbols_of(dim)}
-        bearers = Counter(self.names[symbol] for symbol in symbols if symbol in self.names)
-        return {name for name, count in bearers.items() if count + (name in self.pinned) > 1}
+        dimensions = Counter(self.names[symbol] for symbol in symbols if symbol in self.names)
+        return {name for name, count in dimensions.items() if count + (name in self.pinned) > 1}
 
 
 def _copied(node: Node) -> Node:
-    """As `copy.copy`, which takes as long as to infer the node."""
+    """A faster `copy.copy`, which would take as long as inferring the node."""
     made = object.__new__(Node)
     for name in Node.__slots__:
         setattr(made, name, getattr(node, name))
     return made
 
 
-def _account(value: Value) -> list[Any]:
+def _sizes_and_elements(value: Value) -> list[Any]:
     return [*(value.shape or ()), *(() if value.content is None else value.content.flat)]
 
 
-def _is_obscure(element: Any) -> bool:
+def _is_unknown(element: Any) -> bool:
     return element is None or (isinstance(element, Expr) and any(s.opaque for s in symbols_of(element)))
 
 
 def _differences(real: Value, before: Value, after: Value) -> Iterator[tuple[Any, Any]]:
     """The sizes and elements that the run knew to be equal, and the twin does not."""
     for dim, a, b in zip(real.shape or (), before.shape or (), after.shape or (), strict=False):
-        if a != b and not _is_obscure(dim):
+        if a != b and not _is_unknown(dim):
             yield a, b
     if real.content is not None and not real.const:
         known = (content_of(value) for value in (before, after))

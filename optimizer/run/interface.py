@@ -1,11 +1,11 @@
-"""What callers must change, told from the inputs and outputs that the export really has."""
+"""What callers must change, derived from the inputs and outputs of the export."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from optimizer.engine.trace import Trace
-from optimizer.ir.dims import Shape
+from optimizer.ir.dims import Shape, format_shape
 from optimizer.phrases import listed
 from optimizer.shapes.inputs import describe_inputs, is_pinned, shared_names
 
@@ -21,7 +21,7 @@ def changes(trace: Trace) -> Iterator[str]:
         if name in narrowed:
             before, now = narrowed[name]
             laid_out = [now[axis] for axis in io.get(name, range(len(now)))]
-            parts.append(f"only {_shape(laid_out)}, where it took {_shape(before)}")
+            parts.append(f"only {format_shape(laid_out)}, where it took {format_shape(before)}")
             spread = [
                 f"`{dim}`"
                 for axis, dim in enumerate(before)
@@ -37,12 +37,12 @@ def changes(trace: Trace) -> Iterator[str]:
 
 
 def pinned_notice(trace: Trace) -> str | None:
-    """The statement as one sentence, for the report and the page."""
+    """`changes` as one sentence, for the report and the page."""
     return f"{HEADING} {'; '.join(changes(trace))}." if _narrowed(trace) else None
 
 
 def left_open(trace: Trace) -> Iterator[str]:
-    """A pin does not spread to other inputs by a name that is not trusted, though a user may expect that."""
+    """Notices for sizes that stay dynamic although an input with the same dimension name is pinned."""
     graph, shapes = trace.graph, _shapes(trace)
     for name, places in shared_names(graph).items():
         sizes = {graph.pinned[each][axis] for each, axis in places if is_pinned(graph, each, axis)}
@@ -72,7 +72,3 @@ def _narrowed(trace: Trace) -> dict[str, tuple[list[int | str], list[int | str]]
         if now != before:
             found[each["name"]] = before, now
     return found
-
-
-def _shape(sizes: Sequence[int | str]) -> str:
-    return f"[{', '.join(map(str, sizes))}]"

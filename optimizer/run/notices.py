@@ -1,4 +1,4 @@
-"""Notices about the options: those that bind callers, and those that were not met."""
+"""Notices about options that change the interface, or that had no effect."""
 
 from __future__ import annotations
 
@@ -51,7 +51,7 @@ def _open(rewriter: Rewriter) -> Iterator[str]:
 
 
 def _idle(rewriter: Rewriter) -> Iterator[str]:
-    """Options that came to nothing, which would otherwise pass in silence."""
+    """Options that had no effect, which the user would otherwise not notice."""
     options, trace = rewriter.options, rewriter.trace
     for name, row in TABLE.items():
         if row.needs and row.needs not in trace.passes and getattr(options, name) != row.default:

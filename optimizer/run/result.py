@@ -1,4 +1,4 @@
-"""A finished run, and all that can be had from it."""
+"""A finished run: its models, figures and report."""
 
 from __future__ import annotations
 

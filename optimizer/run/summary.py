@@ -93,7 +93,7 @@ def cost_lines(sides: Sequence[Costs]) -> Iterator[str]:
 
 
 def caveat(result: Result, is_checked: bool) -> str:
-    """What the export takes on trust, in one line. A check too feeds equal sizes where names are equal."""
+    """The export's unverified assumptions, in one line. --verify does not test those on dimension names."""
     sentences = [] if is_checked else ["The outputs were not checked; --verify does that."]
     if equalities := relied_on(result.trace):
         steps = {step for each in equalities for step in each["steps"]}

@@ -45,7 +45,7 @@ class Rejected(CannotRun):
 
 
 class _Cancelled(Exception):
-    """No `CannotRun` until it leaves the `with` block, so that nobody inside blames the model."""
+    """Becomes `CannotRun` only on leaving the `with` block, so that no handler inside blames the model."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,7 +55,7 @@ class Program:
     title: str  # how sentences refer to it
     proto: onnx.ModelProto
     folder: Path | None  # where its external data lies
-    io: Io = field(default_factory=dict)  # feeds and outputs keep the old layout all the same
+    io: Io = field(default_factory=dict)  # the caller's feeds and outputs stay in the original layout
     tensors: Sequence[str] = ()  # of the main graph, to return beside its outputs
     optimized: bool = False  # whether the runtime's own optimizer is on
 

@@ -1,4 +1,4 @@
-"""What a target will make of a model, with no vendor software. Open input sizes are taken to get fixed."""
+"""Predicts how a target compiles a model, without vendor software. Assumes that input sizes get fixed."""
 
 from __future__ import annotations
 
@@ -6,13 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from optimizer.analysis.forecast.deployment import (
-    Deployment,
-    cpu_lines,
-    cpu_report,
-    figure_lines,
-    nodes_report,
-)
+from optimizer.analysis.forecast.deployment import Deployment, cpu_lines, figure_lines, nodes_report
 from optimizer.analysis.forecast.following import Forecaster
 from optimizer.engine.trace import Snapshot, Trace
 from optimizer.shapes.inputs import open_inputs
@@ -25,7 +19,7 @@ def forecast_at(snapshot: Snapshot, target: Target) -> Deployment:
 
 @dataclass(frozen=True)
 class Forecast:
-    """Of a whole run."""
+    """The predictions for the model before and after a run."""
 
     target: Target
     before: Deployment
@@ -52,7 +46,7 @@ class Forecast:
             "name": self.target.name,
             "before": self.before.figures._asdict(),
             "after": self.after.figures._asdict(),
-            "cpu_nodes": cpu_report(self.after),
+            "cpu_nodes": nodes_report(self.after.on_cpu),
             "fails": {"before": _failure(self.before), "after": _failure(self.after)},
             "failing_nodes": nodes_report(self.after.failing),
             "open_inputs": list(self.open_inputs),

@@ -12,7 +12,7 @@ from optimizer.ir.view import GraphView
 
 
 class PendingPerm(NamedTuple):
-    """The value is `transpose(root, perm)`, and the compiler puts that Transpose off as long as it can."""
+    """The value is `transpose(root, perm)`, and the compiler defers that Transpose as long as it can."""
 
     root: Value
     perm: Perm = ()  # empty if none is pending

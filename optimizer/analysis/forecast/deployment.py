@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from optimizer.algorithms import grouped
 from optimizer.ir.graph import Node
 from optimizer.phrases import byte_size
 from optimizer.targets.target import Failure
@@ -16,9 +17,9 @@ _MOST_LINES = 8
 
 class Figures(NamedTuple):
     on_cpu: int
-    pieces: int  # each further one costs a trip to the CPU and back
+    pieces: int  # partitions on the target; each extra one costs a round trip to the CPU
     transposes: int  # of the compiled graph
-    transpose_bytes: int  # what those on the target write
+    transpose_bytes: int  # written by the Transposes that run on the target
 
 
 class Added(NamedTuple):
@@ -43,9 +44,7 @@ class Deployment:
     @property
     def verdict(self) -> str | None:
         """The words "will not build" or "will not run", where that is foreseen."""
-        stages = {failure.stage for failure in self.failures.values()} | (
-            {"build"} if self.opset_fault else set()
-        )
+        stages = {"build"} if self.opset_fault else {failure.stage for failure in self.failures.values()}
         return f"will not {min(stages)}" if stages else None
 
     @property
@@ -75,9 +74,7 @@ def by_reason(deployment: Deployment) -> list[tuple[str, list[Node]]]:
 
 
 def _groups(reasons: Mapping[Node, str]) -> list[tuple[str, list[Node]]]:
-    groups: dict[tuple[str, str], list[Node]] = {}
-    for node, reason in reasons.items():
-        groups.setdefault((node.op_type, reason), []).append(node)
+    groups = grouped(reasons, lambda node: (node.op_type, reasons[node]))
     return sorted(((reason, nodes) for (_, reason), nodes in groups.items()), key=lambda each: -len(each[1]))
 
 
@@ -98,7 +95,3 @@ def cpu_lines(deployment: Deployment, heading: str) -> Iterator[str]:
 
 def nodes_report(reasons: Mapping[Node, str]) -> list[dict[str, str]]:
     return [{"node": node.label, "op": node.op_type, "reason": why} for node, why in reasons.items()]
-
-
-def cpu_report(deployment: Deployment) -> list[dict[str, str]]:
-    return nodes_report(deployment.on_cpu)

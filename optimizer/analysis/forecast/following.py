@@ -1,4 +1,4 @@
-"""Keeps the forecast up to date from step to step, at the cost of what each step touches."""
+"""Updates the forecast incrementally, in time proportional to what each step touches."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ _Mark = TypeVar("_Mark")
 
 
 class Forecaster:
-    """Partitions as onnxruntime does: a piece takes every node that need not wait for the CPU."""
+    """Partitions as onnxruntime does: a piece holds every node that need not wait for a CPU node."""
 
     def __init__(self, snapshot: Snapshot, target: Target) -> None:
         self.snapshot, self.target = snapshot, target
@@ -131,7 +131,7 @@ class Forecaster:
             yield from self._tracker.affected([node]) - {node}
 
     def _partition(self, node: Node) -> Iterable[Node]:
-        """`trips` counts the changes of device on the way here, so it is odd in a piece."""
+        """`trips` counts the device switches upstream of a node, so it is odd on the target."""
         placement, trips = self._placements[node], 0
         if placement.outputs and not placement.outputs[0].is_folded:
             makers = (value.producer for value in self.snapshot.nodes[node] if value is not None)

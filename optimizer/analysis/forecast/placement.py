@@ -13,15 +13,7 @@ from optimizer.ir.traits import CONTROL_FLOW, REDUCTIONS, SIZE_READERS
 from optimizer.targets.target import Failure, Target
 
 _OPEN = "its sizes depend on the data"
-_SIZED_BY_DATA = {
-    "Compress",
-    "ConstantOfShape",
-    "NonMaxSuppression",
-    "NonZero",
-    "Range",
-    "Unique",
-    *CONTROL_FLOW,
-}
+_SIZED_BY_DATA = {"Compress", "ConstantOfShape", "NonMaxSuppression", "NonZero", "Range", "Unique"}
 _SIZED_BY_OPERANDS = {"Expand", "Pad", "Reshape", "Resize", "Slice", "Split", "Tile", "TopK", *REDUCTIONS}
 
 
@@ -62,7 +54,7 @@ def _is_reached(node: Node, view: CompilerView, target: Target) -> bool:
     """Not in a branch that is never taken, nor in the body of a node on the CPU."""
     if (owner := node.scope.owner) is None:
         return True
-    if owner not in view.snapshot.nodes:  # a successor holds the body now
+    if owner not in view.snapshot.nodes:  # the owner was edited, and its successor has the body
         return target.conditions(owner.op) is not None
     if owner.op == "If" and (choice := _choice(view.input(owner, 0))) is not None:
         is_entered = node.scope is owner.attrs["then_branch" if choice else "else_branch"]
@@ -73,11 +65,8 @@ def _is_reached(node: Node, view: CompilerView, target: Target) -> bool:
 
 def _choice(condition: Value | None) -> bool | None:
     known = None if condition is None else condition.numpy() if condition.const else condition.content
-    return (
-        bool(known.flat[0])
-        if known is not None and known.size and isinstance(known.ravel().tolist()[0], int)
-        else None
-    )
+    first = known.ravel().tolist()[0] if known is not None and known.size else None
+    return bool(first) if isinstance(first, int) else None
 
 
 def _folds(node: Node, inputs: list[PendingPerm], view: CompilerView) -> bool:
@@ -101,6 +90,6 @@ def _is_transposed_into_group(node: Node, view: CompilerView) -> bool:
 
 
 def _makes_open_sizes(node: Node, inputs: list[PendingPerm]) -> bool:
-    is_open = node.op in _SIZED_BY_DATA or any(each.is_open for each in inputs)
+    is_open = node.op in _SIZED_BY_DATA or node.op in CONTROL_FLOW or any(each.is_open for each in inputs)
     is_open = is_open or (node.op in _SIZED_BY_OPERANDS and not all(each.is_folded for each in inputs[1:]))
     return is_open and any(value.name and value.static_shape is None for value in node.outputs)

@@ -1,4 +1,4 @@
-"""A compiler's layout pass, after onnxruntime's: Transposes only move down, greedily, and cancel in pairs."""
+"""Models a compiler's layout pass on onnxruntime's: Transposes sink greedily, and cancel in pairs."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ _LOOKAHEAD = 48  # nodes
 
 
 class Need(NamedTuple):
-    """A Transpose that a node cannot do without. Nodes that need the same one share it."""
+    """A Transpose that must run for a node. Nodes that need the same one share it."""
 
     root: Value
     perm: Perm
@@ -30,17 +30,15 @@ class Need(NamedTuple):
     reason: str
 
 
-class Passage(NamedTuple):
-    needs: list[Need]
-    outputs: list[PendingPerm]
-
-
-def passage(node: Node, view: CompilerView, target: Target, is_taken: bool) -> Passage:
+def passage(
+    node: Node, view: CompilerView, target: Target, is_taken: bool
+) -> tuple[list[Need], list[PendingPerm]]:
+    """The Transposes that must run at this node, and the permutations still pending on its outputs."""
     operands = [value for value in present(view.inputs(node)) if not view.is_constant(value)]
     first, rank = view.input(node, 0), node.output.rank or 0
     if node.op == "Transpose" and is_taken and first is not None:
         perm = node.attrs.get("perm") or identity(rank)[::-1]
-        return Passage([], [_then(view.pending(first), perm, node)])
+        return [], [_then(view.pending(first), perm, node)]
     wanted: dict[Value, Perm] = {}
     made: Perm = ()
     origin, reason = None, f"a Transpose cannot move through {node.op_type}"
@@ -62,10 +60,9 @@ def passage(node: Node, view: CompilerView, target: Target, is_taken: bool) -> P
             reason = f"{node.op_type} runs only along the last axis"
             needs += [Need(node.output, (-1 - side,), None, bool(side), reason) for side in (1, 0)]
     made = () if is_identity(made) else made
-    fitting = (made if value.rank == len(made) else () for value in node.outputs)
-    return Passage(
-        needs, [PendingPerm(v, p, origin if p else None) for v, p in zip(node.outputs, fitting, strict=True)]
-    )
+    return needs, [
+        PendingPerm(v, made, origin) if made and v.rank == len(made) else PendingPerm(v) for v in node.outputs
+    ]
 
 
 def _to_last(rank: int) -> Perm:
@@ -73,17 +70,15 @@ def _to_last(rank: int) -> Perm:
 
 
 def _then(pending: PendingPerm, perm: Perm, transpose: Node | None) -> PendingPerm:
-    """After one more Transpose: one of the file, or None for one that the compiler adds."""
+    """Composes with one more Transpose. `transpose` is the file's node, or None if the compiler adds it."""
     if not perm:
         return pending
     if lacking := max(len(perm) - len(pending.perm), 0):  # broadcasting puts axes in front
         pending = pending._replace(perm=(*range(lacking), *(axis + lacking for axis in pending.perm)))
     both = permuted(pending.perm, perm) if sorted(perm) == sorted(pending.perm) else perm
-    return (
-        PendingPerm(pending.root)
-        if is_identity(both)
-        else PendingPerm(pending.root, both, pending.origin or transpose)
-    )
+    if is_identity(both):
+        return PendingPerm(pending.root)
+    return PendingPerm(pending.root, both, pending.origin or transpose)
 
 
 def _data(node: Node, operands: list[Value], view: CompilerView) -> list[Value]:
@@ -158,12 +153,9 @@ def _after(node: Node, value: Value, perm: Perm, view: CompilerView) -> Perm | N
     if node.op in _JOINING:
         return None
     given = view.input(node, 1)
-    axes = (
-        node.attr("axis")
-        if node.op in ("ArgMax", "ArgMin")
-        else node.attr("axes") or (given and view.ints(given))
-    )
-    axes = {axis % max(len(before), len(after)) for axis in ([axes] if isinstance(axes, int) else axes or ())}
+    axes = node.attr("axis" if node.op in ("ArgMax", "ArgMin") else "axes")
+    axes = [axes] if isinstance(axes, int) else axes or (given and view.ints(given)) or ()
+    axes = {axis % max(len(before), len(after)) for axis in axes}
     if len(axes) != abs(len(after) - len(before)):
         return None
     return widened(perm, axes) if len(after) > len(before) else without(perm, {perm[axis] for axis in axes})
@@ -188,7 +180,7 @@ def _merged(old: Sequence[int], new: Sequence[int], perm: Perm) -> Perm | None:
 
 
 def _split(old: Sequence[int], new: Sequence[int]) -> list[range] | None:
-    """The new axes that each old one falls into."""
+    """For each old axis, the new axes into which it is split."""
     groups, end = [], 0
     for size in old:
         start, reached = end, 1

@@ -13,7 +13,7 @@ from optimizer.ir.traits import SIZE_READERS
 
 Key = tuple[int, Shape | None, tuple[Dim, ...]]  # element type, shape, elements
 
-_MOST_TRIED = 8  # per size; the oldest hold it in the widest scope
+_MOST_TRIED = 8  # per size; the oldest values are visible in the widest scope
 
 
 class AvailableSizes:

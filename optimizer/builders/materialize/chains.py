@@ -22,7 +22,7 @@ def sizes_in(value: Value) -> tuple[Dim, ...] | None:
 
 
 def is_link(node: Node) -> bool:
-    """Whether all that the node computes is known."""
+    """Whether every element of the node's outputs is known as an expression."""
     return node.op in CONTENT_OPS and all(
         value.content is not None and None not in value.content.ravel().tolist() for value in node.outputs
     )
@@ -38,7 +38,7 @@ def chain_ends(nodes: Iterable[Node]) -> list[Value]:
             and any(value.producer in derived for value in present(node.inputs))
         ):
             derived[node] = None
-    inner: set[Node] = set()  # links that go when the ends after them are written anew
+    inner: set[Node] = set()  # nodes that become dead once the ends after them are rewritten
     ends: list[Value] = []
     for node in reversed(derived):
         if is_link(node):

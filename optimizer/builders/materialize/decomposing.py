@@ -38,7 +38,7 @@ class Stages(NamedTuple):
     shift: int = 0
 
 
-# For each number of `Stages`: its operator, what that does, and the number with which it does nothing.
+# For each number of `Stages`: its operator, the same on sizes, and its neutral element.
 STAGES: list[tuple[str, Callable[[Dim, int], Dim], int]] = [
     ("Mul", operator.mul, 1),
     ("Add", operator.add, 0),
@@ -77,7 +77,7 @@ def bases_of(dim: Expr) -> list[Dim]:
 
 
 def stages_of(sizes: Shape, held: Shape) -> list[Stages] | None:
-    """Each size in stages from one of those `held`."""
+    """Each size as `Stages` whose base is one of `held`."""
     stages = []
     for index, dim in enumerate(sizes):
         if isinstance(dim, int):  # any base will do, and the one in its place needs no Gather

@@ -16,8 +16,8 @@ from optimizer.ir.tensor import Array
 from optimizer.ir.traits import REARRANGING, SIZE_READERS
 from optimizer.shapes.arguments import objects
 
-# In nodes. To read the size of a tensor inside the model stands in the way of other rewrites: a little in
-# general, and much where the tensor is a rearrangement that could merge with its neighbours.
+# Costs in nodes. A Shape of an inner tensor can block other rewrites, above all where the tensor
+# comes from a Reshape or Transpose that could merge with its neighbours.
 _READING_COST = 2
 _HINDERING_COST = 8
 

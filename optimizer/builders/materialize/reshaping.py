@@ -40,7 +40,7 @@ def short_target(source: Shape | None, shape: Shape, wildcard: int | None = None
 
 
 def copies_nothing_wrong(source: Shape | None, target: Shape) -> bool:
-    """Whether a computed entry is 0, and so copies the source's size, only when that is 0 too."""
+    """A Reshape reads 0 as "copy the input's size". Whether that is harmless for each computed entry."""
     own = source or ()
     return all(
         isinstance(dim, int) or at_least(dim, 1) or (axis < len(own) and _vanish_together(dim, own[axis]))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import tempfile
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,8 +12,8 @@ from typing import Any
 import onnx
 
 from optimizer.analysis.forecast import forecast_at
-from optimizer.analysis.forecast.deployment import Deployment, Figures, cpu_lines, cpu_report, figure_lines
-from optimizer.debug.compilers.lineage import Lineage, kinds_on_cpu
+from optimizer.analysis.forecast.deployment import Deployment, Figures, cpu_lines, figure_lines, nodes_report
+from optimizer.debug.compilers.lineage import Lineage
 from optimizer.debug.verify.acceptance import require_accepted
 from optimizer.debug.verify.interface import required_inputs
 from optimizer.engine.trace import Snapshot
@@ -23,6 +24,7 @@ from optimizer.phrases import byte_size, listed
 from optimizer.run.result import Result
 from optimizer.runtimes.compilers import BuildFailed, Compiler
 from optimizer.shapes.inputs import open_inputs
+from optimizer.targets.compiled import CPU
 
 Sizes = Mapping[str, Sequence[int]]  # of inputs as the file has them, by name
 
@@ -44,12 +46,9 @@ class Build:
         return self.deployment.figures._asdict() | {"traffic": self.traffic}
 
     def report(self) -> dict[str, Any]:
-        nodes = cpu_report(self.deployment) if self.deployment else []
-        return self.figures | {
-            "failed": self.failure or None,
-            "cpu_ops": self.kinds_on_cpu,
-            "cpu_nodes": nodes,
-        }
+        nodes = nodes_report(self.deployment.on_cpu) if self.deployment else []
+        outcome = {"failed": self.failure or None, "cpu_ops": self.kinds_on_cpu, "cpu_nodes": nodes}
+        return self.figures | outcome
 
 
 @dataclass(frozen=True)
@@ -61,7 +60,7 @@ class Compilation:
     inputs: Sizes = field(default_factory=dict)  # the sizes at which both were built
 
     def _changes(self) -> Iterator[tuple[bool, str]]:
-        """Whether it rose, and how, for each figure that changed. The weightiest comes first."""
+        """For each figure that changed: whether it rose, and a description. The most important is first."""
         for name, word in _WORDS.items():
             old, new = self.before.figures[name], self.after.figures[name]
             slack, shown = (_NOISE, byte_size) if name == "traffic" else (1, "{:,}".format)
@@ -78,7 +77,7 @@ class Compilation:
         changes = [rose for rose, _ in self._changes()]
         if not changes:
             return "same"
-        # Transposes decide only where all else is level, since the traffic holds them.
+        # The traffic includes the Transposes, so their count only breaks a tie.
         decisive = [rose for rose, how in self._changes() if not how.startswith(_WORDS["transposes"])]
         return "worse" if (decisive or changes)[0] else "better"
 
@@ -112,12 +111,11 @@ class Compilation:
         yield self.sentence
 
     def report(self) -> dict[str, Any]:
-        sides = {"before": self.before.report(), "after": self.after.report()}
-        inputs = {name: list(shape) for name, shape in self.inputs.items()}
         return {
             "target": self.target,
-            "inputs": inputs,
-            **sides,
+            "inputs": {name: list(shape) for name, shape in self.inputs.items()},
+            "before": self.before.report(),
+            "after": self.after.report(),
             "verdict": self.verdict,
             "summary": self.sentence,
         }
@@ -146,12 +144,9 @@ def compile_result(
     if result.steps:
         on_side("the result")
         after = _build(result, result.trace.at(len(result.steps)), compiler, sizes)
-    fixed = {v.name: shape for v in result.trace.at(0).inputs if (shape := v.static_shape) is not None}
-    inputs = {
-        name: (fixed | dict(sizes))[name]
-        for name in required_inputs(result.trace.graph.proto)
-        if name in fixed or name in sizes
-    }
+    fixed = {v.name: shape for v in result.trace.first_inputs if (shape := v.static_shape) is not None}
+    known = {**fixed, **sizes}
+    inputs = {name: known[name] for name in required_inputs(result.trace.graph.proto) if name in known}
     return Compilation(result.options.back_end.name, compiler.title, before, after, inputs)
 
 
@@ -173,4 +168,5 @@ def _build(result: Result, snapshot: Snapshot, compiler: Compiler, sizes: Sizes)
         except BuildFailed as failure:
             return Build(None, lineage.untagged(str(failure)))
     deployment = lineage.deployment(layers, forecast_at(snapshot, result.options.back_end))
-    return Build(deployment, "", sum(layer.traffic for layer in layers), kinds_on_cpu(layers))
+    kinds_on_cpu = Counter(layer.op for layer in layers if layer.piece == CPU)
+    return Build(deployment, "", sum(layer.traffic for layer in layers), dict(kinds_on_cpu.most_common()))

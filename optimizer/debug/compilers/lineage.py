@@ -1,9 +1,8 @@
-"""Leads a compiler's layers back to the nodes that they came from."""
+"""Maps a compiler's layers back to the nodes that they came from."""
 
 from __future__ import annotations
 
 import re
-from collections import Counter
 from collections.abc import Iterable, Sequence
 
 import onnx
@@ -17,7 +16,7 @@ _TAG = re.compile(r"passlens(\d+)node")
 
 
 class Lineage:
-    """Names each written node by a tag, which shows through a compiler's prefixes and suffixes."""
+    """Renames each written node to a tag that survives a compiler's prefixes and suffixes."""
 
     def __init__(self, snapshot: Snapshot, written: onnx.GraphProto) -> None:
         self.inputs = snapshot.nodes
@@ -39,7 +38,7 @@ class Lineage:
         return self._tagged(layer) or [self.makers[each] for each in prefixes if each in self.makers][:1]
 
     def deployment(self, layers: Sequence[Layer], forecast: Deployment) -> Deployment:
-        """The forecast only lends its reasons, since a compiler's often say no more than "failed"."""
+        """Only the reasons come from the forecast, since a compiler often says no more than "failed"."""
         on_cpu = [layer for layer in layers if layer.piece == CPU]
         transposes = [layer for layer in layers if layer.op == "Transpose"]
         pieces = max((layer.piece for layer in layers), default=0)
@@ -74,7 +73,7 @@ class Lineage:
         return [Added(node, is_before, transpose.written) for node, is_before in found][:1]
 
     def _spread(self, found: Deployment, forecast: Deployment) -> None:
-        """A node that the compiler fused away lies in a neighbour's piece. A folded one lies in none."""
+        """Assigns each node that the compiler fused to a neighbour's piece. Folded nodes get none."""
         pieces = found.pieces
         loose = {*forecast.pieces, *forecast.on_cpu, *forecast.failures} - set(found.on_cpu)
         edges = [(v.producer, n) for n in self.nodes for v in present(self.inputs[n]) if v.producer]
@@ -83,7 +82,3 @@ class Lineage:
                 pieces.setdefault(node, pieces[known])
         for node in found.on_cpu:
             pieces.pop(node, None)
-
-
-def kinds_on_cpu(layers: Iterable[Layer]) -> dict[str, int]:
-    return dict(Counter(layer.op for layer in layers if layer.piece == CPU).most_common())

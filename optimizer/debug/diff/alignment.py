@@ -1,4 +1,4 @@
-"""Pairs the items of two outlines. Each pair is a foothold for more, the surest kind of evidence first."""
+"""Matches the items of two outlines. Matches spread to neighbours, from the most reliable evidence on."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from collections import deque
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from operator import attrgetter
 
+from optimizer.algorithms import grouped
 from optimizer.debug.diff.outline import Item, Outline
 
 Pair = tuple[Item, Item]
@@ -17,12 +18,7 @@ _FARTHEST = 8
 _MOST_VISITED = 48
 
 
-def align(a: Outline, b: Outline, interface: Iterable[Pair]) -> dict[Item, Item]:
-    """The counterpart of each item that has one, in both directions."""
-    return _Aligner(a, b).run(interface)
-
-
-class _Aligner:
+class Aligner:
     def __init__(self, a: Outline, b: Outline) -> None:
         self.a, self.b = a, b
         self.partner: dict[Item, Item] = {}
@@ -33,6 +29,7 @@ class _Aligner:
         ]
 
     def run(self, interface: Iterable[Pair]) -> dict[Item, Item]:
+        """The counterpart of each item that has one, in both directions."""
         for pair in interface:
             self.pair(*pair)
         self.spread()
@@ -54,7 +51,7 @@ class _Aligner:
         return self.partner
 
     def pair_loose_ends(self, key: str) -> None:
-        """No output leads to dead nodes, so their ends stand in for outputs."""
+        """Dead nodes cannot be reached from the outputs, so matching starts from their sinks."""
         ours, theirs = (
             [item for item in self.free(each.items) if not item.users] for each in (self.a, self.b)
         )
@@ -65,14 +62,10 @@ class _Aligner:
     def part_strays(self) -> None:
         """Items in bodies are counterparts only if the owners are. An owner comes after its body."""
         for x in reversed(self.a.items):
-            y = self.partner.get(x)
-            if (
-                y
-                and x.owner
-                and y.owner
-                and self.partner.get(self.a.of_node[x.owner]) is not self.b.of_node[y.owner]
-            ):
-                del self.partner[x], self.partner[y]
+            if (y := self.partner.get(x)) and x.owner and y.owner:
+                owners = self.a.of_node[x.owner], self.b.of_node[y.owner]
+                if self.partner.get(owners[0]) is not owners[1]:
+                    del self.partner[x], self.partner[y]
 
     def free(self, items: Iterable[Item]) -> list[Item]:
         return [item for item in items if item not in self.partner]
@@ -84,15 +77,15 @@ class _Aligner:
                 queue.append((x, y))
 
     def anchor(self, key: Key) -> None:
-        """Pair the items that are alone with their key on both sides."""
-        ours, theirs = _grouped(self.free(self.a.items), key), _grouped(self.free(self.b.items), key)
+        """Pair the items whose key is unique on both sides."""
+        ours, theirs = grouped(self.free(self.a.items), key), grouped(self.free(self.b.items), key)
         for shared, items in ours.items():
             if shared is not None and len(items) == 1 == len(theirs.get(shared, ())):
                 self.pair(items[0], theirs[shared][0])
         self.spread()
 
     def spread(self) -> None:
-        """Pair equal neighbours. Operands have an order and users have none, so upwards is surer."""
+        """Pair equal neighbours. Operands go first, since they are ordered and users are not."""
         while self.above or self.below:
             if self.above:
                 x, y = self.above.popleft()
@@ -116,7 +109,7 @@ class _Aligner:
                 self.pair(ours[0], theirs[key][0])
 
     def contradicts(self, x: Item, y: Item) -> bool:
-        """Whether they read paired items that are not each other's."""
+        """Whether they read items that are already paired, but not with each other."""
         return any(
             p[0] in self.partner and q[0] in self.partner and self.partner[p[0]] is not q[0]
             for p, q in zip(x.sources[:_MOST_VISITED], y.sources, strict=False)
@@ -128,7 +121,7 @@ class _Aligner:
         while work := next(((key, queue) for key, queue in self.searches if queue), None):
             key, queue = work
             x, y = queue.popleft()
-            for step in (_sources, _users):
+            for step in (Item.producers, _users):
                 if found := _nearest(self.reach(x, step), self.reach(y, step), key):
                     for pair in found:
                         self.pair(*pair)
@@ -150,27 +143,16 @@ class _Aligner:
 
 
 def _nearest(ours: dict[Item, int], theirs: dict[Item, int], key: Key) -> list[Pair]:
-    # A tool removes or inserts a run of nodes. Far away on both sides at once is mere coincidence.
+    # A tool removes or inserts a run of nodes on one side. A match that is distant on both is chance.
     pairs = [(x, y) for x, y in _zipped(ours, theirs, key) if min(ours[x], theirs[y]) <= 2]
     least = min((ours[x] + theirs[y] for x, y in pairs), default=0)
     return [(x, y) for x, y in pairs if ours[x] + theirs[y] == least]
 
 
 def _zipped(ours: Iterable[Item], theirs: Iterable[Item], key: Key) -> Iterator[Pair]:
-    others = _grouped(theirs, key)
-    for shared, items in _grouped(ours, key).items():
+    others = grouped(theirs, key)
+    for shared, items in grouped(ours, key).items():
         yield from zip(items, others.get(shared, ()), strict=False)
-
-
-def _grouped(items: Iterable[Item], key: Key) -> dict[Hashable, list[Item]]:
-    groups: dict[Hashable, list[Item]] = {}
-    for item in items:
-        groups.setdefault(key(item), []).append(item)
-    return groups
-
-
-def _sources(item: Item) -> Iterator[Item]:
-    return (source[0] for source in item.sources if source)
 
 
 def _users(item: Item) -> Iterator[Item]:

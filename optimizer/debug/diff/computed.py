@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from optimizer.algorithms import reachable
 from optimizer.builders.kernels import evaluate, is_deferred
 from optimizer.debug.diff.outline import Outline
 from optimizer.errors import Refusal
@@ -48,11 +49,8 @@ class ComputedWeights:
         return value.const or self._graph.overridable.get(value)
 
     def _makers(self, value: Value) -> list[Node]:
-        found: set[Node] = set()
-        stack = [value]
-        while stack:
-            node = stack.pop().producer
-            if node and node in self._order and node not in found:
-                found.add(node)
-                stack += present(node.inputs)
+        def producers(values: list[Value]) -> list[Node]:
+            return [each.producer for each in values if each.producer and each.producer in self._order]
+
+        found = reachable(producers([value]), lambda node: producers(present(node.inputs)))
         return sorted(found, key=self._order.__getitem__)

@@ -6,7 +6,8 @@ from collections import Counter
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 
-from optimizer.debug.diff.alignment import align
+from optimizer.algorithms import grouped
+from optimizer.debug.diff.alignment import Aligner
 from optimizer.debug.diff.edits import Edits, described
 from optimizer.debug.diff.fingerprints import Fingerprints
 from optimizer.debug.diff.outline import Item, Outline, fed_inputs
@@ -32,7 +33,7 @@ class Diff:
         ours, theirs = _keys(*([value.name for value in fed_inputs(graph)] for graph in (first, second)))
         self.a, self.b = a, b = Outline(first, prints, ours), Outline(second, prints, theirs)
         self.inputs, self.outputs = _paired(a.inputs, b.inputs), _paired(a.outputs, b.outputs)
-        self.partner = align(a, b, [*self.outputs, *self.inputs])
+        self.partner = Aligner(a, b).run([*self.outputs, *self.inputs])
         self.removed = [node for node, item in a.of_node.items() if item not in self.partner]
         self.added = [node for node, item in b.of_node.items() if item not in self.partner]
         edits = Edits(a, b, self.partner, hides_weights)
@@ -62,28 +63,25 @@ class Diff:
         return f"The models differ. Nodes: {counts}, {self.same:,} the same."
 
     def lines(self) -> list[str]:
-        # A weight that many nodes share is one change.
-        groups: dict[Hashable, list[Changed]] = {}
-        for change in self.changed:
+        def cause(change: Changed) -> Hashable:
+            """A weight that many nodes share is one change."""
             is_weight = all(edit.startswith("the constant `") for edit in change.edits)
-            groups.setdefault(change.edits if is_weight else change.before, []).append(change)
+            return change.edits if is_weight else change.before
+
         changed = [
             f"~ {titled(group[0].before)}{f' and {len(group) - 1} more' if group[1:] else ''}: "
             + "; ".join(group[0].edits)
-            for group in groups.values()
+            for group in grouped(self.changed, cause).values()
         ]
+        tallied = {"Removed": self.removed, "Added": self.added, "Changed": [c.before for c in self.changed]}
         return [
             *(f"- {titled(node)}" for node in self.removed),
             *(f"+ {titled(node)}" for node in self.added),
             *changed,
             *(f"~ {edit}" for edit in self.model_edits),
-            *(f"{title}: {tally(nodes)}" for title, nodes in self._tallied() if len(nodes) > 5),
+            *(f"{title}: {tally(nodes)}" for title, nodes in tallied.items() if len(nodes) > 5),
             self.headline,
         ]
-
-    def _tallied(self) -> list[tuple[str, list[Node]]]:
-        changed = [change.before for change in self.changed]
-        return [("Removed", self.removed), ("Added", self.added), ("Changed", changed)]
 
     def _port_edits(
         self, kind: str, pairs: list[tuple[Item, Item]], ours: list[Item], theirs: list[Item]
@@ -122,9 +120,7 @@ def _keys(ours: list[str], theirs: list[str]) -> tuple[dict[str, Hashable], dict
 
 def _paired(ours: list[Item], theirs: list[Item]) -> list[tuple[Item, Item]]:
     old, new = _keys([item.label for item in ours], [item.label for item in theirs])
-    others: dict[Hashable, list[Item]] = {}
-    for item in reversed(theirs):
-        others.setdefault(new[item.label], []).append(item)
+    others = grouped(reversed(theirs), lambda item: new[item.label])
     return [(item, others[old[item.label]].pop()) for item in ours if others.get(old[item.label])]
 
 

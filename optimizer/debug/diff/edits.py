@@ -29,7 +29,7 @@ class Edits:
         self._weights: dict[tuple[Tensor, Tensor], str] = {}
 
     def between(self, x: Item, y: Item) -> list[str]:
-        """Leaves out a new source that a removed or added node accounts for, unless a weight differs."""
+        """Omits a changed operand that a removed or added node explains, unless a weight differs."""
         found = list(self._attributes(x, y)) if x.exact != y.exact else []
         for slot, (old, new) in enumerate(itertools.zip_longest(x.operands, y.operands)):
             ours = x.sources[slot] if old else None
@@ -49,7 +49,7 @@ class Edits:
         return found
 
     def _behind_lone_nodes(self, slot: str, old: Value | None, new: Value | None) -> Iterator[str]:
-        """Where only one model has the node that makes an operand, weights are compared as they arrive."""
+        """Where only one model has an operand's producer, compare the weights that it computes."""
         is_weight = old and self._ours.is_weight(old), new and self._theirs.is_weight(new)
         if not any(is_weight):
             return

@@ -1,4 +1,4 @@
-"""Hashable stand-ins for weights, attributes and functions, equal exactly where those are equal."""
+"""Hashable keys for weights, attributes and functions, equal exactly where those are equal."""
 
 from __future__ import annotations
 
@@ -9,12 +9,12 @@ from typing import Any
 
 import onnx
 
+from optimizer.ir.calls import exact_key
 from optimizer.ir.functions import FunctionKey, by_key, callee_key, key_of
 from optimizer.ir.graph import Graph, Node, Scope, Value
-from optimizer.ir.tensor import Tensor
 
-DEFINITION = "(definition)"  # stands among a node's attributes for the body of its local function
-OUTPUTS = "(outputs)"  # and for which of its outputs it writes
+DEFINITION = "(definition)"  # a pseudo-attribute for the body of a node's local function
+OUTPUTS = "(outputs)"  # and one for the output slots that it writes
 
 
 class Fingerprints:
@@ -26,7 +26,7 @@ class Fingerprints:
         self._definitions: dict[Graph, dict[FunctionKey, onnx.FunctionProto]] = {}
 
     def number(self, key: Hashable) -> int:
-        """Unlike a hash, it never collides."""
+        """Interns a key as a small integer. Unlike a hash, it never collides."""
         return self._numbers.setdefault(key, len(self._numbers))
 
     def constant(self, graph: Graph, value: Value) -> Hashable:
@@ -63,7 +63,7 @@ class Fingerprints:
         outputs: Iterable[str],
         outer: ChainMap[str, Hashable],
     ) -> int:
-        """What a function computes. Each name gives way to the number of the expression behind it."""
+        """Value numbering: what a function computes, whatever its tensors are called."""
         known = outer.new_child({name: (len(outer.maps), slot) for slot, name in enumerate(inputs)})
         for node in nodes:
             attributes = sorted(node.attribute, key=lambda attribute: attribute.name)
@@ -84,13 +84,8 @@ class Fingerprints:
 
 
 def _attribute(value: Any) -> Hashable:
-    if isinstance(value, Tensor):
-        return value.fingerprint()
-    if isinstance(value, Scope):
-        return (len(value.inputs), len(value.outputs))  # its nodes are compared like any others
-    if isinstance(value, onnx.AttributeProto):
-        return value.SerializeToString()
-    return repr(value)  # NaN equals itself here, and 0.0 is not -0.0
+    # The nodes of a body are compared like any others.
+    return (len(value.inputs), len(value.outputs)) if isinstance(value, Scope) else exact_key(value)
 
 
 def _names(infos: Sequence[onnx.ValueInfoProto]) -> list[str]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,7 +10,7 @@ from optimizer.debug.diff.fingerprints import Fingerprints
 from optimizer.ir.graph import Graph, Node, Scope, Value, trimmed
 from optimizer.ir.traits import FILTER_SLOT, LAYERS, SIZE_READERS
 
-# What optimizers leave in place, however much they change around it.
+# Operators that optimizers keep, however much they change around them.
 LANDMARKS = LAYERS | FILTER_SLOT.keys()
 
 
@@ -32,6 +32,9 @@ class Item:
     upstream: int = 0  # as `skeleton`, with attributes and constants
     downstream: int = 0
     depth: int = 0  # the most layers on a path to it, itself included
+
+    def producers(self) -> Iterator[Item]:
+        return (source[0] for source in self.sources if source)
 
     @property
     def is_layer(self) -> bool:
@@ -65,7 +68,7 @@ class Outline:
         return item
 
     def _place(self, scope: Scope) -> tuple[str, ...]:
-        """The names of the attributes that lead to a body. Its inputs are entered on first sight."""
+        """The path of attribute names to a body. The first call also adds the body's inputs as items."""
         if scope not in self._places:
             assert scope.owner is not None
             name = next(name for name, value in scope.owner.attrs.items() if value is scope)
@@ -95,7 +98,7 @@ class Outline:
         item.skeleton = number((item.kind, *(s and (s[0].skeleton, s[1]) for s in item.sources)))
         item.upstream = number((item.exact, *(s and (s[0].upstream, s[1]) for s in item.sources)))
         if item.node is None or item.node.op not in SIZE_READERS:
-            item.depth = item.is_layer + max((s[0].depth for s in item.sources if s), default=0)
+            item.depth = item.is_layer + max((each.depth for each in item.producers()), default=0)
         for slot, source in enumerate(item.sources):
             if source:
                 source[0].users.append((item, slot, source[1]))

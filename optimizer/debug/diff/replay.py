@@ -11,12 +11,13 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from optimizer.algorithms import reachable
 from optimizer.debug.diff.differences import Diff, tally, titled
 from optimizer.debug.diff.outline import Item, bodies_of
 from optimizer.engine.journal import Journal
 from optimizer.engine.rule import Fidelity, Pass, Rule
 from optimizer.engine.trace import Presence, Step, Trace
-from optimizer.ir.dims import format_shape
+from optimizer.ir.dims import contradict, format_shape
 from optimizer.ir.graph import Node, Scope, Value, present
 from optimizer.ir.tensor import Tensor
 from optimizer.shapes.inference import infer_graph
@@ -33,7 +34,7 @@ _KINDS = {
 
 @dataclass
 class _Place:
-    """The step in the making."""
+    """The changes collected for the current step."""
 
     removed: list[Node] = field(default_factory=list)
     added: list[Node] = field(default_factory=list)
@@ -84,7 +85,7 @@ class _Replay:
         return self.trace
 
     def follow(self, x: Item, y: Item) -> None:
-        """Make an item of the first model what its counterpart is."""
+        """Rewrite an item of the first model to match its counterpart."""
         if y.value and not y.operands:
             assert x.value
             self.follow_input(x.value, y.value)
@@ -94,18 +95,13 @@ class _Replay:
         )
         moved = [slot for slot in range(len(y.operands)) if not self.reads_alike(x, y, slot)]
         if is_edited or moved:
-            around = [source[0] for item in (x, y) for source in item.sources if source]
-            above = [
-                source[0]
-                for item in around
-                if item not in self.diff.partner
-                for source in item.sources
-                if source
-            ]
+            around = [*x.producers(), *y.producers()]
+            unpaired = [item for item in around if item not in self.diff.partner]
+            above = [producer for item in unpaired for producer in item.producers()]
             if y.is_layer or self.place.items.isdisjoint(around + above):
                 self.close()
-            self.place.items.update(item for item in around if item not in self.diff.partner)
-            self.add([source[0] for source in y.sources if source])
+            self.place.items.update(unpaired)
+            self.add(y.producers())
         start = len(self.journal.changes)
         if x.node is None or y.node is None:
             if moved:
@@ -176,15 +172,12 @@ class _Replay:
         for scope, slot in list(old.exits):
             self.journal.rebind(scope, False, slot, new)
 
-    def add(self, wanted: list[Item]) -> None:
-        """Enter those of these items that only the second model has, and such items upstream of them."""
-        found = []
-        while wanted:
-            if (item := wanted.pop()) in self.missing:
-                del self.missing[item]
-                found.append(item)
-                wanted += [source[0] for source in item.sources if source]
+    def add(self, wanted: Iterable[Item]) -> None:
+        """Add the items that only the second model has, among these and upstream of them."""
+        is_missing = self.missing.__contains__
+        found = reachable(filter(is_missing, wanted), lambda item: filter(is_missing, item.producers()))
         for item in sorted(found, key=self.order.__getitem__):
+            del self.missing[item]
             assert item.node
             node = self.enter(item.node)
             node.label = self.graph.unique_label(node.label)
@@ -210,13 +203,8 @@ class _Replay:
                 self.graph, self.scope(theirs.scope), theirs.op_type, theirs.domain, attrs, theirs.function
             )
             self.nodes[theirs] = node
-            node.name, node.label, node.proto, node.pass_name = (
-                theirs.name,
-                theirs.label,
-                theirs.proto,
-                PASS_NAME,
-            )
-            node.defaults = theirs.defaults
+            node.name, node.label, node.proto = theirs.name, theirs.label, theirs.proto
+            node.defaults, node.pass_name = theirs.defaults, PASS_NAME
             node.outputs = [self.copied(value, node) for value in theirs.outputs]
             for name, body in theirs.attrs.items():
                 if isinstance(body, Scope):
@@ -286,15 +274,8 @@ class _Replay:
 
 
 def _resized(ours: list[Value], theirs: list[Value]) -> bool:
-    return any(
-        len(a.shape) != len(b.shape)
-        or any(
-            isinstance(p, int) and isinstance(q, int) and p != q
-            for p, q in zip(a.shape, b.shape, strict=True)
-        )
-        for a, b in zip(ours, theirs, strict=False)
-        if a.shape is not None and b.shape is not None
-    )
+    pairs = ((a.shape, b.shape) for a, b in zip(ours, theirs, strict=False))
+    return any(a is not None and b is not None and contradict(a, b) for a, b in pairs)
 
 
 def _kind(place: _Place) -> str:

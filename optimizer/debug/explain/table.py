@@ -8,6 +8,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from optimizer.algorithms import grouped
 from optimizer.analysis.forecast import Forecast
 from optimizer.analysis.forecast.following import written_bytes
 from optimizer.debug.explain.trials import Trial, is_cut_short, run_trials
@@ -32,10 +33,8 @@ class Explanation:
         return [trial for trial in self.trials if entry.node.key in trial.removes]
 
     def folded(self) -> list[list[Remaining]]:
-        """The rows that stay for the same reason and go with the same options, those that move most first."""
-        groups: dict[tuple[str, ...], list[Remaining]] = {}
-        for entry in self.remaining:
-            groups.setdefault((kind_of(entry), *(each.flag for each in self.cures(entry))), []).append(entry)
+        """Rows grouped by their reason and by the options that remove them, most bytes first."""
+        groups = grouped(self.remaining, lambda row: (kind_of(row), *(each.flag for each in self.cures(row))))
         return sorted(groups.values(), key=lambda group: -sum(entry.bytes for entry in group))
 
     def lines(self) -> list[str]:
@@ -72,16 +71,8 @@ class Explanation:
         writer.writerow(["node", "perm", "bytes", "reason", "removed_by", *about])
         for entry in self.remaining:
             flags = "; ".join(trial.flag.removeprefix("--") for trial in self.cures(entry))
-            writer.writerow(
-                [
-                    inert(entry.node.label),
-                    perm_text(entry),
-                    entry.bytes,
-                    inert(entry.reason),
-                    flags,
-                    *map(inert, about.values()),
-                ]
-            )
+            row = [inert(entry.node.label), perm_text(entry), entry.bytes, inert(entry.reason), flags]
+            writer.writerow([*row, *map(inert, about.values())])
         return text.getvalue()
 
 
@@ -93,7 +84,7 @@ def explain(result: Result, source: Source) -> Explanation:
 
 
 def left_over(result: Result) -> list[Remaining]:
-    """With a target, those of its compiled graph. One that the compiler adds goes by the node beside it."""
+    """The Transposes that remain: with a target, in its compiled graph. An added one is named by its node."""
     if result.forecast is None:
         return result.remaining
     target, after = result.forecast.target, result.forecast.after
@@ -126,12 +117,12 @@ def outcome(trial: Trial) -> str:
 
 
 def _flags(trial: Trial) -> str:
-    """With the option, the same rewrites can have other numbers."""
+    """Includes --skip-step, since the option can renumber the skipped steps."""
     return " ".join([trial.flag, *(f"--skip-step {k}" for k in trial.skips)])
 
 
 def kind_of(entry: Remaining) -> str:
-    """What a row says without names and sizes, which is what its repeats in other layers share."""
+    """A row's text without names and sizes, which is equal for its repeats in other layers."""
     nameless = re.sub(r"`[^`]*`", "", entry.reason)
     return perm_text(entry) + re.sub(r"\[[^\]]*\]", lambda shape: f"[{shape[0].count(',')}]", nameless)
 

@@ -5,9 +5,10 @@ from __future__ import annotations
 import shlex
 import threading
 from collections.abc import Callable, Hashable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
+from optimizer.algorithms import grouped
 from optimizer.debug.diff.outline import LANDMARKS
 from optimizer.debug.verify.comparison import is_heavy, reference_of
 from optimizer.debug.verify.interface import required_inputs
@@ -32,15 +33,15 @@ class Trial:
     changes: Mapping[str, Any]  # to the fields of `Options`
     totals: Totals | None = None  # None where the run failed
     failure: str = ""
-    baseline: Totals | None = None  # without the option at the same sizes, where bytes compare
+    baseline: Totals | None = None  # without the option at the same sizes, if the bytes are comparable
     skips: tuple[int, ...] = ()  # the numbers that the skipped steps have with the option
     helps: bool = False
     new: int = 0  # Transposes in places that had none
-    removes: frozenset[int] = field(default_factory=frozenset)  # keys of Transposes that remained without it
+    removes: frozenset[int] = frozenset()  # keys of Transposes that remained without it
 
 
 def is_cut_short(result: Result) -> bool:
-    """Then any option would get the credit for the missing steps."""
+    """Whether --stop-after ended the run. Trials would then credit any option with the missing steps."""
     return len(result.steps) == result.options.stop_after
 
 
@@ -95,7 +96,7 @@ def _tried(trial: Trial, result: Result, source: Source, cancel: threading.Event
 
 
 def _on_target(trial: Trial, result: Result, other: Result) -> Trial:
-    """Only the compiled graph counts, and no Transpose is worth a node on the CPU."""
+    """Judges by the compiled graph. An option that moves more nodes to the CPU never helps."""
     assert result.forecast and other.forecast and trial.totals
     old, new = result.forecast.after.figures, other.forecast.after.figures
     totals = trial.totals._replace(transposes=new.transposes, transpose_bytes=new.transpose_bytes)
@@ -163,10 +164,7 @@ def _gone(result: Result, other: Result) -> frozenset[int]:
 def _unpaired(
     ours: list[Node], theirs: list[Node], mark: Callable[[Node], Hashable]
 ) -> tuple[list[Node], list[Node]]:
-    offered: dict[Hashable, list[Node]] = {}
-    for node in theirs:
-        offered.setdefault(mark(node), []).append(node)
-    lone = []
+    offered, lone = grouped(theirs, mark), []
     for node in ours:
         if (key := mark(node)) is not None and offered.get(key):
             offered[key].pop()

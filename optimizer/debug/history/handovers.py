@@ -1,6 +1,6 @@
 """What one step did with the work of each node that it removed.
 
-A rule does not say so. It is read from the wiring, and from which value replaced which.
+Rules do not record this. It is inferred from the edges, and from which value replaced which.
 """
 
 from __future__ import annotations
@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 from onnx import TensorProto
 
+from optimizer.algorithms import reachable
 from optimizer.engine.trace import Presence, Rewire, Step
 from optimizer.ir.graph import Node, Value, present
 from optimizer.ir.traits import REARRANGING, SIZE_READERS
@@ -19,7 +20,7 @@ _UNNEEDED = "nothing needed its result any more"
 
 @dataclass(frozen=True)
 class Handover:
-    """Nodes that went together, and either those that took over or what happened instead."""
+    """Nodes that were removed together, with the nodes that took over or else what happened to them."""
 
     nodes: Sequence[Node]
     takers: Sequence[Node] = ()
@@ -35,7 +36,7 @@ class _Attribution:
     def __init__(self, step: Step) -> None:
         self.step = step
         self.equal = dict(step.replaced)
-        self.went = dict.fromkeys(step.removed)  # those not yet accounted for
+        self.pending = dict.fromkeys(step.removed)  # removed nodes that are not yet attributed
         self.crossers: set[Node] = set()  # see `crossings`
         self.matched = set(step.matched)
         self.former = {new: old for old, new in step.edited}
@@ -53,7 +54,7 @@ class _Attribution:
 
     def read(self) -> Iterator[Handover]:
         yield Handover(
-            self.take(n for n in self.went if n.op == "Constant"), words="it is stored as a constant"
+            self.take(n for n in self.pending if n.op == "Constant"), words="it is stored as a constant"
         )
         yield from self.branches()
         yield from self.crossings()
@@ -64,11 +65,13 @@ class _Attribution:
         for change in self.rewires:
             if change.old and change.new:
                 yield from self.replacement(change.old, change.new)
-        yield Handover(list(self.went), words=_UNNEEDED)
+        yield Handover(list(self.pending), words=_UNNEEDED)
 
     def branches(self) -> Iterator[Handover]:
-        for owner in [node for node in self.went if node.bodies and node.output in self.equal]:
-            dropped = self.take(n for n in self.went if any(body.encloses(n.scope) for body in owner.bodies))
+        for owner in [node for node in self.pending if node.bodies and node.output in self.equal]:
+            dropped = self.take(
+                n for n in self.pending if any(body.encloses(n.scope) for body in owner.bodies)
+            )
             yield Handover(dropped, words=f"it was in a branch of `{owner.label}` that is not taken")
             makers = _producers(self.equal.get(value) for value in owner.outputs)
             takers = [node for node in makers if node in self.fresh]
@@ -76,16 +79,16 @@ class _Attribution:
             yield Handover(self.take([owner]), takers, words)
 
     def crossings(self) -> Iterator[Handover]:
-        """Transposes or Reshapes that moved across operators. Those work as before, and took nothing in."""
+        """Transposes or Reshapes that moved across operators. The crossed operators took over no work."""
         edited = self.step.edited
         passes = any(self.reads_other(*pair) and self.writes_other(*pair) for pair in edited)
         if not (passes or "region" in self.step.details):
             return
-        data = {node for node in self.went if _moves_data(node, self.inputs[node])}
+        data = {node for node in self.pending if _moves_data(node, self.inputs[node])}
         movers = {node for node in data if node.op in REARRANGING}
-        crossed = [*(old for old, _ in edited), *(n for n in self.went if n in data and n not in movers)]
+        crossed = [*(old for old, _ in edited), *(n for n in self.pending if n in data and n not in movers)]
         entries = self.upstream((v for node in crossed for v in self.inputs[node]), movers.__contains__)
-        exits = [node for node in self.went if node in movers and node not in entries]
+        exits = [node for node in self.pending if node in movers and node not in entries]
         gone = self.take([*entries, *exits])
         self.crossers = set(gone)
         takers = [n for n in self.step.added if n.op in REARRANGING and _moves_data(n, self.inputs[n])]
@@ -101,13 +104,13 @@ class _Attribution:
             yield Handover(gone, takers, _cancelled(gone) + (", but for" if takers else ""))
 
     def replacement(self, old: Value, new: Value) -> Iterator[Handover]:
-        """The nodes that went from upstream of a value, now that another stands for it."""
+        """The nodes that were removed upstream of a replaced value."""
         while old.producer and old.producer in self.crossers:
             old = present(self.inputs[old.producer])[0]
         top = old.producer
-        if top is None or top not in self.went:
+        if top is None or top not in self.pending:
             return
-        group = self.upstream([old], lambda n: n is top or (n in self.went and n.output not in self.equal))
+        group = self.upstream([old], lambda n: n is top or (n in self.pending and n.output not in self.equal))
         if new.const:
             yield from self.folded(group, new)
         elif new.producer and new.producer in self.fresh:
@@ -122,16 +125,16 @@ class _Attribution:
             yield Handover(self.take([top]), words=f"its users read `{source}` instead")
 
     def operands(self, old: Node, new: Node) -> Iterator[Handover]:
-        """The nodes that went from in front of an edited one."""
+        """The nodes that were removed upstream of an edited node."""
         ours, theirs = self.inputs[old], self.inputs[new]
         if len(ours) != len(theirs):
             if not set(present(theirs)) <= set(ours):  # or else it has only dropped some
-                yield Handover(self.take(self.upstream(ours, self.went.__contains__)), [new])
+                yield Handover(self.take(self.upstream(ours, self.pending.__contains__)), [new])
             return
         if sum(map(_is_constant, theirs)) <= sum(map(_is_constant, ours)):  # they may have changed places
             ours, theirs = (sorted(values, key=_is_constant) for values in (ours, theirs))
         for before, after in zip(ours, theirs, strict=True):
-            if after and (group := self.upstream([before], self.went.__contains__)):
+            if after and (group := self.upstream([before], self.pending.__contains__)):
                 if after.const and after not in ours:
                     yield from self.folded(group, after)
                 else:
@@ -142,25 +145,18 @@ class _Attribution:
         yield Handover(self.take(group[1:]), words=f"it was folded into the constant `{constant.name}`")
 
     def take(self, nodes: Iterable[Node]) -> list[Node]:
-        taken = [node for node in dict.fromkeys(nodes) if node in self.went]
+        taken = [node for node in dict.fromkeys(nodes) if node in self.pending]
         for node in taken:
-            del self.went[node]
+            del self.pending[node]
         return taken
 
     def upstream(self, values: Iterable[Value | None], is_member: Callable[[Node], bool]) -> list[Node]:
         """The members that make these values, then those that feed them, and so on."""
-        found = [node for node in _producers(values) if is_member(node)]
-        seen = set(found)
-        for node in found:  # grows on the way
-            more = [
-                other for other in _producers(self.inputs[node]) if other not in seen and is_member(other)
-            ]
-            seen.update(more)
-            found += more
-        return found
+        starts = filter(is_member, _producers(values))
+        return list(reachable(starts, lambda node: filter(is_member, _producers(self.inputs[node]))))
 
     def between(self, source: Value, group: list[Node]) -> list[Node]:
-        """Those of a group that a value passed through."""
+        """The nodes of a group that lie downstream of `source`."""
         reached, found = {source}, []
         for node in reversed(group):
             inputs = present(self.inputs[node])
@@ -189,7 +185,7 @@ class _Attribution:
         return not any(self.equal.get(a) is b for a, b in zip(old.outputs, new.outputs, strict=False))
 
     def is_altered(self, node: Node) -> bool:
-        """Whether it is new, or has more than other wiring."""
+        """Whether it is new, or differs in more than the tensors that it reads."""
         if (old := self.former.get(node)) is None:
             return True
         ours, theirs = ([v.const for v in present(self.inputs[n]) if v.const] for n in (old, node))
@@ -205,7 +201,7 @@ def _is_constant(value: Value | None) -> bool:
 
 
 def _moves_data(node: Node, inputs: Sequence[Value | None]) -> bool:
-    """As against working on weights or on sizes."""
+    """Whether it works on activations, and not on weights or sizes."""
     holds_sizes = node.output.dtype in (TensorProto.INT64, TensorProto.INT32) and node.output.rank in (0, 1)
     return not holds_sizes and not all(value.const for value in present(inputs))
 

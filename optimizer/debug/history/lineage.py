@@ -41,7 +41,7 @@ class History:
         self._parents: dict[int, list[int]] = {}
         self._children: dict[int, list[int]] = {}
         self._handovers: dict[int, Handover] = {}
-        self._junctions = itertools.count(-1, -1)  # between generations, so that n → m costs n + m
+        self._junctions = itertools.count(-1, -1)  # virtual nodes, so that n → m takes n + m edges
         for step in list(trace.steps):
             self._enter(step)
 
@@ -96,7 +96,7 @@ class History:
         fate = self._removal(key, "it")
         if heirs or not self._handovers[key].takers:
             return fate
-        # Those that took over went too, so the story ends with one of them.
+        # The nodes that took over were removed too, so follow one of them to its end.
         last = self._handovers[key].takers[0]
         while last.key in self._removed and (takers := self._handovers[last.key].takers):
             last = takers[0]

@@ -1,4 +1,4 @@
-"""Measured times, and what may be claimed from them."""
+"""Measured times, and whether their differences are significant."""
 
 from __future__ import annotations
 
@@ -39,7 +39,7 @@ class Spread(NamedTuple):
 
 
 class NodeTime(NamedTuple):
-    node: Node | None  # None for one of onnxruntime's own that stands for none of ours
+    node: Node | None  # None for a node that onnxruntime added
     name: str
     op: str  # as onnxruntime runs it
     seconds: Spread

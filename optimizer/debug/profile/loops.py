@@ -70,7 +70,7 @@ def _repeats(node: onnx.NodeProto, functions: Mapping[FunctionKey, onnx.Function
 
 
 def _reads(nodes: Iterable[onnx.NodeProto]) -> dict[str, None]:
-    """With what their bodies read from outside."""
+    """The tensors that these nodes read, including those that their bodies capture."""
 
     def names(node: onnx.NodeProto) -> Iterator[str]:
         yield from node.input

@@ -60,7 +60,7 @@ def profile(
 
 
 def _sample(runtime: Runtime, original: Program, result: Result) -> Sample:
-    """At the sizes of the counted costs, if the model takes them."""
+    """Inputs of the sizes at which the costs were counted, if the model accepts those."""
     graph, model, options = result.trace.graph, result.trace.at(0), result.options
     pins = checked_pins(graph, options.input_shape)
     if options.inputs is not None:
@@ -105,7 +105,7 @@ class _Side:
             times[name, op][run] += seconds
         for (name, op), each in times.items():
             tag = _TAG.search(name)
-            if not tag:  # what it makes for its own layout is named after a tensor
+            if not tag:  # onnxruntime names its NCHWc nodes after a tensor
                 yield NodeTime(self._makers.get(name.removesuffix("_nchwc")), name, op, Spread.of(each))
             elif not tag[1]:  # the time of an inner node is in that of its If
                 yield NodeTime(self._nodes[int(tag[2])], name, op, Spread.of(each))

@@ -19,7 +19,7 @@ _PATIENCE_SECONDS = 60
 def require_accepted(
     result: Result, sizes: Mapping[str, Sequence[int]], cancel: threading.Event | None = None
 ) -> None:
-    """Tries the run's pins, with `sizes` in place of some. They are to blame only if other sizes do run."""
+    """Tries the run's pinned sizes, overridden by `sizes`. Refuses only if they fail and others work."""
     graph, model = result.trace.graph, result.trace.at(0)
     if not (pins := {**graph.pinned, **sizes}) or is_heavy(result):
         return

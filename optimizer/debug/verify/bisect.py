@@ -57,7 +57,7 @@ def bisect(
     options: Options | None = None,
     cancel: threading.Event | None = None,
 ) -> Bisection:
-    """Halves the range of steps, so it takes a wrong output to stay wrong in later steps."""
+    """A binary search, which assumes that a wrong output stays wrong in later steps."""
     try:
         with OnnxRuntime(cancel) as runtime:
             return _search(result, reference_of(result, runtime, options or result.options), on_probe)
@@ -72,7 +72,7 @@ def _search(result: Result, reference: Reference, on_probe: Callable[[int], None
     def is_broken(step: int) -> bool:
         if on_probe:
             on_probe(step)
-        # A form that trips the optimizer for a few steps must not lead away from a plain fault.
+        # Use onnxruntime's optimizer only if the final fault needs it: it may mishandle some steps.
         verdicts[step] = _probe(result, reference, step, step == last or verdicts[last].optimized)
         return verdicts[step].status is Status.DIFFERENT
 

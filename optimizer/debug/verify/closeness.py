@@ -21,6 +21,11 @@ class Distance:
     mismatch: str = ""  # a difference that no tolerance covers
     is_count: bool = False  # `error` is the share of elements that differ
 
+    @property
+    def note(self) -> str:
+        """The difference in words, unless it is a numeric error."""
+        return self.mismatch or (f"{self.error:.2%} of its elements differ" if self.is_count else "")
+
 
 def distance(expected: Any, actual: Any, is_quantized: bool = False) -> Distance:
     """For arrays, and for the lists and dicts in which the runtime returns sequences and maps."""
@@ -29,7 +34,7 @@ def distance(expected: Any, actual: Any, is_quantized: bool = False) -> Distance
         return Distance(math.inf, 0, f"it holds {len(theirs)} tensors instead of {len(ours)}")
     parts = [_between(a, b, is_quantized) for a, b in zip(ours, theirs, strict=True)]
     worst = max(parts, key=lambda part: part.error, default=Distance(0, 0))
-    # The keys of a map, or one good tensor of a sequence, say nothing of a tensor that is all NaN.
+    # If any tensor is all NaN there is no evidence, whatever a map's keys or other tensors hold.
     is_blank = any(leaf.size and not part.evidence for leaf, part in zip(ours, parts, strict=True))
     evidence = 0 if is_blank else sum(part.evidence for part in parts)
     return Distance(worst.error, evidence, worst.mismatch, worst.is_count)

@@ -88,7 +88,7 @@ def is_heavy(result: Result) -> bool:
 
 
 def reference_of(result: Result, runtime: Runtime, options: Options) -> Reference:
-    """From the model as the file had it, so that a fault in reading or writing shows too."""
+    """Runs the model as the file had it, so that a fault in our reader or writer shows too."""
     graph = result.trace.graph
     overridable = [value.name for value in graph.overridable]
     options = replace(options, input_shape=checked_pins(graph, options.input_shape))

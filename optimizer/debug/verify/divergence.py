@@ -29,9 +29,7 @@ class Divergence:
     optimized: bool = False  # only with onnxruntime's optimizer on
 
     def sentence(self) -> str:
-        error = self.distance.error
-        how = f"{error:.2%} of its elements differ" if self.distance.is_count else ""
-        how = self.distance.mismatch or how or f"it is off by {figure(error)} of its range"
+        how = self.distance.note or f"it is off by {figure(self.distance.error)} of its range"
         lead = "The first tensor to differ is"
         if self.optimized:
             lead = "With onnxruntime's optimizer on, the step changes the output"
@@ -84,7 +82,7 @@ def _outputs(before: Snapshot, after: Snapshot) -> list[tuple[Value, Value]]:
 
 
 def _outermost(node: Node) -> Node:
-    """A runtime shows no value inside a body, so the If or Loop stands for it."""
+    """Values inside a body cannot be fetched, so the enclosing If or Loop is compared instead."""
     while node.scope.owner is not None:
         node = node.scope.owner
     return node

@@ -17,7 +17,7 @@ from optimizer.runtimes.runtime import Feeds
 
 
 class Style(Enum):
-    """How boldly to draw. The later ones are for models that reject the earlier, or answer with NaN."""
+    """The distribution to draw from. Later ones are for models that reject the earlier, or return NaN."""
 
     VARIED = auto()
     POSITIVE = auto()

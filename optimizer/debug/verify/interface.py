@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import onnx
 
+from optimizer.ir.dims import contradict, format_shape
 from optimizer.ir.tensor import is_known_type, numpy_type
 from optimizer.ir.types import type_spelling
 from optimizer.runtimes.runtime import Io
@@ -37,15 +38,11 @@ class Port:
 
     def accepts(self, shape: Sequence[int | str]) -> bool:
         """False only where the ranks, or two fixed sizes, clash."""
-        return self.dims is None or (
-            len(shape) == len(self.dims)
-            and all(a == b or str in (type(a), type(b)) for a, b in zip(self.dims, shape, strict=True))
-        )
+        return self.dims is None or not contradict(self.dims, shape)
 
     def __str__(self) -> str:
         kind = type_spelling(self.dtype) if self.dtype else "a sequence, map or optional"
-        sizes = ("?" if size == "" else str(size) for size in self.dims or ())
-        return kind if self.dims is None else f"{kind}[{', '.join(sizes)}]"
+        return kind if self.dims is None else kind + format_shape(["?" if d == "" else d for d in self.dims])
 
 
 def _size(dim: onnx.TensorShapeProto.Dimension) -> int | str:
@@ -69,7 +66,8 @@ def clash(first: onnx.ModelProto, second: onnx.ModelProto, io: Io) -> str | None
     ours, theirs = required_inputs(first), required_inputs(second)
     for kind, a, b in (("inputs", ours, theirs), ("outputs", outputs(first), outputs(second))):
         if a.keys() != b.keys():
-            return f"one has the {kind} {_listed(a)}, the other {_listed(b)}"
+            one, another = (", ".join(f"`{name}`" for name in ports) or "(none)" for ports in (a, b))
+            return f"one has the {kind} {one}, the other {another}"
     for name, port in ours.items():
         other, dims = theirs[name], port.dims
         if dims is not None and name in io:
@@ -80,7 +78,3 @@ def clash(first: onnx.ModelProto, second: onnx.ModelProto, io: Io) -> str | None
             hint = "; if its layout was changed, give --io-from" if len(dims) == len(other.dims or ()) else ""
             return f"the input `{name}` is {port} in one and {other} in the other{'' if io else hint}"
     return None
-
-
-def _listed(ports: Mapping[str, Port]) -> str:
-    return ", ".join(f"`{name}`" for name in ports) or "(none)"

@@ -11,17 +11,9 @@ from optimizer.engine.trace import Snapshot
 from optimizer.ir.graph import Node, Value, present
 from optimizer.ir.traits import MOVING, SIZE_READERS
 
-# Shares of an output's largest magnitude.
+# Tolerances, relative to an output's largest magnitude.
 FLOAT32 = 1e-4
 QUANTIZED = 2e-2
-_BY_TYPE: dict[int, float] = {
-    TensorProto.DOUBLE: 1e-9,
-    TensorProto.COMPLEX128: 1e-9,
-    TensorProto.FLOAT: FLOAT32,
-    TensorProto.COMPLEX64: FLOAT32,
-    TensorProto.FLOAT16: 1e-2,
-    TensorProto.BFLOAT16: 5e-2,
-}
 
 
 @dataclass(frozen=True)
@@ -41,7 +33,12 @@ class Precision:
 
 
 EXACT = Precision()
-_OF_TYPE = {dtype: Precision(tolerance) for dtype, tolerance in _BY_TYPE.items()}
+_OF_TYPE: dict[int, Precision] = {
+    **dict.fromkeys((TensorProto.DOUBLE, TensorProto.COMPLEX128), Precision(1e-9)),
+    **dict.fromkeys((TensorProto.FLOAT, TensorProto.COMPLEX64), Precision(FLOAT32)),
+    TensorProto.FLOAT16: Precision(1e-2),
+    TensorProto.BFLOAT16: Precision(5e-2),
+}
 
 
 def output_precisions(model: Snapshot) -> dict[str, Precision]:

@@ -19,7 +19,7 @@ def is_random(node: onnx.NodeProto) -> bool:
 
 
 def seeded(program: Program, like: onnx.ModelProto) -> Program:
-    """A copy with seeds. A node gets that of its namesake in `like`, or else of the one at its place."""
+    """A seeded copy. Each node's seed is that of the node in `like` with its name, or else its position."""
     if not any(_unseeded(program.proto)):
         return program
     names = [node.name for node in _unseeded(like)]

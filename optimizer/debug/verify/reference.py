@@ -1,4 +1,4 @@
-"""What the original model answers, against which any number of other models are judged."""
+"""The outputs of the original model, against which other models are compared."""
 
 from __future__ import annotations
 
@@ -46,7 +46,7 @@ class Reference:
         self.notes = sampler.notes
         if self.program is not original:
             self.notes.append("Random operators got the same seeds in both models.")
-        # Seeded generators moved on with every size that was tried.
+        # The search for sizes advanced the random generators, so reload and run again.
         if any(precision.is_random for precision in self.precisions.values()):
             runtime.load(self.program)
             self.samples = [Sample(s.feeds, runtime.run(self.program, s.feeds)) for s in self.samples]
@@ -91,7 +91,7 @@ class Reference:
         return verdict
 
     def _judge_optimized(self, program: Program, plain: Verdict) -> Verdict:
-        """As users run it. onnxruntime's optimizer has faults of its own, so the original must pass too."""
+        """Compares again with onnxruntime's optimizer on. That has bugs too, so the original must pass."""
 
         def noted(note: str) -> Verdict:
             return replace(plain, notes=(*plain.notes, note))
@@ -106,10 +106,7 @@ class Reference:
         for check in plain.outputs:
             worst = self._worst(check.name, answers)
             if worst.error > check.tolerance and self._is_to_blame(check, worst, answers):
-                share = f"{worst.error:.2%} of its elements differ" if worst.is_count else ""
-                check = replace(
-                    check, status=Status.DIFFERENT, error=worst.error, note=worst.mismatch or share
-                )
+                check = replace(check, status=Status.DIFFERENT, error=worst.error, note=worst.note)
             elif worst.error > check.tolerance:
                 excused.append(f"`{check.name}`")
             checks.append(check)
@@ -124,7 +121,7 @@ class Reference:
         return noted("Run with onnxruntime's optimizer off and on.")
 
     def _is_to_blame(self, check: OutputCheck, worst: Distance, answers: list[Outputs]) -> bool:
-        """Whether an error with the optimizer on is more than the original's own, and than rounding."""
+        """Whether an error with the optimizer on exceeds both the original's own error and rounding."""
         name, precision = check.name, self.precisions[check.name]
         if precision.is_random or self._drift(name) > check.tolerance:
             return False
@@ -194,10 +191,10 @@ class Reference:
             if worst.error <= _WIDEST * FLOAT32 and not worst.is_count:
                 return check(Status.SAME, note, min(allowed, _WIDEST * FLOAT32))
             return check(Status.UNKNOWN, f"{note}; give --tolerance {_above(worst.error)} or real --inputs")
-        return check(Status.DIFFERENT, f"{worst.error:.2%} of its elements differ" if worst.is_count else "")
+        return check(Status.DIFFERENT, worst.note)
 
     def _ignores_inputs(self, name: str, tolerance: float) -> bool:
-        """Whether the answers to different inputs would pass for each other, as with untrained weights."""
+        """Whether different inputs give outputs within the tolerance, as with untrained weights."""
         outputs = [sample.outputs[name] for sample in self.samples[:2]]
         if len(outputs) < 2 or not all(isinstance(each, np.ndarray) and each.ndim > 1 for each in outputs):
             return False

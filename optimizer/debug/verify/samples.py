@@ -1,4 +1,4 @@
-"""Finds inputs that a model accepts, and keeps what it answers to them."""
+"""Finds inputs that a model accepts, and records its outputs for them."""
 
 from __future__ import annotations
 
@@ -117,7 +117,7 @@ class Sampler:
                 raise CannotRun(f"the input `{name}`, {port}, is too large to make up; give --inputs")
 
     def _best(self, turn: int, candidates: list[Shapes]) -> Sample | None:
-        """The first accepted sample that gives every output something finite, or else the nearest."""
+        """The first accepted sample with a finite element in every output, or else the best one."""
         best = None
         for style in Style:
             for sample in itertools.islice(self._accepted(turn, style, candidates), 3):
@@ -148,7 +148,7 @@ class Sampler:
             return None
 
     def _overridden(self, sample: Sample, names: Sequence[str]) -> Sample | None:
-        """Shows a model that took the default of an input for a constant."""
+        """A run with other values for overridable initializers, which catches one that was folded."""
         rng = np.random.default_rng(2)
         changed = {}
         for value, default in self.model.graph.overridable.items():

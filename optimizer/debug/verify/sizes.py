@@ -57,7 +57,7 @@ class Sizes:
         return self._distinct(self._ladder((2, 1), skip=0), _MOST_ELEMENTS)
 
     def second_choices(self, first: Shapes) -> list[Shapes]:
-        """As unlike the accepted shapes as can be. Another batch size alone is the last resort."""
+        """Shapes that differ from the accepted ones as much as possible; at worst, only in the batch."""
         accepted = {
             dim: size
             for name, dims in self._dims.items()
@@ -71,7 +71,7 @@ class Sizes:
             for sizes in self._ladder((1, 3), skip=1)
             if any(sizes[each] != accepted[each] for each in self._others)
         ]
-        # A model that fails late fails slowly, so nothing far larger than the first is tried.
+        # Large inputs can take long to fail, so nothing far larger than the first is tried.
         largest = 16 * max(1, *map(math.prod, first.values()))
         found = self._distinct([*ladder[:_EARLY], *stretched, *ladder[_EARLY:], *rebatched], largest)
         return [shapes for shapes in found if shapes != first]
@@ -108,7 +108,7 @@ class Sizes:
             for axis, dim in enumerate(dims)
             if isinstance(dim, _Unknown) and dim not in leading
         }
-        # A mask over a cache and the new tokens is as long as both.
+        # An attention mask is as long as the cache and the new tokens together.
         for total in others[:4]:
             for a, b in itertools.combinations([each for each in others[:4] if each != total], 2):
                 yield distinct | {total: distinct[a] + distinct[b]}
@@ -130,6 +130,6 @@ def _dimension(port: Port, axis: int) -> int | _Unknown:
     size = port.dims[axis]
     if isinstance(size, int):
         return size
-    # A name that one input repeats is as little trusted here as it is by the passes.
+    # As in the passes, a name that one input repeats does not imply equal sizes.
     is_shared = size and size not in port.dims[:axis]
     return _Unknown(size, None if is_shared else (port.name, axis))

@@ -79,8 +79,6 @@ class Verdict:
 
 
 def figure(number: float) -> str:
-    return (
-        f"{number:.1e}".replace("e-0", "e-").replace(".0e", "e")
-        if 0 < number < 0.01
-        else f"{float(f'{number:.2g}'):g}"
-    )
+    if 0 < number < 0.01:
+        return f"{number:.1e}".replace("e-0", "e-").replace(".0e", "e")
+    return f"{float(f'{number:.2g}'):g}"
