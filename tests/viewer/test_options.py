@@ -128,6 +128,7 @@ def test_messages_name_controls_that_exist_and_no_flags(visit):
     page.click("#options")
     shown = page.get_by_role("dialog").text_content() + " ".join(page.get_by_role("tab").all_text_contents())
     for name in {field.name for field in dataclasses.fields(Options)} - {
+        "distrust_dim_names",  # the default, which no message asks for
         "extra_passes",
         "inputs",
         "tolerance",

@@ -146,7 +146,8 @@ def test_an_overlay_colours_nodes_and_sums_up_on_folded_groups(add_panel, visit)
     page.click("#mine-kinds")
     expect(page.locator("#legend")).to_contain_text("Kindlayer")
     picture = viewer.download("#export-more", "#export-svg").path().read_text(encoding="utf-8")
-    assert sum(int(number or 1) for number in re.findall(r">layer(?: × (\d+))?<", picture)) == convs
+    _legend, *tags = re.findall(r">layer(?: × (\d+))?<", picture)
+    assert sum(int(number or 1) for number in tags) == convs
     page.click("#view-menu")
     page.click("#unfold-all")
     page.click("#mine-heat")
