@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import mimetypes
 import os
+import re
 import tempfile
 from importlib.resources import files
 from pathlib import Path
+from typing import Any
 
 from dash import Dash, html
 from flask import Flask, Response, send_file
@@ -20,25 +22,26 @@ from viewer.guard import guard
 from viewer.login import require_token
 from viewer.panel import Panel, all_panels
 from viewer.panels.options import LABELS
-from viewer.resources import ASSETS, icon_link, import_map, panels, style_element
+from viewer.resources import ASSETS, libraries, panels
 from viewer.samples import catalogue
 from viewer.sessions import Sessions
 from viewer.uploads import UPLOAD_LIMIT
 
-_INDEX = """<!DOCTYPE html>
-<html lang="en">
-<head>
-{%metas%}<title>{%title%}</title>
-ICON
-{%css%}
-SCRIPTS
-</head>
-<body>
+# head_start.py has sent the head of the page before this.
+_INDEX = """<body>
+SETTINGS
 {%app_entry%}
 <footer>{%config%}{%scripts%}{%renderer%}</footer>
 </body>
 </html>
 """
+
+
+class _Dash(Dash):
+    def interpolate_index(self, *parts: Any, **named: Any) -> str:
+        """Without the libraries that the head has loaded."""
+        loaded = rf'<script src="[^"]*/({"|".join(libraries())})[@.][^"/]*"></script>'
+        return re.sub(loaded, "", super().interpolate_index(*parts, **named))
 
 
 class _Json(DefaultJSONProvider):
@@ -65,14 +68,14 @@ def create_app(sessions: Sessions, token: str, is_embedded: bool = False) -> Das
         return send_file(plotly_script(), max_age=3600)
 
     tabs = all_panels()
-    app = Dash(
+    app = _Dash(
         __name__,
         server=False,
         title="passlens",
         update_title="",
         assets_folder=str(ASSETS),
         include_assets_files=False,  # the page holds them, since a request for each would delay it
-        index_string=_INDEX.replace("ICON", icon_link()).replace("SCRIPTS", _scripts(tabs)),
+        index_string=_INDEX.replace("SETTINGS", _settings(tabs)),
         add_log_handler=False,
         suppress_callback_exceptions=True,  # panels and forms join the layout when they are shown
         on_error=bridge.complain,
@@ -86,7 +89,7 @@ def create_app(sessions: Sessions, token: str, is_embedded: bool = False) -> Das
     return app
 
 
-def _scripts(tabs: list[Panel]) -> str:
+def _settings(tabs: list[Panel]) -> str:
     settings = {
         "panels": panels(),
         "tabs": [each.tab for each in tabs],
@@ -95,11 +98,4 @@ def _scripts(tabs: list[Panel]) -> str:
         "uploadLimit": UPLOAD_LIMIT,
         "temporary": os.path.join(os.path.realpath(tempfile.gettempdir()), ""),
     }
-    return "\n".join(
-        [
-            style_element(),
-            import_map(),
-            f'<script type="application/json" id="settings">{htmlsafe_json_dumps(settings)}</script>',
-            '<script type="module">import "passlens/main";</script>',
-        ]
-    )
+    return f'<script type="application/json" id="settings">{htmlsafe_json_dumps(settings)}</script>'

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 import json
+from importlib.util import find_spec
 from pathlib import Path
 
 
@@ -24,6 +25,21 @@ def modules() -> dict[str, Path]:
         f"passlens/{path.relative_to(root).with_suffix('').as_posix()}": path
         for path in sorted(root.rglob("*.js"))
     }
+
+
+def libraries() -> dict[str, Path]:
+    """The Cytoscape component and what it builds on, by name, found without importing Dash."""
+    bundled = _package("dash") / "deps"
+    versions = {"polyfill": "*", "react": "18.*", "react-dom": "18.*", "prop-types": "*"}
+    found = {name: max(bundled.glob(f"{name}@{version}.min.js")) for name, version in versions.items()}
+    return found | {"dash_cytoscape": _package("dash_cytoscape") / "dash_cytoscape.min.js"}
+
+
+def _package(name: str) -> Path:
+    spec = find_spec(name)
+    if not (spec and spec.origin):
+        raise ModuleNotFoundError(f"No module named {name!r}")
+    return Path(spec.origin).parent
 
 
 def import_map() -> str:

@@ -17,17 +17,17 @@ from typing import Any
 from urllib.parse import quote
 
 import onnx
+from flask import Flask
 from waitress import wasyncore
 from waitress.server import BaseWSGIServer, create_server
 
 from optimizer.debug.verify.isolation import IsolatedFolding
 from optimizer.engine.options import Options
 from optimizer.errors import InputError
-from viewer.application import create_app
+from viewer.head_start import HeadStart
 from viewer.login import browser_at, chosen_token
-from viewer.panels.stepping import write_ahead
 from viewer.samples import catalogue, sample_path
-from viewer.sessions import Sessions
+from viewer.sessions import Session, Sessions
 from viewer.uploads import UPLOAD_LIMIT
 
 HOST = "127.0.0.1"
@@ -60,8 +60,9 @@ class Server:
             raise
         self._channels: dict[int, Any] = {}
         logging.getLogger("waitress.queue").setLevel(logging.ERROR)  # a page load is a burst, not a fault
+        self.front = HeadStart(lambda: _app_for(home, token, is_embedded), token, is_embedded)
         server = create_server(
-            create_app(self.sessions, token, is_embedded).server,
+            self.front,
             map=self._channels,
             sockets=[listener],
             threads=16,
@@ -71,7 +72,6 @@ class Server:
         )
         assert isinstance(server, BaseWSGIServer)
         self._server = server
-        Thread(target=write_ahead, args=[home], name="first feed", daemon=True).start()
 
     def run(self) -> None:
         """Until Ctrl-C or `stop`."""
@@ -88,10 +88,21 @@ class Server:
         trigger.pull_trigger(lambda: wasyncore.close_all(self._channels))
 
 
+def _app_for(home: Session, token: str, is_embedded: bool) -> Flask:
+    # Dash takes as long to import as the browser needs for the head of the page.
+    from viewer.application import create_app
+    from viewer.panels.stepping import write_ahead
+
+    app: Flask = create_app(home.sessions, token, is_embedded).server
+    Thread(target=write_ahead, args=[home], name="first feed", daemon=True).start()
+    return app
+
+
 def serve(source: Source, options: Options, port: int | None, open_browser: bool) -> None:
     _tune_process()
     server = Server(source, options, port)
-    gc.set_threshold(10_000, 10, 10)  # a server drops whole traces, and only a full collection frees those
+    # A server drops whole traces, and only a full collection frees those. There are none before.
+    server.front.app.add_done_callback(lambda _: gc.set_threshold(10_000, 10, 10))
     print(f"passlens is at {server.url}  (Ctrl-C stops it)", flush=True)
     with browser_at(server.url) if open_browser else nullcontext():
         server.run()

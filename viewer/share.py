@@ -5,8 +5,6 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping
 from html import escape
-from importlib.resources import files
-from pathlib import Path
 from typing import Any
 from urllib.parse import urlencode
 
@@ -20,7 +18,7 @@ from viewer.frame import GRAPH_PROPERTIES, frame
 from viewer.panels.options import LABELS
 from viewer.panels.stepping import whole_feed
 from viewer.redaction import without_weights
-from viewer.resources import data_url, icon_link, import_map, panels, style_element
+from viewer.resources import data_url, icon_link, import_map, libraries, panels, style_element
 from viewer.sessions import Session, Sessions
 
 _PLACE = ("from", "step", "view", "node")
@@ -42,7 +40,7 @@ def html_of(session: Session, place: Mapping[str, Any] | None = None) -> str:
     replies |= {name: each.handler(session) for (_, name), each in all_endpoints().items() if each.offline}
     settings = {"panels": panels(), "labels": LABELS, "replies": replies, "graph": GRAPH_PROPERTIES}
     settings["place"] = urlencode({name: place[name] for name in _PLACE if place and place.get(name)})
-    libraries = "\n".join(f'<script src="{data_url(path)}"></script>' for path in _libraries())
+    scripts = "\n".join(f'<script src="{data_url(path)}"></script>' for path in libraries().values())
     return f"""<!DOCTYPE html>
 <html lang="en">
 <head>
@@ -58,19 +56,11 @@ def html_of(session: Session, place: Mapping[str, Any] | None = None) -> str:
 {_markup(frame())}
 <script type="application/json" id="settings">{htmlsafe_json_dumps(settings, separators=(",", ":"))}</script>
 <script type="text/plain" id="plotly-source">{data_url(plotly_script())}</script>
-{libraries}
+{scripts}
 <script type="module">import "passlens/main";</script>
 </body>
 </html>
 """
-
-
-def _libraries() -> list[Path]:
-    """The Cytoscape component, and what it needs to run without Dash."""
-    bundled = Path(str(files("dash") / "deps"))
-    patterns = ("react@18.*.min.js", "react-dom@18.*.min.js", "prop-types@*.min.js")
-    component = Path(str(files("dash_cytoscape") / "dash_cytoscape.min.js"))
-    return [*(max(bundled.glob(pattern)) for pattern in patterns), component]
 
 
 def _markup(component: Any) -> str:

@@ -47,6 +47,13 @@ export function traceLineage(node, knownRank) {
 }
 
 /**
+ * As `rank`, but what prepares a weight stands with its reader, though exporters write it at the top of the file.
+ * @type {(node: Node) => number}
+ */
+export const positionOf = (node) =>
+  node.origin === "constants" && node.feeds.length ? positionOf(node.feeds[0].target) : node.rank;
+
+/**
  * Of several tensors on one edge, the one that carries the model's work: the data that is computed last.
  * @param {Wire[]} wires
  */

@@ -47,7 +47,7 @@ mountLeaps();
 mountTimeline();
 mountKeys(stage);
 if (!offline) mountBridge();
-for (const panel of settings.panels) await import(panel).catch(reportError);
+await Promise.all(settings.panels.map((panel) => import(panel).catch(reportError)));
 page.on("run renamed finished", () =>
   Object.assign(byId("frame").dataset, { run: page.run, finished: page.finished }),
 );

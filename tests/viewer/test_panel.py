@@ -10,7 +10,7 @@ from dash import Input, Output
 from playwright.sync_api import expect
 
 import viewer.panels as folder
-from viewer import server
+from viewer import application
 from viewer.application import create_app
 
 MANUAL = (Path(__file__).parents[2] / "docs" / "architecture.md").read_text(encoding="utf-8")
@@ -176,7 +176,7 @@ def test_a_plain_callback_hears_of_a_tap_and_the_step(visit, monkeypatch):
         app.callback(Output("dialog-host", "title"), *inputs)(lambda node, k: node and f"{node['name']} {k}")
         return app
 
-    monkeypatch.setattr(server, "create_app", with_callback)
+    monkeypatch.setattr(application, "create_app", with_callback)
     viewer = visit("residual_block")
     looks = "cy.nodes().map(n => [n.id(), n.position(), n.style('shape'), cy.zoom()])"
     before = viewer.cy(looks)

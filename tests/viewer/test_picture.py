@@ -233,7 +233,8 @@ def test_a_long_graph_gets_its_nodes_as_the_window_comes_near(visit):
     viewer = visit(f"g (float[2,3] a0) => (float[2,3] a300) {{ {chain('a', 300)} }}")
     assert "a_0" in names(viewer) and len(names(viewer)) < 40
     viewer.page.locator("#graph").hover()
-    viewer.page.mouse.wheel(0, 9000)
-    viewer.page.wait_for_function("document.getElementById('graph')._cyreg.cy.extent().y1 > 5000")
-    middle = "cy.nodes().filter(n => Math.abs(n.renderedPosition('y') - cy.height() / 2) < 60).length"
-    assert viewer.cy(middle) > 0
+    viewer.page.mouse.wheel(0, 15_000)  # beyond the beginning, which is laid out first
+    viewer.page.wait_for_function(
+        """(cy => cy.extent().y1 > 1e4 && cy.nodes().some(n => Math.abs(n.renderedPosition("y") - 200) < 60))
+        (document.getElementById("graph")._cyreg.cy)"""
+    )

@@ -43,10 +43,10 @@ export class Arrangement {
   /**
    * `stretch` is `{ from, to, now, endsOnly? }`; the edges that exist at step `now` are the straightest.
    * `stateOf(group)` is "open", "folded" or "dissolved". Shape arithmetic is folded away unless it `shows`.
-   * An `excerpt`, as excerpt.js makes it, has only some nodes, and no groups.
+   * An `excerpt`, as excerpt.js makes it, has only some nodes, and no groups. With `only`, the other nodes are left out.
    */
-  constructor(trace, stretch, { stateOf = () => "dissolved", shows = () => true, excerpt = null } = {}) {
-    Object.assign(this, { trace, stretch, shows, excerpt });
+  constructor(trace, stretch, { stateOf = () => "dissolved", shows = () => true, excerpt = null, only = null } = {}) {
+    Object.assign(this, { trace, stretch, shows, excerpt, only });
     for (const group of trace.groups.slice(1)) {
       const [state, above] = [stateOf(group), this.hiddenBy[group.parent]];
       this.hiddenBy.push(above < 0 && state === "folded" ? group.index : above);
@@ -129,7 +129,7 @@ export class Arrangement {
   #collect() {
     const { trace, stretch, excerpt } = this;
     const itemOf = new Map();
-    for (const node of excerpt?.nodes ?? trace.nodes.values()) {
+    for (const node of excerpt?.nodes ?? this.only ?? trace.nodes.values()) {
       if (!livesIn(node, stretch)) continue;
       this.nodes.push(node);
       if (node.isShape && !this.shows(node)) continue;

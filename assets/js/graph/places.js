@@ -1,6 +1,7 @@
 // Where in the model a step or a range makes its changes, in portions that one picture can show.
 
 import { changedKeys } from "passlens/graph/focus";
+import { positionOf } from "passlens/lineage";
 import { livesAtEnds } from "passlens/trace";
 
 /**
@@ -184,13 +185,6 @@ class Survey {
     return { kinds, nodes, group: group || this.#layerOf(kinds[0][0]) };
   }
 }
-
-/**
- * What prepares a weight belongs with its reader, though exporters write it at the top of the file.
- * @type {(node: Node) => number}
- */
-const positionOf = (node) =>
-  node.origin === "constants" && node.feeds.length ? positionOf(node.feeds[0].target) : node.rank;
 
 /** @type {(a: Node, b: Node) => number} */
 const inOrder = (a, b) => positionOf(a) - positionOf(b) || a.rank - b.rank;

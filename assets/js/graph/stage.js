@@ -16,6 +16,7 @@ const FEW_READERS = 40; // a step that changes the constants of more nodes is ab
 
 const MOST_AT_ONCE = 200; // boxes; of more, Cytoscape gets only those near the window
 const MOST_TO_MOVE = 100;
+const PAUSE = 50; // ms
 const ABOUT_THE_STEP = new Set(["range", "breakpoint", "target", "layouts"]); // owners of lights and overlays
 
 export class Stage {
@@ -152,9 +153,18 @@ export class Stage {
     this.#excerpt = this.#left = null;
     this.#choosePlace(nodesOf([page.selected]));
     this.canvas.fillAfter(() => {
+      if (!page.step && !page.selected && this.#whole.begin(this.camera.centre)) return this.#showBeginning();
       this.#present(page.step);
       if (page.selected) this.#show([page.selected], false);
     });
+  }
+
+  /** The rest of the graph follows once this is on the screen. */
+  #showBeginning() {
+    this.draw();
+    this.camera.start(this.scene.boxes);
+    const complete = () => !this.#excerpt && this.#whole.arrangement?.only && this.tidy();
+    requestAnimationFrame(() => setTimeout(complete, PAUSE));
   }
 
   #changeView() {
@@ -287,7 +297,7 @@ export class Stage {
     this.canvas.fillAfter(() => {
       const hasLeft = this.#leaveExcerpt();
       const opened = this.#whole.reveal(nodes);
-      if (hasLeft) this.tidy();
+      if (hasLeft || this.#whole.arrangement.only) this.tidy();
       else if (opened) {
         this.#whole.layOut(this.camera.centre, { stretch: this.#whole.arrangement.stretch });
         this.draw();

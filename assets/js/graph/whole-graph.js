@@ -3,6 +3,7 @@
 import { Arrangement } from "passlens/graph/arrangement";
 import { gapsAt, gapsBeside, keysOf, stretchFrom, swapsNodes } from "passlens/graph/focus";
 import { Folding } from "passlens/graph/folding";
+import { positionOf } from "passlens/lineage";
 import { page } from "passlens/page";
 import { lives } from "passlens/trace";
 
@@ -14,6 +15,7 @@ import { lives } from "passlens/trace";
 
 const FEW_GROUPS = 3; // a range that changes more is shown on the folded graph
 const FEW_GAPS = 0.15;
+const BEGINNING = 70; // nodes that fill the first window, and more
 const TINY = 40; // nodes; in such a model, unfolding a step's shape arithmetic moves little
 
 export class WholeGraph {
@@ -102,16 +104,31 @@ export class WholeGraph {
   }
 
   /**
+   * Lays out only the beginning of a long graph, for its first picture. Tells whether it is one.
+   * @param {Point} centre
+   */
+  begin(centre) {
+    /** @type {Node[]} */
+    const nodes = [...this.trace.nodes.values()].filter((node) => lives(node, 0) && this.folding.shows(node));
+    if (!this.folding.isUnfolded || nodes.length < 3 * BEGINNING) return false;
+    const last = nodes.map(positionOf).sort((a, b) => a - b)[BEGINNING];
+    const only = nodes.filter((node) => positionOf(node) <= last);
+    this.layOut(centre, { stretch: { from: 0, to: 0, now: 0 }, only });
+    this.expire();
+    return true;
+  }
+
+  /**
    * Lays out anew, so that `anchor`, or else what is nearest to the `centre`, stays where it is.
    * @param {Point} centre
-   * @param {{ stretch?: Stretch, anchor?: any }} [how]
+   * @param {{ stretch?: Stretch, anchor?: any, only?: Node[] }} [how]
    */
-  layOut({ x, y }, { stretch = this.#stretch(), anchor } = {}) {
+  layOut({ x, y }, { stretch = this.#stretch(), anchor, only } = {}) {
     const earlier = this.arrangement;
     // All views of a range have the same groups.
     const stateOf = this.folding.states(page.isRange ? firstStep() : stretch.now + 1);
     const shows = (/** @type {Node} */ node) => this.folding.shows(node) || this.#touched.has(node.key);
-    const next = new Arrangement(this.trace, stretch, /** @type {any} */ ({ stateOf, shows }));
+    const next = new Arrangement(this.trace, stretch, /** @type {any} */ ({ stateOf, shows, only }));
     [this.arrangement, this.isFinal, this.#isStale] = [next, page.finished, false];
     if (!earlier) return;
     const distance = (/** @type {{ box: Point }} */ { box }) => Math.hypot(box.x - x, box.y - y);

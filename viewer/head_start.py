@@ -1,0 +1,61 @@
+"""Sends the head of the page while Dash is being imported, so that browser and server start together."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+from flask import Flask, Response, abort, request, send_file
+
+from viewer.guard import guard
+from viewer.login import require_token
+from viewer.resources import icon_link, import_map, libraries, style_element
+
+
+class HeadStart:
+    """A WSGI app in front of the one that `build` makes, whose `/` is the rest of the page."""
+
+    def __init__(self, build: Callable[[], Flask], token: str, is_embedded: bool) -> None:
+        builder = ThreadPoolExecutor(1, "building the app")
+        self.app = builder.submit(build)
+        builder.shutdown(wait=False)
+        self._libraries = libraries()
+        self._own = Flask(__name__, static_folder=None)
+        guard(self._own, is_embedded)
+        require_token(self._own, token)
+        self._own.add_url_rule("/", view_func=self._page)
+        self._own.add_url_rule("/libraries/<name>.js", view_func=self._library)
+
+    def __call__(self, environ: dict[str, Any], start_response: Any) -> Iterable[bytes]:
+        is_own = environ["PATH_INFO"] == "/" or environ["PATH_INFO"].startswith("/libraries/")
+        return (self._own if is_own else self.app.result())(environ, start_response)
+
+    def _library(self, name: str) -> Response:
+        return send_file(self._libraries.get(name) or abort(404), "text/javascript")
+
+    def _page(self) -> Response:
+        environ = dict(request.environ)
+
+        def parts() -> Iterator[bytes]:
+            yield self._head().encode()
+            yield Response.from_app(self.app.result(), environ).get_data()
+
+        return Response(parts(), mimetype="text/html")
+
+    def _head(self) -> str:
+        """The libraries come first, so that the browser asks for them at once."""
+        scripts = "\n".join(f'<script src="/libraries/{name}.js"></script>' for name in self._libraries)
+        return f"""<!DOCTYPE html>
+<html lang="en">
+<head>
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<title>passlens</title>
+{icon_link()}
+{scripts}
+{style_element()}
+{import_map()}
+<script type="module">import "passlens/main";</script>
+</head>
+"""
