@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from onnx import TensorProto
 
-from optimizer.engine.guards.signatures import has_one_shape
+from optimizer.engine.guards.structure import has_one_shape
 from optimizer.engine.rewriter import Rewriter
 from optimizer.errors import Refusal
 from optimizer.ir.calls import (

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from importlib import import_module
 from typing import Any, NamedTuple
 
 from optimizer.engine.options import Options
 from optimizer.engine.rewriter import Rewriter
 from optimizer.engine.rule import Pass, Rule
+from optimizer.ir.graph import Role
 
 
 class Work(NamedTuple):
@@ -31,11 +32,18 @@ class _Rules(Sequence[Rule]):
         return len(self._load().rules)
 
 
-def deferred(outline: Pass, load: Callable[[], Work], is_wanted: Callable[[Options], object]) -> Pass:
-    """`load` is called where the options want the pass, or someone looks at its rules."""
+def deferred(package: str, description: str, is_wanted: Callable[[Options], object], late: bool) -> Pass:
+    """A legalization pass, named after its package, whose code is `WORK` in that package's `driving.py`.
+
+    It is imported when the options want the pass, or when its rules are listed.
+    """
+
+    def load() -> Work:
+        return import_module(f"{package}.driving").WORK
 
     def hook(name: str) -> Callable[[Rewriter], Any]:
         return lambda rewriter: bool(is_wanted(rewriter.options)) and getattr(load(), name)(rewriter)
 
     hooks: dict[str, Any] = {name: hook(name) for name in ("run", "conclude", "will_change_layouts")}
-    return replace(outline, rules=_Rules(load), **hooks)
+    name = package.rpartition(".")[2]
+    return Pass(name, description, _Rules(load), late=late, role=Role.LEGALIZATION, **hooks)

@@ -28,7 +28,7 @@ _UNLISTED = Pass("", "")
 
 
 class Editor:
-    """The half of `Rewriter` that rules use."""
+    """The part of `Rewriter` that rules call to change the graph."""
 
     def __init__(self, trace: Trace, options: Options) -> None:
         self.trace = trace
@@ -39,7 +39,7 @@ class Editor:
         self.target = options.back_end
         self.view = GraphView(self.opset)
         self.pass_name = ""
-        self.shapes_are_stale = False  # a step found out more about a value than its readers know
+        self.shapes_are_stale = False  # a step refined a shape, so its readers need inference again
         self.anchor: Node | None = None  # new nodes go into its scope, at its place in the file
         shapes = {v.shape for node in self.graph.nodes() for v in (*node.inputs, *node.outputs) if v}
         ranks = map(len, filter(None, shapes))
@@ -147,9 +147,9 @@ class Editor:
     # Changing
 
     def replace(self, old: Node | Value, *new: Value | None) -> None:
-        """Let all users of a value, or of a node's outputs, read equal values instead.
+        """Replace all uses of a value, or of a node's outputs, with equal values.
 
-        A node made in this step from the old value keeps reading it. What goes unused is removed.
+        A node made in this step from the old value keeps reading it. Dead nodes are removed.
         """
         for before, after in zip(old.outputs if isinstance(old, Node) else [old], new, strict=False):
             if after is not None and after is not before:
@@ -192,7 +192,7 @@ class Editor:
         self._draft.io[self.graph.main.proto.output[slot].name] = tuple(perm)
 
     def change_opset(self, version: int, functions: tuple[onnx.FunctionProto, ...]) -> None:
-        """Go on in another opset. The same step must convert each node that means something else there."""
+        """Switch to another opset. The same step must convert each node whose meaning differs there."""
         self._draft.new_opset = Opset(version, functions)
         self._set_opset(version)
 
@@ -246,7 +246,7 @@ class Editor:
 
     @contextmanager
     def tentatively(self) -> Iterator[None]:
-        """A `Refusal` that leaves the block takes back only what the block changed."""
+        """A `Refusal` that leaves the block rolls back only the changes made inside it."""
         self._journal.sweep()
         start, replaced = len(self._journal.changes), len(self._draft.replaced)
         try:

@@ -1,4 +1,4 @@
-"""The few primitive changes that a graph can undergo, logged so that they can be undone."""
+"""The primitive changes to a graph, logged so that they can be undone."""
 
 from __future__ import annotations
 

@@ -153,7 +153,7 @@ def passes(flag: str, value: Any) -> tuple[Any, ...]:
 
 
 def target(flag: str, value: Any) -> Any:
-    """A file is read here and never again, so that a run stays one fixed thing."""
+    """A file is read here and never again, so that editing it cannot change a run."""
     from optimizer.targets.reading import read_target
     from optimizer.targets.target import Target
 

@@ -136,7 +136,7 @@ class Options:
 
     @cached_property
     def back_end(self) -> Target:
-        """What the passes work for: `target`, or one that takes everything, as the other options amend it."""
+        """`target`, or a target that takes everything, amended by the other options."""
         from optimizer.targets.target import Target
 
         target = self.target or Target()

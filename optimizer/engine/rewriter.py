@@ -7,7 +7,6 @@ from functools import partial
 from typing import Any
 
 from optimizer.engine.editor import NO_ATTEMPT, Editor
-from optimizer.engine.guards.attributes import check_attributes
 from optimizer.engine.guards.element_types import check_types
 from optimizer.engine.guards.hazard_guard import HazardGuard
 from optimizer.engine.guards.legality import LegalityGuard, Verdicts
@@ -16,10 +15,14 @@ from optimizer.engine.guards.protocol import Draft, Guard
 from optimizer.engine.guards.rounding import check_rounding
 from optimizer.engine.guards.runaway import RunawayGuard
 from optimizer.engine.guards.sensitivity import Sensitivity
-from optimizer.engine.guards.signatures import check_signatures
 from optimizer.engine.guards.skipping import Skips
 from optimizer.engine.guards.soundness import SoundnessGuard, Unsound
-from optimizer.engine.guards.structure import check_avoided, check_structure
+from optimizer.engine.guards.structure import (
+    check_attributes,
+    check_avoided,
+    check_signatures,
+    check_structure,
+)
 from optimizer.engine.options import Options
 from optimizer.engine.rule import Rule
 from optimizer.engine.trace import Presence, Rebind, Remark, RemarkKind, Rewire, Step, Trace
@@ -74,7 +77,7 @@ class Rewriter(Editor):
             self.trace.remarks.append(remark)
 
     def verdicts(self) -> Verdicts:
-        """What the target says to the changes so far. New nodes that nothing reads yet are removed."""
+        """The target's verdicts on the changes so far. Removes new nodes that nothing reads yet."""
         self._journal.sweep()
         return self.legality.review(self._journal.changes, touched(self._journal.changes, self.view))
 

@@ -1,4 +1,4 @@
-"""Rules and passes: what a rewrite is, apart from how it is driven and recorded."""
+"""Rules and passes, apart from how they are run and recorded."""
 
 from __future__ import annotations
 
@@ -39,6 +39,9 @@ class Rule:
     line: int = 0
     text: str = ""  # the source, for a rule that is no Python function
     on_request: bool = False  # applies only where a target lists it under `extra_rules`
+
+    def is_for(self, op: str) -> bool:
+        return op in self.roots or ANY_OP in self.roots
 
     def source(self) -> str:
         try:

@@ -26,7 +26,7 @@ _Uses = defaultdict[Value, dict[tuple[Node, int], None]]
 
 
 class Presence(NamedTuple):
-    """A node came or went, with the inputs that it had at that moment."""
+    """A node was added or removed, with the inputs that it had at that moment."""
 
     node: Node
     inputs: Inputs
@@ -54,7 +54,7 @@ Change = Presence | Rewire | Rebind
 
 
 class Opset(NamedTuple):
-    """What gives the nodes their meaning: the standard opset, and the local functions written in it."""
+    """The version of the standard opset, and the local functions written in it."""
 
     version: int
     functions: tuple[onnx.FunctionProto, ...]
@@ -79,6 +79,11 @@ class Step:
     io: dict[str, tuple[int, ...]]  # inputs and outputs with new = transpose(old, perm)
     new_opset: Opset | None = None  # only in the step that converts the model
     fidelity: Fidelity = Fidelity.EXACT
+
+    @property
+    def made(self) -> list[Node]:
+        """The added nodes, then the new versions of the edited ones."""
+        return [*self.added, *(after for _, after in self.edited)]
 
 
 class RemarkKind(Enum):
@@ -134,7 +139,7 @@ class Trace:
     remarks: list[Remark] = field(default_factory=list)
     rules: dict[str, Rule] = field(default_factory=dict)  # every rule that made a step, by name
     passes: dict[str, Pass] = field(default_factory=dict)  # of this run, in order and by name
-    target: Target | None = None  # whose needs an export meets
+    target: Target | None = None  # the back end that exports are written for
     skips: Skips | None = None  # once the passes have begun
     remaining: dict[int, list[Any]] = field(default_factory=dict)  # `remaining_transposes`, by step count
 
@@ -144,11 +149,6 @@ class Trace:
         self.first_inputs = tuple(self.graph.main.inputs)
         self.first_opset = self.graph.opset
         self.first_outputs = {scope: tuple(scope.outputs) for scope in scopes}
-
-    @property
-    def is_foreign(self) -> bool:
-        """Whether it replays the differences between two files, even if there are none."""
-        return any(each.fidelity is Fidelity.FOREIGN for each in self.passes.values())
 
     def passes_for(self, role: Role) -> list[str]:
         return [name for name, each in self.passes.items() if each.role is role]

@@ -33,6 +33,11 @@ def number(value: Value | None) -> float | None:
     return float(value.const.numpy().item())
 
 
+def scalar(value: Value, beside: Value) -> float | None:
+    """As `number`, where broadcasting it against `beside` adds no axis."""
+    return number(value) if (value.rank or 0) <= (beside.rank or 0) else None
+
+
 def widths_of(pad: Node, rank: int | None, view: GraphView = LIVE_VIEW) -> list[int] | None:
     """What a Pad adds: all beginnings, then all ends, for every axis."""
     pads, axes = integers(pad, "pads", 1, view), integers(pad, "axes", 3, view)

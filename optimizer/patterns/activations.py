@@ -27,7 +27,7 @@ class Gated(NamedTuple):
 
 
 def gated(gate: Node, view: GraphView) -> Iterator[Gated]:
-    """Each function of one x that runs through the gate and meets x again, whatever its constants.
+    """Each subgraph that computes x · f(x) or the like around the gate, whatever its constants.
 
     The nearest x comes first, and then the earliest result.
     """

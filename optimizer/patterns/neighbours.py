@@ -1,4 +1,4 @@
-"""Walks from a node to those around it, and a view in which a walk sees what a back end would."""
+"""Walks from a node to its neighbours, and a view of the graph as a back end simplifies it."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ def varying(node: Node, view: GraphView) -> list[Value]:
 
 
 def row_after(node: Node, view: GraphView, *steps: Collection[str]) -> list[Node]:
-    """The sole readers that follow in this order. A step that does not fit is skipped."""
+    """The chain of sole readers after the node, in this order. A step that does not match is skipped."""
     row = [node]
     for ops in steps:
         row += filter(None, [view.only_reader(row[-1].output, *ops)])

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from optimizer.engine.options import TABLE, flag_of
 from optimizer.engine.rewriter import Rewriter
 from optimizer.passes import layout, rank
-from optimizer.passes.rank.listing import give_notice
+from optimizer.passes.rank import give_notice
 from optimizer.phrases import listed
 from optimizer.run.interface import left_open, pinned_notice
 from optimizer.shapes.inputs import describe_inputs, fixed_anyway

@@ -78,9 +78,9 @@ def argument(node: Node, name: str, slot: int) -> list[Any] | None:
     return None if node.optional(slot) is None else elements(node.inputs[slot])
 
 
-def known_ints(node: Node, name: str, slot: int) -> list[int] | None:
-    """As `argument`, where only fixed numbers are of use. They may be inferred, and need not be constants."""
-    found = argument(node, name, slot)
+def given_axes(node: Node, slot: int = 1) -> list[int] | None:
+    """The argument `axes`. Each must be a fixed number, whether constant or inferred."""
+    found = argument(node, "axes", slot)
     if found is not None and not all(isinstance(each, int) for each in found):
         raise Unknown
     return found
@@ -93,5 +93,5 @@ def axis_in(axis: int, rank: int) -> int:
 
 
 def axes_of(node: Node, slot: int, rank: int) -> list[int] | None:
-    axes = known_ints(node, "axes", slot)
+    axes = given_axes(node, slot)
     return None if axes is None else [axis_in(axis, rank) for axis in axes]

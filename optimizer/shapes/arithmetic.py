@@ -36,7 +36,7 @@ def floor_div(a: Dim, b: Dim) -> Dim:
 
 
 def _floor_by_constant(a: Dim, divisor: int) -> Dim:
-    """What divides comes out. What stays inside starts positive, with a constant below the divisor."""
+    """Factors out the divisible terms. The rest starts positive, with a constant below the divisor."""
     whole = from_terms({m: _truncated(c, divisor) if m else c // divisor for m, c in terms_of(a)})
     rest = a - whole * divisor
     if isinstance(rest, int):

@@ -33,7 +33,7 @@ def infer_owner(inference: Inference, node: Node) -> None:
 def _common(a: Sizes | None, b: Sizes | None) -> Sizes | None:
     if a is None or b is None or len(a) != len(b):
         return None
-    return [p if p == q else None for p, q in zip(a, b, strict=True)]
+    return tuple(p if p == q else None for p, q in zip(a, b, strict=True))
 
 
 def _only(value: Value) -> Dim | None:
@@ -53,7 +53,7 @@ def _infer_if(inference: Inference, node: Node) -> None:
 
 
 def checkpoint(scope: Scope, *others: Value) -> Callable[[], None]:
-    """A function that forgets all that is learnt from now on about the values of a scope."""
+    """Returns a function that restores the shapes and contents of a scope's values to their state now."""
     before = [(value, value.shape, value.content) for value in (*_values_in(scope), *others)]
 
     def forget() -> None:
@@ -63,14 +63,12 @@ def checkpoint(scope: Scope, *others: Value) -> Callable[[], None]:
     return forget
 
 
-def _values_in(body: Scope) -> Iterator[Value]:
-    scopes = [body]
-    while scopes:
-        scope = scopes.pop()
-        yield from scope.inputs
-        for node in scope.nodes:
-            yield from node.outputs
-            scopes += node.bodies
+def _values_in(scope: Scope) -> Iterator[Value]:
+    yield from scope.inputs
+    for node in scope.nodes:
+        yield from node.outputs
+        for body in node.bodies:
+            yield from _values_in(body)
 
 
 def _depth(scope: Scope) -> int:
@@ -87,7 +85,7 @@ def _infer_carried(
     inputs: Sequence[Value],
     outputs: Sequence[Value],
 ) -> list[Sizes | None]:
-    """The sizes that hold in every iteration: guess that none changes, and retract until that is so."""
+    """The loop-invariant sizes: assume that none changes, and weaken that up to a fixed point."""
     guesses: list[Sizes | None] = [v.shape if _depth(body) <= _DEEPEST_GUESS else None for v in firsts]
     forget = checkpoint(body)
     while True:
@@ -96,14 +94,10 @@ def _infer_carried(
             inference.learn(value, first.dtype, guess)
         inference.infer_scope(body)
         held = [_common(guess, value.shape) for guess, value in zip(guesses, outputs, strict=True)]
-        if [_frozen(shape) for shape in held] == [_frozen(shape) for shape in guesses]:
+        if held == guesses:
             return guesses
         guesses = held
         forget()
-
-
-def _frozen(shape: Sizes | None) -> tuple[Dim | None, ...] | None:
-    return None if shape is None else tuple(shape)
 
 
 def _stacked(value: Value, axis: int, count: Dim | None) -> Sizes | None:

@@ -1,4 +1,4 @@
-"""How small and how large an expression can be. Any dimension may be 0 until the model shows otherwise."""
+"""Lower and upper bounds of symbolic sizes. A dimension may be 0 unless the model shows otherwise."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ def at_least(dim: Dim, bound: int, smallest: int = 0) -> bool:
 
 @lru_cache(maxsize=1024)
 def _at_least(dim: Dim, bound: int, smallest: int, *_least_sizes: int) -> bool:
-    """The answer changes when the least size of a symbol rises, so those are part of the question."""
+    """The symbols' lower bounds are part of the cache key, since the answer depends on them."""
     return _proves(dim - bound, smallest, _EXPANSIONS)
 
 
@@ -43,7 +43,7 @@ def differ(a: Dim, b: Dim) -> bool:
 
 
 def _proves(dim: Dim, smallest: int, budget: int) -> bool:
-    """Whether dim ≥ 0. Intervals forget that h and h/2 move together, so operations are expanded."""
+    """Whether dim ≥ 0. Intervals lose that h and h/2 are correlated, so operations are expanded."""
     if _interval(dim, smallest)[0] >= 0:
         return True
     linear = [(m[0], c) for m, c in terms_of(dim) if len(m) == 1 and isinstance(m[0], Operation)]

@@ -223,13 +223,8 @@ def evaluate_contents(node: Node) -> list[Array]:
         found = [_element(node, list(row)) for row in zip(*columns, strict=True)]
     else:
         moved = _MOVES[node.op](node)
-        found = list(
-            moved.flat
-            if isinstance(moved, np.ndarray)
-            else moved
-            if isinstance(moved, list | tuple)
-            else [moved]
-        )
+        moved = moved.flat if isinstance(moved, np.ndarray) else moved
+        found = list(moved) if isinstance(moved, np.flatiter | list | tuple) else [moved]
     if node.op in _MAY_GROW:
         found = [_fitting(element, node.output.dtype) for element in found]
     if found and all(element is None for element in found):

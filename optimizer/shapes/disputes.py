@@ -9,7 +9,7 @@ import numpy as np
 
 from optimizer.ir.graph import Node
 from optimizer.ir.traits import POOLS
-from optimizer.shapes.arguments import Sizes, Unknown, known_ints, shape_of
+from optimizer.shapes.arguments import Sizes, Unknown, given_axes, shape_of
 from optimizer.shapes.bounds import differ
 from optimizer.shapes.fallback import ask_onnx, may_drop_axis
 from optimizer.shapes.operators import SIZE_RULES
@@ -24,7 +24,7 @@ _CLARIFIED_POOLS = 22  # the opset from which ONNX too drops a window that start
 
 
 def agreed(node: Node, shape: Sizes, opset: int) -> Sizes:
-    """What a rule found, without the sizes that ONNX finds to be otherwise."""
+    """The inferred shape, with None for each size on which ONNX disagrees."""
     theirs = _claim(node, opset) or [None] * len(shape)
     if len(theirs) != len(shape):
         raise Unknown
@@ -38,7 +38,7 @@ def agreed(node: Node, shape: Sizes, opset: int) -> Sizes:
 
 def _claim(node: Node, opset: int) -> Sizes | None:
     if node.op in POOLS and not node.attr("ceil_mode") and "SAME" not in node.attr("auto_pad"):
-        return None  # it has the same formula, so spare the question
+        return None  # ONNX uses the same formula, so do not ask it
     found = ask_onnx(node, opset)
     return found[0].shape if found else None
 
@@ -49,11 +49,10 @@ def is_disputed(node: Node, opset: int) -> bool:
         if node.op == "SplitToSequence":
             return may_drop_axis(node) and node.input(0).shape is not None
         if node.op == "Squeeze":
-            return known_ints(node, "axes", 1) == [] and not all(differ(dim, 1) for dim in shape_of(node))
+            return given_axes(node) == [] and not all(differ(dim, 1) for dim in shape_of(node))
         if node.op == "Slice":
-            return any(
-                runs_back_without_end(cut) for cut in cuts(node) if _is_fixed(node, cut.axis, cut.start)
-            )
+            fixed = (cut for cut in cuts(node) if isinstance(shape_of(node)[cut.axis], int))
+            return any(isinstance(cut.start, int) and runs_back_without_end(cut) for cut in fixed)
         if node.op in ("Resize", "Upsample"):
             return any(_rounds_apart(size, scale) for size, scale in scales_of(node))
         if node.op == "Range":
@@ -63,10 +62,6 @@ def is_disputed(node: Node, opset: int) -> bool:
             pairs = zip(ours, theirs, strict=False)
             return len(ours) != len(theirs) or any(isinstance(b, int) and a != b for a, b in pairs)
     return False
-
-
-def _is_fixed(node: Node, axis: int, start: object) -> bool:
-    return isinstance(shape_of(node)[axis], int) and isinstance(start, int)
 
 
 def _rounds_apart(size: object, scale: float) -> bool:

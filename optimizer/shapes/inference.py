@@ -28,8 +28,7 @@ from optimizer.shapes.contents import CONTENT_OPS, HEAVIEST, evaluate_contents
 from optimizer.shapes.disputes import CROSS_CHECKED, agreed
 from optimizer.shapes.failures import failure_in
 from optimizer.shapes.fallback import ask_onnx, output_type, pass_type_back, without_sizes
-from optimizer.shapes.forced import forced_equal
-from optimizer.shapes.inputs import Pins, checked_pins, input_shapes, pin_error, shared_names
+from optimizer.shapes.inputs import Pins, checked_pins, forced_equal, input_shapes, pin_error, shared_names
 from optimizer.shapes.knowledge import merged_content, share_knowledge, simpler
 from optimizer.shapes.operators import SIZE_RULES
 

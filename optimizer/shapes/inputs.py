@@ -1,4 +1,4 @@
-"""The sizes of the model's inputs: as declared, as pinned, and on request equal where their names are."""
+"""The sizes of the model's inputs: as declared, as pinned, and equal where names or nodes say so."""
 
 from __future__ import annotations
 
@@ -10,8 +10,9 @@ import onnx
 
 from optimizer.errors import InputError
 from optimizer.ir.dims import Dim, Shape, nominal, symbol
-from optimizer.ir.graph import Graph
+from optimizer.ir.graph import Graph, Node, Value, present
 from optimizer.ir.types import type_spelling
+from optimizer.shapes.bounds import at_least
 from optimizer.shapes.spellings import DYNAMIC, ONLY_INPUT
 
 _PLACEHOLDERS = frozenset({"", "?", "*", "-1", "none", "null", "unknown", "unk", "dynamic", "dyn"})
@@ -168,7 +169,7 @@ def input_shapes(graph: Graph, trust_dim_names: bool) -> dict[str, Shape | None]
         if len(pinned) == 1:
             known[name] = int(pinned.pop())
     uses = Counter(dim for dims in declared.values() for dim in dims or ())
-    # The first input to bear a name lends it to its symbol.
+    # A dimension's name goes to the symbol of the first input that uses it.
     free = {*shared, *(dim for dim, count in uses.items() if count == 1)}
 
     def size(input_name: str, axis: int, dims: list[int | str]) -> Dim:
@@ -197,3 +198,38 @@ def _typical(axis: int, dims: list[int | str]) -> int:
         return 1
     is_image = len(dims) == 4 and any(dims[channels] in (1, 3, 4) for channels in (1, 3))
     return 224 if is_image and sum(isinstance(dim, str) for dim in dims[1:]) > 1 else 64
+
+
+def forced_equal(graph: Graph) -> dict[Dim, Dim]:
+    """From each such size to the first of those that it equals. Needs an inferred graph."""
+    shapes = {value.name: value.shape for value in graph.main.inputs}
+    names: dict[Dim, str] = {
+        shape[axis]: name
+        for name, places in shared_names(graph).items()
+        for each, axis in places
+        if (shape := shapes.get(each)) and not isinstance(shape[axis], int)
+    }
+    order = {dim: place for place, dim in enumerate(names)}
+    first = {dim: dim for dim in names}
+    for node in graph.main.nodes if names else ():
+        for a, b in _equal_sizes(node):
+            if a in names and names[a] == names.get(b) and first[a] != first[b]:
+                kept, merged = sorted((first[a], first[b]), key=order.__getitem__)
+                first = {dim: kept if other == merged else other for dim, other in first.items()}
+    return {dim: other for dim, other in first.items() if dim != other}
+
+
+def _equal_sizes(node: Node) -> Iterator[tuple[Dim, Dim]]:
+    """Pairs of sizes that the node needs to be equal. Broadcasting gives none: either may be 1."""
+    if node.op == "MatMul" and (left := node.input(0).shape) and (right := node.input(1).shape):
+        yield left[-1], right[-2:][0]
+    elif node.op == "Concat" and (rank := node.output.rank):
+        operands = [value for value in present(node.inputs) if value.rank == rank]
+        for axis in set(range(rank)) - {node.attr("axis") % rank}:
+            sizes = [value.shape[axis] for value in operands if value.shape and _is_filled(value, axis)]
+            yield from zip(sizes, sizes[1:], strict=False)
+
+
+def _is_filled(value: Value, but_for: int) -> bool:
+    """onnxruntime overlooks the sizes of an empty operand, such as a cache before the first token."""
+    return all(at_least(dim, 1) for axis, dim in enumerate(value.shape or ()) if axis != but_for)

@@ -10,9 +10,9 @@ from typing import NamedTuple
 import numpy as np
 from onnx import TensorProto
 
-from optimizer.ir.dims import product
+from optimizer.ir.dims import OPERATIONS, product
 from optimizer.ir.graph import Node, Value, present
-from optimizer.ir.operands import integers
+from optimizer.ir.operands import integers, number
 from optimizer.ir.tensor import Array, numpy_type
 from optimizer.ir.traits import MOVING, SIZE_READERS
 from optimizer.ir.types import FLOATS, INTEGERS, NUMPY_TYPES
@@ -91,10 +91,8 @@ def _hull(parts: Iterable[Interval]) -> Interval:
 def _of_result(node: Node, value: Value, of: Of) -> Interval | None:
     if node.op in MOVING:
         return of(node.input(0))
-    if node.op == "TopK" and value is not node.output:
-        return _SIZES
     if value is not node.output:
-        return None
+        return _SIZES if node.op == "TopK" else None
     rule = _RULES.get(node.op)
     return _normalized(node, of) or (rule(node, of) if rule else None)
 
@@ -104,14 +102,10 @@ def _arithmetic(node: Node, of: Of) -> Interval | None:
         return None
     if node.op == "Div" and b.low <= 0 <= b.high:
         return None
-    divide = operator.truediv if node.output.dtype in FLOATS else _truncated
+    divide: Callable[..., float] = operator.truediv if node.output.dtype in FLOATS else OPERATIONS["trunc"]
     function = {"Add": operator.add, "Sub": operator.sub, "Mul": operator.mul}.get(node.op, divide)
     corners = [function(p, q) for p in a[:2] for q in b[:2]]
     return Interval(min(corners), max(corners), a.may_be_nan or b.may_be_nan)
-
-
-def _truncated(a: float, b: float) -> float:
-    return abs(a) // abs(b) * (1 if (a < 0) == (b < 0) else -1)
 
 
 def _compared(node: Node, of: Of) -> Interval | None:
@@ -204,24 +198,20 @@ def _quotients(node: Node) -> Iterable[tuple[Value, Value]]:
         yield node.input(0), node.input(1)
     for slot in (0, 1) if node.op == "Mul" else ():
         inverse = node.input(slot).made_by("Reciprocal", "Div")
-        if inverse and (inverse.op == "Reciprocal" or _number(inverse.input(0)) == 1):
+        if inverse and (inverse.op == "Reciprocal" or number(inverse.input(0)) == 1):
             yield node.input(1 - slot), present(inverse.inputs)[-1]
 
 
 def _is_root_mean_square(value: Value, x: Value) -> bool:
     """Whether it is √(mean(x²) + ε) over the last axis."""
     total = root.input(0).made_by("Add") if (root := value.made_by("Sqrt")) else None
-    mean = total.input(0).made_by("ReduceMean") if total and _number(total.input(1)) > 0 else None
+    mean = total.input(0).made_by("ReduceMean") if total and (number(total.input(1)) or 0) > 0 else None
     if not mean or not mean.attr("keepdims") or integers(mean, "axes", 1) not in ([-1], [(x.rank or 0) - 1]):
         return False
     square = mean.input(0).made_by("Mul", "Pow")
     if square is None or square.input(0) is not x:
         return False
-    return square.input(1) is x if square.op == "Mul" else _number(square.input(1)) == 2
-
-
-def _number(value: Value) -> float:
-    return float(value.const.numpy().item()) if value.const and value.const.size == 1 else math.nan
+    return square.input(1) is x if square.op == "Mul" else number(square.input(1)) == 2
 
 
 def _unary(function: Callable[[float, float], tuple[float, float]]) -> Callable[[Node, Of], Interval]:

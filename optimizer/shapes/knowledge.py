@@ -1,4 +1,4 @@
-"""Merges two accounts of one value. Both are true, so the simpler one is kept."""
+"""Merges two inferred descriptions of one value. Both are valid, so the simpler one is kept."""
 
 from __future__ import annotations
 
@@ -44,13 +44,11 @@ def share_knowledge(old: Value, new: Value) -> bool:
         ):
             raise Refusal(f"the replacement of {old.name} has another shape")
         shape = tuple(map(simpler, old.shape, new.shape))
-    content = old.content if old.const else merged_content(old.content, _telling_content(new))
-    # A value in use keeps its own account: the other may hold only inside the branch that it came from.
+    content = (
+        old.content if old.const or (new.rank or 0) > 2 else merged_content(old.content, content_of(new))
+    )
+    # Do not refine a value that is in use: the other's shape may hold only inside its own branch.
     if new.producer is not None and not new.is_used and not new.const:
         new.dtype, new.type = new.dtype or old.dtype, new.type or old.type
         new.shape, new.content = shape, content
     return shape != old.shape or content is not old.content or new.dtype > old.dtype
-
-
-def _telling_content(value: Value) -> Array | None:
-    return content_of(value) if (value.rank or 0) <= 2 else None

@@ -1,4 +1,4 @@
-"""Sizes on their way through floating point, followed only while no rounding can change the result."""
+"""Sizes in floating-point arithmetic, tracked only while no rounding can change the result."""
 
 from __future__ import annotations
 

@@ -1,7 +1,7 @@
 """Groups of operators that a back end runs as one, as long as they keep their spelling.
 
 A target lists these by name under `fuses`. Each is looked for in a `SimplifiedView`, and errs on the side of
-finding too much: that costs a rewrite, where finding too little costs the fusion.
+finding too much: a false match only blocks a rewrite, while a missed one loses the fusion.
 """
 
 from __future__ import annotations

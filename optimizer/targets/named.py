@@ -84,7 +84,7 @@ def quantized_group(node: Node, view: GraphView) -> bool:
     """a group of Dequantize, operator and Quantize"""
 
     def maker(reader: Node) -> Node | None:
-        """Of its first input. A compiler carries the scale across what only rearranges."""
+        """The producer of its first input, past Reshapes and Transposes, as a compiler sees it."""
         source = view.input(reader, 0)
         while source is not None and (reshape := source.made_by(*REARRANGING)):
             source = view.input(reshape, 0)

@@ -108,9 +108,7 @@ def _target(document: dict[str, Any], blank: Target) -> Target:
 
 
 def _amended(old: _Described, table: Mapping[str, Any], others: tuple[str, ...] = ()) -> _Described:
-    readers: dict[str, Mapping[str, Any]] = {
-        each.name: each.metadata for each in fields(old) if each.metadata
-    }
+    readers: Mapping[str, Any] = {each.name: each.metadata for each in fields(old) if each.metadata}
     changes: dict[str, Any] = {}
     for name, given in table.items():
         if name in others:
@@ -150,7 +148,7 @@ def _check_conditions(op: str, conditions: Conditions) -> None:
 
 
 def _check_operands(ops: tuple[str, ...], conditions: Conditions) -> None:
-    """A condition on an operand that no opset has would pass in silence."""
+    """Reject a condition on an operand that no opset has, since it would silently never apply."""
     known = _operands()
     if all(op in known for op in ops):
         names = sorted({name for op in ops for name in known[op]})

@@ -70,7 +70,7 @@ class Target:
         return self.ops.get(op, _PLAIN if self.takes_others or op == "Constant" else None)
 
     def objections(self, node: Node, view: GraphView) -> Iterator[str]:
-        """All that keeps the node off this target, were its sizes fixed."""
+        """Every reason why the target refuses the node, assuming that its sizes are fixed."""
         # A compiler inlines a function, and a sealed body goes with its owner.
         if not self.name or node.function is not None or node.scope.is_sealed:
             return
@@ -84,7 +84,7 @@ class Target:
         return next(self.objections(node, view), None)
 
     def failure(self, node: Node, view: GraphView) -> Failure | None:
-        """Of a node that it refuses. None where that is merely left to the CPU."""
+        """How a refused node makes the model fail. None if it merely runs on the CPU."""
         conditions = self.conditions(node.op)
         if reason := conditions and conditions.failure(node, view):
             return Failure("build", reason)

@@ -13,7 +13,7 @@ from optimizer.engine.guards.protocol import Draft
 from optimizer.errors import Refusal
 from optimizer.ir.graph import Node, Value
 from optimizer.ir.schemas import schema_of
-from optimizer.ir.types import type_spelling
+from optimizer.ir.types import type_parameter, type_spelling
 from optimizer.targets.onnxruntime.kernels import CONDITION, FLOAT, Binding, can_run, cannot_run, is_certain
 
 Operands = Sequence[Value | None]
@@ -79,12 +79,9 @@ def _container(kind: TypeProto) -> str:
 
 
 def _names(binding: Binding) -> str:
-    chosen = {kind for name, kind in binding if name not in (kind, CONDITION)} or {
-        kind for _, kind in binding
-    }
-    return " and ".join(
-        sorted(_NAMES.get(kind) or re.sub(r"tensor\((\w+)\)", r"\1", kind) for kind in chosen)
-    )
+    chosen = {kind for name, kind in binding if name not in (kind, CONDITION)}
+    kinds = chosen or {kind for _, kind in binding}
+    return " and ".join(sorted(_NAMES.get(kind) or re.sub(r"tensor\((\w+)\)", r"\1", kind) for kind in kinds))
 
 
 def _binding(node: Node, opset: int) -> Binding:
@@ -98,7 +95,7 @@ def _bind(op: str, inputs: tuple[str, ...], outputs: tuple[str, ...], opset: int
     schema = schema_of(op, opset)
     sides = ((schema.inputs, inputs), (schema.outputs, outputs)) if schema else ()
     return frozenset(
-        (formals[min(slot, len(formals) - 1)].type_str, kind)
+        (type_parameter(formals, slot), kind)
         for formals, kinds in sides
         for slot, kind in enumerate(kinds)
         if kind and formals
@@ -107,7 +104,7 @@ def _bind(op: str, inputs: tuple[str, ...], outputs: tuple[str, ...], opset: int
 
 @lru_cache(maxsize=4096)
 def _type_fault(op: str, binding: Binding, opset: int) -> str | None:
-    """A type that the schema forbids, or a type parameter that stands for two. To follow the operator."""
+    """Names a forbidden type, or a type parameter bound to two types, as a phrase after the operator."""
     if (schema := schema_of(op, opset)) is None:
         return None
     allowed = {c.type_param_str: c.allowed_type_strs for c in schema.type_constraints}

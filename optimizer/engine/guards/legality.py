@@ -1,4 +1,4 @@
-"""Knows the nodes that the target refuses, so that no step adds to them."""
+"""Tracks the nodes that the target refuses, and refuses a step that increases their number."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from optimizer.targets.target import Target
 class Verdict(NamedTuple):
     objection: str | None
     seen: set[Fact]  # only a change in one of these can change the objection
-    is_revealed: bool = False  # by folding an input, which the compiler would do too; no fault of the step
+    is_revealed: bool = False  # refused only since an input was folded, which the compiler would do too
 
 
 Verdicts = dict[Node, Verdict]
@@ -34,7 +34,7 @@ class LegalityGuard:
         self.refresh()
 
     def refresh(self) -> None:
-        """Inference may have found ranks and types since."""
+        """Examine all nodes again, since inference may have found more ranks and types."""
         if self._target.name:
             self._accept({node: self._examine(node) for node in self._graph.nodes()})
 

@@ -38,7 +38,7 @@ class PatternGuard:
         self._heirs: dict[Node, Node] = {}
 
     def survey(self) -> None:
-        """Find the patterns anew, since the pass before may have brought one to light."""
+        """Find the patterns again, since the previous pass may have exposed a new one."""
         if not self._target.fuses:
             return
         self._members.clear()

@@ -14,10 +14,10 @@ from optimizer.ir.view import Fact
 
 @dataclass(slots=True)
 class Draft:
-    """A step in the making. When the guards see it, the graph already shows its changes."""
+    """A step that is not committed yet. When the guards see it, the graph already shows its changes."""
 
     matched: list[Node] = field(default_factory=list)
-    successors: dict[Node, Node] = field(default_factory=dict)  # new node -> the one that it stands for
+    successors: dict[Node, Node] = field(default_factory=dict)  # new node -> the one that it replaces
     replaced: list[tuple[Value, Value]] = field(default_factory=list)
     honoured: set[tuple[str, str]] = field(default_factory=set)  # (operator, attribute)
     details: dict[str, Any] = field(default_factory=dict)
@@ -35,7 +35,7 @@ class Draft:
 
     @property
     def is_vouched_for(self) -> bool:
-        """Whether passlens answers for the result. A user's own rule or edit need only be well-formed."""
+        """Whether passlens must preserve the outputs. A user's rule or edit need only be well-formed."""
         return self.is_built_in and self.stage.fidelity in (Fidelity.EXACT, Fidelity.LOSSY)
 
     @property

@@ -15,7 +15,7 @@ from optimizer.ir.graph import Node, Value, present
 from optimizer.ir.types import ALL_FLOATS, FLOATS
 
 _EXACT = traits.SELECTING | traits.STEPPING | {"Abs", "Constant", "ConstantOfShape", "Neg"}
-# These round just as their parts do.
+# Each of these rounds like the listed operators.
 _PARTS = {
     "Sub": ("Add",), "Sum": ("Add",), "Reciprocal": ("Div",), "LeakyRelu": ("Mul",), "PRelu": ("Mul",),
     "HardSwish": ("HardSigmoid", "Mul"), "DequantizeLinear": ("Add", "Mul"),

@@ -1,4 +1,4 @@
-"""Notices rewriting that will never end: rules that undo each other, or that grow the graph for ever."""
+"""Detects rewriting that does not terminate: rules that undo each other, or keep growing the graph."""
 
 from __future__ import annotations
 

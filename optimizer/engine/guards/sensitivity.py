@@ -6,14 +6,13 @@ from collections import defaultdict
 from collections.abc import Callable, Container, Iterable, Iterator
 
 import numpy as np
-from onnx import TensorProto
 
 from optimizer.engine.guards.trained import BehindTrained, is_trained
 from optimizer.errors import Refusal
 from optimizer.ir import traits
 from optimizer.ir.graph import Node, Value, present
 from optimizer.ir.operands import number
-from optimizer.ir.types import FLOATS
+from optimizer.ir.types import ALL_FLOATS, FLOATS
 from optimizer.targets.onnxruntime.hazards import inlined_op
 
 _Test = Callable[[Node, int], bool]  # of a reader and the slot at which it reads
@@ -41,31 +40,6 @@ def _beyond_body(value: Value) -> Iterator[Value]:
             )
 
 
-def _reader(
-    known: dict[Value, Node | None], value: Value, passes: _Test, wanted: _Test, ignored: Container[Node]
-) -> Node | None:
-    """A wanted reader that the value reaches through those that pass it on."""
-    came_from: dict[Value, Value | None] = {value: None}
-    stack = [value]
-    while stack:
-        each = stack.pop()
-        if each in known and known[each] is None:
-            continue
-        uses = [use for use in each.uses if use[0] not in ignored]
-        if found := known.get(each) or next((node for node, slot in uses if wanted(node, slot)), None):
-            on_path: Value | None = each
-            while on_path is not None:
-                known[on_path], on_path = found, came_from[on_path]
-            return found
-        onward = [after for node, slot in uses if passes(node, slot) for after in _successors(node)]
-        for after in (*onward, *_beyond_body(each)):
-            if after not in came_from:
-                came_from[after] = each
-                stack.append(after)
-    known.update(dict.fromkeys(came_from))
-    return None
-
-
 def _keeps_zero(node: Node, slot: int) -> bool:
     return node.op in _KEEPING_ZERO or node.op not in traits.KNOWN
 
@@ -87,7 +61,7 @@ def _jumps(node: Node, slot: int) -> bool:
     if op in traits.STEPPING or op not in traits.KNOWN or op != node.op_type:
         return True  # what is not known may do anything
     if node.op in ("Cast", "CastLike"):
-        return slot == 0 and (node.attr("to") or node.output.dtype) not in (*FLOATS, TensorProto.BFLOAT16)
+        return slot == 0 and (node.attr("to") or node.output.dtype) not in ALL_FLOATS
     if op in ("MaxPool", "TopK"):
         return any(indices.is_used for indices in node.outputs[1:])
     return op in _TAKING_POSITIONS and slot > 0
@@ -116,7 +90,7 @@ def _magnifies(node: Node, slot: int) -> bool:
 
 
 def _normalizes(node: Node, slot: int) -> bool:
-    """Whether it makes ordinary numbers of a row that is all but 0."""
+    """Whether it scales a row of values near 0 up to ordinary magnitudes."""
     if node.op in ("LpNormalization", "MeanVarianceNormalization"):
         return True
     return node.op in _NORMS and slot == 0 and node.attr("epsilon", 0) < LARGE_FACTOR**-2
@@ -130,33 +104,53 @@ class Sensitivity:
     """Each `refuse_…` raises `Refusal` if a reader would show a tiny change in the value."""
 
     def __init__(self) -> None:
-        # Without this memory every rewrite along a residual stream would walk all the rest of it.
+        # Without this cache, every rewrite on a residual stream would walk the rest of the stream.
         self._readers: defaultdict[_Test, dict[Value, Node | None]] = defaultdict(dict)
         self._ignored: Container[Node] = ()
         self._is_irregular = BehindTrained(may_saturate=False)
         self._is_behind_trained = BehindTrained(may_saturate=True)
 
     def forget(self) -> None:
-        """Another pass may have given a value new readers."""
+        """Clear the cache, since another pass may have given a value new readers."""
         self._readers.clear()
 
     def _find(self, value: Value, passes: _Test, wanted: _Test) -> Node | None:
-        return _reader(self._readers[wanted], value, passes, wanted, self._ignored)
+        """A `wanted` reader that the value reaches through readers for which `passes` holds."""
+        known = self._readers[wanted]
+        came_from: dict[Value, Value | None] = {value: None}
+        stack = [value]
+        while stack:
+            each = stack.pop()
+            if each in known and known[each] is None:
+                continue
+            uses = [use for use in each.uses if use[0] not in self._ignored]
+            if found := known.get(each) or next((node for node, slot in uses if wanted(node, slot)), None):
+                on_path: Value | None = each
+                while on_path is not None:
+                    known[on_path], on_path = found, came_from[on_path]
+                return found
+            onward = [after for node, slot in uses if passes(node, slot) for after in _successors(node)]
+            for after in (*onward, *_beyond_body(each)):
+                if after not in came_from:
+                    came_from[after] = each
+                    stack.append(after)
+        known.update(dict.fromkeys(came_from))
+        return None
 
     def divider_of(self, value: Value) -> Node | None:
         """A node that divides by the value, and so makes -inf of -0."""
         return self._find(value, _keeps_zero, _divides)
 
     def refuse_before_step(self, value: Value) -> None:
-        """41 · (1 / 41) is just below 1, and a Floor makes 0 of it."""
+        """Refuse before a discontinuous operator: 41 · (1 / 41) is just below 1, so its Floor is 0."""
         if node := self._find(value, _keeps_round_numbers, _jumps):
             raise Refusal(f"the last digit could change, and {node.label} can make a whole step of that")
 
     def refuse_if_digits_count(self, value: Value, regroups: bool = False) -> None:
-        """As `refuse_before_step`. Also, 1 minus that product is not 0, and a Log or -1e9 shows it.
+        """Also refuse before an amplifier: 1 - 41 · (1 / 41) is not 0, which a Log or -1e9 magnifies.
 
-        Where the value can be a round number, only a trained layer is known to hide that. A rewrite that
-        `regroups` constants can also miss it for the round numbers that a Relu or a Sigmoid gives.
+        If the value can be a round number, only a trained layer is known to hide the error. A rewrite
+        that `regroups` constants can also perturb the round numbers that a Relu or a Sigmoid gives.
         """
         self.refuse_before_step(value)
         node = self._find(value, _is_plain, _magnifies)
@@ -166,9 +160,9 @@ class Sensitivity:
             raise Refusal(f"the last digit could change, and {node.label} can magnify that")
 
     def refuse_other_rounding(self, values: Iterable[Value], made: Container[Node]) -> None:
-        """For the results of any step, with their readers other than the nodes that it made.
+        """`refuse_if_digits_count` for the results of a step, ignoring the nodes that it `made`.
 
-        Behind trained weights a value meets a threshold only by chance.
+        Values after trained weights are exempt, since they hit a threshold only by chance.
         """
         self._ignored = made
         try:

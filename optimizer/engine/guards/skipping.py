@@ -31,13 +31,13 @@ class Rewrite:
     rule: str
     summary: str
     site: Site
-    repeats: int  # the steps of this rule that came before it at a like site
+    repeats: int  # the number of earlier steps of this rule at a similar site
 
 
 class Skips:
     """The skips that one run was asked for, and those that it has made."""
 
-    def __init__(self, wanted: Iterable[int | Rewrite] = (), originals: Iterable[Node] = ()) -> None:
+    def __init__(self, wanted: Iterable[int | Rewrite], originals: Iterable[Node]) -> None:
         self.made: list[Rewrite] = []
         self.awaited = list(wanted)
         self._sites: dict[str, list[Site]] = {}  # of the steps so far, by rule
@@ -71,7 +71,7 @@ class Skips:
         return is_skipped
 
     def give_up(self) -> list[str]:
-        """Once the run is complete: what to say of each skip that it did not come to."""
+        """A message for each skip that the finished run never reached."""
         unreached, self.awaited = self.awaited, []
         return [
             f"--skip-step {wish} is past the last step"
@@ -107,7 +107,7 @@ def skips_of(trace: Trace) -> dict[int, int | Rewrite]:
 
 
 def _targets(root: Node | None, changes: Sequence[Change]) -> set[Hashable]:
-    """What a step is about: its root and the nodes that it removes, or else the places that it rewires."""
+    """Identifies a step by its root and the nodes that it removes, or else by the slots that it rewires."""
     targets: set[Hashable] = {c.node.key for c in changes if isinstance(c, Presence) and not c.added}
     if root is not None:
         targets.add(root.key)

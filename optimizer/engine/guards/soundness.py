@@ -7,7 +7,7 @@ from collections.abc import Iterator, MutableMapping
 from functools import partial
 
 from optimizer.engine.guards.protocol import Draft, Update
-from optimizer.engine.trace import Presence, Rebind
+from optimizer.engine.trace import Rebind
 from optimizer.ir.graph import Graph, Node, Value, present
 from optimizer.ir.to_proto import node_proto
 from optimizer.ir.validation import node_fault
@@ -22,7 +22,7 @@ class Unsound(Exception):
 
 
 class SoundnessGuard:
-    """Keeps each node on a higher level than all that it needs, which a cycle makes impossible."""
+    """Maintains a topological level for each node incrementally, which detects cycles."""
 
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
@@ -53,11 +53,9 @@ class SoundnessGuard:
             for value in present(node.inputs):
                 self._check_visible(value, node)
             self._check_signature(node)
-        for change in changes:
-            if isinstance(change, Presence) and change.added and change.node.alive:
-                owner = change.node.scope.owner
-                if owner is not None and not owner.alive:
-                    raise Unsound(f"put {change.node.label} into a body that is gone")
+        for node in draft.came:
+            if node.scope.owner is not None and not node.scope.owner.alive:
+                raise Unsound(f"put {node.label} into a body that is gone")
         raised: dict[Node, int] = {}
         levels = ChainMap(raised, self._levels)
         for node in changed:
@@ -99,7 +97,7 @@ def _dependents(node: Node) -> Iterator[Node]:
 
 
 def _lift(node: Node, needed: Node, levels: Levels) -> None:
-    """Raise `node` above `needed`, and then whatever that leaves too low."""
+    """Raise the level of `node` above that of `needed`, and propagate to its dependents."""
     path = {needed}
     stack = [(needed, iter([node]))]
     while stack:

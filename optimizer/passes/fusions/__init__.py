@@ -13,18 +13,15 @@ from optimizer.passes.fusions import (
     concats,
     layers,
     pads,
+    reshapes,
     slices,
-    views,
 )
 from optimizer.passes.fusions.branches import inline_constant_if
 from optimizer.passes.fusions.dense import fuse_gemm_of_rows
 from optimizer.passes.fusions.dilations import fuse_dilated_conv
-from optimizer.passes.fusions.group_norms import fuse_group_norm
-from optimizer.passes.fusions.input_scales import fuse_input_scale
 from optimizer.passes.fusions.nan_guards import drop_nan_guard
-from optimizer.passes.fusions.normalization import fuse_instance_norm, fuse_layer_norm
-from optimizer.passes.fusions.reshapes import merge_reshapes
-from optimizer.passes.fusions.scales import hoist_scale
+from optimizer.passes.fusions.normalization import fuse_group_norm, fuse_instance_norm, fuse_layer_norm
+from optimizer.passes.fusions.scales import fuse_input_scale, hoist_scale
 from optimizer.passes.fusions.sequences import unpack_sequence
 from optimizer.phrases import counted
 
@@ -40,8 +37,7 @@ _PATTERNS = (
     fuse_group_norm,
 )
 _NEIGHBOURS = (
-    merge_reshapes,
-    *views.RULES,
+    *reshapes.RULES,
     *layers.RULES,
     hoist_scale,
     fuse_input_scale,
@@ -70,7 +66,7 @@ def _conclude(rewriter: Rewriter) -> None:
     before = len(rewriter.trace.steps)
     apply_rules(rewriter, [fuse_gemm_of_rows])
     if len(rewriter.trace.steps) > before:
-        apply_rules(rewriter, [merge_reshapes, layers.fuse_into_gemm])
+        apply_rules(rewriter, [reshapes.merge_reshapes, layers.fuse_into_gemm])
 
 
 def _mention_overridable_weights(rewriter: Rewriter) -> None:

@@ -12,17 +12,11 @@ from optimizer.builders.operands import add_with
 from optimizer.engine.rewriter import Rewriter
 from optimizer.engine.rule import Outcome, rule
 from optimizer.ir.graph import Node, Value
+from optimizer.ir.operands import scalar
 from optimizer.ir.types import FLOATS
 from optimizer.ir.view import GraphView
 from optimizer.passes.fusions.affine import Affine, affine_of
-from optimizer.passes.fusions.matching import (
-    are_private,
-    clip_bounds,
-    either_order,
-    previous_node,
-    require,
-    scalar,
-)
+from optimizer.passes.fusions.matching import are_private, clip_bounds, either_order, previous_node, require
 from optimizer.passes.fusions.polynomials import Polynomial, computes, is_close, term
 from optimizer.passes.fusions.regrouping import check_regrouping
 from optimizer.patterns.activations import Gated, arithmetic, endings, gated
@@ -144,7 +138,7 @@ def _lacks_bound(node: Node, name: str, slot: int) -> bool:
 
 @rule("Clip", "Relu")
 def merge_clips(node: Node, rewriter: Rewriter) -> Outcome:
-    """Two Clips or Relus in a row are one, to the range that they have in common."""
+    """Two Clips or Relus in a row become one, which clips to the intersection of their ranges."""
     first = previous_node(node.input(0), "Clip", "Relu")
     if first is None or node.output.dtype not in FLOATS:
         return None

@@ -9,24 +9,18 @@ import numpy as np
 from onnx import TensorProto
 
 from optimizer.builders import growth
+from optimizer.builders.operands import add_with
 from optimizer.builders.tally import operators
 from optimizer.engine.rewriter import Rewriter
 from optimizer.engine.rule import Outcome, rule
 from optimizer.errors import Refusal
 from optimizer.ir.graph import Node, Value, present
-from optimizer.ir.operands import integers
+from optimizer.ir.operands import integers, scalar
 from optimizer.ir.tensor import Array
 from optimizer.ir.types import FLOATS
 from optimizer.passes.fusions.affine import AFFINE_OPS, Affine, affine_of, rounded
 from optimizer.passes.fusions.fillings import filling
-from optimizer.passes.fusions.matching import (
-    either_order,
-    holds_sizes,
-    next_node,
-    previous_node,
-    scalar,
-    spans,
-)
+from optimizer.passes.fusions.matching import either_order, holds_sizes, next_node, previous_node, spans
 from optimizer.passes.fusions.regrouping import check_regrouping, longest_safe
 from optimizer.phrases import listed
 
@@ -37,7 +31,7 @@ _LONGEST_RUN = 16
 
 @rule(*_NEUTRAL)
 def drop_neutral_operand(node: Node, rewriter: Rewriter) -> Outcome:
-    """To add 0, or to multiply by, divide by or raise to 1, does nothing unless it broadcasts."""
+    """Adding 0, or multiplying by, dividing by or raising to 1, does nothing unless it broadcasts."""
     for x, operand in either_order(node):
         if (node.op in _ORDERED and x is not node.input(0)) or (fill := filling(operand)) is None:
             continue
@@ -115,7 +109,7 @@ def _affine_run(first: Node, x: Value) -> tuple[list[Node], list[Affine]]:
 
 @rule("Mul")
 def fuse_reciprocal(node: Node, rewriter: Rewriter) -> Outcome:
-    """To multiply by a reciprocal is to divide."""
+    """A Mul by a reciprocal is one Div."""
     for x, factor in either_order(node):
         inverse = previous_node(factor, "Reciprocal", "Div")
         if inverse is None or x is factor or x.dtype not in FLOATS:
@@ -143,12 +137,8 @@ def fuse_mean(node: Node, rewriter: Rewriter) -> Outcome:
     if divisor != (count if node.op == "Div" else float(rounded(np.array(1 / count), x.dtype))):
         return None
     rewriter.sensitivity.refuse_before_step(node.output)
-    keepdims = total.attr("keepdims")
-    if rewriter.opset < 18:
-        mean = rewriter.add("ReduceMean", x, axes=axes, keepdims=keepdims)
-    else:
-        mean = rewriter.add("ReduceMean", x, total.input(1), keepdims=keepdims)
-    rewriter.replace(node, mean)
+    operands = {"axes": axes if rewriter.opset < 18 else total.input(1), "keepdims": total.attr("keepdims")}
+    rewriter.replace(node, add_with(rewriter, "ReduceMean", x, operands).output)
     return f"{total.label} sums {count:,} terms and {node.label} divides by as many, which is one ReduceMean."
 
 

@@ -18,7 +18,7 @@ def inline_constant_if(node: Node, rewriter: Rewriter) -> Outcome:
         return None
     taken, other = ("then", "else") if condition else ("else", "then")
     branch = node.attrs[f"{taken}_branch"]
-    if _has_sparse_weights(node):
+    if any(body.proto.sparse_initializer for body in node.bodies):
         return Refusal("a branch has sparse weights, which cannot be moved")
     size = counted(len(branch.nodes), "node")
     results = rewriter.inline(branch)
@@ -30,7 +30,3 @@ def inline_constant_if(node: Node, rewriter: Rewriter) -> Outcome:
         f"The condition of {node.label} is always {str(bool(condition)).lower()}: "
         f"its {taken} branch ({size}) takes its place, and the {other} branch goes."
     )
-
-
-def _has_sparse_weights(node: Node) -> bool:
-    return any(body.proto.sparse_initializer for body in node.bodies)

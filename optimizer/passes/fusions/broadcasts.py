@@ -1,4 +1,4 @@
-"""Operands that were blown up to a size which broadcasting would have reached anyway."""
+"""Operands that are expanded or filled explicitly, where broadcasting or a default does the same."""
 
 from __future__ import annotations
 

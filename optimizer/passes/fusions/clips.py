@@ -1,4 +1,4 @@
-"""Operators that hold values within bounds."""
+"""Min, Max, Clip and Relu with constant bounds."""
 
 from __future__ import annotations
 
@@ -13,10 +13,11 @@ from optimizer.engine.rewriter import Rewriter
 from optimizer.engine.rule import Outcome, rule
 from optimizer.errors import Refusal
 from optimizer.ir.graph import Node, Value, present
+from optimizer.ir.operands import scalar
 from optimizer.ir.tensor import numpy_type
 from optimizer.ir.traits import BOUNDED, MOVING
 from optimizer.ir.types import FLOATS, INTEGERS, type_name
-from optimizer.passes.fusions.matching import previous_node, scalar
+from optimizer.passes.fusions.matching import previous_node
 
 _BOUNDING = ("Min", "Max", "Clip", "Relu")
 _PASSING = MOVING | {"Abs", "Concat", "Max", "Min", "Neg", "Relu", "Where"}
@@ -124,7 +125,7 @@ def drop_unbounded_clip(node: Node, rewriter: Rewriter) -> Outcome:
 
 
 def _source_of_infinity(value: Value) -> str | None:
-    """What may make the value infinite. Only a few operators are known to rule that out."""
+    """Names a node or tensor that may make the value infinite. Only a few operators rule that out."""
     seen = [value]
     for each in seen:
         node = each.producer

@@ -47,7 +47,7 @@ def merge_concats(node: Node, rewriter: Rewriter) -> Outcome:
 
 @rule("Concat")
 def cancel_split_concat(node: Node, rewriter: Rewriter) -> Outcome:
-    """To join all parts of a Split in their order gives back its input."""
+    """A Concat of all parts of a Split, in their order, gives back the Split's input."""
     inputs: list[Value] = []
     splits: list[Node] = []
     given, slot = present(node.inputs), 0
@@ -64,7 +64,8 @@ def cancel_split_concat(node: Node, rewriter: Rewriter) -> Outcome:
     if not splits:
         return None
     # OpenVINO copies out each part that nothing reads.
-    if len(inputs) > 1 and (kept := next((each for each in splits if _is_shared(each, node)), None)):
+    shared = (each for each in splits if any(part.only_consumer is not node for part in each.outputs))
+    if len(inputs) > 1 and (kept := next(shared, None)):
         return Refusal(f"{kept.label} has other readers, so neither node would go")
     rewriter.match(*splits)
     if len(inputs) == 1:
@@ -74,13 +75,9 @@ def cancel_split_concat(node: Node, rewriter: Rewriter) -> Outcome:
     return f"{node.label} joins again what {splits[0].label} took apart, so the whole tensor is read instead."
 
 
-def _is_shared(split: Node, reader: Node) -> bool:
-    return any(part.only_consumer is not reader for part in split.outputs)
-
-
 @rule("Split", "Slice")
 def cancel_concat_split(node: Node, rewriter: Rewriter) -> Outcome:
-    """A Split or Slice at the seams of a Concat gives back that Concat's inputs."""
+    """A Split or Slice that cuts a Concat at the boundaries of its inputs gives back those inputs."""
     concat = node.input(0).made_by("Concat")
     if concat is None or holds_sizes(node):
         return None

@@ -1,7 +1,7 @@
 """TensorFlow's dilated convolution: space to batch, an ordinary Conv, and batch to space.
 
-Both sides are followed outwards from the Conv, noting which factors of its axes each axis holds. Where the
-same factors of the batch end as the fine positions of the same spatial axes on both, they are a dilation.
+We walk outwards from the Conv on both sides, and track which factors of the Conv's axes each axis holds.
+Factors of the batch that end up innermost in the same spatial axis on both sides are a dilation.
 """
 
 from __future__ import annotations
@@ -212,7 +212,7 @@ def _spatial(side: _Side, wanted: list[_Axis], widths: Sequence[int]) -> list[in
 
 
 def _with_pad(side: _Side, wanted: list[_Axis], pads: list[int]) -> tuple[_Side, list[int]]:
-    """The side before the zeros that fill up the blocks, where the Conv can add them itself."""
+    """Absorb the Pad that fills up the blocks into the Conv's pads, if that is possible."""
     far = _past_transposes(side, False)
     pad = far.value.made_by("Pad")
     if pad is None or pad.attr("mode") != "constant" or filling_of(pad) != 0:
@@ -226,7 +226,7 @@ def _with_pad(side: _Side, wanted: list[_Axis], pads: list[int]) -> tuple[_Side,
 def _with_crop(
     side: _Side, wanted: list[_Axis], pads: list[int], strides: Sequence[int]
 ) -> tuple[_Side, list[int]]:
-    """The side after the Slice that takes the filling off again, where less padding does the same."""
+    """Absorb the Slice that crops the result, if smaller pads of the Conv do the same."""
     far = _past_transposes(side, True)
     crop, shape = next_node(far.value, "Slice"), far.value.shape
     cuts = cuts_of(crop) if crop else None

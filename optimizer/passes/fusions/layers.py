@@ -93,7 +93,8 @@ def fuse_gemm(node: Node, rewriter: Rewriter) -> Outcome:
     add = next_node(product, "Add")
     if add is None or product.dtype not in FLOATS or (bias := other_operand(add, product)) is product:
         return None
-    if view and not (bias.rank == 1 and product.shape and bias.shape == product.shape[-1:] == _columns(node)):
+    columns = (node.output.shape or ())[-1:]
+    if view and not (bias.rank == 1 and product.shape and bias.shape == product.shape[-1:] == columns):
         return None
     if bias.rank is None or not spans([product.shape], add.output.shape):
         return Refusal(f"{add.label} may broadcast the product, which a Gemm cannot")
@@ -107,10 +108,6 @@ def fuse_gemm(node: Node, rewriter: Rewriter) -> Outcome:
         result = rewriter.clone(view, [result, view.input(1)]).output
     rewriter.replace(add, result)
     return f"{node.label} multiplies two matrices, so it and {add.label} are one Gemm."
-
-
-def _columns(node: Node) -> tuple[object, ...]:
-    return (node.output.shape or ())[-1:]
 
 
 def _followers(
@@ -182,7 +179,7 @@ def scaled_weight(layer: Node, rewriter: Rewriter, factors: Array) -> Value:
 
 
 def _check_range(blocks: Iterable[Array], channels: tuple[int, ...], dtype: int) -> None:
-    """By the largest element of each channel, so that it does not matter how the weight is cut up."""
+    """Check that the type holds each channel's largest element, however the weight is cut into blocks."""
     within = tuple(axis for axis, size in enumerate(channels) if size == 1)
     parts = [np.abs(block).max(within, keepdims=True, initial=0) for block in blocks]
     peaks = np.max(parts, axis=0) if not channels or 0 in within else np.concatenate(parts)
@@ -209,7 +206,7 @@ def _bias(layer: Node, rewriter: Rewriter, affine: Affine) -> Value | None:
 
 
 def _replacement(layer: Node, rewriter: Rewriter, old: Value | None, tensor: Tensor) -> Value:
-    """A constant of the layer's own. Other users of the old one keep that."""
+    """A new constant for this layer alone. Other users keep the old one."""
     # A new bias takes the place of the constants of the nodes that go, if those were not mere scalars.
     follower = layer.output.only_consumer
     operands = present(follower.inputs) if follower and old is not layer.input(1) else []

@@ -1,4 +1,4 @@
-"""Small questions that many fusions ask about a node and its operands."""
+"""Queries on a node and its operands that many fusions share."""
 
 from __future__ import annotations
 
@@ -38,11 +38,6 @@ def other_operand(node: Node, value: Value) -> Value:
     return node.input(1) if node.input(0) is value else node.input(0)
 
 
-def scalar(value: Value, beside: Value) -> float | None:
-    """As `number`, where broadcasting it against `beside` adds no axis."""
-    return number(value) if (value.rank or 0) <= (beside.rank or 0) else None
-
-
 def spans(operands: Sequence[Shape | None], shape: Shape | None) -> bool:
     """Whether these operands, broadcast against each other, are known to have all of `shape`."""
     known = [operand for operand in operands if operand is not None]
@@ -75,7 +70,7 @@ def require(rewriter: Rewriter, op: str, since: int) -> None:
 
 
 def refuse_if_taken_apart(rewriter: Rewriter, node: Node) -> None:
-    """No fusion may put together what another pass has taken apart."""
+    """Refuse to fuse a node that another pass made by decomposing an operator."""
     if node.role is Role.LEGALIZATION:
         raise Refusal(f"the {node.pass_name} pass wrote it this way")
     if node.role is Role.PLACEMENT and rewriter.options.aggressive:

@@ -1,4 +1,4 @@
-"""A layer normalization that was written out as means, a difference and a quotient."""
+"""Layer, instance and group normalizations that exporters write out in several operators."""
 
 from __future__ import annotations
 
@@ -13,22 +13,24 @@ from optimizer.engine.rewriter import Rewriter
 from optimizer.engine.rule import Outcome, rule
 from optimizer.errors import Refusal
 from optimizer.ir.dims import Shape
-from optimizer.ir.graph import Node, Value
+from optimizer.ir.graph import Node, Value, present
+from optimizer.ir.operands import scalar
 from optimizer.ir.tensor import item_size, numpy_type
 from optimizer.ir.types import FLOATS
 from optimizer.ir.view import GraphView
+from optimizer.passes.fusions.affine import Affine, affine_of, rounded
 from optimizer.passes.fusions.matching import (
     are_private,
     next_node,
     other_operand,
     refuse_if_taken_apart,
     require,
-    scalar,
 )
 from optimizer.passes.transposes.lookahead import will_run_permuted
-from optimizer.patterns.norms import DEVIATION, reduced_axes
+from optimizer.patterns.norms import DEVIATION, group_norm, reduced_axes
 
 _MOST_VALUES = 12  # between the mean and the result, in the longest spelling
+_PER_CHANNEL_SINCE = 21  # the opset from which a GroupNormalization has a scale for each channel
 
 
 class _Statistics(NamedTuple):
@@ -53,7 +55,7 @@ def fuse_layer_norm(node: Node, rewriter: Rewriter) -> Outcome:
     if found is None or found.x.shape is None:
         return None
     x, shape = found.x, found.x.shape[found.axes[0] :]
-    tail = _centred_tail(node.output, found, shape) or _folded_tail(node.output, found, shape)
+    tail = _tail(node.output, found, shape)
     if tail is None or found.axes != list(range(-len(shape), 0)):
         return None
     refuse_if_taken_apart(rewriter, node)
@@ -82,8 +84,7 @@ def fuse_instance_norm(node: Node, rewriter: Rewriter) -> Outcome:
     if not found or not shape or 0 in shape or len(shape) < 4 or found.axes != list(range(2 - len(shape), 0)):
         return None
     x = found.x
-    tail = _centred_tail(node.output, found, shape) or _folded_tail(node.output, found, shape)
-    if tail is None:
+    if (tail := _tail(node.output, found, shape)) is None:
         return None
     refuse_if_taken_apart(rewriter, node)
     if _is_still_needed(found, tail):
@@ -106,7 +107,7 @@ def fuse_instance_norm(node: Node, rewriter: Rewriter) -> Outcome:
 def _is_still_needed(found: _Statistics, tail: _Tail) -> bool:
     """Whether anything but the replaced node depends on the mean."""
     values = [found.mean]
-    for value in values:  # grows on the way
+    for value in values:  # a worklist
         if value.is_output or len(values) > _MOST_VALUES:
             return True
         for node in value.consumers:
@@ -133,22 +134,22 @@ def _statistics(root: Node, view: GraphView) -> _Statistics | None:
     return _Statistics(x, mean.output, axes, epsilon) if fits else None
 
 
-def _division(deviation: Value) -> tuple[Node, Value] | None:
-    """The node that divides by the deviation, and what it divides."""
+def _tail(deviation: Value, found: _Statistics, shape: Shape) -> _Tail | None:
+    """The nodes from the division by the deviation on. That may be a product with the reciprocal."""
     node = next_node(deviation, "Div", "Reciprocal")
     if node is None or node.inputs[-1] is not deviation:
         return None
     if node.op == "Div" and scalar(node.input(0), deviation) != 1:
-        return node, node.input(0)
-    product = next_node(node.output, "Mul")
-    return (product, other_operand(product, node.output)) if product else None
-
-
-def _centred_tail(deviation: Value, found: _Statistics, shape: Shape) -> _Tail | None:
-    """(x - mean) / deviation · gain + bias, as PyTorch and Paddle write it."""
-    if not (division := _division(deviation)):
+        division = node, node.input(0)
+    elif product := next_node(node.output, "Mul"):
+        division = product, other_operand(product, node.output)
+    else:
         return None
-    last, centred = division
+    return _centred_tail(*division, found, shape) or _folded_tail(*division, found, shape)
+
+
+def _centred_tail(last: Node, centred: Value, found: _Statistics, shape: Shape) -> _Tail | None:
+    """(x - mean) / deviation · gain + bias, as PyTorch and Paddle write it."""
     if not (centre := centred.made_by("Sub")) or centre.inputs != [found.x, found.mean]:
         return None
     operands: list[Value | None] = []
@@ -162,20 +163,18 @@ def _centred_tail(deviation: Value, found: _Statistics, shape: Shape) -> _Tail |
     return _Tail(last, *operands)
 
 
-def _folded_tail(deviation: Value, found: _Statistics, shape: Shape) -> _Tail | None:
+def _folded_tail(quotient: Node, gain: Value, found: _Statistics, shape: Shape) -> _Tail | None:
     """x · k + (bias - mean · k) with k = gain / deviation, as Keras writes it."""
-    if not (division := _division(deviation)) or not _is_parameter(division[1], found.x, shape):
+    if not _is_parameter(gain, found.x, shape):
         return None
-    k = division[0].output
+    k = quotient.output
     products = {other_operand(node, k): node for node in k.consumers if node.op == "Mul"}
     if products.keys() != {found.x, found.mean}:
         return None
     offset, last = next_node(products[found.mean].output, "Sub"), next_node(products[found.x].output, "Add")
     if offset is None or last is None or next_node(offset.output, "Add") is not last:
         return None
-    return (
-        _Tail(last, division[1], offset.input(0)) if _is_parameter(offset.input(0), found.x, shape) else None
-    )
+    return _Tail(last, gain, offset.input(0)) if _is_parameter(offset.input(0), found.x, shape) else None
 
 
 def _is_parameter(value: Value, x: Value, shape: Shape) -> bool:
@@ -196,3 +195,45 @@ def _widened(rewriter: Rewriter, value: Value, sizes: list[int]) -> Value:
     array = value.const.numpy()
     full = np.broadcast_to(array.reshape(array.shape[-len(sizes) :]), sizes)
     return rewriter.constant(np.array(full, numpy_type(value.dtype), order="C"))
+
+
+@rule("InstanceNormalization", on_request=True)
+def fuse_group_norm(node: Node, rewriter: Rewriter) -> Outcome:
+    """An InstanceNormalization of regrouped channels, with the gain and bias after it, is one operator."""
+    gain, bias = node.input(1).numpy(), node.input(2).numpy()
+    if gain is None or bias is None or (gain != 1).any() or bias.any():
+        return None
+    if not (found := group_norm(node, rewriter.view)) or found.x.shape != found.last.output.shape:
+        return None
+    _, last, x, channels, groups = found
+    followers, affine = _gain_and_bias(last.output)
+    if not followers and last is node:
+        return None
+    refuse_if_taken_apart(rewriter, node)
+    if groups != channels and rewriter.opset < _PER_CHANNEL_SINCE:
+        return Refusal(f"a GroupNormalization with a gain for each channel needs opset {_PER_CHANNEL_SINCE}")
+    result = (followers[-1] if followers else last).output
+    rewriter.sensitivity.refuse_if_digits_count(result)
+    arrays = [rounded(np.broadcast_to(each.ravel(), channels), x.dtype) for each in affine[:2]]
+    leaving = [node, *followers]
+    old = (value for each in leaving for value in present(each.inputs))
+    growth.pay(rewriter, sum(array.nbytes for array in arrays), old, leaving)
+    op = "InstanceNormalization" if groups == channels else "GroupNormalization"
+    attrs = {"epsilon": node.attr("epsilon"), "num_groups": None if groups == channels else groups}
+    fused = rewriter.add_node(op, [x, *map(rewriter.constant, arrays)], attrs, succeeds=node)
+    if objection := rewriter.target.refuses(fused, rewriter.view):
+        return Refusal(f"as one operator, {objection}")
+    rewriter.replace(result, fused.output)
+    return f"{node.label} and the operators around it are one {op} of {groups} groups."
+
+
+def _gain_and_bias(value: Value) -> tuple[list[Node], Affine]:
+    """A Mul and then an Add, in the order in which the operator itself applies them."""
+    nodes, total, shape = [], Affine(), value.shape or ()
+    for op in ("Mul", "Add"):
+        node = next_node(value, op)
+        step = affine_of(node, value, len(shape)) if node else None
+        if node and step and node.output.shape == shape and step.is_per_channel(len(shape)):
+            nodes.append(node)
+            total, value = total.then(step.flattened()), node.output
+    return nodes, total

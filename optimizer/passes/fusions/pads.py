@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from optimizer.builders.operands import clone_pad
 from optimizer.engine.rewriter import Rewriter
 from optimizer.engine.rule import Outcome, rule
 from optimizer.errors import Refusal
@@ -71,10 +72,7 @@ def merge_pads(node: Node, rewriter: Rewriter) -> Outcome:
     ):
         return None
     pads = [a + b for a, b in zip(inner, outer, strict=True)]
-    if "pads" in node.attrs:
-        rewriter.edit(node, [first.input(0)], pads=pads)
-    else:
-        rewriter.edit(node, [first.input(0), rewriter.constant(pads), node.optional(2)])
+    rewriter.replace(node, clone_pad(rewriter, node, first.input(0), pads).output)
     return f"{first.label} and {node.label} add the same constant, so one Pad by {pads} does both."
 
 

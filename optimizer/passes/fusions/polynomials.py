@@ -9,7 +9,7 @@ from collections.abc import Collection
 from onnx import TensorProto
 
 from optimizer.ir.graph import Node, Value
-from optimizer.passes.fusions.matching import scalar
+from optimizer.ir.operands import scalar
 
 # A coefficient for each product of values, which are sorted by id.
 Polynomial = dict[tuple[Value, ...], float]

@@ -1,7 +1,7 @@
 """Judges whether a run of arithmetic with constants may become one `x * scale + shift`.
 
-That is exact in the reals. In floats it does harm where a sum cancels: `(1 - mask) * -1e9 + bias` is `bias`
-wherever the mask is 1. So we evaluate it before and after, in the tensor's type, at just such inputs.
+In floating point that is unsafe where a sum cancels: `(1 - mask) * -1e9 + bias` is `bias` wherever
+the mask is 1. So we evaluate both forms, in the tensor's type, at the inputs where a sum cancels.
 """
 
 from __future__ import annotations
@@ -112,7 +112,7 @@ def _through(steps: Sequence[Affine], x: Array) -> Array:
 
 
 def _probes(steps: Sequence[Affine], partial: Sequence[Affine], dtype: int) -> Iterator[tuple[Array, float]]:
-    """Inputs along a new first axis, with the size of what later steps add where a partial result is 0."""
+    """Test inputs, stacked on a new first axis. Where a partial result is 0, also the final magnitude."""
     kind, reach = numpy_type(dtype), _LIMITS[dtype].reach
     axes = (-1, *[1] * len(partial[-1].shape))
     yield np.array([0, 1, -1, reach, -reach, 1 / reach, -1 / reach], kind).reshape(axes), 0

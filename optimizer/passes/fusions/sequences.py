@@ -1,4 +1,4 @@
-"""Sequences whose elements can be told apart before the model runs."""
+"""Replaces sequences of a statically known length with their tensors."""
 
 from __future__ import annotations
 
@@ -74,7 +74,7 @@ def _part_sizes(node: Node) -> list[int | None]:
 
 
 def _follow(sequence: Value, first: list[Element]) -> tuple[Reads, Refusal | None]:
-    """The elements that each reader takes, through all edits, and what keeps the sequence if any does."""
+    """The elements that each reader takes, across inserts and erases, and why the sequence must stay."""
     reads: Reads = {}
     obstacle = None
     pending = [(sequence, first)]
@@ -116,18 +116,14 @@ def _taken(reader: Node, elements: list[Element]) -> list[Element]:
 
 def _split(rewriter: Rewriter, node: Node, sizes: list[int | None]) -> list[Value]:
     source, axis = node.input(0), node.attr("axis")
-    fixed = [size for size in sizes if size is not None]
-    if fixed:
-        parts = add_with(
-            rewriter, "Split", source, {"axis": axis, "split": fixed}, outputs=len(fixed)
-        ).outputs
-    elif rewriter.opset < 13:
-        raise Refusal("before opset 13 a Split needs constant sizes")
-    else:
+    split: Value | list[int] = [size for size in sizes if size is not None]
+    if not split:
+        if rewriter.opset < 13:
+            raise Refusal("before opset 13 a Split needs constant sizes")
         split = node.input(1)
         if split.dtype != TensorProto.INT64:
             split = rewriter.add("Cast", split, to=TensorProto.INT64)
-        parts = rewriter.add_node("Split", [source, split], {"axis": axis}, outputs=len(sizes)).outputs
+    parts = add_with(rewriter, "Split", source, {"axis": axis, "split": split}, outputs=len(sizes)).outputs
     if node.optional(1) is None and not node.attr("keepdims"):
         return [add_with_axes(rewriter, "Squeeze", part, [axis]) for part in parts]
     return parts

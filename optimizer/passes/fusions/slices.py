@@ -18,7 +18,7 @@ Piece = tuple[Node, range]
 
 
 def piece_of(node: Node) -> tuple[int, range] | None:
-    """The axis and positions of a Slice that takes one unbroken stretch of one axis of a fixed size."""
+    """The axis and positions of a Slice that takes one contiguous range of one axis of a fixed size."""
     cuts, shape = cuts_of(node), node.input(0).shape
     if cuts is None or shape is None or any(cut.step != 1 for cut in cuts.values()):
         return None
@@ -48,10 +48,8 @@ def merge_slices(node: Node, rewriter: Rewriter) -> Outcome:
         cuts[axis] = _composed(cuts[axis], cut, shape[axis] if shape else None) if axis in cuts else cut
     axes = sorted(cuts)
     starts, ends, steps = map(list, zip(*(cuts[axis] for axis in axes), strict=True))
-    if rewriter.opset < 10:
-        rewriter.edit(node, [first.input(0)], starts=starts, ends=ends, axes=axes)
-    else:
-        rewriter.edit(node, [first.input(0), *map(rewriter.constant, (starts, ends, axes, steps))])
+    operands = {"starts": starts, "ends": ends, "axes": axes, "steps": steps}
+    rewriter.replace(node, add_with(rewriter, "Slice", first.input(0), operands, succeeds=node).output)
     bounds = ", ".join(f"{_spelled(cuts[axis])} of axis {axis}" for axis in axes)
     return f"{first.label} and {node.label} are one Slice, which takes {bounds}."
 
@@ -78,7 +76,7 @@ def _composed(first: Cut, second: Cut, size: Dim | None) -> Cut:
 
 
 def split_all(rewriter: Rewriter) -> None:
-    """Each tensor's Slices are looked at once, however many there are."""
+    """Group the Slices by tensor and axis, in one walk, and try to make a Split of each group."""
     siblings: dict[tuple[Value, Scope, int], list[Piece]] = {}
     for node in rewriter.graph.nodes():
         if node.op == "Slice" and not holds_sizes(node) and (piece := piece_of(node)) and piece[1]:
@@ -104,7 +102,7 @@ def _tiling(pieces: list[Piece], size: Dim) -> list[Piece]:
 
 @rule()
 def join_slices_into_split(node: Node, rewriter: Rewriter, axis: int, tiles: list[Piece]) -> Outcome:
-    """Slices that share out one axis of a tensor between them are one Split."""
+    """Slices that partition one axis of a tensor are one Split."""
     source = node.input(0)
     if source.made_by(*DEQUANTIZE):
         return Refusal("each Slice is a quantized operator of its own")

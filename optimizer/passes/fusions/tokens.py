@@ -1,4 +1,4 @@
-"""Follows the tokens of a sequence from a dense layer, through the split into heads, to attention."""
+"""Tracks how a NaN in one token spreads from a dense layer, through the split into heads, to attention."""
 
 from __future__ import annotations
 

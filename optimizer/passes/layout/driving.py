@@ -6,9 +6,9 @@ from optimizer.engine.deferring import Work
 from optimizer.engine.rewriter import Rewriter
 from optimizer.engine.worklist import apply_rules
 from optimizer.ir.graph import Node, Role
-from optimizer.passes.layout import conversions, filters, free_ports, interface, wrapping
-from optimizer.passes.layout.functions import DOMAIN, Kernel, kernel_of, names_taken
-from optimizer.passes.layout.lowering import awaits_lowering, has_lowered, lower_to_channels_last
+from optimizer.passes.layout import filters, free_ports, interface, lowering, wrapping
+from optimizer.passes.layout.functions import DOMAIN, kernel_of, names_taken
+from optimizer.passes.layout.lowering import lower_to_channels_last
 from optimizer.passes.layout.operators import OPERATORS
 from optimizer.passes.layout.quantized_groups import move_between_quantizers
 from optimizer.passes.transposes.group_norms import write_out_group_norm
@@ -35,7 +35,7 @@ def _run(rewriter: Rewriter) -> None:
 
 
 def _lower(rewriter: Rewriter) -> None:
-    has_lowered.set(rewriter, True)
+    lowering.has_lowered.set(rewriter, True)
     taken = names_taken(rewriter.graph)
     try:
         for node in rewriter.graph.sorted_nodes():
@@ -46,15 +46,10 @@ def _lower(rewriter: Rewriter) -> None:
             elif node.function is not None and node.domain != DOMAIN:
                 _remark_on_function(rewriter, node)
     finally:  # --stop-after may end the run here, and that export needs the notice too
-        if lowered := _lowered_nodes(rewriter):
+        if lowered := [(n, kernel) for n in rewriter.graph.sorted_nodes() if (kernel := kernel_of(n))]:
             rewriter.remark(lower_to_channels_last.name, VENDOR_NOTICE, notice=True)
-    conversions.merge_all(rewriter, lowered)
+    lowering.merge_all(rewriter, lowered)
     filters.store_all(rewriter, lowered)
-
-
-def _lowered_nodes(rewriter: Rewriter) -> list[tuple[Node, Kernel]]:
-    nodes = rewriter.graph.sorted_nodes()
-    return [(node, kernel) for node in nodes if (kernel := kernel_of(node))]
 
 
 def _remark_on_function(rewriter: Rewriter, call: Node) -> None:
@@ -70,7 +65,7 @@ WORK = Work(
     [
         interface.set_io_layout,
         lower_to_channels_last,
-        conversions.merge_conversions,
+        lowering.merge_conversions,
         filters.store_filter,
         free_ports.choose_io_layout,
         move_between_quantizers,
@@ -80,5 +75,5 @@ WORK = Work(
     ],
     _run,
     wrapping.conclude,
-    awaits_lowering,
+    lowering.awaits_lowering,
 )

@@ -13,8 +13,8 @@ from optimizer.ir.graph import Node, Value
 from optimizer.ir.permutation import Perm, inverse, perm_of, permuted
 from optimizer.ir.quantizers import permuted_arguments
 from optimizer.ir.schemas import DEQUANTIZE, QUANTIZE
-from optimizer.passes.layout.conversions import converted_inputs
 from optimizer.passes.layout.functions import DOMAIN, Kernel
+from optimizer.passes.layout.lowering import converted_inputs
 from optimizer.passes.layout.names import Layout, conversion_name, domain_of, transposed
 from optimizer.phrases import listed
 
@@ -73,7 +73,7 @@ def store_filter(
 
 
 def _replace(rewriter: Rewriter, old: Value, new: Value) -> None:
-    """People know a weight by its name, which must not pass to or from a conversion."""
+    """Replace without moving the name, so that a weight keeps its name and a Transpose does not get it."""
     name = new.name
     rewriter.replace(old, new)
     new.name = name
@@ -89,7 +89,7 @@ def _path_to(value: Value) -> tuple[Value, list[Node]]:
 
 
 def _other_reader(stored: Value, between: Collection[Node], encodes: Sequence[Node]) -> str | None:
-    """Who still needs the filter in its old layout."""
+    """Names a reader that still needs the filter in its old layout."""
     replaced = {*between, *encodes}
     values = [stored, *(node.output for node in between)]
     readers = (node.label for value in values for node, _ in value.uses if node not in replaced)
@@ -107,21 +107,18 @@ def _is_lowered_filter(stored: Value) -> bool:
 
 def _converted_copy(rewriter: Rewriter, node: Node, converted: dict[Value, Value], perm: Perm) -> Value:
     """The same Cast, Quantize or Dequantize, of the converted filter."""
+
+    def permute(value: Value) -> Value:
+        if not value.const:
+            return rewriter.add("Transpose", value, perm=perm)
+        if value not in converted:
+            converted[value] = rewriter.constant(value.const.transposed(perm), name=value.name)
+        return converted[value]
+
     rewriter.anchor = node  # its users may sit in different bodies
-    data = converted[node.input(0)]
-    inputs, attrs = permuted_arguments(
-        node, data, perm, lambda each: _permuted(rewriter, each, converted, perm)
-    )
+    inputs, attrs = permuted_arguments(node, converted[node.input(0)], perm, permute)
     result = rewriter.clone(node, inputs, **attrs).output
     result.name = node.output.name
     if node.output.shape is not None:
         result.shape = permuted(node.output.shape, perm)
     return result
-
-
-def _permuted(rewriter: Rewriter, value: Value, converted: dict[Value, Value], perm: Perm) -> Value:
-    if not value.const:
-        return rewriter.add("Transpose", value, perm=perm)
-    if value not in converted:
-        converted[value] = rewriter.constant(value.const.transposed(perm), name=value.name)
-    return converted[value]

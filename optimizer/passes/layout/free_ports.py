@@ -1,4 +1,4 @@
-"""Permutes inputs and outputs where nothing else holds a Transpose in place."""
+"""Permutes the model's inputs and outputs where that lets a Transpose cancel."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ def choose_io_layout(transpose: Node, rewriter: Rewriter, perms: Mapping[Port, P
 
 
 class _Search:
-    """Looks to both sides of each Transpose for one that only the interface holds."""
+    """Finds the Transposes that only the model's inputs or outputs block, on either side."""
 
     def __init__(self, rewriter: Rewriter) -> None:
         self.main = rewriter.graph.main
@@ -57,7 +57,7 @@ class _Search:
         return found
 
     def _side(self, family: Family, member: Value, other: Value) -> dict[Port, Perm] | None:
-        """How the ports must change for `member`, and all that hangs on it, to be laid out like `other`."""
+        """The perms of the ports that give `member` and its region the layout of `other`."""
         entered: list[tuple[Node, Perm]] = []
 
         def admits(node: Node, perm: Perm) -> bool:

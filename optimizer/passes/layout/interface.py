@@ -30,7 +30,7 @@ def set_all(rewriter: Rewriter) -> None:
         told = len(rewriter.trace.remarks)
         if not rewriter.attempt(set_io_layout, None, port, found) and found:
             for remark in rewriter.trace.remarks[told:]:
-                if remark.kind is RemarkKind.REFUSAL:  # callers must not pass the new layout in good faith
+                if remark.kind is RemarkKind.REFUSAL:  # warn, or callers would assume the new layout
                     reason = f"The {port.kind} `{port.name}` keeps its layout: {remark.reason}."
                     rewriter.remark(set_io_layout.name, reason, notice=True)
 
@@ -42,7 +42,7 @@ def ports_to_change(rewriter: Rewriter) -> list[Port]:
 
 
 def _image_ports(rewriter: Rewriter) -> Iterator[tuple[Port, Mapping[Layout, Node]]]:
-    # The model as loaded tells most: by now the operators that gave a layout away may be gone.
+    # Prefer the model as loaded: the operators that implied a layout may be gone by now.
     loaded = Layouts(_needed_at_first(rewriter.trace).items())
     current = Layouts.of_graph(rewriter.graph)
     for port in open_ports(rewriter):
@@ -93,13 +93,13 @@ def _perms(rewriter: Rewriter, port: Port, found: Mapping[Layout, Node]) -> list
 
 
 def _perm_to(target: Layout, source: Layout) -> Perm:
-    """Only batch and channels move. Which spatial axis is the height is the caller's affair."""
+    """The perm that moves only batch and channels, and keeps the spatial axes in their order."""
     spatial = (axis for axis in source if axis not in "NC")
     return perm_between(source, "".join(axis if axis in "NC" else next(spatial) for axis in target))
 
 
 def _plainest(shape: Shape | None, perm: Perm) -> Perm:
-    """Axes of size 1 cannot be told apart, so several perms may do the same."""
+    """Prefer a usual perm that is equivalent to this one, as it may be with axes of size 1."""
     if shape is None or len(shape) != len(perm):
         return perm
     for plain in usual_perms(len(perm)):

@@ -21,12 +21,9 @@ class Operator:
     has_indices: bool = False  # an optional second output, shaped like the first
     lowers: bool = True
 
-    def feature(self, rank: int, lowered: bool) -> Layout:
-        return channels_last(rank) if lowered else channels_first(rank)
-
     def inputs(self, rank: int, lowered: bool) -> dict[int, Layout]:
         """By slot. Scales, zero points and sampling grids have no layout."""
-        layouts = {0: self.feature(rank, lowered)}
+        layouts = {0: channels_last(rank) if lowered else channels_first(rank)}
         if self.filter is not None:
             layouts[self.filter] = f"O{SPATIAL[rank]}I" if lowered else self.filter_channels + SPATIAL[rank]
         return layouts | dict.fromkeys(self.bias, BIAS)
@@ -43,7 +40,7 @@ _OPERATORS = {
     "InstanceNormalization": Operator(bias=(1, 2)),
     "DepthToSpace": Operator(rank=4),
     "SpaceToDepth": Operator(rank=4),
-    # These stay as they are, but tell the layout of their neighbours.
+    # These are not lowered, but imply the layout of their neighbours.
     "DeformConv": Operator(bias=(3,), lowers=False),
     "GroupNormalization": Operator(lowers=False),
     "MaxRoiPool": Operator(rank=4, lowers=False),
@@ -54,7 +51,7 @@ OPERATORS = {op: replace(operator, filter=FILTER_SLOT.get(op)) for op, operator 
 
 
 def feature_rank(node: Node, inputs: Sequence[Value | None]) -> int | None:
-    """The rank at which a standard operator of the table runs, from whatever gives it away."""
+    """The rank at which a standard operator of the table runs, from its input, filter or kernel."""
     operator = OPERATORS[node.op]
     for slot in (0, operator.filter):
         value = inputs[slot] if slot is not None and slot < len(inputs) else None

@@ -24,7 +24,7 @@ class Port(NamedTuple):
 
 
 def open_ports(rewriter: Rewriter) -> list[Port]:
-    """Those that this run has not changed yet. A weight that is listed as an input is none."""
+    """The inputs and outputs that this run has not permuted yet, without overridable weights."""
     trace, main = rewriter.trace, rewriter.graph.main
     changed = {name for step in trace.steps for name in step.io}
     listed = Counter(info.name for info in (*main.proto.input, *main.proto.output))

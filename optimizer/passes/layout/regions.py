@@ -14,13 +14,13 @@ from optimizer.passes.layout.names import SPATIAL, Layout, conversion_name, tran
 from optimizer.passes.layout.operators import OPERATORS, feature_rank
 
 NodesWithInputs = Iterable[tuple[Node, Sequence[Value | None]]]
-# For each value, its layouts and the first operator found to vouch for each.
+# For each value, its layouts and the first operator that implies each.
 Evidence = dict[Value, dict[Layout, Node]]
 Links = dict[Value, list[tuple[Value, Perm]]]
 
 
 class Layouts:
-    """A layout says what the axes of a tensor mean, so it holds at every step that has the tensor."""
+    """The layouts of tensors. A layout names the axes, so it is valid at every step that has the tensor."""
 
     def __init__(self, nodes: NodesWithInputs) -> None:
         self._made: Evidence = {}
@@ -66,7 +66,7 @@ class Layouts:
         return self._all.get(value, {})
 
     def made_in(self, value: Value) -> Layout | None:
-        """None where nothing tells, or where the operators that do disagree."""
+        """The layout of the value. None if no operator implies one, or if they disagree."""
         found = self._made.get(value) or self.evidence(value)
         return next(iter(found)) if len(found) == 1 else None
 

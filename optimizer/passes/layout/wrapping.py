@@ -34,7 +34,7 @@ _exposed = RunState[set[tuple[int, bool]]](lambda _: set())
 
 @dataclass
 class _Stretch:
-    """The tensors between wrapped operators that carrying operators join."""
+    """A region between wrapped operators, connected by operators that a Transpose passes through."""
 
     makers: list[Node] = field(default_factory=list)
     readers: list[Node] = field(default_factory=list)
@@ -117,7 +117,7 @@ def expose_target_transposes(_: Node, rewriter: Rewriter, makers: list[Node], re
 
 
 def conclude(rewriter: Rewriter) -> None:
-    """Once all Transposes have their places, leaves them so that the compiler keeps them there."""
+    """After placement: merge the exposed Transposes that did not move, and keep others from being split."""
     for node in rewriter.graph.sorted_nodes():
         if node.alive and node.op == "Transpose" and (first := node.input(0).made_by("Transpose")):
             others = [each for each in (first, node) if each.role is not Role.WRAPPING]
@@ -129,7 +129,7 @@ def conclude(rewriter: Rewriter) -> None:
 
 @rule()
 def leave_transpose_to_target(node: Node, rewriter: Rewriter, first: Node) -> Outcome:
-    """A Transpose that found no better place than beside its operator is the compiler's to add."""
+    """A Transpose that stayed beside its operator is removed, since the compiler adds it anyway."""
     if (before := perm_of(first)) is None or (after := perm_of(node)) is None:
         return None
     rewriter.match(first)

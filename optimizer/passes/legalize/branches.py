@@ -1,4 +1,4 @@
-"""An If without control flow."""
+"""Rewrites an If as a Where, for a target without control flow."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from optimizer.ir.types import FLOATS
 from optimizer.shapes.failures import failure_in
 from optimizer.shapes.intervals import interval_of
 
-# These run on any numbers, once the sizes fit.
+# These cannot fail on any data, given valid shapes.
 _TOTAL = traits.ELEMENTWISE | traits.CONVOLUTIONS | traits.PRODUCTS | {"Concat", "Einsum", "If"}
 _TOTAL |= {op for op in traits.STATISTICS if op.endswith("Normalization")}
 # So do these, where all inputs but the first are constant.
@@ -41,7 +41,7 @@ def if_as_where(node: Node, rewriter: Rewriter) -> Outcome:
 
 
 def _cannot_fail(node: Node) -> bool:
-    """Whatever the data. The condition may be what keeps an index in range, or a divisor from 0."""
+    """Whether it runs on any data. The condition may guard an index or a divisor."""
     inputs = present(node.inputs)
     if any(value.name and value.static_shape is None for value in (*inputs, *node.outputs)):
         return False

@@ -1,8 +1,17 @@
-"""The rewrites of the legalize pass, in the order in which they are tried."""
+"""Tries the rewrites on each refused node, then on the nodes that they make, until the target takes them."""
+
+from __future__ import annotations
+
+import functools
+from contextlib import suppress
+from dataclasses import replace
 
 from optimizer.engine.deferring import Work
 from optimizer.engine.rewriter import Rewriter
+from optimizer.engine.rule import Outcome, Rule
 from optimizer.engine.worklist import apply_rules
+from optimizer.errors import Refusal
+from optimizer.ir.graph import Node
 from optimizer.passes.legalize import (
     borders,
     branches,
@@ -17,8 +26,10 @@ from optimizer.passes.legalize import (
     sums,
     windows,
 )
-from optimizer.passes.legalize.search import for_refused_nodes
 
+_DEEPEST = 4  # rewrites on top of each other, as in Selu, Elu, lower rank
+
+Path = tuple[tuple[str, str], ...]  # (rule, operator)
 # The first that succeeds is taken, so those that change least come first.
 _REWRITES = [
     operands.drop_defaults,
@@ -56,9 +67,69 @@ _REWRITES = [
     moves.move_by_gather,
     gathers.gather_nd_as_gather,
 ]
-_RULES = for_refused_nodes(_REWRITES)
 # For patterns that a compiler accepts in some contexts and fails on in others.
 _PRECAUTIONS = (products.write_out_einsum, products.unflatten_joint_projection)
+
+
+def _for_refused_nodes(rewrite: Rule) -> Rule:
+    """The same rule, tried only on refused nodes, and kept only if the target then refuses fewer."""
+
+    @functools.wraps(rewrite.function)
+    def function(node: Node, rewriter: Rewriter) -> Outcome:
+        objection = rewriter.legality.refused.get(node)
+        if objection is None or (sentence := _apply(rewrite, node, rewriter, ())) is None:
+            return None
+        return f"{node.label} is refused: {objection}. {sentence}"
+
+    return replace(rewrite, function=function)
+
+
+def _apply(rewrite: Rule, node: Node, rewriter: Rewriter, path: Path) -> str | None:
+    """The sentence, or None where the rewrite is not for this node. Raises `Refusal`."""
+    legality, newest = rewriter.legality, rewriter.graph.next_id()
+    before = legality.growth(rewriter.verdicts()) if path else 0
+    faults = set(rewriter.target.objections(node, rewriter.view))
+    is_fatal = rewriter.target.failure(node, rewriter.view) is not None
+    outcome = rewrite.function(node, rewriter)
+    if isinstance(outcome, Refusal):
+        raise outcome
+    if outcome is None:
+        if path:
+            raise Refusal  # to undo what it may have built
+        return None
+    sentences = [outcome]
+    path = (*path, (rewrite.name, node.op))
+    for made in legality.newly_refused(rewriter.verdicts()) if len(path) < _DEEPEST else ():
+        if not made.alive:
+            continue
+        is_no_better = made.op == node.op and faults <= set(rewriter.target.objections(made, rewriter.view))
+        if made.id > newest and not is_no_better and (name := _further(made, rewriter, path)):
+            sentences.append(f"The new {made.op_type} is refused too, so {name} follows.")
+    verdicts = rewriter.verdicts()
+    fatal = [
+        each for each in legality.newly_refused(verdicts) if rewriter.target.failure(each, rewriter.view)
+    ]
+    if fatal and not is_fatal:
+        raise Refusal(f"it would leave a {fatal[0].op_type} that {rewriter.target} fails on")
+    # Any number of nodes on the CPU is better than a model that fails.
+    if fatal or not is_fatal or node.alive:
+        legality.check(verdicts, most=before - 1)
+    return " ".join(dict.fromkeys(sentences))
+
+
+def _further(node: Node, rewriter: Rewriter, path: Path) -> str | None:
+    """Applies the first rewrite that succeeds on a new node, and returns its name."""
+    for each in _REWRITES:
+        if (
+            node.alive
+            and each.is_for(node.op)
+            and (each.name, node.op) not in path
+            and not rewriter.skips(each)
+        ):
+            with suppress(Refusal), rewriter.tentatively():
+                _apply(each, node, rewriter, path)
+                return each.name
+    return None
 
 
 def _run(rewriter: Rewriter) -> None:
@@ -73,4 +144,5 @@ def _tell_what_stays(rewriter: Rewriter) -> None:
         rewriter.remark("", f"no rule rewrites it for {rewriter.target}, which refuses it: {objection}", node)
 
 
+_RULES = [_for_refused_nodes(each) for each in _REWRITES]
 WORK = Work((*_PRECAUTIONS, *_RULES), _run, _tell_what_stays)

@@ -43,7 +43,7 @@ def reduce_as_max_pool(node: Node, rewriter: Rewriter) -> Outcome:
         return Refusal("it is quantized, and the Negs around a MaxPool would not be")
     order = _CHANNELS_AS_ROWS if 1 in axes else range(4)
     window = [shape[axis] if axis in axes else 1 for axis in order[2:]]
-    # A MaxPool may make the lowest float of -inf. Of halves, only that doubles to -inf again.
+    # A MaxPool may turn -inf into the lowest float. Halving before and doubling after restores -inf.
     known = interval_of(x)
     factor = (-1 if is_min else 1) * (0.5 if math.isinf(known.high if is_min else known.low) else 1)
     around: list[tuple[str, dict[str, Any]]] = [("Transpose", {"perm": order})] * (1 in axes)

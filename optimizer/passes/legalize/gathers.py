@@ -27,7 +27,7 @@ _MOST_TAPS = 4  # those of a cubic
 
 @rule("Slice")
 def slice_in_readers(node: Node, rewriter: Rewriter) -> Outcome:
-    """Slices that all cut the result of another on other axes can each do its cut as well."""
+    """A Slice is merged into its readers, if all of them are Slices on other axes."""
     first, readers = cuts_of(node), node.output.consumers
     if not first or node.output.is_output or rewriter.opset < 10:
         return None
@@ -149,7 +149,7 @@ def _response(
 
 
 def _blended(rewriter: Rewriter, x: Value, axis: int, weights: Array, is_read: Array) -> Value:
-    """Each result reads just what the Resize reads, so an infinity spreads no further and no less."""
+    """A weighted sum of Gathers. It reads exactly what the Resize reads, so infinities spread alike."""
     counts = is_read.sum(axis=1, keepdims=True)
     if (taps := int(counts.max())) > _MOST_TAPS:
         raise Refusal(f"it reads {taps} elements of axis {axis} for each that it writes")

@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable
-from typing import NamedTuple
 
 import numpy as np
 from onnx import TensorProto
@@ -16,39 +15,26 @@ from optimizer.builders.formulas import Add, formula
 from optimizer.engine.rewriter import Rewriter
 from optimizer.engine.rule import ANY_OP, Outcome, Rule, rule
 from optimizer.ir.graph import Node, Value, present
-from optimizer.ir.operands import number
+from optimizer.ir.operands import scalar
 from optimizer.ir.traits import MOVING
 from optimizer.ir.types import FLOATS, INTEGERS, NUMPY_TYPES
 from optimizer.shapes.intervals import interval_of
 
 _HIGHEST_POWER = 8
+Build = Callable[[Add, Node, Value], Value | None]  # None where the identity does not hold
 
 
-class _Identity(NamedTuple):
-    name: str
-    ops: str
-    sentence: str
-    build: Callable[[Add, Node, Value], Value | None]  # None where it does not hold
-    types: frozenset[int] = FLOATS
+def _identity(name: str, ops: str, sentence: str, build: Build, types: frozenset[int] = FLOATS) -> Rule:
+    @functools.wraps(build)
+    def function(node: Node, rewriter: Rewriter) -> Outcome:
+        x = node.input(0)
+        if x.dtype not in types or (result := build(formula(rewriter), node, x)) is None:
+            return None
+        rewriter.replace(node, result)
+        return sentence
 
-    def as_rule(self) -> Rule:
-        @functools.wraps(self.build)
-        def function(node: Node, rewriter: Rewriter) -> Outcome:
-            x = node.input(0)
-            if x.dtype not in self.types or (result := self.build(formula(rewriter), node, x)) is None:
-                return None
-            rewriter.replace(node, result)
-            return self.sentence
-
-        code = self.build.__code__
-        return Rule(
-            self.name, self.sentence, tuple(self.ops.split()), function, code.co_filename, code.co_firstlineno
-        )
-
-
-def _number(value: Value, beside: Value) -> float | None:
-    """The element of a constant that has only one, and that adds no axis to the other operand."""
-    return number(value) if (value.rank or 0) <= (beside.rank or 0) else None
+    code = build.__code__
+    return Rule(name, sentence, tuple(ops.split()), function, code.co_filename, code.co_firstlineno)
 
 
 def has_no_sign(value: Value, depth: int = 8) -> bool:
@@ -61,12 +47,12 @@ def has_no_sign(value: Value, depth: int = 8) -> bool:
         return True
     if node.op == "Mul" and node.input(0) is node.input(1):
         return True
-    if node.op == "Pow" and _number(node.input(1), node.input(0)) == 2:
+    if node.op == "Pow" and scalar(node.input(1), node.input(0)) == 2:
         return True
     if node.op in ("Max", "Clip"):
         floors = present(node.inputs if node.op == "Max" else node.inputs[1:2])
         above = present(node.inputs[2:]) if node.op == "Clip" else []
-        return any((_number(each, value) or 0) > 0 for each in floors) and not above
+        return any((scalar(each, value) or 0) > 0 for each in floors) and not above
     count = 2 if node.op in ("Add", "Div", "Mul") else node.op in MOVING | {"ReduceMean", "ReduceSum", "Sqrt"}
     return bool(count) and all(has_no_sign(each, depth - 1) for each in present(node.inputs[:count]))
 
@@ -76,7 +62,7 @@ def _root_as_power(add: Add, node: Node, x: Value) -> Value | None:
 
 
 def _power(add: Add, node: Node, x: Value) -> Value | None:
-    exponent = _number(node.input(1), x)
+    exponent = scalar(node.input(1), x)
     if exponent in (0.5, -0.5) and x.dtype in FLOATS and has_no_sign(x):
         return add("Sqrt", x) if exponent > 0 else add("Div", 1, add("Sqrt", x))
     if exponent == -1 and x.dtype in FLOATS:
@@ -101,10 +87,8 @@ def _quotient(add: Add, node: Node, x: Value) -> Value | None:
 def _fold(add: Add, node: Node, x: Value) -> Value | None:
     if node.op in ("Max", "Min") and len(node.inputs) == 2:
         return None
-    total = functools.reduce(
-        functools.partial(add, node.op if node.op in ("Max", "Min") else "Add"), node.inputs
-    )
-    assert total is not None
+    op = node.op if node.op in ("Max", "Min") else "Add"
+    total = functools.reduce(functools.partial(add, op), present(node.inputs))
     return add("Div", total, len(node.inputs)) if node.op == "Mean" else total
 
 
@@ -159,44 +143,44 @@ _MIRRORED = {
 }
 
 # fmt: off
-sqrt_as_pow = _Identity(
-    "sqrt_as_pow", "Sqrt", "The root of what is never negative is its power 0.5.", _root_as_power).as_rule()
-IDENTITIES = [each.as_rule() for each in [
-    _Identity("pow_by_factors", "Pow", "A small whole power is a product, and the power 0.5 a root.", _power,
+sqrt_as_pow = _identity(
+    "sqrt_as_pow", "Sqrt", "The root of what is never negative is its power 0.5.", _root_as_power)
+IDENTITIES = [
+    _identity("pow_by_factors", "Pow", "A small whole power is a product, and the power 0.5 a root.", _power,
               _NUMBERS),
-    _Identity("div_as_mul", "Div", "To divide by a constant is to multiply by its inverse.", _quotient),
-    _Identity("mod_by_div", "Mod", "Of whole numbers, a mod b is a - (a / b) * b.", _remainder, INTEGERS),
-    _Identity("reciprocal_as_div", "Reciprocal", "The reciprocal of x is 1 / x.",
+    _identity("div_as_mul", "Div", "A Div by a constant is a Mul by its reciprocal.", _quotient),
+    _identity("mod_by_div", "Mod", "Of whole numbers, a mod b is a - (a / b) * b.", _remainder, INTEGERS),
+    _identity("reciprocal_as_div", "Reciprocal", "The reciprocal of x is 1 / x.",
               lambda add, node, x: add("Div", 1, x)),
-    _Identity("neg_by_factor", "Neg", "-x is x * -1.", lambda add, node, x: add("Mul", x, -1), _SIGNED),
-    _Identity("sub_as_add", "Sub", "a - b is a + -b.",
+    _identity("neg_by_factor", "Neg", "-x is x * -1.", lambda add, node, x: add("Mul", x, -1), _SIGNED),
+    _identity("sub_as_add", "Sub", "a - b is a + -b.",
               lambda add, node, x: add("Add", x, add("Neg", node.input(1))), _SIGNED),
-    _Identity("abs_as_relus", "Abs", "|x| is Relu(x) + Relu(-x).",
+    _identity("abs_as_relus", "Abs", "|x| is Relu(x) + Relu(-x).",
               lambda add, node, x: add("Add", add("Relu", x), add("Relu", add("Neg", x)))),
-    _Identity("sign_as_clip", "Sign", "The sign of a whole number is that number, held within -1 and 1.",
+    _identity("sign_as_clip", "Sign", "The sign of a whole number is that number, held within -1 and 1.",
               lambda add, node, x: add("Clip", x, -1, 1), _SIGNED - FLOATS),
-    _Identity("relu_as_max", "Relu", "Relu is max(x, 0).", lambda add, node, x: add("Max", x, 0), _SIGNED),
-    _Identity("clip_as_max_min", "Clip", "Clip is a Max with its lower bound, then a Min with its upper one.",
+    _identity("relu_as_max", "Relu", "Relu is max(x, 0).", lambda add, node, x: add("Max", x, 0), _SIGNED),
+    _identity("clip_as_max_min", "Clip", "Clip is a Max with its lower bound, then a Min with its upper one.",
               clip, _NUMBERS),
-    _Identity("leak_as_relus", "LeakyRelu PRelu", "A leaky Relu is slope * x below 0, and x above.", _leak),
-    _Identity("selu_as_elu", "Selu", "Selu is gamma times Elu.",
+    _identity("leak_as_relus", "LeakyRelu PRelu", "A leaky Relu is slope * x below 0, and x above.", _leak),
+    _identity("selu_as_elu", "Selu", "Selu is gamma times Elu.",
               lambda add, node, x: add("Mul", add("Elu", x, alpha=node.attr("alpha")), node.attr("gamma"))),
-    _Identity("sigmoid_by_exp", "Sigmoid", "Sigmoid is 1 / (1 + exp(-x)).",
+    _identity("sigmoid_by_exp", "Sigmoid", "Sigmoid is 1 / (1 + exp(-x)).",
               lambda add, node, x: add("Div", 1, add("Add", add("Exp", add("Neg", x)), 1))),
-    _Identity("operands_in_pairs", "Max Mean Min Sum", "It takes two operands at a time.", _fold, _NUMBERS),
-    _Identity("mirror_comparison", " ".join(_MIRRORED), "a < b is b > a.",
+    _identity("operands_in_pairs", "Max Mean Min Sum", "It takes two operands at a time.", _fold, _NUMBERS),
+    _identity("mirror_comparison", " ".join(_MIRRORED), "a < b is b > a.",
               lambda add, node, x: add(_MIRRORED[node.op], node.input(1), x), _NUMBERS),
-    _Identity("nan_by_equal", "IsNaN", "Only a NaN differs from itself.",
+    _identity("nan_by_equal", "IsNaN", "Only a NaN differs from itself.",
               lambda add, node, x: add("Not", add("Equal", x, x))),
-    _Identity("inf_by_equal", "IsInf", "It compares with infinity.", _infinite),
-    _Identity("tan_as_quotient", "Tan", "Tan is Sin / Cos.",
+    _identity("inf_by_equal", "IsInf", "It compares with infinity.", _infinite),
+    _identity("tan_as_quotient", "Tan", "Tan is Sin / Cos.",
               lambda add, node, x: add("Div", add("Sin", x), add("Cos", x))),
-    _Identity("cosh_by_exp", "Cosh", "Cosh is (exp(x) + exp(-x)) / 2.", _cosh),
-    _Identity("sinh_by_tanh", "Sinh", "Sinh is Tanh * Cosh, which keeps its digits near 0.",
+    _identity("cosh_by_exp", "Cosh", "Cosh is (exp(x) + exp(-x)) / 2.", _cosh),
+    _identity("sinh_by_tanh", "Sinh", "Sinh is Tanh * Cosh, which keeps its digits near 0.",
               lambda add, node, x: add("Mul", add("Tanh", x), add("Cosh", x))),
-    _Identity("asin_by_atan", "Asin", "asin(x) is atan(x / sqrt(1 - x²)).", _asin),
-    _Identity("acos_by_atan", "Acos", "acos(x) is 2 atan(sqrt((1 - x) / (1 + x))).", _acos),
-]]
+    _identity("asin_by_atan", "Asin", "asin(x) is atan(x / sqrt(1 - x²)).", _asin),
+    _identity("acos_by_atan", "Acos", "acos(x) is 2 atan(sqrt((1 - x) / (1 + x))).", _acos),
+]
 # fmt: on
 
 

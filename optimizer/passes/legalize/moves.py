@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from optimizer.builders.decompositions.indexing import trilu
-from optimizer.builders.formulas import known_shape, sliced
+from optimizer.builders.formulas import gathered, known_shape, sliced
 from optimizer.builders.kernels import evaluate_constant
 from optimizer.builders.materialize.reshaping import reshape
 from optimizer.engine.rewriter import Rewriter
@@ -110,7 +110,7 @@ def move_by_gather(node: Node, rewriter: Rewriter) -> Outcome:
     if is_moved := len(sources) > 1 or not np.array_equal(flat, np.arange(counts[0])):
         rows = [reshape(rewriter, x, (count // run, run)) for x, count in zip(sources, counts, strict=True)]
         y = rewriter.add("Concat", *rows, axis=0) if len(rows) > 1 else rows[0]
-        y = rewriter.add("Gather", y, rewriter.constant(flat[::run] // run), axis=0)
+        y = gathered(rewriter, y, 0, flat[::run] // run)
     rewriter.replace(node, reshape(rewriter, y, places.shape))
     if not is_moved:
         return "It keeps every element in its order, so a Reshape does the same."

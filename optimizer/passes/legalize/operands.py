@@ -31,18 +31,8 @@ _WIDER: dict[int, tuple[int, ...]] = {
     TensorProto.FLOAT16: (TensorProto.FLOAT,),
 }
 _COMPARING = {"ArgMax", "ArgMin", "Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual"}
-_PICKING = MOVING | {
-    "Clip",
-    "Concat",
-    "Max",
-    "Min",
-    "Pad",
-    "ReduceMax",
-    "ReduceMin",
-    "TopK",
-    "Trilu",
-    "Where",
-}
+_BOUNDING = {"Clip", "Max", "Min", "ReduceMax", "ReduceMin"}
+_PICKING = MOVING | _BOUNDING | {"Concat", "Pad", "TopK", "Trilu", "Where"}
 
 
 @rule(ANY_OP)
@@ -105,7 +95,6 @@ def state_defaults(node: Node, rewriter: Rewriter) -> Outcome:
         return None
     stated = rewriter.clone(node, **missing)
     if rewriter.target.refuses(stated, rewriter.view):
-        rewriter.remove(stated)
         return None
     rewriter.replace(node, *stated.outputs)
     return f"It now states {listed(f'`{name}`' for name in missing)}."

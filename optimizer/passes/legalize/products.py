@@ -19,15 +19,13 @@ from optimizer.patterns.attention import joint_split
 
 
 def _arranged(rewriter: Rewriter, value: Value, has: str, wanted: str) -> Value:
-    """With its axes, each named by a letter, in another order."""
-    perm = [has.index(letter) for letter in wanted]
+    """Transposes the value from one order of axes to another. Each letter names an axis."""
     if has == wanted:
         return value
-    return (
-        rewriter.constant(value.const.transposed(perm))
-        if value.const
-        else rewriter.add("Transpose", value, perm=perm)
-    )
+    perm = [has.index(letter) for letter in wanted]
+    if value.const:
+        return rewriter.constant(value.const.transposed(perm))
+    return rewriter.add("Transpose", value, perm=perm)
 
 
 @rule("Gemm")

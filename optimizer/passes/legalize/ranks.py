@@ -15,7 +15,7 @@ from optimizer.ir.dims import Shape, format_shape, product
 from optimizer.ir.graph import Node, Value, present
 from optimizer.ir.operands import cuts_of, integers, widths_of
 from optimizer.ir.traits import BROADCASTING, REDUCTIONS, UNARY
-from optimizer.passes.rank.operators import broadcast_roles, groups_of, own_groups
+from optimizer.passes.rank.lowering import broadcast_roles, groups_of, own_groups
 from optimizer.passes.rank.planning import Axes
 from optimizer.passes.rank.views import before_reshapes, bypass_reshapes, is_above
 from optimizer.targets.conditions import highest_rank

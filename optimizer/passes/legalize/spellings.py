@@ -7,7 +7,7 @@ import math
 from onnx import TensorProto
 
 from optimizer.builders.decompositions.activations import gelu
-from optimizer.builders.formulas import cast, formula, widened
+from optimizer.builders.formulas import cast, formula, sliced, widened
 from optimizer.builders.materialize.reshaping import reshape
 from optimizer.builders.operands import add_with
 from optimizer.engine.rewriter import Rewriter
@@ -42,7 +42,7 @@ def respell_gelu(node: Node, rewriter: Rewriter) -> Outcome:
 
 @rule("Div", "Reciprocal")
 def inverse_root_as_pow(node: Node, rewriter: Rewriter) -> Outcome:
-    """To divide by a square root is to multiply by the power -0.5."""
+    """A Div by a square root is a Mul by the power -0.5."""
     root = node.input(len(node.inputs) - 1).made_by("Sqrt")
     if root is None:
         return None
@@ -108,7 +108,7 @@ def conv_by_phases(node: Node, rewriter: Rewriter) -> Outcome:
         widths[len(shape) - 1], widths[-1] = before, max(read - before - shape[-1], 0)
         x = add_with(rewriter, "Pad", x, {"pads": widths}).output
     if read < before + shape[-1]:
-        x = add_with(rewriter, "Slice", x, {"starts": [0], "ends": [read], "axes": [len(shape) - 1]}).output
+        x = sliced(rewriter, x, len(shape) - 1, 0, read)
 
     def dealt(value: Value) -> Value:
         count, channels, *ones, length = value.static_shape or ()
@@ -128,7 +128,6 @@ def swap_factors(node: Node, rewriter: Rewriter) -> Outcome:
     """A product that the target takes only with its factors in the other order gets that order."""
     swapped = rewriter.clone(node, node.inputs[::-1])
     if rewriter.target.refuses(swapped, rewriter.view):
-        rewriter.remove(swapped)
         return None
     rewriter.replace(node, swapped.output)
     return f"The factors of {node.label} change places."

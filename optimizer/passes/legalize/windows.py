@@ -75,7 +75,7 @@ def lp_pool_by_average(node: Node, rewriter: Rewriter) -> Outcome:
 
 @rule("ArgMax", "ArgMin")
 def last_index_from_first(node: Node, rewriter: Rewriter) -> Outcome:
-    """The last place of an extreme is the first on the reversed axis, counted from the end."""
+    """The last index of an extreme is its first index on the reversed axis, counted from the end."""
     if not node.attr("select_last_index"):
         return None
     size = _size(node, axis := node.attr("axis"))

@@ -9,7 +9,7 @@ from optimizer.builders.decompositions.norms import normalized_axes
 from optimizer.builders.opsets import adopted, translate
 from optimizer.builders.tally import operators
 from optimizer.engine.guards.element_types import lacks_kernel
-from optimizer.engine.guards.signatures import schema_fault
+from optimizer.engine.guards.structure import schema_fault
 from optimizer.engine.rewriter import Rewriter
 from optimizer.engine.rule import ANY_OP, Outcome, rule
 from optimizer.errors import Refusal

@@ -9,7 +9,6 @@ import onnx
 
 from optimizer.engine.deferring import Work
 from optimizer.engine.rewriter import Rewriter
-from optimizer.engine.rule import ANY_OP
 from optimizer.engine.state import RunState
 from optimizer.engine.trace import RemarkKind
 from optimizer.errors import InputError
@@ -74,7 +73,7 @@ def _keep_loadable(conversion: Conversion) -> Iterator[tuple[Node, str]]:
     for node in nodes:  # grows by the new Dequantizes
         if node.alive and would_not_load(node, conversion):
             if step := rewriter.attempt(keep_dequantize_loadable, node, conversion):
-                nodes += (*step.added, *(new for _, new in step.edited))
+                nodes += step.made
             else:
                 yield node, f"onnxruntime's optimizer fails in opset {conversion.goal}"
 
@@ -87,9 +86,8 @@ def _clear_the_way(conversion: Conversion, nodes: Iterable[Node]) -> dict[Node, 
         if not node.alive or not (objection := conversion.objection(node)):
             continue
         for rule in rewrites:
-            fits = node.op in rule.roots or ANY_OP in rule.roots
-            if fits and (step := rewriter.attempt(rule, node, conversion)):
-                queue.extendleft(reversed([*step.added, *(new for _, new in step.edited)]))
+            if rule.is_for(node.op) and (step := rewriter.attempt(rule, node, conversion)):
+                queue.extendleft(reversed(step.made))
                 break
         else:
             stuck[node] = objection

@@ -44,7 +44,7 @@ def plan(perm: Perm, ones: Sequence[int], limit: int) -> list[Move] | None:
 
 
 def _runs(order: Sequence[int], place: dict[int, int]) -> tuple[Axes, ...]:
-    """Axes that are neighbours now and in the end travel together."""
+    """Group the axes that are adjacent both now and in the target order."""
     runs: list[Axes] = []
     for axis in order:
         if runs and place[axis] == place[runs[-1][-1]] + 1:

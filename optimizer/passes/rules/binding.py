@@ -1,4 +1,4 @@
-"""A match in the making: which node, value and attribute of the model stands for which of the pattern."""
+"""Binds the nodes, values and attributes of a pattern to those of the model."""
 
 from __future__ import annotations
 
@@ -172,7 +172,7 @@ def _as_attribute(tensor: Tensor, name: str) -> Any:
 
 
 def escape(match: Match, pattern: Pattern) -> str:
-    """Why the matched nodes could not go: something else needs a value between them. Or ""."""
+    """Names an intermediate value of the match that is also used outside it, or returns ""."""
     for wanted, node in match.placed.items():
         for name, value in itertools.zip_longest(wanted.outputs, node.outputs):
             if value is None or name in pattern.outputs:

@@ -34,9 +34,9 @@ class LoopWatch:
                 raise InputError(message)
 
     def _repetition(self, step: Step) -> str:
-        """A rule that replaces the same nodes on the same inputs in the same place twice goes in circles."""
+        """A rule that replaces the same nodes on the same inputs in the same place twice is in a cycle."""
         places = [self._places.get(old, old) for old, _ in step.replaced]
-        made = set(_made_by(step))
+        made = set(step.made)
         for place, (_, new) in zip(places, step.replaced, strict=True):
             if new.producer in made:
                 self._places.setdefault(new, place)
@@ -56,19 +56,19 @@ class LoopWatch:
         )
 
     def _consequences(self, first: Step, last: Step) -> list[Step]:
-        """`first`, and the steps before `last` that took away what it left, or on what they left."""
-        steps, left = [first], {*first.matched, *_made_by(first)}
+        """`first`, and the steps before `last` that removed or edited its results, transitively."""
+        steps, left = [first], {*first.matched, *first.made}
         for step in self._trace.steps[first.index : last.index - 1]:
             if not left.isdisjoint([*step.removed, *(before for before, _ in step.edited)]):
                 steps.append(step)
-                left.update(_made_by(step))
+                left.update(step.made)
         return steps
 
     def _endless_growth(self, step: Step) -> str:
         lineage = frozenset().union(*(self._lineage.get(node, ()) for node in step.matched))
         if step.pass_name != self._own_pass and not lineage:
             return ""
-        for node in _made_by(step):
+        for node in step.made:
             self._lineage[node] = lineage | {step.rule}
         if step.rule not in lineage:
             return ""
@@ -86,10 +86,6 @@ class LoopWatch:
         users = {step.rule for step in self._trace.steps if step.pass_name == self._own_pass}
         rules = [self._trace.rules[name] for name in names]
         return listed([f"{r.name} ({r.file}:{r.line})" if r.name in users else r.name for r in rules])
-
-
-def _made_by(step: Step) -> list[Node]:
-    return [*step.added, *(after for _, after in step.edited)]
 
 
 def _shape_of(step: Step) -> Hashable:

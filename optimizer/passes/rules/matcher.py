@@ -1,7 +1,7 @@
 """Finds a pattern in a graph, in time linear in the graph.
 
 Each sink of the pattern is matched backwards, from consumer to producer, which needs no search. These
-cones are filed under the values that they share with the other cones, and joined by looking them up.
+cones are indexed by the values that they share with the other cones, and joined by looking them up.
 So nothing walks the users of a value, however many it has.
 """
 
@@ -18,7 +18,7 @@ from optimizer.passes.rules.pattern import Pattern, PatternNode, Ref
 
 # A pattern of many commutative nodes has exponentially many orders of operands.
 _PLACEMENTS_PER_CONE = 5000
-# Partners that fit and are then refused could make the search quadratic, so they are rationed.
+# Partners that fit and are then refused could make the search quadratic, so they have a budget.
 _FIRST_TRIES = 2000
 _TRIES_PER_NODE = 2
 
@@ -32,9 +32,9 @@ class _Link(NamedTuple):
 
 
 class Matcher:
-    """Is shown the nodes one by one, and finds each match when it sees the last of its sinks.
+    """Visits the nodes one by one, and finds each match at the last of its sinks.
 
-    The graph may change in between: what is filed is matched again before it is used.
+    The graph may change in between: an indexed cone is matched again before it is used.
     """
 
     def __init__(self, pattern: Pattern, graph: Graph) -> None:

@@ -1,4 +1,4 @@
-"""Tries rules on a graph for real, reports where they apply and where nearly, and takes it all back."""
+"""Applies rules to a graph, reports their matches and near misses, and undoes all changes."""
 
 from __future__ import annotations
 

@@ -31,15 +31,11 @@ class Replacement:
         self.old, self.new = definition.match, definition.replacement
         self.match = match
         self.rewriter = rewriter
-        self.added: list[Node] = []
         self.values = {new: match[old] for old, new in zip(self.old.inputs, self.new.inputs, strict=True)}
-        try:
+        with rewriter.tentatively():
             self._build()
             self._check_outputs()
             self._check_order(reach)
-        except Refusal:
-            self.discard()
-            raise
 
     def install(self) -> None:
         self.rewriter.match(*self.match.nodes)
@@ -48,10 +44,6 @@ class Replacement:
             while new in changed:  # an input of the match that is also one of its outputs
                 new = changed[new]
             self.rewriter.replace(old, new)
-
-    def discard(self) -> None:
-        while self.added:
-            self.rewriter.remove(self.added.pop())
 
     def _pairs(self) -> list[tuple[Value, Value]]:
         names = zip(self.old.outputs, self.new.outputs, strict=True)
@@ -101,7 +93,6 @@ class Replacement:
             domain=wanted.domain,
             function=next((f for f in functions if f"{f.domain}::{f.name}" == wanted.op), None),
         )
-        self.added.append(node)
         for name, value in zip(wanted.outputs, node.outputs, strict=True):
             value.name = value.name if name else ""
         if node.is_standard:
@@ -151,7 +142,7 @@ class Replacement:
 
 
 def _check_node(node: Node, opset: int) -> None:
-    """Our own inference shrugs at a node that ONNX rejects, and a user's rule may well make one."""
+    """Run ONNX's inference on a new node, since ours tolerates invalid nodes and a rule may make one."""
     schema = schema_of(node.op, opset)
     assert schema is not None
     types, data = {}, {}

@@ -23,14 +23,6 @@ _reach = RunState(lambda rewriter: Reach(rewriter.trace))
 _matchers: RunState[dict[TextRule, Matcher]] = RunState(lambda _: {})
 
 
-@dataclass(frozen=True)
-class Miss:
-    """A place that looks like the pattern, and why the rule does not apply there."""
-
-    match: Match
-    reason: str
-
-
 @dataclass(frozen=True, eq=False)
 class TextRule:
     """The function of a `Rule`. What it learns of a graph stays with the rewriter, so it can be reused."""
@@ -44,27 +36,27 @@ class TextRule:
         return Rule(d.name, d.description, roots, self, d.file, d.line, d.text)
 
     def __call__(self, node: Node, rewriter: Rewriter) -> Outcome:
-        found = self.find(node, rewriter)
-        if isinstance(found, Replacement):
-            found.install()
-            return self._summary(found)
-        name = self.definition.name
-        if found and not _is_own_result(found.match, rewriter):
-            rewriter.remark(name, found.reason, *found.match.nodes)
-        if self._matcher(rewriter).gave_up:
+        """Installs the first replacement that is valid at this node, or else reports the nearest miss."""
+        name, matchers = self.definition.name, _matchers(rewriter)
+        if self not in matchers:
+            matchers[self] = Matcher(self.definition.match, rewriter.graph)
+        misses: list[tuple[Match, str]] = []
+        for match in self.candidates(node, matchers[self]):
+            try:
+                replacement = self._replacement(match, rewriter)
+            except Refusal as refusal:
+                misses.append((match, refusal.reason))
+            else:
+                replacement.install()
+                return self._summary(match.nodes)
+        if misses:
+            match, reason = min(misses, key=lambda miss: (-len(miss[0].placed), miss[0].distance))
+            if not _is_own_result(match, rewriter):
+                rewriter.remark(name, reason, *match.nodes)
+        if matchers[self].gave_up:
             reason = f"{name} has too many candidates to try them all; make its pattern more specific"
             rewriter.remark(name, reason, notice=True)
         return None
-
-    def find(self, node: Node, rewriter: Rewriter) -> Replacement | Miss | None:
-        """The first replacement that holds at this node, or else the nearest miss."""
-        misses: list[Miss] = []
-        for match in self.candidates(node, self._matcher(rewriter)):
-            try:
-                return self._replacement(match, rewriter)
-            except Refusal as refusal:
-                misses.append(Miss(match, refusal.reason))
-        return min(misses, key=lambda miss: (-len(miss.match.placed), miss.match.distance), default=None)
 
     def candidates(self, node: Node, matcher: Matcher) -> Iterator[Match]:
         for match in matcher.matches(node):
@@ -82,19 +74,12 @@ class TextRule:
             raise Refusal("its condition does not hold")
         return Replacement(self.definition, match, rewriter, _reach(rewriter))
 
-    def _matcher(self, rewriter: Rewriter) -> Matcher:
-        matchers = _matchers(rewriter)
-        if self not in matchers:
-            matchers[self] = Matcher(self.definition.match, rewriter.graph)
-        return matchers[self]
-
-    def _summary(self, replacement: Replacement) -> str:
-        nodes = replacement.match.nodes
+    def _summary(self, nodes: list[Node]) -> str:
         old = listed([node.label for node in nodes]) if len(nodes) <= _NAMED_NODES else f"{len(nodes)} nodes"
         new = self.definition.replacement
         return f"Replace {old} with {new}." if new.nodes else f"Remove {old}."
 
 
 def _is_own_result(match: Match, rewriter: Rewriter) -> bool:
-    """A replacement often resembles its pattern, and nobody asks why it does not match again."""
+    """Whether this is a near miss on nodes that the user's rules made, which is not worth a remark."""
     return bool(match.flaw) and all(node.pass_name == rewriter.pass_name for node in match.nodes)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from optimizer.ir.dims import Dim, product
 from optimizer.ir.graph import Node
-from optimizer.shapes.arguments import Sizes, Unknown, axes_of, axis_in, elements, known_ints, shape_of
+from optimizer.shapes.arguments import Sizes, Unknown, axes_of, axis_in, elements, given_axes, shape_of
 from optimizer.shapes.arithmetic import ceil_div, floor_div, maximum
 from optimizer.shapes.bounds import at_least, differ
 from optimizer.shapes.operators.table import sizes
@@ -24,7 +24,7 @@ def reshape(node: Node) -> list[Sizes]:
 
 
 def _target_size(node: Node, axis: int, dim: Dim | None, has_wildcard: bool) -> Dim | None:
-    """What one entry of the target asks for. A computed one must not turn out to be a -1 or a 0."""
+    """The size for one entry of the target. Unknown if a computed entry might be -1 or 0."""
     source = node.input(0).shape
     own = source[axis] if source is not None and axis < len(source) else None
     if dim == 0 and not node.attr("allowzero"):
@@ -53,7 +53,7 @@ def squeeze(node: Node) -> list[Sizes]:
 
 @sizes("Unsqueeze")
 def unsqueeze(node: Node) -> list[Sizes]:
-    shape, axes = list(shape_of(node)), known_ints(node, "axes", 1) or []
+    shape, axes = list(shape_of(node)), given_axes(node) or []
     for axis in sorted(axis_in(axis, len(shape) + len(axes)) for axis in axes):
         shape.insert(axis, 1)
     return [shape]

@@ -27,7 +27,7 @@ _REACH = 16  # nodes; it keeps the cost of a step independent of the size of the
 
 
 class Risk(IntEnum):
-    """How near the nodes are to a hazard. No step may raise it: what is not CERTAIN may work today."""
+    """How likely the nodes are to trigger a hazard. No step may raise it, since a lower risk may work."""
 
     NONE = 0
     POSSIBLE = 1
@@ -387,7 +387,7 @@ def signed_dequantize_propagated(node: Node, view: OptimizerView) -> Risk:
 
 
 def _ends_propagation(mover: Node, reader: Node | None) -> bool:
-    """A Quantize does, and so does the Transpose in a channels-last function, by cancelling the mover."""
+    """Whether the reader stops it: a Quantize, or a channels-last function that cancels the Transpose."""
     if reader is None:
         return False
     return reader.op in QUANTIZE or (mover.op == "Transpose" and inlined_op(reader) != reader.op)

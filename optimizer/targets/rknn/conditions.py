@@ -13,6 +13,7 @@ from optimizer.ir.permutation import perm_of, without
 from optimizer.ir.schemas import DEQUANTIZE, QUANTIZE
 from optimizer.ir.traits import POOLS, REARRANGING
 from optimizer.ir.view import GraphView
+from optimizer.ir.windows import Window
 from optimizer.patterns.activations import spelled
 from optimizer.patterns.attention import joint_split
 from optimizer.patterns.matcher import Add, Div, Mul, Op, Var
@@ -69,14 +70,14 @@ def _channels_of_input(node: Node, view: GraphView) -> int | None:
 @condition(*POOLS)
 def uncounted_padding(node: Node, view: GraphView) -> str | None:
     sizes, counts = _source_shape(node, view)[2:], (node.output.static_shape or ())[2:]
-    kernel = node.attr("kernel_shape")
-    pads = node.attr("pads") or [0] * 2 * len(kernel)
-    is_same = node.attr("auto_pad", "").startswith("SAME")
+    if not counts:
+        return None
+    window = Window(node)
     for i, (size, count) in enumerate(zip(sizes, counts, strict=False)):
-        reach = (count - 1) * (node.attr("strides") or [1] * len(kernel))[i] + kernel[i]
-        if not node.attr("count_include_pad") and (pads[i] or reach > size):
+        reach = (count - 1) * window.strides[i] + window.kernel[i]
+        if not node.attr("count_include_pad") and (window.before[i] or reach > size):
             return "it leaves its padding out of the average"
-        if not is_same and reach > size + pads[i] + pads[i + len(kernel)]:
+        if not window.is_same and reach > size + window.before[i] + window.after[i]:
             return "its last window hangs over the edge"
     return None
 

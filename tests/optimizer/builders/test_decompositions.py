@@ -6,10 +6,9 @@ import pytest
 from onnx.reference import ReferenceEvaluator
 
 import passlens
-from optimizer.engine.guards import attributes
+from optimizer.engine.guards import structure
 from optimizer.engine.rule import rule
 from optimizer.passes.legalize import driving
-from optimizer.passes.legalize.search import for_refused_nodes
 from tests.harness import ops, optimized, parse, random_feeds, reasons
 from tests.optimizer.passes.opset.test_models import target
 
@@ -78,8 +77,9 @@ def test_a_rule_that_passes_over_a_later_attribute_is_refused(lacking, monkeypat
         rewriter.replace(node, rewriter.add("ArgMin", rewriter.add("Neg", node.input(0))))
         return "The highest is the lowest of the negated."
 
-    monkeypatch.setattr(attributes, "BASELINE", 11)
-    monkeypatch.setattr(driving, "_RULES", for_refused_nodes([by_negation]))
+    monkeypatch.setattr(structure, "BASELINE", 11)
+    monkeypatch.setattr(driving, "_REWRITES", [by_negation])
+    monkeypatch.setattr(driving, "_RULES", [driving._for_refused_nodes(by_negation)])
     text = "g (float[4] x) => (int64[1] y) {{ y = ArgMax<select_last_index={}>(x) }}"
     how = {"target": lacking("ArgMax"), "feeds": {"x": np.ones(4, np.float32)}}
     assert "ArgMin" in ops(optimized(text.format(0), **how))
@@ -103,6 +103,7 @@ def test_a_new_node_that_its_schema_forbids_is_refused(lacking, monkeypatch, ops
         rewriter.replace(node, build(rewriter, node.input(0)))
         return "It writes what this opset cannot say."
 
-    monkeypatch.setattr(driving, "_RULES", for_refused_nodes([careless]))
+    monkeypatch.setattr(driving, "_REWRITES", [careless])
+    monkeypatch.setattr(driving, "_RULES", [driving._for_refused_nodes(careless)])
     result = optimized(one_node("Relu(x)", "float[1]"), opset=opset, target=lacking("Relu"))
     assert ops(result) == ["Relu"] and fault in reasons(result)
