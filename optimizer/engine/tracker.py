@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Collection, Hashable, Iterable
-from typing import Generic, TypeVar
+from itertools import filterfalse
+from typing import Generic, TypeVar, cast
 
 from optimizer.engine.trace import Change, Presence, Rebind
 from optimizer.ir.graph import Node, Value
@@ -46,19 +47,17 @@ class Tracker(Generic[Key]):
 def touched(changes: Iterable[Change], view: GraphView) -> set[Fact]:
     """The facts that these changes may have altered. The view must show the graph after them."""
     facts: set[Fact] = set()
-    values: set[Value | None] = set()
+    ends: list[Value | None] = []
     for change in changes:
         if not isinstance(change, Rebind):
             facts.add(change.node)
-        values.update(change.inputs if isinstance(change, Presence) else (change.old, change.new))
-    for value in filter(None, values):
-        facts.add(value)
-        if not view.is_shared(value):
-            facts.add(Shared(value))
-    return facts
+        ends += change.inputs if isinstance(change, Presence) else (change.old, change.new)
+    values = set(filter(None, ends))
+    # A `Shared` equals the plain tuple of its value, which `zip` makes several times faster.
+    return facts.union(values, cast("Iterable[Shared]", zip(filterfalse(view.is_shared, values))))
 
 
 def nodes_at(facts: Iterable[Fact]) -> set[Node]:
     """The nodes among these facts, and the producers of the values."""
-    found = (fact.producer if isinstance(fact, Value) else fact for fact in facts)
-    return {each for each in found if isinstance(each, Node)}
+    found = [fact.producer if type(fact) is Value else fact for fact in facts]
+    return {each for each in found if type(each) is Node}

@@ -56,7 +56,7 @@ def changed_nodes(rewriter: Rewriter, work: Hashable, reach: int) -> list[Node] 
 def mark_whole(rewriter: Rewriter, work: Hashable) -> None:
     """Record that this work is about to visit all nodes."""
     graph, count = rewriter.graph, len(rewriter.trace.steps)
-    size = len(graph.order or list(graph.nodes()))
+    size = len(graph.order or graph.main.nodes)
     _visits(rewriter)[work] = _Visit(rewriter.pass_name, count, len(graph.refined), size, False)
 
 

@@ -22,8 +22,8 @@ def chain(source, result, length):
 def with_a_late_change(body):
     """`one` is a constant only from the second round on, in a graph of which little changes."""
     return f"""g (float[2,3] x) => (float[2,3] y, float[2,3] z) <bool yes = {{1}}, float k = {{-1}}> {{
-        no = If(yes) <then_branch = c () => (bool r) { r = Not(yes) },
-                      else_branch = d () => (bool t) { t = And(yes, yes) }>
+        no = If(yes) <then_branch = c () => (bool r) {{ r = Not(yes) }},
+                      else_branch = d () => (bool t) {{ t = And(yes, yes) }}>
         late = Not(no)
         one = If(late) <then_branch = a () => (float p) {{ p = Neg(k) }},
                        else_branch = b () => (float q) {{ q = Sin(k) }}>
