@@ -3,22 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable
+from itertools import chain
 
 from optimizer.engine.rewriter import Rewriter
 from optimizer.engine.state import RunState
 from optimizer.errors import Refusal
-from optimizer.ir.graph import Graph, Node, Value
+from optimizer.ir.graph import Node, Value
 from optimizer.ir.tensor import Tensor
 from optimizer.phrases import byte_size
 
 # Half of the 5% and 64 kB by which a whole run may grow a file. The rest is for new nodes and names.
 _SHARE = 0.025
 _FLAT = 32_000
-
-
-def constants_of(graph: Graph) -> dict[Value, Tensor]:
-    """Every constant that a node reads."""
-    return {v: v.const for node in graph.nodes() for v in node.inputs if v is not None and v.const}
 
 
 def stored_bytes(tensor: Tensor) -> int:
@@ -38,9 +34,12 @@ def freed_bytes(value: Value, leaving: Collection[Node | None]) -> int:
 @RunState
 def room(rewriter: Rewriter) -> int:
     """The bytes by which constants may still grow. A pass resets it first, since others change the graph."""
-    first = {v: v.const for inputs in rewriter.trace.first_nodes.values() for v in inputs if v and v.const}
-    before = sum(map(stored_bytes, first.values()))
-    now = sum(map(stored_bytes, constants_of(rewriter.graph).values()))
+
+    def stored(inputs: Iterable[Iterable[Value | None]]) -> int:
+        return sum(stored_bytes(value.const) for value in set(chain(*inputs)) if value and value.const)
+
+    before = stored(rewriter.trace.first_nodes.values())
+    now = stored(node.inputs for node in rewriter.graph.nodes())
     return max(0, int(before * (1 + _SHARE)) + _FLAT - now)
 
 

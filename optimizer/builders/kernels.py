@@ -141,6 +141,10 @@ def _range(node: Node, start: Array, limit: Array, delta: Array) -> Array | None
     return None if start.dtype.kind == "f" else np.arange(start.item(), limit.item(), delta.item())
 
 
+def _variadic(function: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda node, *arrays: functools.reduce(function, arrays)
+
+
 # Operators without attributes, which are one numpy function of their inputs.
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "Add": np.add, "Sub": np.subtract, "Mul": np.multiply, "Neg": np.negative, "Abs": np.abs,
@@ -160,13 +164,13 @@ _KERNELS: dict[str, Callable[..., Any]] = {
     "Div": _divide,
     "Expand": lambda node, a, shape: np.broadcast_to(a, np.broadcast_shapes(a.shape, shape.tolist())),
     "Gather": lambda node, a, indices: np.take(a, indices, node.attr("axis")),
-    "Max": lambda node, *arrays: functools.reduce(np.maximum, arrays),
-    "Min": lambda node, *arrays: functools.reduce(np.minimum, arrays),
+    "Max": _variadic(np.maximum),
+    "Min": _variadic(np.minimum),
     "Mod": _modulo,
     "Pow": lambda node, a, b: np.power(a, b) if a.dtype.kind == "f" else None,
     "Range": _range,
     "Shape": lambda node, a: np.array(a.shape[node.attr("start", 0) : node.attr("end")], np.int64),
     "Slice": _slice,
-    "Sum": lambda node, *arrays: functools.reduce(np.add, arrays),
+    "Sum": _variadic(np.add),
 }
 _KERNELS.update(dict.fromkeys(_FUNCTIONS, lambda node, *arrays: _FUNCTIONS[node.op](*arrays)))

@@ -6,13 +6,14 @@ from collections import ChainMap
 from collections.abc import Hashable
 from typing import Any
 
-import numpy as np
 import onnx
 from onnx import AttributeProto
 
 from optimizer import limits
 from optimizer.errors import InputError
+from optimizer.ir.calls import CONSTANT_ATTRIBUTES, constant_tensor
 from optimizer.ir.external import TensorSource
+from optimizer.ir.functions import by_key
 from optimizer.ir.graph import Graph, Node, Scope, Value, link
 from optimizer.ir.schemas import plain_attribute
 from optimizer.ir.tensor import Tensor
@@ -29,18 +30,12 @@ from optimizer.ir.validation import (
 )
 
 _SHORT_ATTRIBUTES = 512  # in bytes; longer ones seldom repeat
-_CONSTANT_TYPES = {
-    "value_int": np.int64,
-    "value_ints": np.int64,
-    "value_float": np.float32,
-    "value_floats": np.float32,
-}
 
 
 def read_model(
     proto: onnx.ModelProto, freeze_initializers: bool = False, tensors: TensorSource | None = None
 ) -> Graph:
-    """The graph takes `proto` for its own."""
+    """The graph takes ownership of `proto`."""
     check_model(proto)
     tensors = tensors or TensorSource()
     for part in (*proto.functions, *proto.training_info):
@@ -76,7 +71,7 @@ class _GraphBuilder:
     def __init__(self, graph: Graph, freeze: bool, tensors: TensorSource) -> None:
         self.graph = graph
         self.tensors = tensors
-        self.functions = {(f.domain, f.name, f.overload): f for f in graph.proto.functions}
+        self.functions = by_key(graph.proto.functions)
         self.freeze = freeze
         self.read_elsewhere = _names_read_elsewhere(graph.proto)
         self.node_count = 0
@@ -119,7 +114,7 @@ class _GraphBuilder:
                 graph.declared[values[info.name]] = info
 
     def hold(self, value: Value) -> None:
-        """Take a constant out of the passes' reach."""
+        """Stop the passes from treating a value as a constant."""
         if value.const and value.producer is None:
             self.graph.held[value] = value.const
         value.const = None
@@ -236,6 +231,6 @@ def _constant_of(node: Node) -> Tensor | None:
     for name, value in node.attrs.items():
         if isinstance(value, Tensor):
             return value
-        if name in _CONSTANT_TYPES and not isinstance(value, AttributeProto):
-            return Tensor.of(np.array(value, _CONSTANT_TYPES[name]))
+        if name in CONSTANT_ATTRIBUTES and not isinstance(value, AttributeProto):
+            return constant_tensor({name: value})
     return None

@@ -24,7 +24,7 @@ _Operand = TypeVar("_Operand")  # a value or its name
 
 
 class Role(Enum):
-    """What a pass is there for, which is all that other passes know of it."""
+    """The purpose of a pass, which is all that other passes know of it."""
 
     USER_RULES = auto()
     SIZES = auto()  # writes the arithmetic on sizes
@@ -40,7 +40,7 @@ class Value:
 
     def __init__(self, id: int, name: str, producer: Node | None = None, const: Tensor | None = None) -> None:
         self.id = id
-        self.name = name  # a wish: export makes names unique and gives outputs theirs
+        self.name = name  # preferred; the export makes names unique, and restores those of outputs
         self.producer = producer  # None for inputs and initializers
         self.const = const  # None for an initializer that the caller can override
         self.dtype = const.dtype if const else 0  # a TensorProto.DataType; 0 is unknown

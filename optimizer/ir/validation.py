@@ -16,10 +16,9 @@ from onnx import AttributeProto, TensorProto, helper
 
 from optimizer import limits
 from optimizer.errors import InputError
+from optimizer.ir.functions import FunctionKey, callee_key, key_of, nodes_in
 from optimizer.ir.schemas import attribute_types, is_outdated, schema_of
 from optimizer.ir.tensor import is_known_type, stored_bits
-
-FunctionKey = tuple[str, str, str]
 
 
 def malformed(what: str) -> InputError:
@@ -91,17 +90,13 @@ def check_interface(info: onnx.ValueInfoProto) -> None:
 
 
 def _calls(nodes: Sequence[onnx.NodeProto]) -> Iterator[FunctionKey]:
-    lists = [nodes]
-    while lists:
-        for node in lists.pop():
-            yield node.domain, node.op_type, node.overload
-            lists += (a.g.node for a in node.attribute if a.type == AttributeProto.GRAPH)
+    return map(callee_key, nodes_in(nodes))
 
 
 def _check_functions(model: onnx.ModelProto) -> None:
     calls: dict[FunctionKey, list[FunctionKey]] = {}
     for function in model.functions:
-        key = (function.domain, function.name, function.overload)
+        key = key_of(function)
         check_names(*key)
         if key in calls:
             raise malformed(f"the function '{function.name}' is defined twice")
@@ -151,9 +146,8 @@ def check_tensor(tensor: TensorProto, name: str, raw: memoryview | None = None) 
     else:
         if dtype in (TensorProto.COMPLEX64, TensorProto.COMPLEX128):
             count *= 2
-        fits = len(getattr(tensor, helper.tensor_dtype_to_field(dtype))) == (
-            raw_bytes if bits <= 4 else count
-        )
+        entries = getattr(tensor, helper.tensor_dtype_to_field(dtype))
+        fits = len(entries) == (raw_bytes if bits <= 4 else count)
     if not fits or tensor.HasField("segment"):
         raise malformed(f"the data of tensor '{name}' does not fit its sizes {list(tensor.dims)}")
 

@@ -17,8 +17,8 @@ from optimizer.phrases import byte_size, counted
 QUANTIZING_OPS = frozenset({*QUANTIZE, *DEQUANTIZE, "DynamicQuantizeLinear"})
 
 
-class _Likes:
-    """Groups constants by type, shape and first bytes, so that only likely twins are read in full."""
+class _Candidates:
+    """Groups constants by type, shape and first bytes, so that only likely duplicates are read in full."""
 
     def __init__(self) -> None:
         self._first_of_shape: dict[Hashable, Value] = {}
@@ -26,7 +26,7 @@ class _Likes:
         self._groups: dict[Hashable, list[Value]] = {}
 
     def groups(self, constants: Mapping[Value, Tensor]) -> Iterator[list[Value]]:
-        """Those of several members that hold any of these constants, with the oldest member first."""
+        """The groups of two or more that contain any of these constants, oldest member first."""
         for value, tensor in constants.items():
             if value not in self._keys and not tensor.is_derived:
                 first = self._first_of_shape.setdefault((tensor.dtype, tensor.shape), value)
@@ -45,7 +45,7 @@ class _Likes:
             self._groups.setdefault(key, []).append(value)
 
 
-_likes = RunState(lambda _: _Likes())
+_candidates = RunState(lambda _: _Candidates())
 
 
 @rule()
@@ -66,7 +66,7 @@ def merge_duplicate_constants(_: None, rewriter: Rewriter, nodes: list[Node]) ->
     """Constants with the same type, shape and bits are stored once."""
     read = {v: v.const for node in nodes for v in node.inputs if v and v.const and v.producer is None}
     copies = saved = 0
-    for group in _likes(rewriter).groups(read):
+    for group in _candidates(rewriter).groups(read):
         firsts: dict[Hashable, Value] = {}
         for value in filter(_may_be_shared, group):
             assert value.const

@@ -9,6 +9,7 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 
 from onnx import TensorProto
 
+from optimizer.algorithms import clusters
 from optimizer.builders import growth
 from optimizer.builders.kernels import evaluate, is_deferred
 from optimizer.builders.tally import operators
@@ -22,7 +23,6 @@ from optimizer.ir.operands import is_pure
 from optimizer.ir.tensor import Array, Tensor, stored_bits
 from optimizer.ir.traits import REARRANGING
 from optimizer.ir.types import NUMPY_TYPES, type_name
-from optimizer.passes.cleanup.clusters import clusters
 from optimizer.passes.cleanup.constants import QUANTIZING_OPS
 from optimizer.phrases import byte_size, counted
 from optimizer.shapes.inference import infer_node
@@ -33,10 +33,10 @@ Program = Sequence[tuple[Node, Sequence[Value | None]]]  # inputs as they were b
 WORK_LIMIT = 64_000_000
 # The most that one step adds to the file, while there is room.
 GROWTH_LIMIT = 16_000
-# A result that takes no more than the node and the names that it replaces.
+# A result this small is no larger than the node and the names that it replaces.
 _TINY = 32
 _LARGE = 1024
-# A result from this size on, of a short computation, is computed again at export rather than held.
+# A result this large from a short computation is recomputed at export, and not kept in memory.
 _HELD_BYTES = 1 << 20
 _SHORT = 8
 # The size of their result depends on the data, but is at most this many int64 for each element read.
@@ -112,7 +112,7 @@ def _compute(
 
 
 def _derived(program: Program, opset: int, value: Value, tensor: Tensor) -> Tensor:
-    """A tensor that holds no elements, or the steps would add up to a copy of the model in memory."""
+    """A lazily computed tensor. Stored results would add up to a copy of the model in memory."""
     weights = {v: v.const for _, operands in program for v in operands if v and v.const}
     source = max(weights, key=lambda weight: weights[weight].nbytes)
 
@@ -148,11 +148,8 @@ def _can_fold(node: Node, rewriter: Rewriter) -> bool:
 def _computable(nodes: list[Node], failed: set[Node]) -> list[Node]:
     kept: dict[Node, None] = {}
     for node in nodes:
-        if (
-            node.alive
-            and node not in failed
-            and all(v.const or v.producer in kept for v in present(node.inputs))
-        ):
+        is_ready = all(value.const or value.producer in kept for value in present(node.inputs))
+        if node.alive and node not in failed and is_ready:
             kept[node] = None
     return list(kept)
 

@@ -7,6 +7,7 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from optimizer.algorithms import grouped
 from optimizer.engine.rewriter import Rewriter
 from optimizer.engine.rule import Outcome, Rule, rule
 from optimizer.engine.worklist import apply_rules
@@ -52,10 +53,8 @@ def no_op(*ops: str) -> Callable[[Test], Rule]:
 
 def drop_all(rewriter: Rewriter, rules: Sequence[Rule], candidates: list[Node]) -> None:
     """One step for each idle node, or one for all of an operator where they are many."""
-    by_op: dict[str, list[Node]] = {}
     nodes = dict.fromkeys(candidates)
-    for node in nodes:
-        by_op.setdefault(node.op, []).append(node)
+    by_op = grouped(nodes, lambda node: node.op)
     for each in rules:
         for op in each.roots:
             if (test := _TESTS.get(each.name)) and len(by_op.get(op, ())) >= _MANY:

@@ -1,4 +1,4 @@
-"""ScatterNDs that leave nothing of their data, which is how exporters write `x[:] = v`."""
+"""ScatterNDs that overwrite all of their data, which is how exporters write `x[:] = v`."""
 
 from __future__ import annotations
 
@@ -45,11 +45,8 @@ def drop_full_scatter(node: Node, rewriter: Rewriter) -> Outcome:
 def _sources(indices: Value, sizes: Shape) -> Array | None:
     """For each position, the number of the update that it gets, if constant indices name each once."""
     fixed = [size for size in sizes if isinstance(size, int)]
-    if (
-        not indices.const
-        or len(fixed) < len(sizes)
-        or not 0 < indices.const.size == math.prod(fixed) * len(fixed)
-    ):
+    count = math.prod(fixed) * len(fixed)
+    if not indices.const or len(fixed) < len(sizes) or not 0 < indices.const.size == count:
         return None
     rows = indices.const.numpy().reshape(-1, len(fixed))
     if (rows >= fixed).any() or (rows < np.negative(fixed)).any():

@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterator
-from typing import Any
 
-from onnx import AttributeProto, TensorProto
+from onnx import TensorProto
 
+from optimizer.algorithms import clusters
 from optimizer.builders.tally import operators
 from optimizer.engine.rewriter import Rewriter
 from optimizer.engine.rule import Outcome, rule
+from optimizer.ir.calls import exact_key
 from optimizer.ir.graph import Node, Role, Scope, Value, present
 from optimizer.ir.operands import is_pure
-from optimizer.ir.tensor import KEPT_BYTES, Tensor
+from optimizer.ir.tensor import KEPT_BYTES
 from optimizer.ir.traits import COMMUTATIVE, VARIADIC
-from optimizer.passes.cleanup.clusters import clusters
 
 _UNORDERED = COMMUTATIVE - VARIADIC
 
@@ -53,7 +53,7 @@ def _computes_sizes(node: Node) -> bool:
 
 
 def _find_repeats(nodes: list[Node]) -> dict[Node, Node]:
-    """The earlier equal of each node that has one within its reach, producers first."""
+    """Maps each node to an equal earlier one that is visible from its scope, producers first."""
     originals: dict[Node, Node] = {}
     equals: dict[Value | None, Value] = {}
     firsts: dict[Hashable, Node] = {}
@@ -64,7 +64,7 @@ def _find_repeats(nodes: list[Node]) -> dict[Node, Node]:
             v.const.fingerprint() if v and v.const and v.const.nbytes <= KEPT_BYTES else equals.get(v, v)
             for v in node.inputs
         ]
-        # Most nodes have no like by operator and inputs alone, and need no closer look.
+        # Operator and inputs alone make most nodes unique, so attributes are compared only on a match.
         key = (node.op, frozenset(inputs) if node.op in _UNORDERED else tuple(inputs))
         if (first := firsts.setdefault(key, node)) is node or not _may_be_merged(node):
             continue
@@ -92,14 +92,6 @@ def _may_be_merged(node: Node) -> bool:
 def _settings(node: Node) -> Hashable:
     return (
         node.role is Role.WRAPPING,
-        frozenset((k, _plain(v)) for k, v in node.attrs.items() if v != node.defaults.get(k)),
+        frozenset((k, exact_key(v)) for k, v in node.attrs.items() if v != node.defaults.get(k)),
         tuple(bool(value.name) for value in node.outputs),
     )
-
-
-def _plain(attribute: Any) -> Hashable:
-    if isinstance(attribute, Tensor):
-        return attribute.fingerprint()
-    if isinstance(attribute, AttributeProto):
-        return attribute.SerializeToString()
-    return repr(attribute)  # tells 0.0 from -0.0

@@ -12,19 +12,10 @@ from optimizer.passes.transposes.table import TABLE
 
 # Axis i of the first input is axis i of the output, wherever the two have one rank.
 _KEEP_AXES = (
-    axes.AxisAttribute,
-    axes.AxisInput,
-    elementwise.Dropout,
-    elementwise.Indifferent,
-    elementwise.Quantizing,
-    extents.Expand,
-    extents.Pad,
-    extents.PerAxisInput,
-    extents.Resize,
-    extents.Slice,
-    normalizations.LayerNormalization,
-    normalizations.Softmax,
-    ranks.Reducing,
+    *(axes.axis_attribute, axes.axis_of_all_inputs, axes.axis_input, ranks.reducing),
+    *(elementwise.dropout, elementwise.indifferent, elementwise.quantizing),
+    *(extents.expand, extents.pad, extents.per_axis_input, extents.resize, extents.slicing),
+    *(normalizations.layer_norm, normalizations.softmax_like),
 )
 
 
@@ -38,11 +29,11 @@ def axis_links(node: Node, inputs: Sequence[Value | None]) -> Iterator[tuple[Val
             yield first, node.output, perm
         return
     behaviour = TABLE.get(node.op)
-    if first.rank == 3 and (node.op == "MatMul" or isinstance(behaviour, normalizations.LayerNormalization)):
+    if first.rank == 3 and (node.op == "MatMul" or behaviour is normalizations.layer_norm):
         return  # a sequence of tokens is no image, even where a Conv once made it
-    if isinstance(behaviour, elementwise.Broadcasting) or node.op == "Concat":
+    if behaviour is elementwise.broadcasting or node.op == "Concat":
         operands = inputs
-    elif isinstance(behaviour, _KEEP_AXES) or _works_along_one_axis(node, inputs):
+    elif behaviour in _KEEP_AXES or _works_along_one_axis(node, inputs):
         operands = inputs[:1]
     else:
         return

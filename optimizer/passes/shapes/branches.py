@@ -1,4 +1,4 @@
-"""Removes a branch that cannot run. Once its sizes are spelled out, no runtime would load the model."""
+"""Removes a branch that cannot run. Once its sizes are constants, no runtime would load the model."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ _tried: RunState[set[Node]] = RunState(lambda _: set())
 
 
 def _failures(node: Node, rewriter: Rewriter) -> dict[str, str | None]:
-    """For each branch, why to take it is sure to fail."""
+    """For each branch, why it is sure to fail, or None."""
     bodies = {name: node.attrs[f"{name}_branch"] for name in ("then", "else")}
     failures = {name: failure_in(body) for name, body in bodies.items()}
     # PyTorch exports squeeze(axis) as an If between two ranks, of which mostly one fits what follows.

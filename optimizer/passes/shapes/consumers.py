@@ -1,4 +1,4 @@
-"""Operators that can say with a constant what a chain computes for them."""
+"""Operators for which a constant operand can replace computed sizes, such as a Reshape with 0 and -1."""
 
 from __future__ import annotations
 
@@ -17,14 +17,14 @@ from optimizer.shapes.bounds import at_least
 from optimizer.shapes.operators.indexing import cuts
 
 
-class Wording(NamedTuple):
-    """Other elements for an operand, with which its node computes the same."""
+class Equivalent(NamedTuple):
+    """Other elements for an operand, with which its node gives the same result."""
 
     sizes: Shape
     attrs: dict[str, Any]
 
 
-def _reshape(node: Node, slot: int, sizes: Shape) -> Wording | None:
+def _reshape(node: Node, slot: int, sizes: Shape) -> Equivalent | None:
     shape, source = node.output.shape, node.input(0).shape
     if slot != 1 or shape is None or 0 in shape:
         return None
@@ -33,17 +33,17 @@ def _reshape(node: Node, slot: int, sizes: Shape) -> Wording | None:
     target = short_target(source, shape, wildcard)
     if not copies_nothing_wrong(source, target):
         return None
-    return Wording(target, {"allowzero": None})
+    return Equivalent(target, {"allowzero": None})
 
 
-def _expand(node: Node, slot: int, sizes: Shape) -> Wording | None:
+def _expand(node: Node, slot: int, sizes: Shape) -> Equivalent | None:
     if slot != 1:
         return None
     own = ((1,) * len(sizes) + shape_of(node))[-len(sizes) :]
-    return Wording(tuple(1 if a == b else a for a, b in zip(sizes, own, strict=True)), {})
+    return Equivalent(tuple(1 if a == b else a for a, b in zip(sizes, own, strict=True)), {})
 
 
-def _slice(node: Node, slot: int, sizes: Shape) -> Wording | None:
+def _slice(node: Node, slot: int, sizes: Shape) -> Equivalent | None:
     if slot not in (1, 2):
         return None
     endless = INTEGER_RANGES[node.input(slot).dtype][-1]
@@ -56,20 +56,22 @@ def _slice(node: Node, slot: int, sizes: Shape) -> Wording | None:
         return index - size if isinstance(index - size, int) else index
 
     pairs = zip(sizes, cuts(node), strict=True)
-    return Wording(tuple(from_the_end(index, shape_of(node)[cut.axis], cut.step) for index, cut in pairs), {})
+    return Equivalent(
+        tuple(from_the_end(index, shape_of(node)[cut.axis], cut.step) for index, cut in pairs), {}
+    )
 
 
-_WORDINGS: dict[str, Callable[[Node, int, Shape], Wording | None]] = {
+_EQUIVALENTS: dict[str, Callable[[Node, int, Shape], Equivalent | None]] = {
     "Expand": _expand,
     "Reshape": _reshape,
     "Slice": _slice,
 }
 
 
-def shorter_wording(node: Node, slot: int, sizes: Shape) -> Wording | None:
+def simpler_operand(node: Node, slot: int, sizes: Shape) -> Equivalent | None:
     """The operand with as many fixed numbers as the operator allows."""
     with suppress(Unknown, ValueError):
-        return _WORDINGS[node.op](node, slot, sizes) if node.op in _WORDINGS else None
+        return _EQUIVALENTS[node.op](node, slot, sizes) if node.op in _EQUIVALENTS else None
     return None
 
 

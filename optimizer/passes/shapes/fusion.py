@@ -1,4 +1,4 @@
-"""Collapse the arithmetic on sizes: each chain becomes its cheapest equal."""
+"""Collapses shape arithmetic: each chain is replaced by its cheapest equivalent."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from optimizer.ir.dims import Shape, format_shape
 from optimizer.ir.graph import Node, Role, Value
 from optimizer.ir.traits import SIZE_READERS
 from optimizer.passes.shapes.branches import drop_failing_branch, drop_failing_branches
-from optimizer.passes.shapes.consumers import Wording, shorter_wording, whole_scales
+from optimizer.passes.shapes.consumers import Equivalent, simpler_operand, whole_scales
 from optimizer.passes.shapes.presenting import present_chain
 from optimizer.passes.shapes.settling import settle_disputed_size, settle_last_disputes, settle_new_disputes
 from optimizer.passes.shapes.shape_op import write_shape_op, write_shape_ops
@@ -64,10 +64,10 @@ def _constants_for_consumers(rewriter: Rewriter, end: Value, sizes: Shape) -> li
     for user, slot in list(end.uses):
         if not user.alive or is_link(user):
             continue
-        if (wording := shorter_wording(user, slot, sizes)) and _is_constant(wording.sizes):
-            constant = rewriter.constant(list(wording.sizes), end.dtype)
-            _edit(rewriter, user, _with_operand(user, slot, constant), **wording.attrs)
-            edits.append((user, f"the constant {format_shape(wording.sizes)}"))
+        if (simpler := simpler_operand(user, slot, sizes)) and _is_constant(simpler.sizes):
+            constant = rewriter.constant(list(simpler.sizes), end.dtype)
+            _edit(rewriter, user, _with_operand(user, slot, constant), **simpler.attrs)
+            edits.append((user, f"the constant {format_shape(simpler.sizes)}"))
         elif (scales := whole_scales(user, slot, sizes)) is not None:
             _edit(rewriter, user, [*user.inputs[:2], rewriter.constant(scales)])
             edits.append((user, f"the scales {[int(scale) for scale in scales]}"))
@@ -78,29 +78,29 @@ def _constants_for_consumers(rewriter: Rewriter, end: Value, sizes: Shape) -> li
     return [f"{subject} {forms.pop() if len(forms) == 1 else 'constants'} instead"]
 
 
-def _common_wording(end: Value, sizes: Shape) -> Wording | None:
-    """A shorter wording that suits every consumer."""
+def _common_operand(end: Value, sizes: Shape) -> Equivalent | None:
+    """A simpler operand that suits every consumer."""
     if end.exits or len(end.consumers) != len(end.uses):
         return None
-    first, *others = (shorter_wording(user, slot, sizes) for user, slot in end.uses)
+    first, *others = (simpler_operand(user, slot, sizes) for user, slot in end.uses)
     return first if first and first.sizes != sizes and all(other == first for other in others) else None
 
 
 def _plans(
     rewriter: Rewriter, end: Value, sizes: Shape, available: AvailableSizes, chain: list[Node]
-) -> Iterator[tuple[Operand, Wording | None]]:
+) -> Iterator[tuple[Operand, Equivalent | None]]:
     shape = end.static_shape or ()
-    wordings = [None] if _is_constant(sizes) else [None, *filter(None, [_common_wording(end, sizes)])]
+    choices = [None] if _is_constant(sizes) else [None, *filter(None, [_common_operand(end, sizes)])]
     if chain_cost(chain) == 1:  # only a constant or an existing value is cheaper, and neither needs a search
         scope = chain[0].scope
-        wanted = ((each, each.sizes if each else sizes) for each in wordings)
-        wordings = [w for w, s in wanted if _is_constant(s) or available.equal((end.dtype, shape, s), scope)]
+        wanted = ((each, each.sizes if each else sizes) for each in choices)
+        choices = [w for w, s in wanted if _is_constant(s) or available.equal((end.dtype, shape, s), scope)]
     inside = [tensor for tensor in tensors_read(chain) if tensor not in rewriter.graph.main.inputs]
     for readable in [[], inside] if inside else [[]]:
-        for wording in wordings:
+        for simpler in choices:
             with suppress(Refusal):
                 planner = Planner(rewriter, available, readable)
-                yield planner.tensor(wording.sizes if wording else sizes, shape, end.dtype), wording
+                yield planner.tensor(simpler.sizes if simpler else sizes, shape, end.dtype), simpler
 
 
 def _rewrite(rewriter: Rewriter, end: Value, sizes: Shape, available: AvailableSizes) -> str | None:
@@ -110,7 +110,7 @@ def _rewrite(rewriter: Rewriter, end: Value, sizes: Shape, available: AvailableS
     best = min(plans, key=lambda each: cost(each[0]), default=None)
     if best is None:
         return None
-    plan, wording = best
+    plan, simpler = best
     needs_identity = isinstance(plan, Value) and end.is_output
     if cost(plan) + needs_identity >= chain_cost(chain):
         return None
@@ -118,15 +118,15 @@ def _rewrite(rewriter: Rewriter, end: Value, sizes: Shape, available: AvailableS
     if count and _rounds(rewriter) > _ROUNDS_THAT_BUILD:
         return None
     value = build(rewriter, plan, available)
-    if wording is None:
+    if simpler is None:
         rewriter.replace(end, value)
     else:
         for user, slot in list(end.uses):
-            _edit(rewriter, user, _with_operand(user, slot, value), **wording.attrs)
+            _edit(rewriter, user, _with_operand(user, slot, value), **simpler.attrs)
     if value.const:
         return "that is a constant"
     assert value.producer is not None
-    what = format_shape(wording.sizes) + " serves as well, and " if wording else ""
+    what = format_shape(simpler.sizes) + " serves as well, and " if simpler else ""
     if not count:
         return f"{what}{value.producer.label} computes that already"
     return f"{what}{count} new node{' does' if count == 1 else 's do'} that instead"

@@ -1,4 +1,4 @@
-"""Keeps ONNX's inference from a size that onnxruntime does not give, where the run would lead it there.
+"""Rewrites nodes for which ONNX's shape inference would newly disagree with onnxruntime.
 
 The checker and onnxruntime's own planning go by that inference. Once sizes are pinned or folded it sees more
 than it did in the original, and a model that ran would no longer load.
@@ -109,7 +109,7 @@ def _original_types(rewriter: Rewriter) -> dict[str, onnx.TypeProto]:
 
 
 def _was_inferred(node: Node, rewriter: Rewriter) -> bool:
-    """Whether ONNX gets as far in the original: then other runtimes may go by it, and nothing is new."""
+    """Whether ONNX already infers this size in the original, so that the disagreement is not ours."""
     found = _original_types(rewriter).get(node.output.name, onnx.TypeProto())
     tensor = found.sequence_type.elem_type.tensor_type if node.output.type else found.tensor_type
     if node.output.shape is None or not tensor.HasField("shape"):

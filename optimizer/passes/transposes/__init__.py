@@ -61,7 +61,7 @@ def _learn_ranks(rewriter: Rewriter, transposes: list[Node]) -> None:
 
 
 def _run(rewriter: Rewriter) -> None:
-    """The simplest means go first, and each gets its turn only when those before it are spent."""
+    """Runs the stages from the simplest on. A stage runs only when those before it find nothing."""
     # Nothing is rebuilt to suit operators that are about to change their layout.
     waits = (each.will_change_layouts(rewriter) for each in rewriter.trace.passes.values())
     aggressive = rewriter.options.aggressive and not any(waits)

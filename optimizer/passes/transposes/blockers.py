@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cache
 from itertools import islice, permutations
 from typing import NamedTuple
 
 from optimizer.engine.options import Options
 from optimizer.engine.rewriter import Rewriter
 from optimizer.engine.trace import RemarkKind, Trace, bytes_moved
-from optimizer.ir.graph import Node, Role, Scope, Value
+from optimizer.ir.graph import Node, Role, Value
 from optimizer.ir.permutation import Perm, moves_data
 from optimizer.passes.transposes.families import Families, Family
 from optimizer.passes.transposes.plans import CHANNELS_FIRST, CHANNELS_LAST, Context
@@ -44,7 +45,7 @@ class _Side(NamedTuple):
 
 
 def _side(families: Families, context: Context, family: Family, member: Value, other: Value) -> _Side:
-    """What would keep `member`, and all that hangs on it, from taking the layout of `other`."""
+    """What keeps `member`, and the region attached to it, from taking the layout of `other`."""
     wide: list[Node] = []
 
     def admits(node: Node, perm: Perm) -> bool:
@@ -60,7 +61,7 @@ def _side(families: Families, context: Context, family: Family, member: Value, o
     holds = [hold for hold in proposal.holds if moves_data(hold.value.shape, hold.perm)] or proposal.holds
     holds = holds or [Hold(node, member, "joins it with tensors in this layout", ()) for node in wide]
     if not holds:
-        # Nothing is fixed on this side, so the price is in the Transposes at its other ends.
+        # Nothing blocks this side, so the cause is the Transposes at its other borders.
         links = (link for each in proposal.reached if each is not family for link in each.transposes)
         reason = "would still be needed if the operators between ran permuted"
         holds = [Hold(link, link.output, reason, ()) for link in islice(links, 1)]
@@ -71,16 +72,15 @@ def _side(families: Families, context: Context, family: Family, member: Value, o
 
 
 def _subject(hold: Hold) -> tuple[Node | str, str]:
-    """What to light for a hold, and what to call it."""
+    """What the page highlights for a hold, and its name in a sentence."""
     if hold.node is not None:
         return hold.node, f"`{hold.node.label}` ({hold.node.op_type})"
     value = hold.value
     if value.exits and value.producer is not None:
         owner, slot = value.exits[0]
         name = owner.proto.output[slot].name
-        return name, f"the output `{name}`" + (
-            f" of the body of `{owner.owner.label}`" if owner.owner else ""
-        )
+        where = f" of the body of `{owner.owner.label}`" if owner.owner else ""
+        return name, f"the output `{name}`{where}"
     if value.producer is not None:
         return value.producer, f"the output of `{value.producer.label}`, outside this body,"
     return value.name, f"the {'weight' if value.const else 'input'} `{value.name}`"
@@ -136,13 +136,10 @@ def remaining_transposes(trace: Trace, options: Options) -> list[Remaining]:
     if position in trace.remaining:
         return trace.remaining[position]
     context = Context(graph.opset, options, options.aggressive)
-    by_scope: dict[Scope, Families] = {}
-    found = []
-    for node in graph.nodes():
-        if node.op == "Transpose":
-            if node.scope not in by_scope:
-                by_scope[node.scope] = Families(node.scope, options)
-            found.append(_explain(node, by_scope[node.scope], context))
+    families = cache(lambda scope: Families(scope, options))
+    found = [
+        _explain(node, families(node.scope), context) for node in graph.nodes() if node.op == "Transpose"
+    ]
     found.sort(key=lambda entry: (-entry.bytes, entry.node.position, entry.node.id))
     return trace.remaining.setdefault(position, found)
 

@@ -1,4 +1,4 @@
-"""A chain of Reshapes and Transposes is one order of elements, so it needs one Transpose at most."""
+"""A chain of Reshapes and Transposes is one reordering of elements, so it needs one Transpose at most."""
 
 from __future__ import annotations
 

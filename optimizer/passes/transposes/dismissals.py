@@ -1,4 +1,4 @@
-"""Proposals that came to nothing, so that a later sweep makes only those that a step has touched."""
+"""Caches the proposals that gained nothing, so that a later sweep retries only those that a step touched."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ Visit = tuple[Node, Perm]
 
 
 class Dismissal(NamedTuple):
-    """The marks that a proposal left on its sweep."""
+    """What a proposal recorded in its sweep."""
 
     asked: dict[Value, Perm]
     visits: list[Visit]
@@ -24,7 +24,7 @@ class Dismissal(NamedTuple):
 
 
 class Dismissals:
-    """One that is kept for too long would cost a gain, and never an export: no step is made from them."""
+    """A stale entry can lose a gain, but cannot break an export: no step is made from one."""
 
     def __init__(self, rewriter: Rewriter) -> None:
         self._rewriter = rewriter

@@ -35,7 +35,7 @@ def groups(before: Shape, after: Shape) -> tuple[tuple[Axes, Axes], ...]:
 
 @lru_cache(maxsize=1024)
 def carry(before: Shape, after: Shape, perm: Perm) -> Perm | None:
-    """The permutation of a Reshape's output that keeps step with `perm` on its input."""
+    """The permutation of a Reshape's output that corresponds to `perm` on its input."""
     runs = groups(before, after)
     if not all(all(run) for run in runs):
         return None

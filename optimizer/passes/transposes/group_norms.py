@@ -15,7 +15,7 @@ from optimizer.errors import Refusal
 from optimizer.ir.dims import product
 from optimizer.ir.graph import Node, present
 from optimizer.ir.permutation import perm_of
-from optimizer.passes.transposes.behaviours.elementwise import Broadcasting, Indifferent
+from optimizer.passes.transposes.behaviours.elementwise import broadcasting, indifferent
 from optimizer.passes.transposes.rearranging import rearrange
 from optimizer.passes.transposes.table import TABLE
 from optimizer.patterns.norms import group_norm
@@ -67,6 +67,6 @@ def _nearest_perms(start: Node, beside: Callable[[Node], Iterable[Node]]) -> lis
         for other in beside(node):
             if other.op == "Transpose" and len(perm := perm_of(other) or ()) > 2:
                 perms.append(perm)
-            elif isinstance(TABLE.get(other.op), Indifferent | Broadcasting) and other not in seen:
+            elif TABLE.get(other.op) in (indifferent, broadcasting) and other not in seen:
                 seen += [other] * (len(seen) < _MOST_LOOKED_AT)
     return perms

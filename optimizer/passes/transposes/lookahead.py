@@ -1,4 +1,4 @@
-"""Tells another pass whether a node is about to run permuted, before it fuses what could then not."""
+"""Tells another pass whether a node is about to run permuted, which a fusion could prevent."""
 
 from __future__ import annotations
 

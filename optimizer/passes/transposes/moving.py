@@ -8,6 +8,7 @@ from itertools import chain
 
 from optimizer.engine.rewriter import Rewriter
 from optimizer.errors import Refusal
+from optimizer.ir.dims import contradict
 from optimizer.ir.graph import Node, Value
 from optimizer.ir.permutation import Perm, is_identity, permuted
 from optimizer.ir.traits import SIZE_READERS
@@ -133,13 +134,13 @@ class Move:
                 continue
             assert old.shape is not None
             shape = permuted(old.shape, perm)
-            if new.shape is not None and _contradicts(new.shape, shape):
+            if new.shape is not None and contradict(new.shape, shape):
                 raise Refusal("its output would have another shape")
             new.shape, new.dtype = shape, new.dtype or old.dtype
             self._start(self.families.of(old), new, perm)
 
     def _restore(self, family: Family) -> None:
-        """Serve the readers that stayed, in the layout that they had."""
+        """Give the readers outside the region the layout that they had."""
         made, own = self._made[family]
         self.rewriter.anchor = self._place_of(family, made)
         moved = own != family.layout(family.root)
@@ -156,7 +157,7 @@ class Move:
                 self.rewriter.remove(link)
 
     def _place_of(self, family: Family, made: Value) -> Node:
-        """A node of the region's own scope. What `made` comes from, or what reads it, may lie in another."""
+        """An anchor in the region's scope. The producer or the readers of `made` may lie in another."""
         scope = self.families.scope
         near = chain((made.producer, family.producer), (node for _, node, _ in family.uses), self.plans)
         return next(node for node in near if node is not None and node.scope is scope)
@@ -171,8 +172,3 @@ class Move:
             sizes = rewriter.add("Gather", rewriter.add("Shape", value), rewriter.constant(list(axes)))
         rewriter.replace(reader, sizes)
         rewriter.remove(reader)
-
-
-def _contradicts(found: Sequence[object], expected: Sequence[object]) -> bool:
-    pairs = zip(found, expected, strict=False)
-    return len(found) != len(expected) or any(type(a) is type(b) is int and a != b for a, b in pairs)

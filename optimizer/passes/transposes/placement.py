@@ -67,7 +67,7 @@ def cost(touched: Iterable[Family], plans: Plans, size: Callable[[Family], int] 
 
 
 def best_subset(plans: Plans, families: Families, rank_limit: int) -> dict[Node, Plan]:
-    """The fewest of these plans that give the lowest cost."""
+    """The smallest subset of these plans with the lowest cost."""
     touched = list({f: None for node, plan in plans.items() for f in families_of(node, plan, families)})
     cut = _CutProblem(plans, touched, rank_limit, favours_makers=True)
     chosen = cut.chosen()
@@ -84,9 +84,9 @@ def best_subset(plans: Plans, families: Families, rank_limit: int) -> dict[Node,
 class _CutProblem:
     """The cost as a flow network, in which the source's side runs permuted.
 
-    A cut cannot charge for two nodes that both move, or both stay. That is called for where either the
-    maker of a tensor or its readers could cancel the Transpose between them. One of the two is then
-    favoured, and the other charged as if it gained nothing: too much at worst, and exact as things are.
+    A cut can only express submodular costs, so it cannot charge for two nodes that both move or both stay.
+    That is needed where either a tensor's producer or its readers could cancel the Transpose between them.
+    One side is then favoured and the other charged in full: an upper bound, exact for the current layout.
     """
 
     def __init__(

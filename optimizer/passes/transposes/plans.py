@@ -1,8 +1,7 @@
-"""What it takes for one operator to run on permuted tensors."""
+"""The changes that let one operator run on permuted tensors."""
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -60,24 +59,18 @@ class HeldFurtherOn(Refusal):
     """The cause lies in operators beyond the one that was asked."""
 
 
-class Behaviour(ABC):
-    """How an operator acts under a permutation."""
-
-    @abstractmethod
-    def cross(self, node: Node, port: int, perm: Perm, context: Context) -> Plan:
-        """The plan in which the tensor at `port` is permuted by `perm`.
-
-        Raises `Refusal` with what the node does, worded to follow its name.
-        """
+# How an operator acts under a permutation: the plan in which the tensor at a port is permuted.
+# It raises `Refusal` with what the node does, worded to follow the node's name.
+Behaviour = Callable[[Node, int, Perm, Context], Plan]
 
 
-class Fixed(Behaviour):
-    """No permutation crosses it."""
+@dataclass(frozen=True)
+class Fixed:
+    """The behaviour of an operator that no permutation crosses."""
 
-    def __init__(self, reason: str = "depends on the order of its axes") -> None:
-        self.reason = reason
+    reason: str = "depends on the order of its axes"
 
-    def cross(self, node: Node, port: int, perm: Perm, context: Context) -> Plan:
+    def __call__(self, node: Node, port: int, perm: Perm, context: Context) -> Plan:
         raise Refusal(self.reason)
 
 

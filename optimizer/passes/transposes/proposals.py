@@ -42,7 +42,7 @@ def _plan(node: Node, port: int, perm: Perm, context: Context) -> tuple[Plan | R
 
 
 class Proposal:
-    """One plan for each operator of a region. Whether it pays is for the cut to say."""
+    """One plan for each operator of a region. The minimum cut decides which of them to apply."""
 
     def __init__(
         self,
@@ -64,8 +64,8 @@ class Proposal:
         self._admits = admits
         self._claimed: set[Node] = set()
         self._crossed: set[Family] = set()
-        # The first plan for a node wins. Tensors on which the permutation moves no data say least
-        # about it, and what lies beyond a Transpose comes last.
+        # The first plan for a node wins, so the queues are by priority: tensors whose data moves,
+        # then those where only axes of size 1 move, then those beyond a Transpose.
         self._waves: tuple[deque[_Wave], ...] = (deque(), deque(), deque())
 
     def spread(self, family: Family, layout: AxisOrder) -> Proposal:

@@ -1,6 +1,6 @@
 """Keeps Transposes on the quantized side of Quantize and Dequantize.
 
-There they move fewer bytes, and they do not part an operator from the Q/DQ nodes that quantize it.
+There they move fewer bytes, and do not separate an operator from the Q/DQ nodes that quantize it.
 """
 
 from __future__ import annotations

@@ -29,7 +29,7 @@ from optimizer.phrases import byte_size, counted
 
 # How often one sweep lets proposals enter a node alike. It keeps a sweep linear in the graph.
 _VISITS = 3
-# Dynamic sizes are tried at 1, and this much smaller and larger too, so that no move is a bet on them.
+# A move must also pay with dynamic sizes at 1, and at these multiples of their typical value.
 _SCALES = (0, 1 / 8, 8)
 _LAYOUTS: dict[Perm, str] = {(0, 3, 1, 2): "in NCHW", (0, 2, 3, 1): "in NHWC"}
 
@@ -41,7 +41,7 @@ def _changed_weights(node: Node, plan: Plan) -> Iterator[tuple[Value, Perm]]:
 
 
 def _weight_copies(plans: Plans) -> dict[Value, tuple[int, list[Node]]]:
-    """For each shared weight: the bytes by which its permuted copies grow the file, and who wants them."""
+    """For each shared weight: the bytes that its permuted copies add, and the nodes that need them."""
     wishes: defaultdict[Value, defaultdict[Perm, list[Node]]] = defaultdict(lambda: defaultdict(list))
     for node, plan in plans.items():
         for weight, perm in _changed_weights(node, plan):
@@ -88,11 +88,8 @@ def _summary(plans: Plans, gone: int, saved: int, is_image: bool) -> str:
     layouts = _LAYOUTS if is_image else {}
     perms = Counter(perm for plan in plans.values() for perm in plan.perms.values() if not is_identity(perm))
     perm = max(perms, key=lambda each: (each in layouts, perms[each]))
-    nodes = (
-        f"{next(iter(plans)).op_type} {next(iter(plans)).label}"
-        if len(plans) == 1
-        else f"{len(plans):,} operators"
-    )
+    first = next(iter(plans))
+    nodes = f"{first.op_type} {first.label}" if len(plans) == 1 else f"{len(plans):,} operators"
     if gone > 0:
         effect = f"{counted(gone, 'Transpose')} {'goes' if gone == 1 else 'go'}"
     else:

@@ -1,4 +1,4 @@
-"""Layers that treat each row alike do not mind in which order the rows come.
+"""Row-wise layers commute with any reordering of the rows.
 
 So a Transpose that only reorders rows, as a window partition does, can cross them even where the
 Reshapes around it hide the moved axes, and merge with the Transposes on their other side.
@@ -15,7 +15,7 @@ from optimizer.engine.rule import Outcome, rule
 from optimizer.ir.dims import Dim, exact_quotient
 from optimizer.ir.graph import Node, Value, present
 from optimizer.ir.traits import RESHAPING_OPS
-from optimizer.passes.transposes.behaviours.elementwise import Broadcasting, Indifferent
+from optimizer.passes.transposes.behaviours.elementwise import broadcasting, indifferent
 from optimizer.passes.transposes.chains import shuffle_of, write_shuffle
 from optimizer.passes.transposes.factors import Shuffle
 from optimizer.passes.transposes.rearranging import rearrange
@@ -45,9 +45,7 @@ def _is_row_wise(node: Node, value: Value) -> bool:
     if node.op in ("LayerNormalization", "RMSNormalization"):
         return node.input(0) is value and node.attr("axis") in (-1, len(shape) - 1)
     behaviour = TABLE.get(node.op)
-    return isinstance(behaviour, Broadcasting) or (
-        isinstance(behaviour, Indifferent) and node.input(0) is value
-    )
+    return behaviour is broadcasting or (behaviour is indifferent and node.input(0) is value)
 
 
 def _past_reshapes(value: Value, options: Options) -> Value:
@@ -104,10 +102,8 @@ def _fits(shuffle: Shuffle | None, rewriter: Rewriter) -> bool:
 @rule("Transpose")
 def merge_across_rows(node: Node, rewriter: Rewriter) -> Outcome:
     """A Transpose that only reorders rows crosses row-wise layers, and merges with those beyond."""
-    first = shuffle_of(node)
-    layers = (
-        _layers_below(node, rewriter.options) if first and not rewriter.options.keeps_layout(node) else None
-    )
+    first = None if rewriter.options.keeps_layout(node) else shuffle_of(node)
+    layers = _layers_below(node, rewriter.options) if first else None
     if first is None or layers is None or not layers.entry.shape:
         return None
     entry, shape = layers.entry, layers.entry.shape

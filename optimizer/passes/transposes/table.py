@@ -7,18 +7,9 @@ from optimizer.ir import traits
 from optimizer.ir.graph import Node, Role
 from optimizer.ir.permutation import Perm
 from optimizer.ir.schemas import DEQUANTIZE, QUANTIZE
-from optimizer.passes.transposes.behaviours import (
-    axes,
-    elementwise,
-    extents,
-    normalizations,
-    products,
-    ranks,
-    spatial,
-)
-from optimizer.passes.transposes.behaviours.axes import ALL, AxisAttribute, AxisInput
-from optimizer.passes.transposes.behaviours.reshapes import Reshaping
-from optimizer.passes.transposes.behaviours.spatial import Spatial
+from optimizer.passes.transposes.behaviours import axes, elementwise, extents, normalizations, products, ranks
+from optimizer.passes.transposes.behaviours.reshapes import reshaping
+from optimizer.passes.transposes.behaviours.spatial import channels_first, spatial_operator
 from optimizer.passes.transposes.plans import Behaviour, Context, Fixed, NeedsLayout, Plan, rank_at
 from optimizer.targets.target import Target
 
@@ -33,40 +24,40 @@ def _each(names: str, behaviour: Behaviour) -> dict[str, Behaviour]:
 TABLE: dict[str, Behaviour] = {
     # Shape, Size and Transpose never get a plan: a region ends at a Transpose, and sizes follow any layout.
     **dict.fromkeys(traits.KNOWN, Fixed()),
-    **dict.fromkeys((*traits.ELEMENTWISE, "GeGLU", "SwiGLU"), elementwise.Broadcasting()),
-    **dict.fromkeys((*traits.UNARY, "DynamicQuantizeLinear"), elementwise.Indifferent()),
-    "Dropout": elementwise.Dropout(),
-    **dict.fromkeys((*QUANTIZE, *DEQUANTIZE), elementwise.Quantizing()),
-    **_each("Compress LogCumSumExp LpNormalization Pack Split TopK Unpack", AxisAttribute()),
-    **_each("Concat GatherElements Scatter ScatterElements", AxisAttribute(operands=ALL)),
-    "MeanVarianceNormalization": AxisAttribute("axes"),
-    **_each("CumProd CumSum", AxisInput(index=1)),
-    "ReverseSequence": axes.ReverseSequence(),
-    "Trilu": axes.Trilu(),
-    "EyeLike": axes.EyeLike(),
-    "Slice": extents.Slice(),
-    "Pad": extents.Pad(),
-    **_each("CenterCropPad Tile", extents.PerAxisInput()),
-    "ConstantOfShape": extents.ConstantOfShape(),
-    "Expand": extents.Expand(),
-    **_each("Resize Upsample", extents.Resize()),
-    **dict.fromkeys((*traits.REDUCTIONS, "ArgMax", "ArgMin"), ranks.Reducing()),
-    "Det": ranks.Det(),
-    "Gather": ranks.Gather(),
-    "OneHot": ranks.OneHot(),
-    **_each("GatherND ScatterND", ranks.IndexedSlices()),
-    **dict.fromkeys(traits.RESHAPING_OPS, Reshaping()),
-    "Gemm": products.Gemm(),
-    "MatMul": products.MatMul(),
-    **{op: products.QuantizedMatMul(right=traits.FILTER_SLOT[op]) for op in traits.PRODUCTS - traits.LAYERS},
-    **_each("Hardmax LogSoftmax Softmax", normalizations.Softmax()),
-    **_each("LayerNormalization RMSNormalization", normalizations.LayerNormalization()),
-    **_each("BatchNormalization InstanceNormalization", normalizations.PerChannel()),
-    **_each("GlobalAveragePool GlobalMaxPool", normalizations.PerChannel()),
-    **dict.fromkeys((*traits.POOLS, "GlobalLpPool", "GroupNormalization", "LRN"), Spatial()),
-    **{op: Spatial(filter=traits.FILTER_SLOT[op]) for op in traits.CONVOLUTIONS},
-    **_each("DepthToSpace SpaceToDepth", spatial.ChannelsFirst()),
-    **_each("DeformConv GridSample MaxRoiPool MaxUnpool RoiAlign", spatial.ChannelsFirst()),
+    **dict.fromkeys((*traits.ELEMENTWISE, "GeGLU", "SwiGLU"), elementwise.broadcasting),
+    **dict.fromkeys((*traits.UNARY, "DynamicQuantizeLinear"), elementwise.indifferent),
+    "Dropout": elementwise.dropout,
+    **dict.fromkeys((*QUANTIZE, *DEQUANTIZE), elementwise.quantizing),
+    **_each("Compress LogCumSumExp LpNormalization Pack Split TopK Unpack", axes.axis_attribute),
+    "MeanVarianceNormalization": axes.axis_attribute,
+    **_each("Concat GatherElements Scatter ScatterElements", axes.axis_of_all_inputs),
+    **_each("CumProd CumSum", axes.axis_input),
+    "ReverseSequence": axes.reverse_sequence,
+    "Trilu": axes.trilu,
+    "EyeLike": axes.eye_like,
+    "Slice": extents.slicing,
+    "Pad": extents.pad,
+    **_each("CenterCropPad Tile", extents.per_axis_input),
+    "ConstantOfShape": extents.constant_of_shape,
+    "Expand": extents.expand,
+    **_each("Resize Upsample", extents.resize),
+    **dict.fromkeys((*traits.REDUCTIONS, "ArgMax", "ArgMin"), ranks.reducing),
+    "Det": ranks.det,
+    "Gather": ranks.gather,
+    "OneHot": ranks.one_hot,
+    **_each("GatherND ScatterND", ranks.indexed_slices),
+    **dict.fromkeys(traits.RESHAPING_OPS, reshaping),
+    "Gemm": products.gemm,
+    "MatMul": products.matmul,
+    **dict.fromkeys(traits.PRODUCTS - traits.LAYERS, products.quantized_matmul),
+    **_each("Hardmax LogSoftmax Softmax", normalizations.softmax_like),
+    **_each("LayerNormalization RMSNormalization", normalizations.layer_norm),
+    **_each("BatchNormalization InstanceNormalization", normalizations.per_channel),
+    **_each("GlobalAveragePool GlobalMaxPool", normalizations.per_channel),
+    **dict.fromkeys((*traits.POOLS, "GlobalLpPool", "GroupNormalization", "LRN"), spatial_operator),
+    **dict.fromkeys(traits.CONVOLUTIONS, spatial_operator),
+    **_each("DepthToSpace SpaceToDepth", channels_first),
+    **_each("DeformConv GridSample MaxRoiPool MaxUnpool RoiAlign", channels_first),
     **dict.fromkeys(traits.RANDOM_OPS, Fixed("draws random numbers in the order of its elements")),
     **dict.fromkeys(traits.CONTROL_FLOW, Fixed("hands it to or from a body")),
     **dict.fromkeys(traits.CONTAINERS, Fixed("works on a sequence or an optional")),
@@ -86,7 +77,7 @@ def plan_for(node: Node, port: int, perm: Perm, context: Context, *, for_target:
     if node.op not in TABLE or context.opset > NEWEST_OPSET:
         raise Refusal("is an operator whose meaning is unknown")
     try:
-        plan = TABLE[node.op].cross(node, port, perm, context)
+        plan = TABLE[node.op](node, port, perm, context)
     except (LookupError, ValueError, TypeError) as error:
         raise Refusal("has attributes that do not fit its inputs") from error
     for each, moved in plan.perms.items():

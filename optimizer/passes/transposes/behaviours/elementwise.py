@@ -12,7 +12,6 @@ from optimizer.ir.quantizers import scale_axis
 from optimizer.passes.transposes.behaviours.operands import axes_change
 from optimizer.passes.transposes.plans import (
     OUTPUT,
-    Behaviour,
     Context,
     Plan,
     input_ports,
@@ -28,32 +27,26 @@ def at_rank(perm: Perm, rank: int) -> Perm:
     return widened(perm, range(rank - len(perm)))
 
 
-class Indifferent(Behaviour):
+def indifferent(node: Node, port: int, perm: Perm, context: Context) -> Plan:
     """One tensor in, one of the same shape out. Any other input or output is a scalar."""
-
-    def cross(self, node: Node, port: int, perm: Perm, context: Context) -> Plan:
-        return Plan(same_perm((0, OUTPUT), port, perm))
+    return Plan(same_perm((0, OUTPUT), port, perm))
 
 
-class Dropout(Behaviour):
-    def cross(self, node: Node, port: int, perm: Perm, context: Context) -> Plan:
-        if is_random(node):
-            raise Refusal("may draw random numbers, in the order of its elements")
-        return Plan(same_perm([0, *output_ports(node)], port, perm))
+def dropout(node: Node, port: int, perm: Perm, context: Context) -> Plan:
+    if is_random(node):
+        raise Refusal("may draw random numbers, in the order of its elements")
+    return Plan(same_perm([0, *output_ports(node)], port, perm))
 
 
-class Broadcasting(Behaviour):
-    def cross(self, node: Node, port: int, perm: Perm, context: Context) -> Plan:
-        return Plan(same_perm([*input_ports(node), OUTPUT], port, at_rank(perm, rank_at(node, OUTPUT))))
+def broadcasting(node: Node, port: int, perm: Perm, context: Context) -> Plan:
+    return Plan(same_perm([*input_ports(node), OUTPUT], port, at_rank(perm, rank_at(node, OUTPUT))))
 
 
-class Quantizing(Behaviour):
+def quantizing(node: Node, port: int, perm: Perm, context: Context) -> Plan:
     """The scale is one number, one per index of an axis, or one per block."""
-
-    def cross(self, node: Node, port: int, perm: Perm, context: Context) -> Plan:
-        ports = [*input_ports(node), OUTPUT] if node.attr("block_size") else [0, OUTPUT]
-        plan = Plan(same_perm(ports, port, perm))
-        if (axis := scale_axis(node)) is not None:
-            plan.attrs["axis"] = moved_axis(axis, perm)
-            plan.change = axes_change([axis], perm)
-        return plan
+    ports = [*input_ports(node), OUTPUT] if node.attr("block_size") else [0, OUTPUT]
+    plan = Plan(same_perm(ports, port, perm))
+    if (axis := scale_axis(node)) is not None:
+        plan.attrs["axis"] = moved_axis(axis, perm)
+        plan.change = axes_change([axis], perm)
+    return plan
