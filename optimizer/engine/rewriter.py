@@ -12,9 +12,8 @@ from optimizer.engine.guards.hazard_guard import HazardGuard
 from optimizer.engine.guards.legality import LegalityGuard, Verdicts
 from optimizer.engine.guards.pattern_guard import PatternGuard
 from optimizer.engine.guards.protocol import Draft, Guard
-from optimizer.engine.guards.rounding import check_rounding
 from optimizer.engine.guards.runaway import RunawayGuard
-from optimizer.engine.guards.sensitivity import Sensitivity
+from optimizer.engine.guards.sensitivity import Sensitivity, check_rounding
 from optimizer.engine.guards.skipping import Skips
 from optimizer.engine.guards.soundness import SoundnessGuard, Unsound
 from optimizer.engine.guards.structure import (

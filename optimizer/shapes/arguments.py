@@ -1,8 +1,8 @@
-"""Reads what is known of a node's operands: shapes, elements, and arguments such as `axes`."""
+"""What shape rules are written with: their table, and readers of shapes, elements and arguments."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -27,6 +27,9 @@ INTEGER_RANGES: dict[int, range] = {
 RATIO_TYPES = (TensorProto.FLOAT, TensorProto.DOUBLE)
 
 Sizes = Sequence[Dim | None]  # a shape in which some sizes may be unknown
+# One shape per output, from the first on. A rule raises `Unknown` where it cannot tell the rank.
+SizeRule = Callable[[Node], Sequence[Sizes]]
+SIZE_RULES: dict[str, SizeRule] = {}
 
 
 class Unknown(Exception):
@@ -95,3 +98,13 @@ def axis_in(axis: int, rank: int) -> int:
 def axes_of(node: Node, slot: int, rank: int) -> list[int] | None:
     axes = given_axes(node, slot)
     return None if axes is None else [axis_in(axis, rank) for axis in axes]
+
+
+def sizes(*ops: str) -> Callable[[SizeRule], SizeRule]:
+    """Enter a rule for these operators. One text may name several, separated by spaces."""
+
+    def enter(function: SizeRule) -> SizeRule:
+        SIZE_RULES.update(dict.fromkeys(" ".join(ops).split(), function))
+        return function
+
+    return enter

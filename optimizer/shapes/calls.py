@@ -51,16 +51,13 @@ class Calls:
                 return
             self.depth += 1
             try:
-                self.outputs[key] = self._infer_body(inference, node, call)
+                nested = self.body_of(inference, node, call)
+                self.outputs[key] = [_outside(value, set(nested.made)) for value in nested.graph.main.outputs]
             finally:
                 self.depth -= 1
         for value, output in zip(node.outputs, self.outputs[key], strict=False):
             inference.learn(value, output.dtype, output.shape)
             inference.learn_content(value, output.content)
-
-    def _infer_body(self, inference: Inference, node: Node, call: onnx.NodeProto) -> list[_Output]:
-        nested = self.body_of(inference, node, call)
-        return [_outside(value, set(nested.made)) for value in nested.graph.main.outputs]
 
     def body_of(self, inference: Inference, node: Node, call: onnx.NodeProto) -> Inference:
         """The body as this call runs it, with its types and sizes."""

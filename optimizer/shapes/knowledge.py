@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from optimizer.errors import Refusal
-from optimizer.ir.dims import Expr, symbols_of, weight
+from optimizer.ir.dims import Expr, contradict, symbols_of, weight
 from optimizer.ir.graph import Value
 from optimizer.ir.tensor import Array
 from optimizer.shapes.arguments import content_of, objects
@@ -38,10 +38,7 @@ def share_knowledge(old: Value, new: Value) -> bool:
         raise Refusal(f"the replacement of {old.name} has another element type")
     shape = old.shape if new.shape is None else new.shape
     if old.shape is not None and new.shape is not None and old.shape != new.shape:
-        pairs = zip(old.shape, new.shape, strict=False)
-        if old.rank != new.rank or any(
-            isinstance(a, int) and isinstance(b, int) and a != b for a, b in pairs
-        ):
+        if contradict(old.shape, new.shape):
             raise Refusal(f"the replacement of {old.name} has another shape")
         shape = tuple(map(simpler, old.shape, new.shape))
     content = (

@@ -1,12 +1,14 @@
-"""Finds downstream readers that amplify a tiny difference, such as the last digit or the sign of 0."""
+"""Refuses a change in the last digit, or in the sign of 0, where a downstream reader would amplify it."""
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Container, Iterable, Iterator
 
 import numpy as np
+from onnx import TensorProto
 
+from optimizer.engine.guards.protocol import Draft
 from optimizer.engine.guards.trained import BehindTrained, is_trained
 from optimizer.errors import Refusal
 from optimizer.ir import traits
@@ -23,6 +25,13 @@ _PLAIN |= {"Pow", "PRelu", "Sqrt", "Sub", "Sum"}
 _NORMS = ("GroupNormalization", "InstanceNormalization", "LayerNormalization", "RMSNormalization")
 _TAKING_POSITIONS = ("GridSample", "MaxRoiPool", "Resize", "RoiAlign", "Upsample")
 LARGE_FACTOR = 512  # beyond this, the last digit of 1 becomes an error that shows
+_EXACT = traits.SELECTING | traits.STEPPING | {"Abs", "Constant", "ConstantOfShape", "Neg"}
+# Each of these rounds like the listed operators.
+_PARTS = {
+    "Sub": ("Add",), "Sum": ("Add",), "Reciprocal": ("Div",), "LeakyRelu": ("Mul",), "PRelu": ("Mul",),
+    "HardSwish": ("HardSigmoid", "Mul"), "DequantizeLinear": ("Add", "Mul"),
+}  # fmt: skip
+_LARGEST_READ = 1 << 20  # elements of a factor
 
 
 def _successors(node: Node) -> Iterator[Value]:
@@ -171,3 +180,40 @@ class Sensitivity:
                     self.refuse_if_digits_count(value)
         finally:
             self._ignored = ()
+
+
+def check_rounding(sensitivity: Sensitivity, draft: Draft) -> None:
+    """Refuse new nodes that round where the old ones did not, if a reader would show the difference."""
+    if not draft.is_exact or not (new := _roundings(draft.came)) or not new - _roundings(draft.went):
+        return
+    if any(node.function is not None and not node.pass_name for node in draft.went):
+        return  # a function of the model's own is only ever written out as it stands
+    made = set(draft.came)
+    floats = [value for _, value in draft.replaced if value.producer in made and value.dtype in ALL_FLOATS]
+    sensitivity.refuse_other_rounding(floats, made)
+
+
+def _roundings(nodes: Iterable[Node]) -> Counter[str]:
+    # By `op_type`, so that a channels-last Conv is a Conv.
+    kinds = (node.op_type for node in nodes if _rounds(node))
+    return Counter(part for kind in kinds for part in _PARTS.get(kind, (kind,)))
+
+
+def _rounds(node: Node) -> bool:
+    if node.op in _EXACT or not node.outputs or node.output.dtype not in ALL_FLOATS:
+        return False
+    if node.output.content is not None:  # arithmetic on sizes, which is followed only while it is exact
+        return False
+    if node.op in ("Mul", "Div"):
+        return not any(map(_changes_no_digit, present(node.inputs[node.op == "Div" :])))
+    return True
+
+
+def _changes_no_digit(factor: Value) -> bool:
+    """A mask, or powers of 2."""
+    if cast := factor.made_by("Cast"):
+        return cast.input(0).dtype == TensorProto.BOOL
+    if not factor.const or factor.dtype not in FLOATS or factor.const.size > _LARGEST_READ:
+        return False
+    mantissas = np.abs(np.frexp(factor.const.numpy())[0])
+    return bool(((mantissas == 0.5) | (mantissas == 0)).all())

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import math
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
 
+from optimizer.algorithms import reachable
 from optimizer.builders import growth
 from optimizer.builders.materialize.reshaping import reshape
 from optimizer.engine.rewriter import Rewriter
@@ -106,14 +108,12 @@ def fuse_instance_norm(node: Node, rewriter: Rewriter) -> Outcome:
 
 def _is_still_needed(found: _Statistics, tail: _Tail) -> bool:
     """Whether anything but the replaced node depends on the mean."""
-    values = [found.mean]
-    for value in values:  # a worklist
-        if value.is_output or len(values) > _MOST_VALUES:
-            return True
-        for node in value.consumers:
-            if node is not tail.last:
-                values += (output for output in node.outputs if output not in values)
-    return False
+
+    def results(value: Value) -> list[Value]:
+        return [output for node in value.consumers if node is not tail.last for output in node.outputs]
+
+    values = list(islice(reachable([found.mean], results), _MOST_VALUES + 1))
+    return len(values) > _MOST_VALUES or any(value.is_output for value in values)
 
 
 def _statistics(root: Node, view: GraphView) -> _Statistics | None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Sequence
 
+from optimizer.algorithms import reachable
 from optimizer.builders import growth
 from optimizer.engine.guards.element_types import takes
 from optimizer.engine.rewriter import Rewriter
@@ -98,10 +99,7 @@ def _other_reader(stored: Value, between: Collection[Node], encodes: Sequence[No
 
 def _is_lowered_filter(stored: Value) -> bool:
     """Whether a channels-last operator reads it as it is stored."""
-    readers = stored.consumers
-    for node in readers:
-        if node.op in _ON_THE_WAY:
-            readers += node.output.consumers
+    readers = reachable(stored.consumers, lambda n: n.output.consumers if n.op in _ON_THE_WAY else ())
     return any(node.domain == DOMAIN for node in readers)
 
 

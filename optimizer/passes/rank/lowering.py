@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
 
+from optimizer.algorithms import reachable
 from optimizer.builders.formulas import known_shape
 from optimizer.builders.materialize.reshaping import reshape
 from optimizer.engine.rewriter import Rewriter
@@ -81,23 +82,17 @@ def _lies_between_reshapes(node: Node, operands: Sequence[Value], limit: int) ->
     return (
         bool(high)
         and all(value.const or not is_above(before_reshapes(value, limit), limit) for value in high)
-        and all(
-            not value.is_output and all(user.op in RESHAPING_OPS for user, _ in value.uses)
-            for value in node.outputs
-            if is_above(value, limit)
-        )
+        and all(_is_only_reshaped(value) for value in node.outputs if is_above(value, limit))
     )
 
 
 def _is_still_needed(node: Node) -> bool:
-    """Whether anything but Reshapes that go unused reads its outputs."""
-    pending = list(node.outputs)
-    while pending:
-        value = pending.pop()
-        if value.is_output or any(user.op not in RESHAPING_OPS for user, _ in value.uses):
-            return True
-        pending += (user.output for user in value.consumers)
-    return False
+    """Whether anything but dead Reshapes reads its outputs."""
+    return not all(map(_is_only_reshaped, reachable(node.outputs, lambda v: (n.output for n in v.consumers))))
+
+
+def _is_only_reshaped(value: Value) -> bool:
+    return not value.is_output and all(user.op in RESHAPING_OPS for user, _ in value.uses)
 
 
 def _broadcast(node: Node, rewriter: Rewriter, operands: Sequence[Value]) -> Node:

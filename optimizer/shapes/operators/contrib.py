@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from optimizer.ir.dims import Dim
 from optimizer.ir.graph import Node
-from optimizer.shapes.arguments import Sizes, Unknown, axis_in, shape_of
+from optimizer.shapes.arguments import Sizes, Unknown, axis_in, shape_of, sizes
 from optimizer.shapes.operators.elementwise import broadcast_shapes, like_input
-from optimizer.shapes.operators.table import sizes
 from optimizer.shapes.operators.windows import pool
 
 # The input whose element type the first output has.

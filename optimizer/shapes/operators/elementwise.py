@@ -10,9 +10,8 @@ from optimizer.ir.einsum import terms_of
 from optimizer.ir.graph import Node
 from optimizer.ir.schemas import DEQUANTIZE, QUANTIZE
 from optimizer.ir.traits import BROADCASTING, FILTER_SLOT, PRODUCTS, RECURRENT, REDUCTIONS, UNARY
-from optimizer.shapes.arguments import Sizes, Unknown, argument, axes_of, axis_in, elements, shape_of
+from optimizer.shapes.arguments import Sizes, Unknown, argument, axes_of, axis_in, elements, shape_of, sizes
 from optimizer.shapes.arithmetic import broadcast, floor_div
-from optimizer.shapes.operators.table import sizes
 
 
 def broadcast_shapes(shapes: Iterable[Sizes]) -> list[Dim | None]:

@@ -8,11 +8,10 @@ from typing import NamedTuple
 
 from optimizer.ir.dims import Dim
 from optimizer.ir.graph import Node, present
-from optimizer.shapes.arguments import TO_THE_END, Sizes, Unknown, argument, axes_of, axis_in, shape_of
+from optimizer.shapes.arguments import TO_THE_END, Sizes, Unknown, argument, axes_of, axis_in, shape_of, sizes
 from optimizer.shapes.arithmetic import ceil_div, floor_div, maximum, minimum, shortened
 from optimizer.shapes.bounds import at_least
 from optimizer.shapes.knowledge import simpler
-from optimizer.shapes.operators.table import sizes
 
 
 class SymbolicCut(NamedTuple):

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from optimizer.ir.dims import Dim, product
 from optimizer.ir.graph import Node
-from optimizer.shapes.arguments import Sizes, Unknown, axes_of, axis_in, elements, given_axes, shape_of
+from optimizer.shapes.arguments import Sizes, Unknown, axes_of, axis_in, elements, given_axes, shape_of, sizes
 from optimizer.shapes.arithmetic import ceil_div, floor_div, maximum
 from optimizer.shapes.bounds import at_least, differ
-from optimizer.shapes.operators.table import sizes
 from optimizer.shapes.ratios import Ratio
 
 

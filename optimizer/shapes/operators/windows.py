@@ -11,9 +11,8 @@ from optimizer.ir.dims import Dim
 from optimizer.ir.graph import Node
 from optimizer.ir.traits import FILTER_SLOT, POOLS
 from optimizer.ir.windows import Window
-from optimizer.shapes.arguments import Sizes, Unknown, axis_in, elements, shape_of
+from optimizer.shapes.arguments import Sizes, Unknown, axis_in, elements, shape_of, sizes
 from optimizer.shapes.arithmetic import ceil_div, floor_div, minimum, trunc_div
-from optimizer.shapes.operators.table import sizes
 from optimizer.shapes.ratios import Ratio, combine, from_float
 
 

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from functools import cache, lru_cache
 from typing import Any
 
+from optimizer.algorithms import grouped
 from optimizer.ir.schemas import has_body, schema_of
 from optimizer.ir.traits import REARRANGING, SIZE_READERS
 
@@ -63,8 +64,5 @@ def _has_kernel(op: str, binding: Binding, opset: int) -> bool:
 def _kernels() -> Mapping[str, list[Any]]:
     from onnxruntime.capi.onnxruntime_pybind11_state import get_all_opkernel_def  # slow to import
 
-    found: dict[str, list[Any]] = {}
-    for kernel in get_all_opkernel_def():
-        if kernel.provider == "CPUExecutionProvider" and not kernel.domain:
-            found.setdefault(kernel.op_name, []).append(kernel)
-    return found
+    on_cpu = (k for k in get_all_opkernel_def() if k.provider == "CPUExecutionProvider" and not k.domain)
+    return grouped(on_cpu, lambda kernel: kernel.op_name)
