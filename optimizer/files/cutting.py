@@ -141,8 +141,7 @@ def missing_starts(graph: Graph, options: Options) -> list[str]:
 
 
 def _open_inputs(graph: Graph, starts: Collection[Value], needed: Collection[Value]) -> list[Value]:
-    fed = (v for v in graph.main.inputs if v not in graph.overridable and v not in graph.held)
-    return [value for value in fed if value in needed and value not in starts]
+    return [value for value in graph.fed_inputs() if value in needed and value not in starts]
 
 
 def _closing(graph: Graph, starts: Sequence[Value], ends: Sequence[Value]) -> list[Value]:

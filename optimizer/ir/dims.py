@@ -55,7 +55,7 @@ class Operation:
 
     def __init__(self, kind: str, a: Dim, b: Dim) -> None:
         self.kind, self.a, self.b = kind, a, b
-        # A truncation often turns out to be a floor, which is simpler to work with and should then win.
+        # A truncation weighs more, so that an equal floor, which is simpler, is preferred.
         self.weight: int = 1 + (kind == "trunc") + weight(a) + weight(b)
         self.symbols: tuple[Symbol, ...] = tuple(dict.fromkeys((*symbols_of(a), *symbols_of(b))))
         self.key: tuple[Any, ...] = (self.weight, kind, sort_key(a), sort_key(b))
@@ -89,7 +89,7 @@ class Expr:
         self.symbols = tuple({symbol: None for factor in factors for symbol in factor.symbols})
         self.weight: int = sum(factor.weight for factor in factors)
         self._text = ""
-        # The layers of a model repeat the same arithmetic.
+        # Memoized, since the layers of a model repeat the same arithmetic.
         self._sums: dict[Dim, Dim] = {}
         self._products: dict[Dim, Dim] = {}
 
@@ -218,9 +218,9 @@ def sort_key(dim: Dim) -> tuple[Any, ...]:
     return tuple((tuple(factor.key for factor in m), c) for m, c in terms_of(dim))
 
 
-def symbol(id: int, name: str = "?", typical: int = 64, opaque: bool = False) -> Expr:
+def symbol(id: int, name: str = "?", typical: int = 64) -> Expr:
     """A new size, equal to no other."""
-    return as_dim(Symbol(id, name, typical, opaque))
+    return as_dim(Symbol(id, name, typical))
 
 
 def product(dims: Iterable[Dim]) -> Dim:

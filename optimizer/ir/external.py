@@ -7,6 +7,7 @@ import threading
 import weakref
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from copy import deepcopy
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -73,8 +74,7 @@ def without_links(model: ModelProto, folder: Path, files: Sequence[Path]) -> tup
     """The model, with paths from a folder that contains its data `files`. onnxruntime follows no link out."""
     if all(file.is_relative_to(folder) for file in files):
         return model, folder
-    top, copy = Path(os.path.commonpath([folder, *files])), ModelProto()
-    copy.CopyFrom(model)
+    top, copy = Path(os.path.commonpath([folder, *files])), deepcopy(model)
     for tensor in _external_tensors(copy):
         for entry in tensor.external_data:
             if entry.key == "location" and (real := Path(os.path.realpath(folder / entry.value))) in files:
@@ -86,8 +86,7 @@ def with_weights(model: ModelProto, aside: Mapping[bytes, memoryview]) -> ModelP
     """The model as in the file, with its weights in place of the tickets; see `wire`."""
     if not aside:
         return model
-    copy = ModelProto()
-    copy.CopyFrom(model)
+    copy = deepcopy(model)
     _put_back(copy, aside)
     return copy
 

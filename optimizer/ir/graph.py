@@ -216,8 +216,8 @@ class Graph:
         self.folder: Path | None = None  # what the names of external data are relative to
         self.data_files: list[Path] = []  # the external data that it was read with
         self.aside: dict[bytes, memoryview] = {}  # the weights for which `proto` holds tickets; see `wire`
-        self.declared: dict[Value, onnx.ValueInfoProto] = {}  # what the file says; it may lie
-        self.unstated: set[Value] = set()  # their shapes would lead ONNX to a size that is not the runtime's
+        self.declared: dict[Value, onnx.ValueInfoProto] = {}  # as the file states them, perhaps wrongly
+        self.unstated: set[Value] = set()  # exported without shape, or ONNX would infer a wrong size
         self.cut_inputs: frozenset[str] = frozenset()  # inputs and dimensions that a cut may have removed
         self.uncut_inputs: list[dict[str, Any]] = []  # before a cut, as `describe_inputs` has them
         self.pinned: dict[str, tuple[int, ...]] = {}  # input sizes that the user fixed
@@ -233,6 +233,12 @@ class Graph:
             label = f"{wish}_{self.next_id()}"
         self._labels.add(label)
         return label
+
+    def fed_inputs(self) -> list[Value]:
+        """The inputs without an initializer, which every caller must feed."""
+        return [
+            value for value in self.main.inputs if value not in self.overridable and value not in self.held
+        ]
 
     def nodes(self) -> Iterator[Node]:
         """All live nodes, bodies included, in no useful order."""

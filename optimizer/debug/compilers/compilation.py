@@ -54,7 +54,7 @@ class Build:
 @dataclass(frozen=True)
 class Compilation:
     target: str
-    compiler: str  # as a sentence names it
+    compiler: str  # its name for messages
     before: Build
     after: Build
     inputs: Sizes = field(default_factory=dict)  # the sizes at which both were built

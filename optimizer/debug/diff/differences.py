@@ -10,7 +10,7 @@ from optimizer.algorithms import grouped
 from optimizer.debug.diff.alignment import Aligner
 from optimizer.debug.diff.edits import Edits, described
 from optimizer.debug.diff.fingerprints import Fingerprints
-from optimizer.debug.diff.outline import Item, Outline, fed_inputs
+from optimizer.debug.diff.outline import Item, Outline
 from optimizer.debug.verify.interface import Port
 from optimizer.engine.options import Options
 from optimizer.files.loading import Source, load
@@ -30,7 +30,7 @@ class Diff:
     def __init__(self, first: Graph, second: Graph, hides_weights: bool = False) -> None:
         """With `hides_weights` no text spells out a weight, so that it can go into a shared file."""
         prints = Fingerprints()
-        ours, theirs = _keys(*([value.name for value in fed_inputs(graph)] for graph in (first, second)))
+        ours, theirs = _keys(*([value.name for value in graph.fed_inputs()] for graph in (first, second)))
         self.a, self.b = a, b = Outline(first, prints, ours), Outline(second, prints, theirs)
         self.inputs, self.outputs = _paired(a.inputs, b.inputs), _paired(a.outputs, b.outputs)
         self.partner = Aligner(a, b).run([*self.outputs, *self.inputs])

@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 from collections import ChainMap
 from collections.abc import Hashable, Iterable, Sequence
+from copy import deepcopy
 from typing import Any
 
 import onnx
@@ -93,7 +94,6 @@ def _names(infos: Sequence[onnx.ValueInfoProto]) -> list[str]:
 
 
 def _unnamed(tensor: onnx.TensorProto) -> bytes:
-    copy = onnx.TensorProto()
-    copy.CopyFrom(tensor)
+    copy = deepcopy(tensor)
     copy.ClearField("name")
     return hashlib.sha256(copy.SerializeToString()).digest()

@@ -49,7 +49,8 @@ class Outline:
         self.items: list[Item] = []  # producers first
         self.of_node: dict[Node, Item] = {}
         self.made_by: dict[Value, tuple[Item, int]] = {}
-        self.inputs = [self._input(v, ("input", input_keys[v.name])) for v in fed_inputs(graph)]
+        # An input with a default counts as a weight, since exporters list those in any order.
+        self.inputs = [self._input(v, ("input", input_keys[v.name])) for v in graph.fed_inputs()]
         self._places: dict[Scope, tuple[str, ...]] = {graph.main: ()}
         for node in graph.sorted_nodes():
             if not (node.op == "Constant" and node.output.const):
@@ -110,13 +111,6 @@ class Outline:
 
     def settings(self, node: Node) -> dict[str, Any]:
         return self.prints.settings(self.graph, node)
-
-
-def fed_inputs(graph: Graph) -> list[Value]:
-    """An input with a default counts as a weight, since exporters list those in any order."""
-    return [
-        value for value in graph.main.inputs if value not in graph.overridable and value not in graph.held
-    ]
 
 
 def bodies_of(node: Node) -> list[Scope]:

@@ -41,7 +41,7 @@ class _Place:
     edited: list[tuple[Node, Node]] = field(default_factory=list)
     rewired: list[Node] = field(default_factory=list)
     remarks: list[str] = field(default_factory=list)
-    items: set[Item] = field(default_factory=set)  # of either model; a neighbour of one belongs here too
+    items: set[Item] = field(default_factory=set)  # of either model; their neighbours join this step
 
 
 def replay(diff: Diff) -> Trace:

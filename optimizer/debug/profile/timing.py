@@ -8,10 +8,10 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from copy import deepcopy
 from dataclasses import replace
 
 import numpy as np
-import onnx
 
 from optimizer.debug.profile.figures import Comparison, NodeTime, Profile, Spread, Timing
 from optimizer.debug.profile.loops import split_at_loops
@@ -74,9 +74,8 @@ def _sample(runtime: Runtime, original: Program, result: Result) -> Sample:
 class _Side:
     def __init__(self, runtime: Runtime, program: Program, feeds: Feeds, nodes: list[Node]) -> None:
         self.runtime, self.feeds, self._nodes = runtime, feeds, nodes
-        # Names may be missing or repeated, and a fused node keeps a part of one.
-        proto = onnx.ModelProto()
-        proto.CopyFrom(program.proto)
+        # Tag the nodes: their names may be missing or repeated, and fusions keep only a part of one.
+        proto = deepcopy(program.proto)
         everywhere = [node for graph in graphs_in(proto.graph) for node in graph.node]
         self._count = len(everywhere)
         for number, node in enumerate(everywhere):

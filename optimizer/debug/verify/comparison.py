@@ -78,7 +78,7 @@ def verify_files(a: Source, b: Source, options: Options, io: Io | None = None) -
 
 
 def is_heavy(result: Result) -> bool:
-    """Whether running the model takes so much memory that it should wait until someone asks."""
+    """Whether running the model takes so much memory that it is done only on request."""
     values = {
         value for node, inputs in result.trace.first_nodes.items() for value in (*inputs, *node.outputs)
     }

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from copy import deepcopy
 from dataclasses import replace
 
 import onnx
@@ -24,8 +25,7 @@ def seeded(program: Program, like: onnx.ModelProto) -> Program:
         return program
     names = [node.name for node in _unseeded(like)]
     places = {name: place for place, name in enumerate(names)} if len(set(names)) == len(names) else {}
-    proto = onnx.ModelProto()
-    proto.CopyFrom(program.proto)
+    proto = deepcopy(program.proto)
     for place, node in enumerate(list(_unseeded(proto))):
         seed = 1 + places.get(node.name, place)
         node.attribute.append(

@@ -44,7 +44,7 @@ class Verdict:
     outputs: tuple[OutputCheck, ...] = ()
     runs: tuple[str, ...] = ()  # the inputs of each run, in words
     notes: tuple[str, ...] = ()
-    only_original_ran: bool = False  # so a step is to blame, though no outputs were compared
+    only_original_ran: bool = False  # the export failed to run, so a step is at fault
     optimized: bool = False  # the difference shows only with onnxruntime's optimizer on
     shapes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)  # of inputs that the original accepts
 

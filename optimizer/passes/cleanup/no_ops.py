@@ -1,4 +1,4 @@
-"""Operators that hand their input on unchanged."""
+"""Operators whose output equals one of their inputs."""
 
 from __future__ import annotations
 

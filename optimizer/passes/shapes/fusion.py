@@ -25,7 +25,7 @@ from optimizer.passes.shapes.settling import settle_disputed_size, settle_last_d
 from optimizer.passes.shapes.shape_op import write_shape_op, write_shape_ops
 from optimizer.shapes.operators.reshapes import read_axes
 
-# Chains share nodes, so to make one cheaper can make another dearer. After so many rounds
+# Chains share nodes, so making one cheaper can make another costlier. After this many rounds
 # no more nodes are added, and so the pass ends.
 _ROUNDS_THAT_BUILD = 24
 _rounds = RunState(lambda _: 0)
@@ -59,7 +59,7 @@ def _with_operand(node: Node, slot: int, value: Value) -> list[Value | None]:
 
 
 def _constants_for_consumers(rewriter: Rewriter, end: Value, sizes: Shape) -> list[str]:
-    """Give a constant to each consumer that can do with one. Returns a clause on that, or none."""
+    """Gives a constant to each consumer that can take one. Returns a clause for the summary, or none."""
     edits: list[tuple[Node, str]] = []
     for user, slot in list(end.uses):
         if not user.alive or is_link(user):

@@ -7,6 +7,7 @@ than it did in the original, and a model that ran would no longer load.
 from __future__ import annotations
 
 from contextlib import suppress
+from copy import deepcopy
 
 import numpy as np
 import onnx
@@ -75,7 +76,7 @@ def settle_disputed_size(node: Node, rewriter: Rewriter, may_hide: bool) -> Outc
 
 
 def _hide_operand(node: Node, rewriter: Rewriter) -> str:
-    """Reshape it to its own shape, joined with none of its elements so that onnxruntime cannot fold that."""
+    """Hides the input's shape behind a Reshape whose target depends on the data, so that nothing folds it."""
     source, zero = node.input(0), rewriter.constant([0])
     flat = rewriter.add("Reshape", source, rewriter.constant([-1]))
     if rewriter.opset < 10:
@@ -98,8 +99,7 @@ def _dispute(node: Node) -> str:
 
 @RunState
 def _original_types(rewriter: Rewriter) -> dict[str, onnx.TypeProto]:
-    bare = onnx.ModelProto()
-    bare.CopyFrom(rewriter.graph.proto)
+    bare = deepcopy(rewriter.graph.proto)
     for graph in graphs_in(bare.graph):
         graph.ClearField("value_info")
     with suppress(onnx.shape_inference.InferenceError):
@@ -113,7 +113,7 @@ def _was_inferred(node: Node, rewriter: Rewriter) -> bool:
     found = _original_types(rewriter).get(node.output.name, onnx.TypeProto())
     tensor = found.sequence_type.elem_type.tensor_type if node.output.type else found.tensor_type
     if node.output.shape is None or not tensor.HasField("shape"):
-        # The rank is in dispute, and with each size that is newly fixed onnxruntime folds more by it.
+        # The ranks disagree. The more input sizes are fixed, the more onnxruntime folds with the wrong one.
         source = _original_types(rewriter).get(node.input(0).name, onnx.TypeProto()).tensor_type.shape.dim
         fixed = sum(isinstance(dim, int) for dim in node.input(0).shape or ())
         return tensor.HasField("shape") and sum(dim.HasField("dim_value") for dim in source) >= fixed
@@ -126,7 +126,7 @@ def _disputed(rewriter: Rewriter, nodes: list[Node]) -> list[Node]:
 
 
 def settle_new_disputes(rewriter: Rewriter, nodes: list[Node]) -> None:
-    """Early, so that the sizes behind such a node become known."""
+    """Runs early, so that the sizes downstream of such a node become known."""
     for node in _disputed(rewriter, nodes):
         is_new = node.alive and not _was_inferred(node, rewriter)
         if is_new and rewriter.attempt(settle_disputed_size, node, False):
@@ -134,7 +134,7 @@ def settle_new_disputes(rewriter: Rewriter, nodes: list[Node]) -> None:
 
 
 def settle_last_disputes(rewriter: Rewriter) -> None:
-    """Last, since other rules would undo the hiding. An old dispute counts if it now fails the checker."""
+    """Runs last, since other rules would undo `_hide_operand`. Includes old disputes that newly fail."""
     if not (nodes := _disputed(rewriter, rewriter.graph.sorted_nodes())):
         return
     export = write_model(rewriter.trace.at(len(rewriter.trace.steps)), store_arguments)

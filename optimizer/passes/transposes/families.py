@@ -56,7 +56,7 @@ class Family:
         self.uses = [use for uses in self.uses_of.values() for use in uses]
 
     def _uses(self, member: Value, scope: Scope) -> list[Use]:
-        # A weight can be had in any layout, so its own readers are no concern here.
+        # A weight can be stored in any layout, so its own readers do not matter here.
         if member is self.root and is_weight(member):
             return []
         uses: list[Use] = [(member, None, slot) for _, slot in member.exits] if member.exits else []

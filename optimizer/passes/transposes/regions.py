@@ -145,7 +145,7 @@ def _families_in(scope: Scope, rewriter: Rewriter) -> Families:
 
 
 class Sweep:
-    """Lets each Transpose propose the layouts on both its sides, once."""
+    """Tries, once for each Transpose, to spread the layout of either side to the other."""
 
     def __init__(self, rewriter: Rewriter, context: Context, joint: bool) -> None:
         self.rewriter = rewriter
@@ -177,7 +177,7 @@ class Sweep:
         return count <= _VISITS and visit[0] not in self.stuck
 
     def _repeats(self, dismissal: Dismissal) -> bool:
-        """Whether the proposal would go the same way in this sweep. If so, it counts as made."""
+        """Whether a dismissed proposal would visit the same nodes in this sweep. If so, it is skipped."""
         if list(map(self._admits, dismissal.visits)) == dismissal.admitted:
             self._tried.update(dismissal.asked.items())
             return True

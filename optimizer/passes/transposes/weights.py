@@ -45,7 +45,7 @@ def has_scales_along(weight: Value, axis: int) -> bool:
 
 
 def copied_bytes(weight: Value, leaving: Collection[Node]) -> int:
-    """By how much a changed copy grows the file, when these nodes stop reading the original."""
+    """The bytes that a changed copy adds to the file, if these nodes stop reading the original."""
     nodes, source = _layers(weight)
     assert source.const
     sole = not weight.is_output and all(node in leaving for node, _ in weight.uses)
