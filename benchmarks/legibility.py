@@ -17,7 +17,7 @@ from playwright.sync_api import Browser, sync_playwright
 
 import passlens
 from benchmarks.page import NO_OTHER_HOSTS, PAINTED, opened
-from viewer.feed import is_drawn
+from viewer.payloads.feed import is_drawn
 
 MOST_CHANGED = 30
 LEAST_LETTERS = 8  # px

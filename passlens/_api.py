@@ -68,7 +68,7 @@ def view(
     checked = Options.from_user(**options)
     chosen_passes(checked)  # a mistake in the options should not cost a server and a browser tab
 
-    from viewer import notebook, server
+    from viewer.serving import notebook, server
 
     if notebook.is_in_notebook():
         notebook.show(model_or_path, checked, port)

@@ -59,7 +59,7 @@ def _export(result: Result, arguments: Namespace) -> int:
         if arguments.report:
             write_text(arguments.report, json.dumps(result.report() | checks, indent=1) + "\n")
         if arguments.html:
-            from viewer.share import write_html
+            from viewer.page.share import write_html
 
             write_html(result, arguments.html, os.path.basename(arguments.model))
         saved = save(result.trace.at(len(result.steps)), Path(arguments.output))

@@ -15,7 +15,7 @@ from dash import Dash, Input, dcc, html, set_props
 from flask import current_app
 
 from optimizer.errors import InputError, one_line
-from viewer.sessions import Session
+from viewer.runs.sessions import Session
 
 STATE = ("run", "step", "selection")
 # In the order of their effect.

@@ -10,10 +10,10 @@ from dash.exceptions import PreventUpdate
 
 from optimizer.errors import InputError
 from viewer import bridge
-from viewer.background import Job, job, order
 from viewer.components import prose
-from viewer.endpoints import panel_modules
-from viewer.sessions import Session
+from viewer.runs.background import Job, job, order
+from viewer.runs.sessions import Session
+from viewer.serving.endpoints import panel_modules
 
 F = TypeVar("F", bound=Callable[..., Any])
 

@@ -1,4 +1,4 @@
-// Waits for an answer that the server works out in the background. See viewer/background.py.
+// Waits for an answer that the server works out in the background. See viewer/runs/background.py.
 
 import { page } from "passlens/page";
 

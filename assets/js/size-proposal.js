@@ -1,4 +1,4 @@
-// Offers the input sizes at which the check ran, in the boxes that viewer/sizes_form.py makes.
+// Offers the input sizes at which the check ran, in the boxes that viewer/forms/sizes.py makes.
 
 import { button, fill, h } from "passlens/dom";
 import { page } from "passlens/page";

@@ -1,5 +1,5 @@
 // The trace as the page holds it. Every node and wire knows the steps between which it exists,
-// so the graph at any step is a filter, and stepping needs no server. viewer/feed.py writes the entries.
+// so the graph at any step is a filter, and stepping needs no server. viewer/payloads/feed.py writes the entries.
 
 import { traceLineage } from "passlens/lineage";
 

@@ -9,10 +9,10 @@ from playwright.sync_api import expect, sync_playwright
 
 from optimizer.engine.options import Options
 from tests.harness import parse
-from viewer.application import create_app
-from viewer.samples import sample_path
-from viewer.server import Server
-from viewer.sessions import Sessions
+from viewer.runs.samples import sample_path
+from viewer.runs.sessions import Sessions
+from viewer.serving.application import create_app
+from viewer.serving.server import Server
 
 PATIENCE = 60_000  # ms; it only ends a test that hangs
 

@@ -7,9 +7,9 @@ import passlens
 from sample_models.build import MODELS, build
 from tests.harness import optimized
 from tests.viewer.test_graph import layered_model
-from viewer import groups
-from viewer.feed import Feed, is_drawn
-from viewer.samples import catalogue, sample_path
+from viewer.payloads import groups
+from viewer.payloads.feed import Feed, is_drawn
+from viewer.runs.samples import catalogue, sample_path
 
 
 @pytest.mark.parametrize("name", MODELS)

@@ -9,8 +9,8 @@ import pytest
 
 import passlens
 from tests.harness import assert_same_outputs, parse, random_feeds
-from viewer.samples import sample_path
-from viewer.share import write_html
+from viewer.page.share import write_html
+from viewer.runs.samples import sample_path
 
 HOSTILE = "<img src=x onerror=window.hit=1></script><!--"
 

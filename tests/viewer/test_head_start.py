@@ -5,9 +5,9 @@ import threading
 from flask import Flask
 from werkzeug.test import Client
 
-from viewer import application
-from viewer.head_start import HeadStart
-from viewer.resources import libraries
+from viewer.page.resources import libraries
+from viewer.serving import application
+from viewer.serving.head_start import HeadStart
 
 
 def test_the_browser_runs_the_libraries_while_the_app_is_built(serve, new_tab, monkeypatch):

@@ -12,7 +12,7 @@ from urllib.parse import unquote, urlsplit
 import pytest
 from playwright.sync_api import expect
 
-from viewer.samples import sample_path
+from viewer.runs.samples import sample_path
 
 FEED = "/api/runs/home/feed"
 

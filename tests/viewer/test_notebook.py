@@ -10,7 +10,7 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 from playwright.sync_api import expect
 
-from viewer.samples import catalogue, sample_path
+from viewer.runs.samples import catalogue, sample_path
 
 MODEL = str(sample_path(catalogue()[0]["name"]))
 SHOWN = ("display_data", "execute_result")

@@ -9,7 +9,7 @@ import onnx
 import pytest
 from playwright.sync_api import expect
 
-from viewer.samples import sample_path
+from viewer.runs.samples import sample_path
 
 BINARY = sample_path("cancelling_pair").read_bytes()
 TEXT = onnx.printer.to_text(onnx.load_from_string(BINARY)).encode()

@@ -10,8 +10,8 @@ from playwright.sync_api import expect
 import passlens
 from optimizer.engine.options import TABLE, Options
 from viewer.panels.options import rerun_with
-from viewer.samples import sample_path
-from viewer.sessions import Sessions
+from viewer.runs.samples import sample_path
+from viewer.runs.sessions import Sessions
 
 
 def submit_options(viewer, fields):

@@ -10,8 +10,8 @@ from dash import Input, Output
 from playwright.sync_api import expect
 
 import viewer.panels as folder
-from viewer import application
-from viewer.application import create_app
+from viewer.serving import application
+from viewer.serving.application import create_app
 
 MANUAL = (Path(__file__).parents[2] / "docs" / "architecture.md").read_text(encoding="utf-8")
 EXAMPLE = re.search(r"### A panel in Python.*?```python\n(.*?)```", MANUAL, re.S)[1]

@@ -6,7 +6,7 @@ from playwright.sync_api import expect
 import passlens
 from benchmarks.legibility import MEASURE, Sight
 from tests.harness import parse
-from viewer.share import write_html
+from viewer.page.share import write_html
 
 CHANGED = ".removed, .added, .edited"
 

@@ -10,7 +10,7 @@ from playwright.sync_api import expect
 import passlens
 from tests.harness import parse
 from tests.viewer.conftest import model_of
-from viewer.share import write_html
+from viewer.page.share import write_html
 
 # The first merge makes a Transpose that the second removes.
 CHAIN = """g (float[2,3,4,5] x) => (float[?,?,?,?] y) {

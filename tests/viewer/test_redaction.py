@@ -5,7 +5,7 @@ import pytest
 
 import passlens
 from tests.harness import parse
-from viewer.share import html_of, write_html
+from viewer.page.share import html_of, write_html
 
 HEADER = '<ir_version: 8, opset_import: ["" : 17, "ai.onnx.ml" : 3, "vendor" : 1]>'
 NODES = [

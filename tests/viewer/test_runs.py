@@ -11,8 +11,8 @@ import passlens
 from optimizer.engine.options import Options
 from tests.harness import parse
 from tests.optimizer.passes.rules.writing import SUBTRACT_NEGATED
-from viewer import originals, sessions
-from viewer.samples import sample_path
+from viewer.runs import originals, sessions
+from viewer.runs.samples import sample_path
 
 FIRST = """g (float[3] x, float[3] z) => (float[3] y) {
     i = Identity(x)  j = Identity(i)  k = Identity(j)  n = Neg(z)  y = Add(k, n) }"""

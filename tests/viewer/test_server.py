@@ -14,8 +14,9 @@ import pytest
 
 from optimizer.engine.options import Options
 from optimizer.errors import InputError
-from viewer import server, sessions, uploads
-from viewer.samples import sample_path
+from viewer.runs import sessions, uploads
+from viewer.runs.samples import sample_path
+from viewer.serving import server
 
 FEED = "/api/runs/home/feed"
 

@@ -4,7 +4,7 @@ import pytest
 
 import passlens
 from optimizer.engine.trace import Rewire
-from viewer.samples import catalogue, sample_path
+from viewer.runs.samples import catalogue, sample_path
 
 POSITIONS = "Object.fromEntries(cy.nodes().map(n => [n.id(), [n.position('x'), n.position('y')]]))"
 IN_VIEW = """cy.nodes(argument).filter(n => {

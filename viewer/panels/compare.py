@@ -9,11 +9,11 @@ import flask
 from optimizer.engine.options import Options
 from optimizer.engine.trace import Trace
 from optimizer.run.result import Result
-from viewer.endpoints import endpoint
-from viewer.originals import Original
-from viewer.recipes import Recipe
-from viewer.sessions import Session
-from viewer.uploads import chosen_model
+from viewer.runs.originals import Original
+from viewer.runs.recipes import Recipe
+from viewer.runs.sessions import Session
+from viewer.runs.uploads import chosen_model
+from viewer.serving.endpoints import endpoint
 
 
 class Comparison(Result):

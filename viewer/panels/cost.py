@@ -12,10 +12,10 @@ from optimizer.analysis.costs import Costs, NodeCost, costs_at
 from optimizer.phrases import counted, inert, input_sizes
 from optimizer.run.summary import FIXED_SIZES, cost_notes, cost_rows, sizes_phrase, sizes_sentence
 from viewer import bridge
-from viewer.background import Job
 from viewer.components import before_and_after, chart, prose, table
 from viewer.panel import Panel
-from viewer.sessions import Session
+from viewer.runs.background import Job
+from viewer.runs.sessions import Session
 
 if TYPE_CHECKING:
     import pandas as pd

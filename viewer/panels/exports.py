@@ -12,9 +12,9 @@ from typing import IO, Any
 from flask import request
 
 from optimizer.errors import InputError
-from viewer.endpoints import endpoint
-from viewer.sessions import Session
-from viewer.share import html_of
+from viewer.page.share import html_of
+from viewer.runs.sessions import Session
+from viewer.serving.endpoints import endpoint
 
 
 @endpoint("export", method="POST")

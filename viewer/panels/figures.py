@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 from optimizer.engine.trace import Presence, Remark
-from viewer.endpoints import endpoint
-from viewer.feed import is_drawn
-from viewer.sessions import Session
+from viewer.payloads.feed import is_drawn
+from viewer.runs.sessions import Session
+from viewer.serving.endpoints import endpoint
 
 NODES_PER_REMARK = 200
 

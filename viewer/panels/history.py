@@ -7,8 +7,8 @@ from typing import Any
 import flask
 
 from optimizer.debug.history.lineage import History, NodeHistory
-from viewer.endpoints import endpoint
-from viewer.sessions import Session
+from viewer.runs.sessions import Session
+from viewer.serving.endpoints import endpoint
 
 _SHOWN = 12  # relatives of each kind
 

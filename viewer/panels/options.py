@@ -17,8 +17,8 @@ from optimizer.shapes.inputs import describe_inputs
 from optimizer.shapes.spellings import ONLY_INPUT
 from optimizer.targets import BUILT_IN
 from optimizer.targets.target import Target
-from viewer.endpoints import endpoint
-from viewer.sessions import Session
+from viewer.runs.sessions import Session
+from viewer.serving.endpoints import endpoint
 
 LABELS = {flag_of(name): option.label for name, option in TABLE.items() if option.label}
 _CUT = ("cut_from", "cut_to")

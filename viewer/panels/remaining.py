@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 from optimizer.ir.graph import Node
 from optimizer.run.summary import sizes_phrase
-from viewer.background import Job, job
-from viewer.endpoints import endpoint
-from viewer.sessions import Session
+from viewer.runs.background import Job, job
+from viewer.runs.sessions import Session
+from viewer.serving.endpoints import endpoint
 
 if TYPE_CHECKING:
     from optimizer.debug.explain.trials import Trial

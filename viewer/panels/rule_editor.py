@@ -17,10 +17,10 @@ from optimizer.passes.rules.sources import load_rules
 from optimizer.passes.rules.syntax import RuleError
 from optimizer.passes.rules.textual import TextRule
 from optimizer.run.pipeline import Run
-from viewer.endpoints import endpoint
 from viewer.panels.stepping import PATIENCE
-from viewer.rule_sketches import sketches
-from viewer.sessions import Session
+from viewer.payloads.rule_sketches import sketches
+from viewer.runs.sessions import Session
+from viewer.serving.endpoints import endpoint
 
 Json = dict[str, Any]
 

@@ -14,13 +14,13 @@ from optimizer.passes.layout.regions import Layouts
 from optimizer.run.pipeline import all_passes
 from optimizer.run.summary import sizes_phrase
 from optimizer.targets import BUILT_IN
-from viewer.deployments import forecast_json
-from viewer.endpoints import endpoint
-from viewer.feed import is_drawn
 from viewer.panels.options import changed_labels, options_json, own_targets
 from viewer.panels.target import measurement_json
-from viewer.samples import lesson_of
-from viewer.sessions import Session
+from viewer.payloads.deployments import forecast_json
+from viewer.payloads.feed import is_drawn
+from viewer.runs.samples import lesson_of
+from viewer.runs.sessions import Session
+from viewer.serving.endpoints import endpoint
 
 STEPS_PER_REPLY = 1500
 PATIENCE = 0.6  # seconds that a reply waits for more steps

@@ -16,14 +16,14 @@ from optimizer.run.summary import FIXED_SIZES, sizes_phrase
 from optimizer.shapes.inputs import checked_pins
 from optimizer.shapes.spellings import DYNAMIC
 from viewer import bridge
-from viewer.background import Job
 from viewer.components import before_and_after, form, prose
-from viewer.deployments import measured_json
-from viewer.endpoints import endpoint
+from viewer.forms.sizes import SizedInput, pinnable_inputs, size_boxes, typed_sizes, unsized_inputs
 from viewer.panel import Panel
 from viewer.panels.options import rerun_with
-from viewer.sessions import Session
-from viewer.sizes_form import SizedInput, pinnable_inputs, size_boxes, typed_sizes, unsized_inputs
+from viewer.payloads.deployments import measured_json
+from viewer.runs.background import Job
+from viewer.runs.sessions import Session
+from viewer.serving.endpoints import endpoint
 
 _TONES = {"better": "good", "same": "info", "worse": "bad", "failed": "bad"}
 _MOST_NODES = 24  # for one reason

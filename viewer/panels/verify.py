@@ -11,9 +11,9 @@ import numpy as np
 
 from optimizer.engine.options import Options
 from optimizer.errors import InputError
-from viewer.background import Job, job
-from viewer.endpoints import endpoint
-from viewer.sessions import Session
+from viewer.runs.background import Job, job
+from viewer.runs.sessions import Session
+from viewer.serving.endpoints import endpoint
 
 if TYPE_CHECKING:
     from optimizer.debug.verify.divergence import Divergence

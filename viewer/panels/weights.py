@@ -8,8 +8,8 @@ import numpy as np
 from flask import request
 
 from optimizer.errors import InputError
-from viewer.endpoints import endpoint
-from viewer.sessions import Session
+from viewer.runs.sessions import Session
+from viewer.serving.endpoints import endpoint
 
 LARGEST_READ = 256 << 20  # bytes
 

@@ -1,4 +1,4 @@
-// The model as its target runs it, after any step. viewer/deployments.py writes the data.
+// The model as its target runs it, after any step. viewer/payloads/deployments.py writes the data.
 
 import { page } from "passlens/page";
 

@@ -5,7 +5,7 @@ import passlens
 from optimizer.debug.history.handovers import handovers
 from optimizer.debug.history.lineage import History
 from tests.harness import optimized
-from viewer.samples import sample_path
+from viewer.runs.samples import sample_path
 
 
 def pasts(text, **options):

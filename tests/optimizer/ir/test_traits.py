@@ -12,7 +12,7 @@ from optimizer.ir import traits
 from optimizer.passes.transposes.table import NEWEST_OPSET
 from tests.harness import ops, optimized, parse, run
 from tests.optimizer.passes.fusions.test_dilations import through_depth
-from viewer.captions import family_of
+from viewer.payloads.captions import family_of
 
 HISTORY = sorted(onnx.defs.get_all_schemas_with_history(), key=lambda schema: schema.since_version)
 SCHEMAS = {s.name: s for s in HISTORY if not s.domain and s.since_version <= NEWEST_OPSET}

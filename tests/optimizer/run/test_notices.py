@@ -7,7 +7,7 @@ from optimizer.files.loading import load
 from optimizer.run.pipeline import Run
 from passlens.cli import main
 from tests.harness import parse
-from viewer.samples import sample_path
+from viewer.runs.samples import sample_path
 
 POOLS = """g (float[n,3,8,6] x) => (float[n,3,2,1] y) {
     a = Identity(x)  b = MaxPool<kernel_shape=[2,2], strides=[2,2]>(a)

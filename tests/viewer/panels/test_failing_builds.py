@@ -4,7 +4,7 @@ from playwright.sync_api import expect
 
 import passlens
 from tests.harness import parse
-from viewer.share import write_html
+from viewer.page.share import write_html
 
 MODEL = parse("g (float[2,3] x) => (int64[2,?] y) { [act] r = Relu(x)  [find] y = NonZero(r) }")
 

@@ -13,7 +13,7 @@ from optimizer.debug.compilers import compilation
 from optimizer.debug.profile import timing
 from optimizer.runtimes import compilers as building
 from tests.harness import parse
-from viewer import background
+from viewer.runs import background
 
 FLIP = "g (float[n,3] x) => (float[3,n] y) { a = Identity(x)  b = Transpose(a)  y = Softmax(b) }"
 # The mask must cover past and new tokens, which no declared size tells.

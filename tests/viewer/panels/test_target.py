@@ -5,7 +5,7 @@ from playwright.sync_api import expect
 import passlens
 from tests.harness import parse
 from tests.optimizer.debug.test_compilers import needs_qualcomm
-from viewer.share import write_html
+from viewer.page.share import write_html
 
 # The compiler wraps the Conv, which cancels `t` and leaves one Transpose behind it.
 MIXED = parse(

@@ -3,7 +3,7 @@ import onnx
 import pytest
 
 from tests.harness import parse
-from viewer import background
+from viewer.runs import background
 
 WRONG_RULE = """
     <domain: "match", opset_import: ["" : 18]>

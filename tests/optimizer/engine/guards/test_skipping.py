@@ -6,7 +6,7 @@ from optimizer.engine.guards.skipping import skips_of
 from optimizer.engine.options import Options
 from optimizer.run.result import optimize
 from tests.harness import ops, parse, reasons
-from viewer.samples import sample_path
+from viewer.runs.samples import sample_path
 
 PAIRS = """g (float[2,3] x) => (float[2,3] y) {
     [copy] i = Identity(x)

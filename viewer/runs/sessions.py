@@ -20,12 +20,12 @@ from optimizer.engine.trace import Step, Trace
 from optimizer.errors import InputError, one_line
 from optimizer.run.pipeline import Run
 from optimizer.run.result import Result
-from viewer.downloads import Downloads
-from viewer.feed import Feed
-from viewer.memory import Memory
-from viewer.originals import Original
-from viewer.recipes import Recipe
-from viewer.uploads import Uploads
+from viewer.payloads.feed import Feed
+from viewer.runs.downloads import Downloads
+from viewer.runs.memory import Memory
+from viewer.runs.originals import Original
+from viewer.runs.recipes import Recipe
+from viewer.runs.uploads import Uploads
 
 KEPT_RUNS = 4  # in memory, besides those in use; an older one is run again if its tab comes back
 KEPT_RECIPES = 256

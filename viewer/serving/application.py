@@ -15,17 +15,18 @@ from flask import Flask, Response, send_file
 from flask.json.provider import DefaultJSONProvider
 from jinja2.utils import htmlsafe_json_dumps
 
-from viewer import bridge, options_form
-from viewer.api import api
-from viewer.frame import frame
-from viewer.guard import guard
-from viewer.login import require_token
+from viewer import bridge
+from viewer.forms import options as options_form
+from viewer.page.frame import frame
+from viewer.page.resources import ASSETS, libraries, panels
 from viewer.panel import Panel, all_panels
 from viewer.panels.options import LABELS
-from viewer.resources import ASSETS, libraries, panels
-from viewer.samples import catalogue
-from viewer.sessions import Sessions
-from viewer.uploads import UPLOAD_LIMIT
+from viewer.runs.samples import catalogue
+from viewer.runs.sessions import Sessions
+from viewer.runs.uploads import UPLOAD_LIMIT
+from viewer.serving.api import api
+from viewer.serving.guard import guard
+from viewer.serving.login import require_token
 
 # head_start.py has sent the head of the page before this.
 _INDEX = """<body>

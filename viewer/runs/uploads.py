@@ -13,7 +13,7 @@ from typing import IO, Any
 
 from optimizer.errors import InputError
 from optimizer.files.bundle import models_among, not_one_model, unpack
-from viewer.samples import sample_path
+from viewer.runs.samples import sample_path
 
 UPLOAD_LIMIT = 16 * 10**9  # bytes per batch, and again once unpacked
 KEPT_UPLOADS = 32

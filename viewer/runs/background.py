@@ -12,7 +12,7 @@ from collections.abc import Callable, Hashable
 from typing import Any, Generic, TypeVar
 
 from optimizer.errors import InputError, one_line
-from viewer.sessions import Session
+from viewer.runs.sessions import Session
 
 T = TypeVar("T")
 

@@ -6,7 +6,7 @@ import sys
 import threading
 
 from optimizer.engine.options import Options
-from viewer.server import Server, Source
+from viewer.serving.server import Server, Source
 
 MOST_SERVERS = 4  # each holds its models, and cells are run again and again
 HEIGHT = 720

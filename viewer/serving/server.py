@@ -24,11 +24,11 @@ from waitress.server import BaseWSGIServer, create_server
 from optimizer.debug.verify.isolation import IsolatedFolding
 from optimizer.engine.options import Options
 from optimizer.errors import InputError
-from viewer.head_start import HeadStart
-from viewer.login import browser_at, chosen_token
-from viewer.samples import catalogue, sample_path
-from viewer.sessions import Session, Sessions
-from viewer.uploads import UPLOAD_LIMIT
+from viewer.runs.samples import catalogue, sample_path
+from viewer.runs.sessions import Session, Sessions
+from viewer.runs.uploads import UPLOAD_LIMIT
+from viewer.serving.head_start import HeadStart
+from viewer.serving.login import browser_at, chosen_token
 
 HOST = "127.0.0.1"
 FIRST_PORT = 8050
@@ -90,8 +90,8 @@ class Server:
 
 def _app_for(home: Session, token: str, is_embedded: bool) -> Flask:
     # Dash takes as long to import as the browser needs for the head of the page.
-    from viewer.application import create_app
     from viewer.panels.stepping import write_ahead
+    from viewer.serving.application import create_app
 
     app: Flask = create_app(home.sessions, token, is_embedded).server
     Thread(target=write_ahead, args=[home], name="first feed", daemon=True).start()

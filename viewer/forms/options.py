@@ -12,9 +12,9 @@ from optimizer.engine.options import TABLE, flag_of
 from optimizer.run.pipeline import all_passes
 from viewer import bridge
 from viewer.components import dialog, field, form
+from viewer.forms.sizes import pinnable_inputs, size_boxes, typed_sizes
 from viewer.panels.options import LABELS, options_json, rerun_with
-from viewer.sessions import Session
-from viewer.sizes_form import pinnable_inputs, size_boxes, typed_sizes
+from viewer.runs.sessions import Session
 
 
 def connect(app: Dash) -> None:

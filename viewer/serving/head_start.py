@@ -8,9 +8,9 @@ from typing import Any
 
 from flask import Flask, Response, abort, request, send_file
 
-from viewer.guard import guard
-from viewer.login import require_token
-from viewer.resources import icon_link, import_map, libraries, style_element
+from viewer.page.resources import icon_link, import_map, libraries, style_element
+from viewer.serving.guard import guard
+from viewer.serving.login import require_token
 
 
 class HeadStart:

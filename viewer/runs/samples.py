@@ -6,7 +6,7 @@ import json
 from pathlib import Path
 
 from optimizer.errors import InputError
-from viewer.resources import SAMPLES
+from viewer.page.resources import SAMPLES
 
 
 def catalogue() -> list[dict[str, str]]:

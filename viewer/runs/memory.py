@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from optimizer.debug.history.lineage import History
     from optimizer.debug.profile.figures import Profile
     from optimizer.ir.graph import Graph
-    from viewer.background import Job
+    from viewer.runs.background import Job
 
 
 @dataclass

@@ -9,7 +9,7 @@ from types import ModuleType
 from typing import Any, NamedTuple, TypeVar
 
 from viewer import panels
-from viewer.sessions import Session
+from viewer.runs.sessions import Session
 
 Handler = Callable[[Session], Any]
 H = TypeVar("H", bound=Handler)

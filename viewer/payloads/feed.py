@@ -14,8 +14,8 @@ from optimizer.engine.rule import Rule
 from optimizer.engine.trace import Rebind, Step, Trace
 from optimizer.ir.graph import Node, Scope, Value, present
 from optimizer.ir.schemas import schema_of
-from viewer.captions import attribute_text, constant_text, family_of, note_of, shape_text, type_text
-from viewer.groups import Grouping, module_path
+from viewer.payloads.captions import attribute_text, constant_text, family_of, note_of, shape_text, type_text
+from viewer.payloads.groups import Grouping, module_path
 
 Entry = dict[str, Any]
 

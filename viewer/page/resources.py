@@ -9,8 +9,8 @@ from pathlib import Path
 
 
 def _folder(name: str) -> Path:
-    """In a wheel the folder is inside this package; in a checkout, beside it."""
-    package = Path(__file__).resolve().parent
+    """In a wheel the folder is inside `viewer`; in a checkout, beside it."""
+    package = Path(__file__).resolve().parents[1]
     return package / name if (package / name).is_dir() else package.parent / name
 
 

@@ -9,9 +9,9 @@ from flask import Blueprint, Response, abort, request
 
 from optimizer.engine.options import TABLE
 from optimizer.errors import InputError
-from viewer.endpoints import all_endpoints
-from viewer.sessions import Sessions
-from viewer.uploads import chosen_model
+from viewer.runs.sessions import Sessions
+from viewer.runs.uploads import chosen_model
+from viewer.serving.endpoints import all_endpoints
 
 
 def api(sessions: Sessions) -> Blueprint:

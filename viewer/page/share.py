@@ -12,14 +12,14 @@ from jinja2.utils import htmlsafe_json_dumps
 
 from optimizer.files.atomic import write_text
 from optimizer.run.result import Result
-from viewer.application import plotly_script
-from viewer.endpoints import all_endpoints
-from viewer.frame import GRAPH_PROPERTIES, frame
+from viewer.page.frame import GRAPH_PROPERTIES, frame
+from viewer.page.resources import data_url, icon_link, import_map, libraries, panels, style_element
 from viewer.panels.options import LABELS
 from viewer.panels.stepping import whole_feed
-from viewer.redaction import without_weights
-from viewer.resources import data_url, icon_link, import_map, libraries, panels, style_element
-from viewer.sessions import Session, Sessions
+from viewer.payloads.redaction import without_weights
+from viewer.runs.sessions import Session, Sessions
+from viewer.serving.application import plotly_script
+from viewer.serving.endpoints import all_endpoints
 
 _PLACE = ("from", "step", "view", "node")
 _POLICY = (

@@ -11,7 +11,7 @@ from optimizer.engine.options import Options
 from optimizer.engine.rule import RuleText
 from optimizer.passes.rules.sources import load_rules
 from optimizer.run.result import Result
-from viewer.originals import Original
+from viewer.runs.originals import Original
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,1 @@
+"""Forms that are built from the options and from the inputs of a model."""

@@ -1,0 +1,1 @@
+"""What is sent to the page: traces, forecasts and rules as JSON."""
