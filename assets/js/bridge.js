@@ -4,6 +4,7 @@ import { components, showProblem } from "passlens/components";
 import { byId, reporting } from "passlens/dom";
 import { byKey } from "passlens/graph/overlays";
 import { page } from "passlens/page";
+import { OWN } from "passlens/run-kinds";
 import { GONE } from "passlens/server";
 import { settings } from "passlens/settings";
 import { addTab } from "passlens/ui/slots";
@@ -89,11 +90,8 @@ function addDashTab(parts) {
     page.overlay("dash", []);
     if (published.has(`${parts.id}-shown`)) publish(`${parts.id}-shown`, false);
   };
-  const tab = addTab({ ...parts, body, onShow: update, onHide });
-  if (parts.option) {
-    tab.setHidden(true);
-    page.on("run", () => tab.setHidden(!page.options[parts.option] || page.comparison));
-  }
+  const runs = parts.option ? { only: OWN, when: () => page.options[parts.option] } : {};
+  const tab = addTab({ ...parts, ...runs, body, onShow: update, onHide });
   return update;
 }
 

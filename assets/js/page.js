@@ -51,8 +51,9 @@ class Page {
     return this.about.options;
   }
 
-  get comparison() {
-    return this.about.comparison;
+  /** The fidelity of the steps. Panels ask through run-kinds.js. */
+  get isForeign() {
+    return this.about.foreign;
   }
 
   get isRange() {

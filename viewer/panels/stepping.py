@@ -61,7 +61,7 @@ def _has_placed_skips(session: Session) -> bool:
 
 
 def whole_feed(session: Session) -> dict[str, Any]:
-    if _has_target(session):
+    if session.options.target:
         _forecast(session)
     return _reply(session, 0, len(session.result().steps) + 1)
 
@@ -72,7 +72,7 @@ def _reply(session: Session, start: int, most: int) -> dict[str, Any]:
     known = len(session.trace.steps) + 1
     stop = min(known, start + most)
     is_whole = done and stop == known
-    if is_whole and _has_target(session) and session.memory.forecast is None:
+    if is_whole and session.options.target and session.memory.forecast is None:
         is_whole = start > 0  # the first picture does not wait for the forecast
     reply: dict[str, Any] = {
         "id": session.id,
@@ -88,7 +88,7 @@ def _reply(session: Session, start: int, most: int) -> dict[str, Any]:
         reply["cancelled"] = session.cancelled
         reply["shapes"] = session.feed.later_shapes()
         reply["layouts"] = _layouts(session)
-        if _has_target(session):
+        if session.options.target:
             forecast = _forecast(session)
             reply["totals"] = forecast["totals"]
             reply["target"] = {
@@ -100,11 +100,7 @@ def _reply(session: Session, start: int, most: int) -> dict[str, Any]:
 
 
 def _last_work(session: Session, has_all_steps: bool) -> str:
-    return "forecasting" if has_all_steps and _has_target(session) else "loading the steps"
-
-
-def _has_target(session: Session) -> bool:
-    return session.options.target is not None and not session.comparison
+    return "forecasting" if has_all_steps and session.options.target else "loading the steps"
 
 
 def _forecast(session: Session) -> dict[str, Any]:
@@ -116,7 +112,7 @@ def _totals(session: Session) -> list[Totals]:
     """A comparison aligns no Constant nodes, so it counts them on neither side."""
     trace = session.trace
     totals = trace.totals()
-    if not session.comparison:
+    if not session.is_foreign:
         return totals
     changes = (sum(map(is_drawn, step.added)) - sum(map(is_drawn, step.removed)) for step in trace.steps)
     counts = accumulate(changes, initial=sum(map(is_drawn, trace.first_nodes)))
@@ -125,13 +121,13 @@ def _totals(session: Session) -> list[Totals]:
 
 def _about(session: Session) -> dict[str, Any]:
     trace, original = session.trace, session.recipe.original
-    passes = [] if session.comparison else all_passes(session.options)
+    passes = [] if session.is_foreign else all_passes(session.options)
     return {
         "name": session.name,
         "lesson": lesson_of(original.given) if original else "",
         "outdated": bool(original and original.is_outdated),
         "check": session.recipe.check,
-        "comparison": session.comparison,
+        "foreign": session.is_foreign,
         "sizes": sizes_phrase(trace.graph),
         "opset": trace.first_opset,
         "producer": f"{trace.graph.proto.producer_name} {trace.graph.proto.producer_version}".strip(),

@@ -23,7 +23,7 @@ def weight(session: Session) -> dict[str, Any]:
         raise InputError("that tensor is no constant of this model; reload the page")
     if tensor.nbytes > LARGEST_READ:
         raise InputError(f"at {tensor.nbytes >> 20:,} MiB this weight is too large to look at here")
-    if not session.comparison:
+    if session.recipe.original:
         session.original.require_open_data()
     array = tensor.numpy()
     reply: dict[str, Any] = {

@@ -16,6 +16,7 @@ from pathlib import Path
 import onnx
 
 from optimizer.engine.options import Options
+from optimizer.engine.rule import Fidelity
 from optimizer.engine.trace import Step, Trace
 from optimizer.errors import InputError, one_line
 from optimizer.run.pipeline import Run
@@ -43,7 +44,6 @@ class Session:
         self.recipe = recipe
         self.name = recipe.name
         self.options = recipe.options
-        self.comparison = recipe.original is None
         self.attempt: str = twin.attempt if twin else secrets.token_hex(4)  # feeds of two do not join up
         self.memory = Memory()
         self.closed = False
@@ -91,7 +91,7 @@ class Session:
     @property
     def activity(self) -> str:
         if self._run is None:
-            return "comparing" if self.comparison else "reading the model"
+            return "reading the model" if self.recipe.original else "comparing"
         return self._run.current_pass or "working out shapes"
 
     @property
@@ -101,6 +101,11 @@ class Session:
     @property
     def steps_so_far(self) -> int:
         return len(self._run.trace.steps) if self._run else 0
+
+    @property
+    def is_foreign(self) -> bool:
+        """Whether the steps replay the differences between two files."""
+        return {each.fidelity for each in list(self.trace.passes.values())} == {Fidelity.FOREIGN}
 
     @property
     def is_large(self) -> bool:

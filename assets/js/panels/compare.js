@@ -3,6 +3,7 @@
 import { button, fill, growing, h, prose, reporting } from "passlens/dom";
 import { count } from "passlens/format";
 import { page } from "passlens/page";
+import { FOREIGN } from "passlens/run-kinds";
 import { chooseModel } from "passlens/ui/opening";
 import { addMenuItem, addTab } from "passlens/ui/slots";
 
@@ -11,16 +12,15 @@ const ROWS_AT_ONCE = 30;
 let known = null; // the server's overview, and the keys of all removed, added and changed nodes
 
 const here = h("p#difference-here.card");
-const tab = addTab({ id: "differences", title: "Differences", order: 10 });
+const tab = addTab({ id: "differences", title: "Differences", order: 10, only: FOREIGN });
 tab.setHidden(true);
 addMenuItem("Compare with another model…", compare);
 
 page.on("run", () => {
   known = null;
-  tab.setHidden(!page.comparison);
   fill(tab.body);
 });
-page.on("finished", reporting(load));
+tab.on("finished", reporting(load));
 page.on("step", () => {
   light();
   describeStep();
@@ -31,7 +31,7 @@ page.on("details", ({ key, section }) => {
 });
 
 function compare() {
-  if (page.comparison)
+  if (tab.isForRun)
     throw new Error("this is a comparison already; open the first of the two models again");
   chooseModel(`Compare ${page.about.name} with`, async (choice) =>
     page.openRun((await page.post("compare", choice)).run),
@@ -39,7 +39,6 @@ function compare() {
 }
 
 async function load() {
-  if (!page.comparison) return;
   const [removed, added] = ["removed", "added"].map((kind) => page.trace.steps.flatMap((step) => step[kind]));
   known = { ...(await page.get("differences")), removed, added };
   draw();

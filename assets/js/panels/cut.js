@@ -3,6 +3,7 @@
 import { button, dialog, fill, h, menuItem, withMenu } from "passlens/dom";
 import { plural } from "passlens/format";
 import { page } from "passlens/page";
+import { onlyFor, OWN } from "passlens/run-kinds";
 
 /** @typedef {"cut_from" | "cut_to"} Side */
 
@@ -24,8 +25,10 @@ page.on("run", () => {
   unmark();
 });
 
-page.on("details", (/** @type {{ node: any, section: (title: string) => HTMLElement }} */ { node, section }) => {
-  if (page.offline || page.comparison) return;
+if (!page.offline) page.on("details", onlyFor(OWN, offerCut));
+
+/** @param {{ node: any, section: (title: string) => HTMLElement }} details */
+function offerCut({ node, section }) {
   /** @type {string[]} */
   const names = node.outputs.map((/** @type {any} */ value) => value?.name).filter(isOriginal);
   if (!names.length) return;
@@ -36,7 +39,7 @@ page.on("details", (/** @type {{ node: any, section: (title: string) => HTMLElem
     names.map((name) => h("option", name)),
   );
   section("Cut").append(h("div.row", names.length > 1 && choice, opener), note);
-});
+}
 
 /** @param {string} name The cut comes before the passes, so it knows no tensor that they made. */
 function isOriginal(name) {

@@ -2,20 +2,20 @@
 
 import { button, fill, h, prose, reporting } from "passlens/dom";
 import { page } from "passlens/page";
+import { onlyFor, OWN } from "passlens/run-kinds";
 
 const UNTOUCHED = { original: true, events: [], origins: [], heirs: [], fate: "No step touched it." };
 const TONES = { added: "good", removed: "bad", edited: "warn", rewired: "info", matched: "info" };
 const EVENTS_AT_FIRST = 8;
 
-page.on(
-  "details",
-  reporting(async ({ key, section }) => {
-    if (key < 0 || page.comparison || !page.finished) return;
-    const body = section("History").appendChild(h("div#history.stack"));
-    const past = (await page.get(page.offline ? "histories" : "history", { key }))[key] ?? UNTOUCHED;
-    draw(body, past, EVENTS_AT_FIRST);
-  }),
-);
+page.on("details", onlyFor(OWN, reporting(describe)));
+
+async function describe({ key, section }) {
+  if (key < 0 || !page.finished) return;
+  const body = section("History").appendChild(h("div#history.stack"));
+  const past = (await page.get(page.offline ? "histories" : "history", { key }))[key] ?? UNTOUCHED;
+  draw(body, past, EVENTS_AT_FIRST);
+}
 
 function draw(body, past, limit) {
   const { original, events, origins, moreOrigins, heirs, fate } = past;

@@ -4,6 +4,7 @@ import { button, download, fill, h, icon, prose, reporting, table } from "passle
 import { bytes, count, plural, tail } from "passlens/format";
 import { page } from "passlens/page";
 import { answerOf } from "passlens/polling";
+import { OWN } from "passlens/run-kinds";
 import { cpuList, nodesOnCpu } from "passlens/target/cpu-list";
 import { measuredAt } from "passlens/target/deployment";
 import { originOf } from "passlens/target/measurement";
@@ -17,15 +18,21 @@ let tried = "not yet"; // or "running", "failed" or "done"; trial runs start onl
 let marks = []; // for each row in the table, the element that names the options that remove it
 
 const trialsBox = h("section#trials");
-const tab = addTab({ id: "remaining", title: "Remaining", order: 20, onShow: () => draw(), onHide: putOut });
+const tab = addTab({
+  id: "remaining",
+  title: "Remaining",
+  order: 20,
+  only: OWN,
+  onShow: () => draw(),
+  onHide: putOut,
+});
 
 page.on("run", () => {
   [known, tried] = [null, "not yet"];
   tab.setCount(0);
-  tab.setHidden(page.comparison);
   draw();
 });
-page.on("finished", reporting(load));
+tab.on("finished", reporting(load));
 page.on("measured", recount);
 page.on("step", () => page.step === page.last || putOut());
 page.on("details", ({ key, section }) => {
@@ -34,7 +41,6 @@ page.on("details", ({ key, section }) => {
 });
 
 async function load() {
-  if (page.comparison) return;
   known = await page.get("remaining");
   recount();
   if (known.rows.some((row) => row.key === page.selected)) page.select(page.selected);

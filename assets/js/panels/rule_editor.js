@@ -5,6 +5,7 @@ import { leave, page } from "passlens/page";
 import { CodeArea } from "passlens/rules/code";
 import { RuleFiles } from "passlens/rules/files";
 import { counted, Findings } from "passlens/rules/findings";
+import { OWN } from "passlens/run-kinds";
 import { ask } from "passlens/server";
 import { addMenuItem, addTab } from "passlens/ui/slots";
 
@@ -19,7 +20,7 @@ class RuleEditor {
 
   constructor() {
     const [onShow, onHide] = [() => this.#setShown(true), () => this.#setShown(false)];
-    this.tab = addTab({ id: "rules", title: "Rules", order: 50, wide: true, onShow, onHide });
+    this.tab = addTab({ id: "rules", title: "Rules", order: 50, wide: true, only: OWN, onShow, onHide });
     this.code = new CodeArea("rule-text", "Rules in ONNX text", () => this.#edited());
     this.files = new RuleFiles(this.code, () => {
       this.#failure = "";
@@ -57,7 +58,8 @@ class RuleEditor {
       if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) this.apply.click();
     };
     addMenuItem("Open a rule file…", () => this.files.picker.click());
-    page.on("run", () => this.#adoptRun());
+    page.on("run", () => this.#forgetRun());
+    this.tab.on("run", () => this.#adoptRun());
   }
 
   #setShown(isShown) {
@@ -66,12 +68,13 @@ class RuleEditor {
     if (isShown) this.#check("always");
   }
 
-  async #adoptRun() {
+  #forgetRun() {
     this.#stopApplying();
     this.#failure = "";
     this.findings.expire();
-    this.tab.setHidden(page.comparison);
-    if (page.comparison) return;
+  }
+
+  async #adoptRun() {
     const { files } = await page.get("rule-files").catch(() => ({ files: [] }));
     this.files.setApplied(files);
     this.#showButtons();

@@ -3,6 +3,7 @@
 import { button, byId, fill, h, icon, menuItem, prose, withMenu } from "passlens/dom";
 import { count, plural } from "passlens/format";
 import { page } from "passlens/page";
+import { OWN, showFor } from "passlens/run-kinds";
 import { markAt, sourceOf, totalsAt } from "passlens/target/deployment";
 import { TARGET_OVERLAYS } from "passlens/target/overlays";
 import { lives } from "passlens/trace";
@@ -17,6 +18,7 @@ const chooser = page.offline
   : withMenu(button([icon("chip"), name, icon("down")], null, { kind: "quiet" }), choices);
 chooser.id = "target";
 slot("model")?.insertBefore(chooser, byId("upload"));
+showFor(OWN, chooser, () => !page.offline || page.options.target);
 
 function choices() {
   /** @param {[string | null, string]} choice */
@@ -31,7 +33,6 @@ function choices() {
 function show() {
   const { target } = page.options;
   fill(name, target ?? "Target");
-  chooser.hidden = page.comparison || (page.offline && !target);
   chooser.title = target ? `Optimized for ${target}` : "No target is chosen. NPUs need one.";
   chooser.classList.toggle("chosen", Boolean(target));
   page.overlay("target", page.target ? TARGET_OVERLAYS : []);

@@ -5,6 +5,7 @@ import { button, fill, h, icon, prose, reporting } from "passlens/dom";
 import { plural } from "passlens/format";
 import { page } from "passlens/page";
 import { answerOf } from "passlens/polling";
+import { OWN } from "passlens/run-kinds";
 import { filePicker, upload } from "passlens/ui/opening";
 import { addTab, slot } from "passlens/ui/slots";
 import { tensorPlots } from "passlens/ui/tensor-plot";
@@ -25,6 +26,8 @@ const tab = addTab({
   id: "outputs",
   title: "Outputs",
   order: 25,
+  only: OWN,
+  onDemand: true,
   onShow: drawDetails,
   onHide: () => (tab.handle.hidden = true),
 });
@@ -34,20 +37,17 @@ const find = button("", findStep, {
   hidden: true,
   title: "Bisect: find the first step that changes the outputs",
 });
-tab.setHidden(true);
 slot("badge").append(badge, find);
 
 page.on("run", () => {
   check = {};
-  if (page.comparison) tab.setHidden(true);
   draw();
 });
-page.on("finished", () => start(HEAD_START));
+tab.on("finished", () => start(HEAD_START));
 page.on("theme", drawDetails);
 page.on("bisect", reporting(findStep));
 
 async function start(delay = 0, asked = false) {
-  if (page.comparison) return;
   const mine = (check = {});
   draw();
   await new Promise((resolve) => setTimeout(resolve, page.offline ? 0 : delay));
@@ -116,7 +116,7 @@ function draw() {
 function drawBadge() {
   const { verdict, culprit, trying } = check;
   const look = LOOKS[verdict?.status];
-  badge.hidden = page.comparison || !page.finished || (page.offline && !verdict);
+  badge.hidden = !tab.isForRun || !page.finished || (page.offline && !verdict);
   badge.className = `badge ${look?.tone ?? ""}`;
   badge.dataset.status = verdict?.status ?? "checking";
   const { tolerance, inputs } = page.about.check;

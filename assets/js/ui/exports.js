@@ -4,6 +4,7 @@ import { placeInRun } from "passlens/address";
 import { button, dialog, download, h, icon, menuItem, prose, withMenu } from "passlens/dom";
 import { pngOf, svgFile, svgOf } from "passlens/graph/picture";
 import { page } from "passlens/page";
+import { OWN, showFor } from "passlens/run-kinds";
 import { ask } from "passlens/server";
 import { captioned } from "passlens/ui/captioned";
 import { noticeList } from "passlens/ui/remarks";
@@ -25,8 +26,8 @@ export function mountExports(stage) {
   );
   slot("export").append(notices, h("div.split", main, more));
 
+  showFor(OWN, main, () => !page.offline);
   page.on("run", () => {
-    main.hidden = page.offline || page.comparison;
     main.disabled = false;
     label.textContent = "Export";
     more.replaceChildren(main.hidden ? "Save" : "", icon("down"));

@@ -4,6 +4,7 @@ import { setStore } from "passlens/bridge";
 import { button, byId, fill, h, icon, iconButton, menuItem, withMenu } from "passlens/dom";
 import { bytes, count } from "passlens/format";
 import { page } from "passlens/page";
+import { OWN, runKind, showFor } from "passlens/run-kinds";
 import { countsCpu, measuredAt } from "passlens/target/deployment";
 import { isMeasured, originOf } from "passlens/target/measurement";
 import { toggleTheme } from "passlens/theme";
@@ -22,6 +23,7 @@ export function mountHeader() {
     id: "options",
     kind: "quiet",
   });
+  showFor(OWN, options);
   slot("model").append(model);
   if (!page.offline) {
     const open = button([icon("folder"), "Open"], chooseAndOpen, { id: "open", kind: "quiet" });
@@ -38,7 +40,6 @@ export function mountHeader() {
   page.on("run", () => {
     name.textContent = model.title = page.about.name;
     document.title = `${page.about.name} · passlens`;
-    options.hidden = page.comparison;
     changed.textContent = page.about.changed.length || "";
     options.title = page.about.changed.join(", ");
   });
@@ -69,7 +70,7 @@ function showTotals() {
   const origin = originOf(measured);
   const where = `${origin.replaceAll("`", "")}.`;
   const figure = (column, label, format, title = where) => {
-    const change = page.comparison || !before || !after ? 0 : after[column] - before[column];
+    const change = !runKind().isRated || !before || !after ? 0 : after[column] - before[column];
     const shown = (side) => (side ? format(side[column]) : "–");
     const figures = h(
       "div",
@@ -78,14 +79,13 @@ function showTotals() {
     );
     return h("div.total", { title }, figures, h("small", label));
   };
-  const nodes = page.comparison ? "Without Constant nodes" : "With Constant nodes, which are drawn inside their readers";
   const spinner = page.target?.isCompiling && !page.offline && h("span.spinner", { title: "Compiling" });
   fill(
     byId("totals"),
     countsCpu() && [figure(3, "on the CPU", count), figure(4, "pieces", count)],
     figure(1, "Transposes", count),
     figure(2, "moved by them", bytes, `Bytes that the Transposes write in one run. ${where}`),
-    figure(0, "nodes", count, nodes),
+    figure(0, "nodes", count, runKind().nodeCount),
     page.target && h("small#totals-origin", { title: where }, spinner, origin.replaceAll("`", "")),
   );
 }

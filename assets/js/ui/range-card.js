@@ -4,6 +4,7 @@ import { button, fill, growing, h, icon, prose } from "passlens/dom";
 import { count, plural } from "passlens/format";
 import { keysOf } from "passlens/graph/focus";
 import { page } from "passlens/page";
+import { runKind } from "passlens/run-kinds";
 import { differences, effectBadges, outcome, stepButton, transposeChange } from "passlens/ui/effects";
 import { passStretches } from "passlens/ui/step-query";
 
@@ -45,7 +46,7 @@ export function rangeCard(range) {
  */
 function subject(steps, rounds, round) {
   const [{ pass, rule }] = steps;
-  if (steps.length === page.last) return page.comparison ? "The whole comparison" : "The whole run";
+  if (steps.length === page.last) return runKind().allSteps;
   if (round) return rounds.length > 1 ? `Round ${round.round} of the ${pass} pass` : `The ${pass} pass`;
   if (steps.every((step) => step.rule === rule)) return `\`${rule}\` × ${count(steps.length)}`;
   if (steps[steps.length - 1].rule === rule) return `The range from the first \`${rule}\` to the last`;

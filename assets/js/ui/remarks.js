@@ -3,6 +3,7 @@
 import { button, fill, growing, h, prose, reporting } from "passlens/dom";
 import { count } from "passlens/format";
 import { page } from "passlens/page";
+import { OWN } from "passlens/run-kinds";
 import { inputsAt } from "passlens/trace";
 import { addTab } from "passlens/ui/slots";
 
@@ -15,6 +16,7 @@ export function mountRemarks() {
     id: "remarks",
     title: "Remarks",
     order: 40,
+    only: OWN,
     onShow: draw,
     onHide: () => page.light("remarks", []),
   });
@@ -31,7 +33,6 @@ export function mountRemarks() {
 
   function take(reply) {
     known = reply;
-    tab.setHidden(page.comparison);
     page.emit("notices", noticeList().length);
     if (tab.shown) draw();
   }

@@ -3,6 +3,7 @@
 import { button, byId, fill, h, iconButton } from "passlens/dom";
 import { bytes, count } from "passlens/format";
 import { page } from "passlens/page";
+import { onlyFor, OWN } from "passlens/run-kinds";
 import { inputsAt, lives } from "passlens/trace";
 import { addBreakpoint } from "passlens/ui/playing";
 import { filterSteps } from "passlens/ui/step-list";
@@ -79,16 +80,18 @@ function describe(node, body, section) {
   if (inputs.length) section("Inputs").append(...limited(inputs));
   const outputs = node.outputs.filter(Boolean).map((value) => outputRow(value, trace.readers(value, step)));
   if (outputs.length) section("Outputs").append(...limited(outputs));
-  if (node.key > 0 && !page.comparison) {
-    const steps = button("Its steps", () => filterSteps(node.label), {
-      title: "List only the steps that touch this node",
-    });
-    const stop = button("Break here", () => addBreakpoint(node.label, { isNode: true }), {
-      title: "Stop playing at steps that touch this node",
-    });
-    body.append(h("div.row.actions", steps, stop));
-  }
+  if (node.key > 0) offerSteps(node, body);
 }
+
+const offerSteps = onlyFor(OWN, (node, body) => {
+  const steps = button("Its steps", () => filterSteps(node.label), {
+    title: "List only the steps that touch this node",
+  });
+  const stop = button("Break here", () => addBreakpoint(node.label, { isNode: true }), {
+    title: "Stop playing at steps that touch this node",
+  });
+  body.append(h("div.row.actions", steps, stop));
+});
 
 const limited = (items) =>
   items.length > MOST_LISTED

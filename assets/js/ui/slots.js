@@ -2,6 +2,8 @@
 
 import { button, byId, h } from "passlens/dom";
 import { count } from "passlens/format";
+import { page } from "passlens/page";
+import { runKind } from "passlens/run-kinds";
 
 export const slot = (name) => byId(`${name}-slot`);
 
@@ -22,10 +24,22 @@ class Tab {
   shown = false;
   #count = h("span.count");
 
-  constructor({ id, title, order = 50, wide = false, body, onShow, onHide }) {
-    Object.assign(this, { order, wide, onShow, onHide });
+  /** With `only`, the tab is for that kind of run, where `when` holds. One that is `onDemand` unhides itself. */
+  constructor({ id, title, order = 50, wide = false, body, onShow, onHide, only, when, onDemand }) {
+    Object.assign(this, { order, wide, onShow, onHide, only, when });
     this.body = body ?? h("div.tab-body", { id: `${id}-panel`, role: "tabpanel", hidden: true });
     this.handle = button([title, this.#count], () => this.show(), { id: `${id}-tab`, role: "tab" });
+    this.handle.hidden = Boolean(when || onDemand);
+    if (only) page.on("run", () => (onDemand && this.isForRun) || this.setHidden(!this.isForRun));
+  }
+
+  get isForRun() {
+    return !this.only || (this.only === runKind() && (!this.when || Boolean(this.when())));
+  }
+
+  /** As `page.on`, but only in the runs that the tab is for. */
+  on(names, listener) {
+    page.on(names, (detail) => this.isForRun && listener(detail));
   }
 
   show() {

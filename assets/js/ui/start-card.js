@@ -3,6 +3,7 @@
 import { button, h, prose } from "passlens/dom";
 import { bytes, plural } from "passlens/format";
 import { page } from "passlens/page";
+import { onlyFor, OWN, runKind } from "passlens/run-kinds";
 import { differences, effectBadges, outcome, stepButton } from "passlens/ui/effects";
 import { leaps } from "passlens/ui/leaps";
 import { noticeList } from "passlens/ui/remarks";
@@ -13,8 +14,9 @@ const OFFERED = 3;
 const CPU_WEIGHT = 10; // a trip to the CPU outweighs any Transpose
 
 export function startCard() {
-  const { lesson, opset, producer, comparison } = /** @type {any} */ (page.about);
-  const hasResult = page.finished && page.last > 0 && !comparison;
+  const { lesson, opset, producer } = /** @type {any} */ (page.about);
+  const { isRated, firstModel, noSteps } = runKind();
+  const hasResult = page.finished && page.last > 0 && isRated;
   const whole = { from: 0, index: page.last };
   const best = hasResult ? bestSteps() : [];
   const summary = hasResult ? `In ${plural(page.last, "step")}, the run ${outcome(whole)}.` : asLoaded();
@@ -23,14 +25,13 @@ export function startCard() {
     button("First step", () => page.goTo(1), { kind: "primary" }),
     page.last > 1 && button("All as one change", leaps.wholeRun),
   );
-  const nothing = comparison ? "The two models are the same." : "The passes found nothing to change.";
   return [
-    h("div.eyebrow", comparison ? "The first model" : "The model as loaded"),
+    h("div.eyebrow", firstModel),
     h("p#step-summary", prose(summary)),
     hasResult && h("div.chips", effectBadges(whole)),
     lesson && h("p", prose(lesson)),
-    !comparison && targetNote(),
-    page.last > 0 || !page.finished ? begin : h("p", nothing),
+    targetNote(),
+    page.last > 0 || !page.finished ? begin : h("p", noSteps),
     best.length > 0 &&
       h(
         "section#best-steps",
@@ -45,13 +46,13 @@ export function startCard() {
   ];
 }
 
-function targetNote() {
+const targetNote = onlyFor(OWN, () => {
   const { target } = page.options;
   const text = target
     ? `The steps count the forecast for ${target}: Transposes as its compiler will leave them, not as the file has them.`
     : "No target is chosen. An NPU needs one, since its compiler lays the model out anew.";
   return h("p#target-note.muted", text);
-}
+});
 
 function asLoaded() {
   const [nodes, transposes, moved] = page.totals[0];

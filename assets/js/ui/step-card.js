@@ -3,6 +3,7 @@
 import { button, dialog, fill, growing, h, prose } from "passlens/dom";
 import { count } from "passlens/format";
 import { page } from "passlens/page";
+import { onlyFor, OWN } from "passlens/run-kinds";
 import { isTranspose } from "passlens/trace";
 import { effectBadges } from "passlens/ui/effects";
 import { addBreakpoint } from "passlens/ui/playing";
@@ -51,7 +52,7 @@ function stepCard(step, stage) {
       h("p.muted", "Only constants changed. They are drawn inside the nodes that read them."),
     detailSections(step),
     lists,
-    !page.comparison && ruleSection(step),
+    ruleSection(step),
   ];
 }
 
@@ -72,7 +73,7 @@ function nodeLists(boxes) {
   };
 }
 
-function ruleSection(step) {
+const ruleSection = onlyFor(OWN, (step) => {
   const about = page.trace.rules.get(step.rule);
   const { skip_step: steps, skip_rule: rules } = page.options;
   const skipStep = () => page.rerun({ skip_step: [...steps, step.ordinal] }, { step: step.index - 1 });
@@ -101,4 +102,4 @@ function ruleSection(step) {
       }),
     ),
   );
-}
+});

@@ -5,6 +5,7 @@ import { button, byId, fill, h, icon, reporting } from "passlens/dom";
 import { count, plural } from "passlens/format";
 import { tellingParts } from "passlens/names";
 import { page } from "passlens/page";
+import { runKind } from "passlens/run-kinds";
 import { transposeChange } from "passlens/ui/effects";
 import { addBreakpoint } from "passlens/ui/playing";
 import { passStretches, setStepFilter, stepWords } from "passlens/ui/step-query";
@@ -140,7 +141,7 @@ function draw() {
   );
   if (page.isRange) drawnFor = "a range";
   const start = button(
-    [h("span.number", "0"), h("span.text", page.comparison ? "The first model" : "As loaded")],
+    [h("span.number", "0"), h("span.text", runKind().firstRow)],
     () => page.goTo(0),
     {
       kind: "step",
