@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     import pandas as pd
     from plotly.graph_objects import Figure
 
+_TONES = {"better": "good", "faster": "good", "worse": "bad", "slower": "bad", "failed": "bad"}
 _AXIS = {"automargin": True, "zeroline": False, "ticklabelstandoff": 4, "title": {"standoff": 8}}
 # The colours of text and lines follow the theme through CSS, and these suit both themes.
 _TEMPLATE = {
@@ -76,14 +77,23 @@ def before_and_after(rows: Iterable[Sequence[str]]) -> html.Table:
     return html.Table([head, html.Tbody([row(html.Td, *each) for each in rows])])
 
 
+def verdict_notice(verdict: str, children: Any, **properties: Any) -> html.P:
+    """Coloured by what a compiler or a timing says of the result."""
+    return html.P(children, className=f"notice {_TONES.get(verdict, 'info')}", **properties)
+
+
+def muted(text: str) -> html.P:
+    return html.P(text, className="muted")
+
+
 def prose(text: str) -> Any:
-    """A sentence in which `this` is set as code, and flags go by their names on the page."""
+    """Text in backticks is set as code, and command-line flags are replaced by their labels on the page."""
     return _component("Prose", text=text)
 
 
 def dialog(title: str, children: Any, className: str = "") -> Any:
-    """Opens as the child of `dialog-host`, which it leaves when it is closed."""
-    id = f"dialog-{secrets.token_hex(4)}"  # so that it is never taken for the one before
+    """Return it as the child of `dialog-host`. Closing it removes it from there."""
+    id = f"dialog-{secrets.token_hex(4)}"  # a new id, so that Dash does not reuse the last dialog
     return _component("Dialog", id=id, title=title, children=children, className=className)
 
 

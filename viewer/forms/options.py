@@ -11,7 +11,7 @@ from dash import Dash, Input, Output, State, html
 from optimizer.engine.options import TABLE, flag_of
 from optimizer.run.pipeline import all_passes
 from viewer import bridge
-from viewer.components import dialog, field, form
+from viewer.components import dialog, field, form, muted
 from viewer.forms.sizes import pinnable_inputs, size_boxes, typed_sizes
 from viewer.panels.options import LABELS, options_json, rerun_with
 from viewer.runs.sessions import Session
@@ -85,7 +85,7 @@ def _switch(name: str, value: bool, session: Session) -> list[Any]:
 def _entry(name: str, value: Any, session: Session) -> list[Any]:
     option = TABLE[name]
     choices = dict(option.choices)
-    if choices:  # a target of the user's own is one too
+    if choices:  # the current value may be a target file of the user's
         choices.setdefault(_text(value), _text(value))
     control = field(_text(value), _text(option.default), choices, name=name, placeholder=option.example)
     parts = [html.Span(option.label), control, html.Small(option.help)]
@@ -113,7 +113,7 @@ def _rules(name: str, files: list[str], session: Session) -> list[Any]:
 
 def _pins(name: str, _: Any, session: Session) -> list[Any]:
     if not (inputs := pinnable_inputs(session.trace.graph)):
-        return [html.P("Every input of this model has fixed sizes.", className="muted")]
+        return [muted("Every input of this model has fixed sizes.")]
     hint = html.Small("All that follows from pinned sizes is folded. An empty box stays dynamic.")
     return [*size_boxes(inputs), hint]
 

@@ -24,7 +24,7 @@ class SizedInput(NamedTuple):
 
 
 def pinnable_inputs(graph: Graph) -> list[SizedInput]:
-    """With those that a cut has removed, since their sizes decide the sizes at the cut."""
+    """Includes the inputs that a cut has removed, since their sizes decide the sizes at the cut."""
     own = describe_inputs(graph)
     above = [each for each in graph.uncut_inputs if all(each["name"] != other["name"] for other in own)]
     return [
@@ -91,7 +91,7 @@ def _boxes(input: SizedInput) -> Iterator[Any]:
             "placeholder": dim,
             "data-input": name,
             "data-axis": None if dims is None else axis,
-            # A name that one input repeats is a placeholder.
+            # A name that repeats within one input is a placeholder, so its boxes are not linked.
             "data-link": dim if dims and dim[0].isalpha() and dims.count(dim) == 1 else None,
         }
         yield field(", ".join(map(str, shown)), "", **attributes)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 import json
+from html import escape
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -42,27 +43,34 @@ def _package(name: str) -> Path:
     return Path(spec.origin).parent
 
 
-def import_map() -> str:
-    """It holds the scripts themselves, since a request for each would delay the first picture."""
-    imports = {name: data_url(path, source=name) for name, path in modules().items()}
-    return f'<script type="importmap">{json.dumps({"imports": imports})}</script>'
-
-
 def data_url(path: Path, kind: str = "text/javascript", source: str = "") -> str:
     """`source` is the name of a script in stack traces and the browser's tools."""
     content = path.read_bytes() + (f"\n//# sourceURL={source}.js".encode() if source else b"")
     return f"data:{kind};charset=utf-8;base64,{base64.b64encode(content).decode()}"
 
 
-def icon_link() -> str:
-    # Chromium would ask the server for a linked icon again at every step, as the address changes.
-    return f'<link rel="icon" href="{data_url(ASSETS / "logo.svg", "image/svg+xml")}">'
-
-
 def panels() -> list[str]:
     return [name for name in modules() if name.startswith("passlens/panels/")]
 
 
-def style_element() -> str:
+def head(title: str, first: str, last: str = "") -> str:
+    """The page up to its body. `first` and `last` are markup to put before and after the inlined files.
+
+    Scripts are inlined because a request for each would delay the first picture, and the icon because
+    Chromium would fetch it again at every step, as the address changes.
+    """
     sheets = (path.read_text(encoding="utf-8") for path in sorted((ASSETS / "css").glob("*.css")))
-    return f"<style>{''.join(sheets)}</style>"
+    imports = {name: data_url(path, source=name) for name, path in modules().items()}
+    return f"""<!DOCTYPE html>
+<html lang="en">
+<head>
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<title>{escape(title)}</title>
+{first}
+<link rel="icon" href="{data_url(ASSETS / "logo.svg", "image/svg+xml")}">
+<style>{"".join(sheets)}</style>
+<script type="importmap">{json.dumps({"imports": imports})}</script>
+{last}
+</head>
+"""

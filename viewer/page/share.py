@@ -13,7 +13,7 @@ from jinja2.utils import htmlsafe_json_dumps
 from optimizer.files.atomic import write_text
 from optimizer.run.result import Result
 from viewer.page.frame import GRAPH_PROPERTIES, frame
-from viewer.page.resources import data_url, icon_link, import_map, libraries, panels, style_element
+from viewer.page.resources import data_url, head, libraries, panels
 from viewer.panels.options import LABELS
 from viewer.panels.stepping import whole_feed
 from viewer.payloads.redaction import without_weights
@@ -41,18 +41,8 @@ def html_of(session: Session, place: Mapping[str, Any] | None = None) -> str:
     settings = {"panels": panels(), "labels": LABELS, "replies": replies, "graph": GRAPH_PROPERTIES}
     settings["place"] = urlencode({name: place[name] for name in _PLACE if place and place.get(name)})
     scripts = "\n".join(f'<script src="{data_url(path)}"></script>' for path in libraries().values())
-    return f"""<!DOCTYPE html>
-<html lang="en">
-<head>
-<meta charset="utf-8">
-<meta name="viewport" content="width=device-width, initial-scale=1">
-<meta http-equiv="Content-Security-Policy" content="{_POLICY}">
-<title>{escape(session.name)} · passlens</title>
-{icon_link()}
-{style_element()}
-{import_map()}
-</head>
-<body>
+    policy = f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">'
+    return f"""{head(f"{session.name} · passlens", policy)}<body>
 {_markup(frame())}
 <script type="application/json" id="settings">{htmlsafe_json_dumps(settings, separators=(",", ":"))}</script>
 <script type="text/plain" id="plotly-source">{data_url(plotly_script())}</script>

@@ -8,17 +8,21 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from dash import Input, Output, State, dcc, html
 from dash.exceptions import PreventUpdate
 
-from optimizer.analysis.costs import Costs, NodeCost, costs_at
-from optimizer.phrases import counted, inert, input_sizes
-from optimizer.run.summary import FIXED_SIZES, cost_notes, cost_rows, sizes_phrase, sizes_sentence
+from optimizer.analysis.costs import NodeCost, costs_at
+from optimizer.phrases import counted, inert
+from optimizer.run.summary import cost_notes, cost_rows, sizes_phrase, sizes_sentence
 from viewer import bridge
-from viewer.components import before_and_after, chart, prose, table
+from viewer.components import before_and_after, chart, muted, prose, table, verdict_notice
 from viewer.panel import Panel
+from viewer.payloads.captions import sizes_text, step_text
 from viewer.runs.background import Job
 from viewer.runs.sessions import Session
 
 if TYPE_CHECKING:
     import pandas as pd
+
+    from optimizer.debug.profile.figures import Profile
+    from optimizer.run.result import Result
 
 
 class _Metric(NamedTuple):
@@ -69,19 +73,29 @@ panel = Panel(
 )
 
 
-def _ends(session: Session) -> tuple[Costs, Costs]:
-    """Once there are times, everything is counted at their sizes."""
-    return (session.memory.profile or session.result()).costs
-
-
 def _nodes(session: Session, step: int) -> pd.DataFrame:
-    """Only the original and the result are timed, so a node in between shows the time of its like."""
+    """Cached for the first, the last and the latest step shown. Callers must not change the table."""
+    result, memory = session.result(), session.memory
+    profile, cached = memory.profile, memory.cost_tables.get(step)
+    if cached is None or cached[0] is not profile:
+        cached = profile, _node_table(result, profile, step)
+        ends = {k: each for k, each in memory.cost_tables.items() if k in (0, len(result.steps))}
+        memory.cost_tables = ends | {step: cached}
+    return cached[1]
+
+
+def _both_ends(session: Session, first: str, last: str) -> dict[str, pd.DataFrame]:
+    return {first: _nodes(session, 0), last: _nodes(session, len(session.result().steps))}
+
+
+def _node_table(result: Result, profile: Profile | None, step: int) -> pd.DataFrame:
+    """Counted at the profile's sizes, if there is one. Steps in between show the times of the original."""
     import pandas as pd
 
-    result, profile = session.result(), session.memory.profile
     last = len(result.steps)
     shapes = profile.shapes if profile else None
-    costs = _ends(session)[step == last] if step in (0, last) else costs_at(result.trace.at(step), shapes)
+    ends = (profile or result).costs
+    costs = ends[step == last] if step in (0, last) else costs_at(result.trace.at(step), shapes)
     rows = [(node.key, node.label, node.op_type, *cost) for node, cost in costs.nodes.items()]
     frame = pd.DataFrame(rows, columns=["key", "node", "op", *NodeCost._fields])
     frame = frame.astype(dict.fromkeys(NodeCost._fields, float))  # an unknown size becomes NaN
@@ -122,16 +136,14 @@ def measure(session: Session, job: Job[Any], _: int) -> bool:
 )
 def show_totals(session: Session, _: str, measured: int | None, metric: str) -> tuple[Any, Any, str]:
     result, profile = session.result(), session.memory.profile
-    rows = [(title.capitalize(), *figures) for title, *figures in cost_rows(_ends(session))]
+    ends = (profile or result).costs
+    rows = [(title.capitalize(), *figures) for title, *figures in cost_rows(ends)]
     sizes = profile.method if profile else sizes_sentence(result.trace.graph)
-    notes = [html.Small(prose(note)) for note in (sizes, *cost_notes(_ends(session)))]
+    notes = [html.Small(prose(note)) for note in (sizes, *cost_notes(ends))]
     verdicts = []
-    for metric_of_mode, (title, mode) in zip(
-        _TIMED.values(), profile.modes.items() if profile else (), strict=False
-    ):
-        rows.append((metric_of_mode.title, str(mode.before.seconds), str(mode.after.seconds)))
-        tone = {"faster": "good", "slower": "bad"}.get(mode.verdict, "info")
-        verdicts.append(html.P([html.B(f"{title}. "), mode.sentence], className=f"notice {tone}"))
+    for timed, (title, mode) in zip(_TIMED.values(), profile.modes.items() if profile else (), strict=False):
+        rows.append((timed.title, str(mode.before.seconds), str(mode.after.seconds)))
+        verdicts.append(verdict_notice(mode.verdict, [html.B(f"{title}. "), mode.sentence]))
     options = {name: each.title for name, each in (_METRICS if profile else _COUNTED).items()}
     chosen = next(iter(_TIMED)) if measured and metric not in _TIMED else metric
     return [before_and_after(rows), *verdicts, *notes], options, chosen
@@ -141,15 +153,15 @@ def show_totals(session: Session, _: str, measured: int | None, metric: str) -> 
     Output("cost-operators", "children"), _METRIC, panel.run, _MEASURED, Input("cost-all", "n_clicks")
 )
 def show_operators(session: Session, metric: str, *_: Any) -> Any:
-    """A new chart has no bar picked."""
+    """“Show all operators” redraws the chart, which clears the bar that was clicked."""
     import pandas as pd
     import plotly.graph_objects as go
 
-    steps = {"As loaded": 0, "Optimized": len(session.result().steps)}
-    sums = pd.DataFrame({side: _nodes(session, k).groupby("op")[metric].sum() for side, k in steps.items()})
+    sides = _both_ends(session, "As loaded", "Optimized")
+    sums = pd.DataFrame({side: nodes.groupby("op")[metric].sum() for side, nodes in sides.items()})
     weights = sums.fillna(0).max(axis="columns")
     shown = sums.loc[weights[weights > 0].nlargest(_MOST_OPERATORS).index].fillna(0)
-    bars = [go.Bar(name=side, x=shown[side].tolist(), y=list(shown.index), orientation="h") for side in steps]
+    bars = [go.Bar(name=side, x=shown[side].tolist(), y=list(shown.index), orientation="h") for side in sides]
     # By default plotly writes B for a billion, which reads as bytes.
     ticks = {"ticksuffix": _METRICS[metric].unit, "exponentformat": "none" if metric in _TIMED else "SI"}
     axes = {"xaxis": ticks, "yaxis": {"autorange": "reversed"}}
@@ -180,17 +192,15 @@ def show_nodes(
         costly = costly[costly["op"] == op]
     bridge.light(costly["key"].tolist() if op else [], op or "")
     top = costly.nlargest(_MOST_ROWS, metric)
-    rows = top[["key", "op", metric]].assign(Node=top["node"])[["key", "Node", "op", metric]]
+    rows = top[["key", "node", "op", metric]]
     which = f"The {len(top)} costliest of {len(costly):,} {op or ''} nodes" if len(top) < len(costly) else ""
-    heading = (
-        f"{which or (f'{op} nodes' if op else 'Nodes')} {f'after step {step:,}' if step else 'as loaded'}"
-    )
-    named = rows.rename(columns={"op": "Operator", metric: f"{title}{unit and f' ({unit})'}"})
+    heading = f"{which or (f'{op} nodes' if op else 'Nodes')} {step_text(step)}"
+    named = rows.rename(columns={"node": "Node", "op": "Operator", metric: f"{title}{unit and f' ({unit})'}"})
     unknown = int(frame.loc[frame["key"] >= 0, metric].isna().sum()) if metric in _COUNTED else 0
     return [
         html.H3(heading),
-        table(named) if len(top) else None if unknown else html.P("None has any.", className="muted"),
-        html.P(f"Unknown for {counted(unknown, 'node')}.", className="muted") if unknown else None,
+        table(named) if len(top) else None if unknown else muted("None has any."),
+        muted(f"Unknown for {counted(unknown, 'node')}.") if unknown else None,
     ], not op
 
 
@@ -198,11 +208,10 @@ def show_nodes(
 def save(session: Session, _: int) -> Any:
     import pandas as pd
 
-    steps = {"before": 0, "after": len(session.result().steps)}
-    frame = pd.concat({side: _nodes(session, k) for side, k in steps.items()}, names=["model", None])
+    frame = pd.concat(_both_ends(session, "before", "after"), names=["model", None])
     frame[["node", "op"]] = frame[["node", "op"]].map(inert)
     profile = session.memory.profile
-    sizes = (input_sizes(profile.shapes) or FIXED_SIZES) if profile else sizes_phrase(session.trace.graph)
+    sizes = sizes_text(profile.shapes) if profile else sizes_phrase(session.trace.graph)
     frame = frame.assign(run=session.id, sizes=inert(sizes.replace("`", "")))
     text = frame.drop(columns="key").droplevel(1).convert_dtypes().to_csv()
     return dcc.send_string(text, f"{PurePath(session.name).stem}.costs.csv")

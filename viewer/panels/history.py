@@ -21,7 +21,7 @@ def history(session: Session) -> dict[str, Any]:
 
 @endpoint("histories", offline=True)
 def histories(session: Session) -> dict[str, Any]:
-    """Those of all nodes that a step touched, for a page without a server."""
+    """The history of every node that a step touched, for the offline page."""
     known = _history(session)
     pasts = {key: known.of(key, limit=4 * _SHOWN) for key in known}
     return {str(key): _entry(past) for key, past in pasts.items() if past.events or past.origins}

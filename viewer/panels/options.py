@@ -33,7 +33,7 @@ def options_json(session: Session) -> dict[str, Any]:
 
 
 def changed_labels(session: Session) -> list[str]:
-    """Of the fields in Options that differ from their default."""
+    """The labels of the options that differ from their default."""
     values = options_json(session) | {"rules": session.options.rules}
     return [row.label for name, row in TABLE.items() if row.kind and values.get(name) != row.default]
 
@@ -71,7 +71,7 @@ def rerun_with(session: Session, changes: dict[str, Any]) -> Session:
         if name not in _PLAIN:
             raise unknown("option", name, _PLAIN)
     if (target := changes.get("target")) is not None and target not in list(BUILT_IN):
-        # The page may name no file. It knows the one that the command line gave by its name.
+        # The page may not give a path. It refers to the command line's target file by the target's name.
         own = own_targets(session)
         if str(target) not in own:
             raise unknown("target", target, [*BUILT_IN, *own])
@@ -80,13 +80,13 @@ def rerun_with(session: Session, changes: dict[str, Any]) -> Session:
     options = replace(options, input_shape=_pins_that_hold(session, options))
     if "input_shape" in changes:
         _require_running(session, options)
-    # A number that names a skipped step here stands for that rewrite, whichever number it gets there.
+    # Steps may be renumbered in the new run, so skips are passed on as rewrites and not as numbers.
     meant = tuple(skips.get(k, k) if isinstance(k, int) else k for k in options.skip_step)
     return session.rerun(replace(options, skip_step=meant))
 
 
 def _pins_that_hold(session: Session, options: Options) -> dict[str, tuple[int, ...]]:
-    """A pin stays with its input when the cut moves, and goes only where that is no input any more."""
+    """When the cut moves, drops the pinned sizes of tensors that are no longer inputs."""
     graph, pins = session.trace.graph, dict(options.input_shape)
     inputs = [each["name"] for each in describe_inputs(graph)]
     if options.cut_from != session.options.cut_from:

@@ -27,7 +27,7 @@ Json = dict[str, Any]
 
 @endpoint("rule-files")
 def rule_files(session: Session) -> Json:
-    """As this run read them."""
+    """The rule files, with the text that they had when this run read them."""
     texts = [each for each in session.options.rules if isinstance(each, RuleText)]
     return {"files": [{"name": each.name, "text": each.text} for each in texts]}
 
@@ -71,11 +71,11 @@ def apply_rules(session: Session) -> Json:
     at = next((i for i, each in enumerate(sources) if _is_file(each, typed.name)), len(sources))
     before = {rule.name for rule in load_rules(sources[at : at + 1])}
     sources[at : at + 1] = added
-    load_rules(added)  # for its mistakes
+    load_rules(added)  # raises if the text has a mistake
     options = session.options
     passes = options.passes if options.passes is None else tuple(dict.fromkeys(("rules", *options.passes)))
     skipped = tuple(name for name in options.skip_rule if name not in before)
-    # What the user skipped was the rule as it was written then.
+    # Skips of this file's rules referred to their old text, so they are dropped.
     steps_skipped = tuple(
         each for each in skips_of(session.trace).values() if isinstance(each, int) or each.rule not in before
     )
@@ -87,7 +87,7 @@ def apply_rules(session: Session) -> Json:
 
 @endpoint("rule-steps", method="POST")
 def rule_steps(session: Session) -> Json:
-    """The steps that the rule file of this name made, once the run is through. Raises what ended it."""
+    """The steps that the rule file of this name made, once the run has ended. Raises if it failed."""
     session.seen.set()
     if not session.finished.wait(PATIENCE):
         return {"answer": None}

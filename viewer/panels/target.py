@@ -11,21 +11,21 @@ from optimizer.analysis.forecast import forecast_at
 from optimizer.analysis.forecast.deployment import Deployment, by_reason, figure_rows
 from optimizer.engine.options import Options
 from optimizer.errors import InputError
-from optimizer.phrases import counted, input_sizes
-from optimizer.run.summary import FIXED_SIZES, sizes_phrase
+from optimizer.phrases import counted
+from optimizer.run.summary import sizes_phrase
 from optimizer.shapes.inputs import checked_pins
 from optimizer.shapes.spellings import DYNAMIC
 from viewer import bridge
-from viewer.components import before_and_after, form, prose
+from viewer.components import before_and_after, form, muted, prose, verdict_notice
 from viewer.forms.sizes import SizedInput, pinnable_inputs, size_boxes, typed_sizes, unsized_inputs
 from viewer.panel import Panel
 from viewer.panels.options import rerun_with
-from viewer.payloads.deployments import measured_json
+from viewer.payloads.captions import sizes_text, step_text
+from viewer.payloads.deployments import compiled_steps, measured_json
 from viewer.runs.background import Job
 from viewer.runs.sessions import Session
 from viewer.serving.endpoints import endpoint
 
-_TONES = {"better": "good", "same": "info", "worse": "bad", "failed": "bad"}
 _MOST_NODES = 24  # for one reason
 
 _BUILD = "target-build"  # assets/js/target/measurement.js follows the job of this name
@@ -107,11 +107,12 @@ def run_compiler(session: Session, job: Job[Any], submitted: dict[str, Any]) -> 
 def measurement_json(session: Session) -> dict[str, Any]:
     """The compiler's figures by step, and the sizes at which it built. No sizes means no measurement."""
     build = session.memory.orders.get(_BUILD)
-    is_compiling = build is not None and build.is_running  # first, or its result could slip between the two
+    # Ask this before reading the result, or a build that ends between the two would be missed.
+    is_compiling = build is not None and build.is_running
     compilation = session.memory.compilation
     return {
         "measured": measured_json(session.result(), compilation),
-        "sizes": compilation and (input_sizes(compilation.inputs) or FIXED_SIZES),
+        "sizes": compilation and sizes_text(compilation.inputs),
         "isCompiling": is_compiling,
     }
 
@@ -119,7 +120,7 @@ def measurement_json(session: Session) -> dict[str, Any]:
 @endpoint("measurement", method="POST")
 def measurement(session: Session) -> dict[str, Any]:
     if (build := session.memory.orders.get(_BUILD)) is not None:
-        with suppress(InputError):  # the tab tells of that
+        with suppress(InputError):  # the Target tab shows the error
             build.poll()
     found = measurement_json(session)
     return {"answer": None if found["isCompiling"] else found}
@@ -151,37 +152,26 @@ def show_figures(session: Session, *_: Any) -> list[Any]:
     return [
         html.Div([label, html.Span("measured", className="badge good")], className="row"),
         before_and_after(figure_rows(compilation.before.figures, compilation.after.figures)),
-        html.P(compilation.sentence, id="target-verdict", className=f"notice {_TONES[compilation.verdict]}"),
+        verdict_notice(compilation.verdict, compilation.sentence, id="target-verdict"),
         *(html.P(prose(f"The {n} does not build: {b.failure}")) for n, b in builds.items() if b.failure),
-        html.Small(
-            prose(f"For this run, at {input_sizes(compilation.inputs) or FIXED_SIZES}."), id="target-built-at"
-        ),
+        html.Small(prose(f"For this run, at {sizes_text(compilation.inputs)}."), id="target-built-at"),
         html.Small(f"By {compilation.compiler}: the compiled graph, not time on a device."),
     ]
-
-
-def _deployment(session: Session, step: int) -> Deployment:
-    result, compilation = session.result(), session.memory.compilation
-    build = compilation and {0: compilation.before, len(result.steps): compilation.after}.get(step)
-    return (build and build.deployment) or forecast_at(result.trace.at(step), result.options.back_end)
 
 
 @panel.callback(Output("target-cpu", "children"), panel.step, _COMPILED)
 def list_cpu_nodes(session: Session, step: int, _: int | None) -> list[Any]:
     cards: list[Any] = []
-    for reason, nodes in by_reason(_deployment(session, step)):
+    result = session.result()
+    compiled = compiled_steps(result, session.memory.compilation).get(step)
+    for reason, nodes in by_reason(compiled or forecast_at(result.trace.at(step), result.options.back_end)):
         links = [
             html.Button(number, id={"on-cpu": node.key}, className="chip", title=node.label)
             for number, node in enumerate(nodes[:_MOST_NODES], 1)
         ]
-        title = html.B(counted(len(nodes), nodes[0].op_type))
-        cards.append(
-            html.Div(
-                [title, prose(reason), html.Div(links, className="chips")], className="notice on-cpu stack"
-            )
-        )
-    heading = html.H3(f"On the CPU after step {step:,}" if step else "On the CPU as loaded")
-    return [heading, *(cards or [html.P("Nothing.", className="muted")])]
+        title, chips = html.B(counted(len(nodes), nodes[0].op_type)), html.Div(links, className="chips")
+        cards.append(html.Div([title, prose(reason), chips], className="notice on-cpu stack"))
+    return [html.H3(f"On the CPU {step_text(step)}"), *(cards or [muted("Nothing.")])]
 
 
 @panel.callback(Input({"on-cpu": ALL}, "n_clicks"))

@@ -50,7 +50,7 @@ def verify(session: Session) -> Reply:
 
 @endpoint("recheck", method="POST")
 def recheck(session: Session) -> Reply:
-    """The same steps with another `tolerance`, or other inputs by their `upload`, are another run."""
+    """Starts a run that shares these steps, but has another `tolerance` or the inputs of an `upload`."""
     session.result()
     form, recipe = flask.request.get_json(), session.recipe
     if "tolerance" in form:

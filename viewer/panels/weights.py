@@ -16,7 +16,7 @@ LARGEST_READ = 256 << 20  # bytes
 
 @endpoint("weight")
 def weight(session: Session) -> dict[str, Any]:
-    session.feed.entries(0, len(session.trace.steps) + 1)  # a run that was made again has told no one yet
+    session.feed.entries(0, len(session.trace.steps) + 1)  # fills `values` if the run was made again
     value = session.feed.values.get(request.args.get("value", 0, int))
     tensor = value and (value.const or session.trace.graph.overridable.get(value))
     if not tensor:

@@ -1,7 +1,8 @@
-"""The short texts that stand for types, constants and attributes on the page."""
+"""The short texts that stand for types, constants, attributes and sizes on the page."""
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -13,6 +14,8 @@ from optimizer.ir.graph import Node, Scope, Value
 from optimizer.ir.tensor import Tensor
 from optimizer.ir.traits import FAMILIES, KNOWN
 from optimizer.ir.types import type_name
+from optimizer.phrases import input_sizes
+from optimizer.run.summary import FIXED_SIZES
 
 LONGEST_LIST = 8
 LONGEST_TEXT = 400
@@ -31,8 +34,17 @@ def shape_text(value: Value) -> str:
     return "" if value.shape is None else format_shape(value.shape)
 
 
+def sizes_text(shapes: Mapping[str, Sequence[int] | None]) -> str:
+    """The input sizes at which something was measured."""
+    return input_sizes(shapes) or FIXED_SIZES
+
+
+def step_text(step: int) -> str:
+    return f"after step {step:,}" if step else "as loaded"
+
+
 def constant_text(tensor: Tensor) -> str:
-    """The elements of a setting such as `axes` or `scales`; of a weight, only its sizes."""
+    """The elements of a small setting such as `axes` or `scales`, but only the shape of a weight."""
     sizes = f"⟨{'×'.join(map(str, tensor.shape))}⟩"
     if tensor.size > LONGEST_LIST or tensor.dtype == TensorProto.STRING:
         return sizes
@@ -77,6 +89,6 @@ def note_of(node: Node) -> str:
 
 @lru_cache(maxsize=1024)
 def family_of(op_type: str) -> str:
-    """The colour of an operator. One without a row, such as FusedConv, takes that of a name in its own."""
+    """Decides the colour. An unknown operator takes the family of one in its name: FusedConv that of Conv."""
     within = [(len(op), family) for family, ops in FAMILIES.items() for op in ops if op in op_type]
     return max(within)[1] if within and (op_type not in KNOWN or max(within)[0] == len(op_type)) else ""

@@ -32,7 +32,7 @@ class _Marks:
         failures = {node: f"will not {stage}: {reason}" for node, (stage, reason) in found.failures.items()}
         self._write("fails", step, failures, changed)
         self._write("piece", step, found.pieces, changed)
-        if found.added is self._added:  # as after most steps
+        if found.added is self._added:  # most steps do not change what the compiler adds
             return
         self._added = found.added
         layers: dict[str, Mapping[Node, Mark]] = {
@@ -57,7 +57,7 @@ class _Marks:
 
 
 def _totals(nodes: int, figures: Figures) -> list[int]:
-    """The first three are as in the file's own totals."""
+    """The first three columns match those of `Trace.totals`."""
     return [nodes, figures.transposes, figures.transpose_bytes, figures.on_cpu, figures.pieces]
 
 
@@ -72,14 +72,16 @@ def forecast_json(result: Result) -> dict[str, Any]:
     return {"totals": totals, "marks": marks.changes}
 
 
+def compiled_steps(result: Result, compilation: Compilation | None) -> dict[int, Deployment]:
+    """What the compiler made of the first and the last step, for those that built."""
+    builds = [(0, compilation.before), (len(result.steps), compilation.after)] if compilation else []
+    return {step: build.deployment for step, build in builds if build.deployment}
+
+
 def measured_json(result: Result, compilation: Compilation | None) -> dict[int, Any]:
-    """By step: the first and the last, as far as they built."""
-    if compilation is None:
-        return {}
-    measured, totals = {}, result.trace.totals()
-    for step, build in ((0, compilation.before), (len(result.steps), compilation.after)):
-        if found := build.deployment:
-            marks = _Marks()
-            marks.record(step, found, [*found.on_cpu, *found.pieces])
-            measured[step] = {"totals": _totals(totals[step].nodes, found.figures), "marks": marks.changes}
+    measured = {}
+    for step, found in compiled_steps(result, compilation).items():
+        marks, nodes = _Marks(), result.trace.totals()[step].nodes
+        marks.record(step, found, [*found.on_cpu, *found.pieces])
+        measured[step] = {"totals": _totals(nodes, found.figures), "marks": marks.changes}
     return measured

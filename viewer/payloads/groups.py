@@ -18,7 +18,7 @@ from optimizer.ir.graph import Node, Scope, Value, present
 UNGROUPED = 60  # a graph or module of at most this many nodes is legible as it is
 SMALLEST_MODULE = 8
 MOST_MEMBERS = 72  # a graph with more is cut into parts
-MOST_IN_MODULE = 200  # a module says more than any part of it, so it stays whole for longer
+MOST_IN_MODULE = 200  # higher, since a module's name says more than that of a part
 PART = 24  # members per part, roughly
 DEEPEST_PATH = 12
 
@@ -129,7 +129,7 @@ class _Cutter:
         for made, used in last_use.items():
             change[made + 1] += 1
             change[used + 1] -= 1
-        self.crossing = list(itertools.accumulate(change))  # the tensors that a cut before each node severs
+        self.crossing = list(itertools.accumulate(change))  # how many tensors cross a cut before each node
 
     def stretches(self) -> Sequence[_Stretch]:
         return self._members(0, len(self.nodes), 0, MOST_MEMBERS)

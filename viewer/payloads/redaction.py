@@ -1,4 +1,4 @@
-"""Takes out of the shared file the weights that operators keep in attributes. Constants send none anyway."""
+"""Removes weights that operators keep in attributes from the shared file. The feed has no other weights."""
 
 from __future__ import annotations
 

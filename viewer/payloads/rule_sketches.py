@@ -13,25 +13,25 @@ Sketch = list[dict[str, Any]]
 
 def sketches(definition: Definition) -> dict[str, Sketch]:
     old, new = definition.match, definition.replacement
-    old_forms, new_forms = _forms(old), _forms(new)
-    kept = set(old_forms.values()) & set(new_forms.values())
+    old_hashes, new_hashes = _hashes(old), _hashes(new)
+    kept = set(old_hashes.values()) & set(new_hashes.values())
     return {
-        "before": _sketch(old, {n: "matched" if f in kept else "removed" for n, f in old_forms.items()}),
-        "after": _sketch(new, {n: "matched" if f in kept else "added" for n, f in new_forms.items()}),
+        "before": _sketch(old, {n: "matched" if f in kept else "removed" for n, f in old_hashes.items()}),
+        "after": _sketch(new, {n: "matched" if f in kept else "added" for n, f in new_hashes.items()}),
     }
 
 
-def _forms(pattern: Pattern) -> dict[PatternNode, int]:
-    """What each node computes from the inputs, whatever the names."""
+def _hashes(pattern: Pattern) -> dict[PatternNode, int]:
+    """A structural hash of each node: equal for nodes that compute the same, whatever their names."""
     values: dict[str, Hashable] = {name: slot for slot, name in enumerate(pattern.inputs)}
-    forms = {}
+    hashes = {}
     for node in (*pattern.constants.values(), *pattern.nodes):
         attrs = frozenset((name, _written(data)) for name, data in node.attrs.items())
-        form = hash((node.op, attrs, *(values.get(name) for name in node.inputs)))
-        values.update({name: (form, slot) for slot, name in enumerate(node.outputs) if name})
+        digest = hash((node.op, attrs, *(values.get(name) for name in node.inputs)))
+        values.update({name: (digest, slot) for slot, name in enumerate(node.outputs) if name})
         if node.op != "Constant":
-            forms[node] = form
-    return forms
+            hashes[node] = digest
+    return hashes
 
 
 def _sketch(pattern: Pattern, states: dict[PatternNode, str]) -> Sketch:

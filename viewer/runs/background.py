@@ -23,7 +23,7 @@ _LOCK = threading.Lock()
 
 
 class Job(threading.Event, Generic[T]):
-    """As an event, it is set once nobody wants the answer any more."""
+    """A computation in a thread. It is also its own cancel event, set once nobody wants the answer."""
 
     def __init__(self, session: Session, work: Callable[[Job[T]], T], order: Any = None) -> None:
         super().__init__()
@@ -48,7 +48,7 @@ class Job(threading.Event, Generic[T]):
 
     @property
     def is_spent(self) -> bool:
-        """Whether asking again has to start anew."""
+        """Whether it was cancelled or has failed, and so must be started again."""
         return self.answer is None and (self.is_set() or bool(self._failure))
 
     def poll(self) -> T | None:
@@ -79,7 +79,7 @@ def job(session: Session, key: Hashable, work: Callable[[Job[T]], T]) -> Job[T]:
 
 
 def order(session: Session, name: str, what: object, work: Callable[[Job[T]], T]) -> Job[T]:
-    """Starts a job for the user, in place of the last of this name, unless that is at work on the same."""
+    """Starts a job for the user and cancels the last of this name, unless that one is doing the same."""
     with _LOCK:
         last = session.memory.orders.get(name)
         if last is None or not last.is_running or last.order != what:

@@ -15,7 +15,7 @@ class Downloads:
         self._ready: dict[str, tuple[IO[bytes], str]] = {}
 
     def offer(self, file: IO[bytes], name: str) -> str:
-        """Returns the ticket. The file stands at its end."""
+        """Returns the ticket. The file's position must be at its end."""
         ticket = secrets.token_hex(8)
         self._ready[ticket] = file, name
         return ticket

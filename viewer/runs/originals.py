@@ -23,7 +23,7 @@ class _Stamp(NamedTuple):
     inode: int
     size: int
     written: int
-    touched: int  # a copy can set the time of writing back, but not this one
+    touched: int  # ctime, which unlike mtime cannot be set back
 
 
 def _stamp(path: Path) -> _Stamp | None:
@@ -35,7 +35,7 @@ def _stamp(path: Path) -> _Stamp | None:
 
 
 class Original:
-    """A small model is copied when it is first read. Of any other, a change on disk is refused."""
+    """A small model is copied when it is first read. A larger one is refused once it changes on disk."""
 
     def __init__(self, given: Path | onnx.ModelProto) -> None:
         self.given = given

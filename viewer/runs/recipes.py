@@ -1,4 +1,4 @@
-"""All that makes a run the one that it is, and so all that it takes to make it again."""
+"""Everything that is needed to repeat a run."""
 
 from __future__ import annotations
 
@@ -45,7 +45,7 @@ class Recipe:
         return replace(self, options=options, inputs_name=file.name if file else "")
 
     def with_options(self, options: Options) -> Recipe:
-        """For a whole new run. A rule that goes with its file is no longer skipped."""
+        """For a full run with these options. Rules whose file was removed are dropped from `skip_rule`."""
         if options.skip_rule and options.rules != self.options.rules:
             before, after = ({rule.name for rule in load_rules(o.rules)} for o in (self.options, options))
             options = replace(

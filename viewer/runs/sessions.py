@@ -44,12 +44,12 @@ class Session:
         self.recipe = recipe
         self.name = recipe.name
         self.options = recipe.options
-        self.attempt: str = twin.attempt if twin else secrets.token_hex(4)  # feeds of two do not join up
+        self.attempt: str = twin.attempt if twin else secrets.token_hex(4)  # differs if the run is made again
         self.memory = Memory()
         self.closed = False
-        self.left = False  # by a tab, and no other has asked since
-        self.requests = 0  # that are being answered
-        self.answered = float("-inf")  # when the last one was
+        self.left = False  # a tab has left this run, and no other has asked for it since
+        self.requests = 0  # how many are being answered now
+        self.answered = float("-inf")  # when the last request ended
         self.seen = threading.Event()  # someone has the graph, or needs the passes to go on
         self.finished = threading.Event()
         self._run: Run | None = None
@@ -112,7 +112,7 @@ class Session:
         return len(self.trace.first_nodes) > LARGE
 
     def wait_for_graph(self, seconds: float = float("inf")) -> bool:
-        """Whether the model is read and its shapes are known. Raises what made that fail."""
+        """Whether the model is read and its shapes are known. Raises the error if the run has failed."""
         deadline = time.monotonic() + seconds
         while not (self.finished.is_set() or (self._run and self._run.current_pass)):
             if time.monotonic() > deadline:
@@ -155,7 +155,7 @@ class Session:
     def _after(self, step: Step) -> None:
         if step.index == self._replayed_to:
             self.stop()
-        # The passes and the server share one interpreter, and people wait for the graph, not for them.
+        # The passes compete with the server for the GIL, so they pause until the page has the graph.
         if step.index == 1 and self.is_large:
             self.seen.wait(HEAD_START)
 
@@ -166,7 +166,7 @@ class Session:
 
     def _work(self) -> None:
         if self.id != self.sessions.home:
-            gc.collect()  # graphs are full of cycles, so a run that made room for this one is still there
+            gc.collect()  # graphs have reference cycles, so only this frees an evicted run
         trace = None
         try:
             if self.recipe.build:
@@ -236,7 +236,7 @@ class Sessions:
 
     @contextmanager
     def using(self, id: str) -> Iterator[Session]:
-        """The run, which stays in memory meanwhile."""
+        """Keeps the run from being evicted while the block runs."""
         with self.lock:
             session = self.get(id)
             session.requests += 1
@@ -293,7 +293,7 @@ class Sessions:
         return id
 
     def _make_room(self) -> None:
-        """Never at the cost of a run in use: its tab would ask again, and push out the next."""
+        """Evicts old and abandoned runs. One in use stays, or its tab would restart it and evict another."""
         with self.lock:
             sessions = list(self._live.values())
             sound = [each for each in sessions if not each.failed]

@@ -86,4 +86,4 @@ def chosen_model(uploads: Uploads, choice: Mapping[str, Any]) -> Path:
         raise InputError("no model was named; type the path of an .onnx file")
     if "\0" in text:
         raise InputError(f"{text!r} is no path; type the path of an .onnx file")
-    return Path(os.path.expanduser(text))  # Path's own raises where there is no such user
+    return Path(os.path.expanduser(text))  # Path.expanduser raises for an unknown user

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from dash import Dash, html
-from flask import Flask, Response, send_file
+from flask import Response, send_file
 from flask.json.provider import DefaultJSONProvider
 from jinja2.utils import htmlsafe_json_dumps
 
@@ -25,8 +25,7 @@ from viewer.runs.samples import catalogue
 from viewer.runs.sessions import Sessions
 from viewer.runs.uploads import UPLOAD_LIMIT
 from viewer.serving.api import api
-from viewer.serving.guard import guard
-from viewer.serving.login import require_token
+from viewer.serving.guard import guarded_app
 
 # head_start.py has sent the head of the page before this.
 _INDEX = """<body>
@@ -40,7 +39,7 @@ SETTINGS
 
 class _Dash(Dash):
     def interpolate_index(self, *parts: Any, **named: Any) -> str:
-        """Without the libraries that the head has loaded."""
+        """Leaves out the script tags of the libraries that the head has loaded already."""
         loaded = rf'<script src="[^"]*/({"|".join(libraries())})[@.][^"/]*"></script>'
         return re.sub(loaded, "", super().interpolate_index(*parts, **named))
 
@@ -57,11 +56,9 @@ def create_app(sessions: Sessions, token: str, is_embedded: bool = False) -> Das
     # Windows' registry can map these to text/plain, which browsers refuse to run or apply.
     for suffix, kind in {".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}.items():
         mimetypes.add_type(kind, suffix)
-    server = Flask(__name__, static_folder=None)
+    server = guarded_app(token, is_embedded)
     server.json = _Json(server)
     server.extensions["sessions"] = sessions
-    guard(server, is_embedded)
-    require_token(server, token)
     server.register_blueprint(api(sessions))
 
     @server.get("/plotly.min.js")
@@ -75,7 +72,7 @@ def create_app(sessions: Sessions, token: str, is_embedded: bool = False) -> Das
         title="passlens",
         update_title="",
         assets_folder=str(ASSETS),
-        include_assets_files=False,  # the page holds them, since a request for each would delay it
+        include_assets_files=False,  # they are inlined, since a request for each would delay the page
         index_string=_INDEX.replace("SETTINGS", _settings(tabs)),
         add_log_handler=False,
         suppress_callback_exceptions=True,  # panels and forms join the layout when they are shown

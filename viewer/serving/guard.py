@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from flask import Flask, Response, request
 
+from viewer.serving.login import require_token
+
 OWN_NAMES = ("127.0.0.1", "localhost")
 
 # The browser itself then refuses any request to another host.
@@ -15,8 +17,9 @@ _POLICY = (
 _NOTEBOOKS = "http://127.0.0.1:* http://localhost:* vscode-webview: vscode-file:"
 
 
-def guard(server: Flask, is_embedded: bool) -> None:
-    """An embedded page may stand in a frame of a notebook on this machine, and any other in none."""
+def guarded_app(token: str, is_embedded: bool) -> Flask:
+    """An app that also requires the token. Only an embedded page may be framed, and only by a notebook."""
+    server = Flask(__name__, static_folder=None)
 
     @server.before_request
     def refuse_strangers() -> Response | None:
@@ -35,3 +38,6 @@ def guard(server: Flask, is_embedded: bool) -> None:
         response.headers["Content-Security-Policy"] = _POLICY + (_NOTEBOOKS if is_embedded else "'none'")
         response.headers["X-Content-Type-Options"] = "nosniff"
         return response
+
+    require_token(server, token)
+    return server

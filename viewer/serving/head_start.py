@@ -8,9 +8,8 @@ from typing import Any
 
 from flask import Flask, Response, abort, request, send_file
 
-from viewer.page.resources import icon_link, import_map, libraries, style_element
-from viewer.serving.guard import guard
-from viewer.serving.login import require_token
+from viewer.page.resources import head, libraries
+from viewer.serving.guard import guarded_app
 
 
 class HeadStart:
@@ -21,9 +20,7 @@ class HeadStart:
         self.app = builder.submit(build)
         builder.shutdown(wait=False)
         self._libraries = libraries()
-        self._own = Flask(__name__, static_folder=None)
-        guard(self._own, is_embedded)
-        require_token(self._own, token)
+        self._own = guarded_app(token, is_embedded)
         self._own.add_url_rule("/", view_func=self._page)
         self._own.add_url_rule("/libraries/<name>.js", view_func=self._library)
 
@@ -46,16 +43,4 @@ class HeadStart:
     def _head(self) -> str:
         """The libraries come first, so that the browser asks for them at once."""
         scripts = "\n".join(f'<script src="/libraries/{name}.js"></script>' for name in self._libraries)
-        return f"""<!DOCTYPE html>
-<html lang="en">
-<head>
-<meta charset="utf-8">
-<meta name="viewport" content="width=device-width, initial-scale=1">
-<title>passlens</title>
-{icon_link()}
-{scripts}
-{style_element()}
-{import_map()}
-<script type="module">import "passlens/main";</script>
-</head>
-"""
+        return head("passlens", scripts, '<script type="module">import "passlens/main";</script>')

@@ -101,7 +101,7 @@ def _app_for(home: Session, token: str, is_embedded: bool) -> Flask:
 def serve(source: Source, options: Options, port: int | None, open_browser: bool) -> None:
     _tune_process()
     server = Server(source, options, port)
-    # A server drops whole traces, and only a full collection frees those. There are none before.
+    # Only a full collection frees an evicted trace, so allow those again once the app is built.
     server.front.app.add_done_callback(lambda _: gc.set_threshold(10_000, 10, 10))
     print(f"passlens is at {server.url}  (Ctrl-C stops it)", flush=True)
     with browser_at(server.url) if open_browser else nullcontext():
@@ -109,7 +109,7 @@ def serve(source: Source, options: Options, port: int | None, open_browser: bool
 
 
 def _tune_process() -> None:
-    # The passes never wait for anything, so requests get their turn only this often.
+    # The passes never release the GIL, so a request waits this long for each turn.
     sys.setswitchinterval(0.0005)
     # glibc gives each thread a heap of its own, and each would keep room for a whole model for good.
     if platform.libc_ver()[0] == "glibc":
