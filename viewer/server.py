@@ -49,6 +49,7 @@ class Server:
         token = chosen_token()
         self.url = f"http://{HOST}:{self.port}/?token={quote(token, safe='')}"
         self.sessions = Sessions()
+        self.sessions.started.clear()
         self._folding = IsolatedFolding()
         try:
             model = source if isinstance(source, onnx.ModelProto) else Path(source)
@@ -61,6 +62,7 @@ class Server:
         self._channels: dict[int, Any] = {}
         logging.getLogger("waitress.queue").setLevel(logging.ERROR)  # a page load is a burst, not a fault
         self.front = HeadStart(lambda: _app_for(home, token, is_embedded), token, is_embedded)
+        self.front.app.add_done_callback(lambda _: self.sessions.started.set())
         server = create_server(
             self.front,
             map=self._channels,

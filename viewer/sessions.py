@@ -151,6 +151,8 @@ class Session:
         if step.index == self._replayed_to:
             self.stop()
         # The passes and the server share one interpreter, and people wait for the graph, not for them.
+        if step.index == 1:
+            self.sessions.started.wait(HEAD_START)
         if step.index == 1 and self.is_large:
             self.seen.wait(HEAD_START)
 
@@ -197,6 +199,8 @@ class Sessions:
         self.downloads = Downloads()
         self.home = ""  # the run that a new tab opens on
         self.home_options = Options()  # as they were given, with the paths of their files
+        self.started = threading.Event()  # cleared while a server is building its app
+        self.started.set()
         self.lock = threading.RLock()
         self._recipes: OrderedDict[str, Recipe] = OrderedDict()
         self._live: OrderedDict[str, Session] = OrderedDict()
