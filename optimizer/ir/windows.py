@@ -30,8 +30,13 @@ class Window:
         self.is_same = self.auto_pad.startswith("SAME")
         self.pads = (self.auto_pad == "NOTSET" and node.attr("pads")) or (0,) * 2 * count
         self.before, self.after = self.pads[:count], self.pads[count:]
-        data = node.optional(0)
-        self.input_shape: Sequence[Any] = (data and data.shape) or [None] * (count + 2)
+        self._node = node
+
+    @property
+    def input_shape(self) -> Sequence[Any]:
+        """In the live graph. All else comes from attributes, and so holds in a snapshot too."""
+        data = self._node.optional(0)
+        return (data and data.shape) or [None] * (len(self.kernel) + 2)
 
     def axes(self) -> list[WindowAxis]:
         sizes = (size if isinstance(size, int) else None for size in self.input_shape[2:])
