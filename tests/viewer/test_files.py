@@ -42,8 +42,10 @@ def test_exports_a_step_the_report_and_pictures(visit):
     assert onnx.load_from_string(exported("step")) == result.model_at(1)
     assert json.loads(exported("report")) == json.loads(json.dumps(result.report()))
     assert exported("png").startswith(b"\x89PNG")
+    alone = list(ElementTree.fromstring(exported("svg")).itertext())
+    viewer.press("i")
     texts = list(ElementTree.fromstring(exported("svg")).itertext())
-    assert texts.count("Transpose") == 6
+    assert (alone.count("Transpose"), texts.count("Transpose")) == (4 + 1, 6 + 1)  # one is the legend's
     assert "NHWC → NCHW  [0, 3, 1, 2]" in texts
 
 
