@@ -64,6 +64,11 @@ class Viewer:
         return tuple(map(int, self.page.inner_text("#step-position").split(" / ")))
 
     @property
+    def url(self):
+        """Asked of the page, because Playwright's `page.url` hears of a change later."""
+        return self.page.evaluate("location.href")
+
+    @property
     def is_in_place(self):
         return self.page.get_attribute("#in-place", "aria-pressed") == "true"
 

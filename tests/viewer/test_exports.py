@@ -51,9 +51,9 @@ def test_a_shared_file_opens_where_it_was_saved(visit, new_tab, tmp_path):
     viewer.press("ArrowRight", "ArrowRight", "b")
     viewer.download("#export-more", "#export-page").save_as(path := tmp_path / "page.html")
     shared = new_tab().open(path.as_uri())
-    assert shared.position[0] == 2 and "view=before" in shared.page.url
+    assert shared.position[0] == 2 and "view=before" in shared.url
     shared.press("Home", "c")
-    assert shared.open(shared.page.url).position[0] == 0
+    assert shared.open(shared.url).position[0] == 0
 
 
 def test_pictures_carry_the_step_and_the_legend(visit):

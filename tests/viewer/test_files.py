@@ -78,7 +78,7 @@ def test_opens_by_path_and_by_drop_and_a_reload_keeps_the_model(visit):
     }"""
     viewer.switching(lambda: viewer.page.evaluate(drop, list(sample_path("cancelling_pair").read_bytes())))
     viewer.press("ArrowRight")
-    viewer.open(viewer.page.url)
+    viewer.open(viewer.url)
     assert (viewer.page.inner_text("#model"), viewer.position[0]) == ("dropped.onnx", 1)
 
 

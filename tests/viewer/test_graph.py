@@ -118,4 +118,4 @@ def test_the_theme_reaches_the_canvas(visit):
     viewer.page.click("#more")
     viewer.page.click("#theme")
     assert viewer.cy(fill) != light
-    assert viewer.open(viewer.page.url).cy(fill) != light
+    assert viewer.open(viewer.url).cy(fill) != light

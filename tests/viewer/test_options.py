@@ -44,8 +44,8 @@ def test_switching_a_pass_off_leaves_another_tab_alone(visit, new_tab):
     other = new_tab().open(viewer.server.url)
     viewer.switching(lambda: viewer.page.click(".switch[value=transposes]"))
     assert transposes_left(viewer) == 6
-    assert transposes_left(other.open(other.page.url)) == 2
-    assert transposes_left(viewer.open(viewer.page.url)) == 6
+    assert transposes_left(other.open(other.url)) == 2
+    assert transposes_left(viewer.open(viewer.url)) == 6
 
 
 def test_back_and_forward_go_between_runs_and_keep_their_steps(visit):

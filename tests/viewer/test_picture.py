@@ -118,7 +118,7 @@ def test_a_repeated_step_shows_one_layer_and_leads_to_the_others(visit):
     viewer.page.click("#step-panel .chip:has-text('layers.3/')")
     assert viewer.classed("removed") == viewer.classed("selected") == cast_of(3)
     assert not viewer.is_in_place
-    assert viewer.open(viewer.page.url).classed("removed") == cast_of(3)
+    assert viewer.open(viewer.url).classed("removed") == cast_of(3)
 
 
 def test_a_repeated_step_shows_the_layer_that_the_user_was_in_or_filtered_for(visit):

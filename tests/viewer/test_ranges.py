@@ -43,7 +43,7 @@ def lit(viewer):
 
 
 def ends(viewer):
-    query = dict(parse_qsl(urlsplit(viewer.page.url).query))
+    query = dict(parse_qsl(urlsplit(viewer.url).query))
     return tuple(int(query[name]) for name in ("from", "step") if name in query)
 
 
@@ -103,7 +103,7 @@ def test_views_selection_search_and_reload_keep_the_range(visit):
     viewer.press("/")
     viewer.page.keyboard.type("second")
     viewer.press("Enter")
-    viewer.open(viewer.page.url)
+    viewer.open(viewer.url)
     assert (ends(viewer), lit(viewer), viewer.classed("selected")) == (whole, [removed, added], ["second"])
     expect(viewer.page.locator("#selection")).to_contain_text("Removed in step")
     before = onnx.load(viewer.download("#export-more", "#export-from").path())

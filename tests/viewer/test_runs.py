@@ -78,7 +78,7 @@ def test_an_overwritten_model_is_still_the_one_that_is_exported_and_compared(vis
     onnx.save(parse(OTHER), path)
     push_out(viewer.server.sessions)
     assert exported_ops(viewer.download("#export")) == ["Neg", "Add"]
-    viewer.open(viewer.page.url)
+    viewer.open(viewer.url)
     expect(viewer.page.locator("#toast")).to_contain_text("m.onnx has changed on disk")
     viewer.page.click("#model")
     viewer.page.click("text=Compare with another model")
@@ -120,7 +120,7 @@ def test_a_rule_file_edited_on_disk_is_not_what_was_applied(visit, tmp_path, pus
     viewer = visit(FIRST, rules=[rules])
     rules.write_text(SUBTRACT_NEGATED.replace("Sub(", "Div("))
     push_out(viewer.server.sessions)
-    viewer.open(viewer.page.url).page.click("#rules-tab")
+    viewer.open(viewer.url).page.click("#rules-tab")
     expect(viewer.page.locator("#rule-apply")).to_have_text("Applied")
     expect(viewer.page.locator("#rule-text")).to_have_value(SUBTRACT_NEGATED)
     assert exported_ops(viewer.download("#export")) == ["Sub"]
@@ -139,7 +139,7 @@ def test_a_cancelled_run_stays_cancelled_and_says_what_it_lacks(serve, new_tab, 
     gate.open.set()
     viewer.page.wait_for_selector("#progress:has-text('Cancelled after step 2')")
     push_out(server.sessions, viewer.page.get_attribute("#frame", "data-run"))
-    again = new_tab(server).open(viewer.page.url)
+    again = new_tab(server).open(viewer.url)
     expect(again.page.locator("#progress")).to_contain_text("Cancelled after step 2")
     assert exported_ops(again.download("#export")) == ["Identity", "MaxPool"]
     again.page.click("#notices")

@@ -117,7 +117,7 @@ def test_the_url_keeps_step_view_and_selection(visit):
     assert viewer.position[0] == 2
     viewer.press("ArrowRight", "b")
     viewer.click_node("conv_2")
-    viewer.open(viewer.page.url)
+    viewer.open(viewer.url)
     assert viewer.position[0] == 3
     assert viewer.page.get_attribute("#view-before", "aria-pressed") == "true"
     assert viewer.classed("selected") == ["conv_2"]

@@ -68,7 +68,7 @@ def test_each_compile_is_its_own_and_every_figure_names_its_sizes(visit, compile
     viewer = visit(FLIP, target="qnn")
     page = viewer.page
     for size in (200, 64, 200):
-        viewer.open(page.url)
+        viewer.open(viewer.url)
         compile_at(viewer, size)
         expect(page.locator("#totals-origin")).to_have_text(f"Measured for qnn at x [{size}, 3]")
         expect(page.locator("#target-figures")).to_contain_text(f"traffic{size} bytes")
@@ -96,7 +96,7 @@ def test_a_compile_outlasts_its_tab_and_a_reload_and_a_cancelled_one_stays_so(vi
     page.click("#step-tab")
     assert not compiler.cancel.is_set()
     monkeypatch.setattr(background, "_ABANDONED_SECONDS", 10)
-    viewer.open(page.url)
+    viewer.open(viewer.url)
     expect(page.locator("#totals-origin .spinner")).to_be_visible()
     compiler.go_on.set()
     expect(page.locator("#totals-origin")).to_have_text("Measured for qnn at x [7, 3]")
@@ -146,7 +146,7 @@ def test_time_is_measured_again_after_a_reload_and_counted_at_the_same_sizes(vis
     viewer = visit(CACHE)
     page = viewer.page
     for _ in range(2):
-        viewer.open(page.url)
+        viewer.open(viewer.url)
         page.click("#cost-tab")
         page.click("#cost-measure")
         expect(page.locator("#cost-panel .work")).to_be_visible()

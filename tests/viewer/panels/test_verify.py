@@ -120,7 +120,7 @@ def test_a_red_verdict_on_my_inputs_lasts_and_is_shared_without_them(visit, wron
     badge(viewer, "same").click()
     use_inputs(viewer, tmp_path / "mine.npz", x=np.full(4, 7657.75), pin=np.array(987654321))
     badge(viewer, "different")
-    viewer.open(viewer.page.url)
+    viewer.open(viewer.url)
     assert "mine.npz" in badge(viewer, "different").get_attribute("title")
     viewer.page.click("#find-step")
     viewer.page.wait_for_selector("#tensor-scatter .point")
@@ -141,7 +141,7 @@ def test_a_tolerance_shows_and_belongs_to_one_run(visit, wrong, new_tab, tmp_pat
         onnx.save(parse(GATED), path)
     viewer = visit(paths[0], rules=wrong)
     badge(viewer, "different")
-    other = new_tab().open(viewer.page.url)
+    other = new_tab().open(viewer.url)
     badge(other, "different").click()
     loosen(other, "100")
     assert badge(other, "same").inner_text() == "Same within 100"
