@@ -6,6 +6,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from onnx import TensorProto
+
 from optimizer.ir.dims import Symbol, symbols_of
 from optimizer.ir.graph import Graph, Node, Role, Value
 from optimizer.ir.view import GraphView
@@ -34,6 +36,7 @@ class Target:
     path: str = ""  # of the user's file, for messages
     label: str = key("", keys.text)
     compiler: str = key("", keys.one_of("compiler", ("qnn", "rknn", "none")))
+    computes_in: str = key("float32", keys.one_of("type", ("float32", "float16")))  # a float32 model
     max_rank: int | None = key(None, keys.whole(1))
     min_opset: int | None = key(None, keys.whole(11))
     max_opset: int | None = key(None, keys.whole(11))
@@ -65,6 +68,11 @@ class Target:
     @property
     def has_compiler(self) -> bool:
         return self.compiler not in ("", "none")
+
+    def arithmetic(self, dtype: int) -> int:
+        """The type in which it computes and stores a tensor of this type."""
+        is_halved = dtype == TensorProto.FLOAT and self.computes_in == "float16"
+        return TensorProto.FLOAT16 if is_halved else dtype
 
     def conditions(self, op: str) -> Conditions | None:
         return self.ops.get(op, _PLAIN if self.takes_others or op == "Constant" else None)
