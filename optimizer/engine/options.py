@@ -88,6 +88,13 @@ class Options:
     max_rank: int | None = _row(
         None, read.whole(1), "N", "Layout", "Highest rank",
         "Transposes above this rank are rewritten.", example="as the model has it", needs="rank")
+    precision: str | None = _choice(
+        None, "Precision", "Compute in", "Halves the size. What float16 cannot hold stays in float32.",
+        choices={"": "the model's own types", "float16": "float16"})
+    keep_float32: tuple[str, ...] = _row(
+        (), read.names, "OP|NODE", "Precision", "Keep in float32",
+        "Operators or nodes that float16 leaves alone.", example="Softmax, conv_3", repeatable=True,
+        per_model=True)
     skip_rule: tuple[str, ...] = _row(
         (), read.names, "NAME", "Hold back", "Skip rules",
         "Never apply these rules.", example="merge_transposes", repeatable=True)
@@ -165,6 +172,8 @@ class Keywords(TypedDict, total=False):
     io_layout: str | None
     keep_layout: Iterable[str] | None
     max_rank: SupportsIndex | str | None
+    precision: str | None
+    keep_float32: Iterable[str] | None
     skip_rule: Iterable[str] | None
     skip_step: SupportsIndex | Iterable[SupportsIndex | str] | None
     stop_after: SupportsIndex | str | None
