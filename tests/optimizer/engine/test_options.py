@@ -37,7 +37,7 @@ def test_spellings_agree(name, spellings, value):
 @pytest.mark.parametrize(
     ("options", "words"),
     [
-        ({"agressive": True}, "no option 'agressive'; choose from passes, "),
+        ({"agressive": True}, "no option 'agressive'; the nearest are aggressive"),
         ({"passes": "clean"}, "no pass 'clean'; choose from rules, cleanup, "),
         ({"skip_rule": "drop_identiti"}, "nearest are drop_identity"),
         ({"avoid_ops": "gemm"}, "nearest are Gemm"),
