@@ -1,4 +1,4 @@
-"""A tab of the sidebar that is written in Python alone. docs/architecture.md has an example."""
+"""A tab of the sidebar that is written in Python alone. README.md beside this file has an example."""
 
 from __future__ import annotations
 

@@ -13,8 +13,8 @@ import viewer.panels as folder
 from viewer.serving import application
 from viewer.serving.application import create_app
 
-MANUAL = (Path(__file__).parents[2] / "docs" / "architecture.md").read_text(encoding="utf-8")
-EXAMPLE = re.search(r"### A panel in Python.*?```python\n(.*?)```", MANUAL, re.S)[1]
+MANUAL = (Path(__file__).parents[2] / "viewer" / "README.md").read_text(encoding="utf-8")
+EXAMPLE = re.search(r"## A panel in Python.*?```python\n(.*?)```", MANUAL, re.S)[1]
 
 ACTING = """
 import threading
