@@ -15,6 +15,11 @@ class OnnxRuntime(Runtime):
     def worker(self) -> Path:
         return _WORKER
 
+    def output_types(self) -> dict[str, str]:
+        """Of the loaded model, as in `tensor(float)`."""
+        assert self._loaded is not None
+        return self._ask(self._loaded, "types")[1]
+
     def serialized(self, program: Program) -> bytes:
         listed, more = {info.name for info in program.proto.graph.output}, onnx.ModelProto()
         for name in dict.fromkeys(program.tensors):

@@ -18,7 +18,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import onnx
@@ -28,6 +28,7 @@ from optimizer.ir.tensor import Array
 Feeds = dict[str, Array]
 Outputs = dict[str, Any]  # arrays, or lists and dicts for sequences and maps
 Io = Mapping[str, Sequence[int]]  # inputs and outputs with new = transpose(old, perm)
+_Self = TypeVar("_Self", bound="Runtime")
 
 PATIENCE_SECONDS = 600.0
 # Error codes, and the C++ file and function that raised.
@@ -71,7 +72,7 @@ class Runtime(ABC):
         self._child: subprocess.Popen[bytes] | None = None
         self._loaded: Program | None = None
 
-    def __enter__(self) -> Runtime:
+    def __enter__(self: _Self) -> _Self:
         return self
 
     def __exit__(self, _: object, error: BaseException | None, __: object) -> None:

@@ -62,7 +62,11 @@ def profiled(session: Any, feeds: dict[str, Any], runs: int) -> list[tuple[int, 
     return found
 
 
-_VERBS: dict[str, Callable[..., Any]] = {"run": run, "time": timed, "profile": profiled}
+def types(session: Any) -> dict[str, str]:
+    return {output.name: output.type for output in session.get_outputs()}
+
+
+_VERBS: dict[str, Callable[..., Any]] = {"run": run, "time": timed, "profile": profiled, "types": types}
 
 
 def listen(requests: queue.Queue[tuple[Any, ...]]) -> None:
