@@ -14,15 +14,14 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks import latency
-from optimizer.debug.verify.closeness import distance
-from optimizer.debug.verify.comparison import program_of
+from optimizer.analysis.closeness import distance
 from optimizer.debug.verify.reference import Reference
 from optimizer.engine.options import Options
 from optimizer.engine.trace import Trace
 from optimizer.errors import InputError
 from optimizer.files.loading import load
 from optimizer.runtimes.compilers import BuildFailed, Compiler
-from optimizer.runtimes.runtime import CannotRun, Feeds, Runtime, gist
+from optimizer.runtimes.runtime import CannotRun, Feeds, Runtime, gist, program_of
 from optimizer.shapes.inference import infer_graph
 from optimizer.targets.compiled import CPU
 
@@ -64,7 +63,7 @@ class Verifier:
         graph = load(self._original, Options())
         program = program_of("the original", graph)
         infer_graph(graph)
-        return Reference(self._runtime, program, Trace(graph).at(0), Options(inputs=self._inputs), [])
+        return Reference(self._runtime, program, Trace(graph).at(0), Options(inputs=(self._inputs,)), [])
 
     def cell(self, path: Path) -> Cell:
         try:

@@ -5,6 +5,7 @@
 
 from __future__ import annotations
 
+import glob
 import math
 import os
 import re
@@ -162,12 +163,26 @@ def target(flag: str, value: Any) -> Any:
     return value if isinstance(value, Target) else read_target(value)
 
 
-def feeds(flag: str, value: Any) -> Any:
-    if isinstance(value, Mapping):
-        return dict(value)
-    if not isinstance(value, str | os.PathLike) or not os.path.isfile(value):
-        raise InputError(f"{flag} takes an .npz file, and there is none at {str(value)!r}")
-    return value
+def feeds(flag: str, value: Any) -> tuple[Any, ...]:
+    """The samples, each a path or arrays by name. A folder stands for its .npz files, by name."""
+    samples: list[Any] = []
+    for given in [value] if isinstance(value, Mapping) else items(value):
+        if isinstance(given, Mapping):
+            samples.append(dict(given))
+        elif not isinstance(given, str | os.PathLike):
+            raise InputError(f"{flag} takes .npz files or arrays by name, not {type(given).__name__}")
+        elif os.path.isdir(given):
+            files = sorted(glob.glob(os.path.join(glob.escape(os.fspath(given)), "*.[nN][pP][zZ]")))
+            if not files:
+                raise InputError(f"{flag} finds no .npz file in {given}; write each sample with numpy.savez")
+            samples += files
+        elif os.path.isfile(given):
+            samples.append(given)
+        else:
+            raise InputError(f"{flag} takes an .npz file or a folder, and there is none at {str(given)!r}")
+    if not samples:
+        raise InputError(f"{flag} was given no sample; leave it out for seeded inputs")
+    return tuple(samples)
 
 
 def tolerance(flag: str, value: Any) -> float:

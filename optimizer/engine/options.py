@@ -123,9 +123,10 @@ class Options:
     cut_to: tuple[str, ...] = _row(
         (), read.tensors, "TENSOR", "Cut", "Cut to",
         "These tensors become the outputs.", example="the model's outputs", repeatable=True, per_model=True)
-    inputs: Any = _row(
-        None, read.feeds, "FILE.npz", "Checking outputs", "",
-        "Run the models on these arrays, not on seeded ones.", kind=None, per_model=True, private=True)
+    inputs: tuple[Any, ...] | None = _row(  # the samples: paths, or arrays by name
+        None, read.feeds, "FILE.npz|FOLDER", "Checking outputs", "",
+        "Run the models on these samples, one in each file, and not on seeded ones.", kind=None,
+        repeatable=True, per_model=True, private=True)
     tolerance: float | None = _row(
         None, read.tolerance, "X", "Checking outputs", "Tolerance",
         "The largest error that counts as the same.", kind=None, per_model=True)
@@ -184,7 +185,7 @@ class Keywords(TypedDict, total=False):
     shape_op: bool | None
     cut_from: Iterable[str] | None
     cut_to: Iterable[str] | None
-    inputs: str | os.PathLike[str] | Mapping[str, Any] | None
+    inputs: os.PathLike[str] | Mapping[str, Any] | Iterable[str | os.PathLike[str] | Mapping[str, Any]] | None
     tolerance: float | str | None
 
 

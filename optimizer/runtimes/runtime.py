@@ -23,6 +23,8 @@ from typing import Any, TypeVar
 import numpy as np
 import onnx
 
+from optimizer.ir.external import with_weights, without_links
+from optimizer.ir.graph import Graph
 from optimizer.ir.tensor import Array
 
 Feeds = dict[str, Array]
@@ -59,6 +61,14 @@ class Program:
     io: Io = field(default_factory=dict)  # the caller's feeds and outputs stay in the original layout
     tensors: Sequence[str] = ()  # of the main graph, to return beside its outputs
     optimized: bool = False  # whether the runtime's own optimizer is on
+
+
+def program_of(title: str, graph: Graph) -> Program:
+    """The model as it was loaded."""
+    model = with_weights(graph.proto, graph.aside)
+    if graph.folder is None:
+        return Program(title, model, None)
+    return Program(title, *without_links(model, graph.folder, graph.data_files))
 
 
 class Runtime(ABC):

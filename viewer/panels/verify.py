@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -57,15 +58,15 @@ def recheck(session: Session) -> Reply:
         tolerance = Options.from_user(tolerance=form["tolerance"]).tolerance
         recipe = replace(recipe, options=replace(recipe.options, tolerance=tolerance))
     if form.get("upload") is not None:
-        files = sorted(session.sessions.uploads.folder(str(form["upload"])).iterdir())
-        if len(files) != 1:
-            raise InputError("choose one .npz file, with an array for each input")
+        folder = session.sessions.uploads.folder(str(form["upload"]))
+        if not (files := sorted(folder.iterdir())):
+            raise InputError("choose .npz files, each with an array for each input")
         try:
-            recipe = recipe.with_inputs(files[0])
+            recipe = recipe.with_inputs(files)
         except InputError as error:
-            raise InputError(str(error).replace(str(files[0]), files[0].name)) from None
+            raise InputError(str(error).replace(f"{folder}{os.sep}", "")) from None
     elif "upload" in form:
-        recipe = recipe.with_inputs(None)
+        recipe = recipe.with_inputs(())
     twin = session.sessions.start(recipe, twin=session)
     twin.memory.check_waits, twin.memory.trials = False, session.memory.trials
     twin.memory.compilation = session.memory.compilation

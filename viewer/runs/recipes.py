@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
+from typing import Any
 
 from optimizer.engine.options import Options
 from optimizer.engine.rule import RuleText
@@ -21,16 +21,14 @@ class Recipe:
     options: Options  # with the text of rule files and the arrays of the check, never their paths
     build: Callable[[], Result] | None = None  # in place of running the passes
     cancelled_after: int | None = None  # steps
-    inputs_name: str = ""  # of the file that `options.inputs` came from
+    inputs_name: str = ""  # of the files that `options.inputs` came from
 
     @staticmethod
     def of(original: Original, options: Options) -> Recipe:
         """Reads the files that the options name, once and for all."""
         rules = tuple(RuleText.from_file(r) if isinstance(r, str | os.PathLike) else r for r in options.rules)
         recipe = Recipe(original.name, original, replace(options, rules=rules))
-        if isinstance(options.inputs, str | os.PathLike):
-            return recipe.with_inputs(Path(options.inputs))
-        return recipe
+        return recipe.with_inputs(options.inputs or ())
 
     @property
     def check(self) -> dict[str, float | str | None]:
@@ -38,11 +36,16 @@ class Recipe:
         inputs = None if self.options.inputs is None else self.inputs_name or "the given arrays"
         return {"tolerance": self.options.tolerance, "inputs": inputs}
 
-    def with_inputs(self, file: Path | None) -> Recipe:
-        from optimizer.debug.verify.feeds import read_npz
+    def with_inputs(self, sources: Sequence[Any]) -> Recipe:
+        """Each is an .npz file, or arrays by name. Without any, the inputs are seeded."""
+        if not sources:
+            return replace(self, options=replace(self.options, inputs=None), inputs_name="")
+        from optimizer.analysis.samples.feeds import read_npz
 
-        options = replace(self.options, inputs=file and read_npz(file))
-        return replace(self, options=options, inputs_name=file.name if file else "")
+        samples = tuple(each if isinstance(each, Mapping) else read_npz(each) for each in sources)
+        name = getattr(samples[0], "file", "")
+        name += f" and {len(samples) - 1} more" if name and samples[1:] else ""
+        return replace(self, options=replace(self.options, inputs=samples), inputs_name=name)
 
     def with_options(self, options: Options) -> Recipe:
         """For a full run with these options. Rules whose file was removed are dropped from `skip_rule`."""

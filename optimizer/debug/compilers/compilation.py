@@ -13,9 +13,9 @@ import onnx
 
 from optimizer.analysis.forecast import forecast_at
 from optimizer.analysis.forecast.deployment import Deployment, Figures, cpu_lines, figure_lines, nodes_report
+from optimizer.analysis.samples.ports import required_inputs
 from optimizer.debug.compilers.lineage import Lineage
 from optimizer.debug.verify.acceptance import require_accepted
-from optimizer.debug.verify.interface import required_inputs
 from optimizer.engine.trace import Snapshot
 from optimizer.errors import InputError
 from optimizer.files.saving import save

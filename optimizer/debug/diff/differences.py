@@ -7,11 +7,11 @@ from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 
 from optimizer.algorithms import grouped
+from optimizer.analysis.samples.ports import Port
 from optimizer.debug.diff.alignment import Aligner
 from optimizer.debug.diff.edits import Edits, described
 from optimizer.debug.diff.fingerprints import Fingerprints
 from optimizer.debug.diff.outline import Item, Outline
-from optimizer.debug.verify.interface import Port
 from optimizer.engine.options import Options
 from optimizer.files.loading import Source, load
 from optimizer.ir.external import TensorSource

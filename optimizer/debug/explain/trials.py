@@ -9,9 +9,9 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from optimizer.algorithms import grouped
+from optimizer.analysis.samples.ports import required_inputs
 from optimizer.debug.diff.outline import LANDMARKS
 from optimizer.debug.verify.comparison import is_heavy, reference_of
-from optimizer.debug.verify.interface import required_inputs
 from optimizer.engine.guards.skipping import skips_of
 from optimizer.engine.options import Options
 from optimizer.engine.rewriter import Stop

@@ -13,16 +13,16 @@ from dataclasses import replace
 
 import numpy as np
 
+from optimizer.analysis.samples.sampler import Sample, Sampler
 from optimizer.debug.profile.figures import Comparison, NodeTime, Profile, Spread, Timing
 from optimizer.debug.profile.loops import split_at_loops
-from optimizer.debug.verify.comparison import exported, program_of
-from optimizer.debug.verify.samples import Sample, Sampler
+from optimizer.debug.verify.comparison import exported
 from optimizer.errors import InputError
 from optimizer.export.value_info import graphs_in
 from optimizer.ir.graph import Node
 from optimizer.run.result import Result
 from optimizer.runtimes.onnx_runtime import OnnxRuntime
-from optimizer.runtimes.runtime import CannotRun, Feeds, Program, Runtime
+from optimizer.runtimes.runtime import CannotRun, Feeds, Program, Runtime, program_of
 from optimizer.shapes.inputs import checked_pins, open_inputs
 
 _SESSIONS = 3  # where a session's memory lies can shift its time by a few percent
@@ -64,7 +64,7 @@ def _sample(runtime: Runtime, original: Program, result: Result) -> Sample:
     graph, model, options = result.trace.graph, result.trace.at(0), result.options
     pins = checked_pins(graph, options.input_shape)
     if options.inputs is not None:
-        return Sampler(runtime, original, model, pins).given(options.inputs)[0]
+        return Sampler(runtime, original, model, pins).given(options.inputs[:1])[0]
     if usual := {name: tuple(dims) for name, dims in open_inputs(graph).items() if dims}:
         with suppress(CannotRun):
             return Sampler(runtime, original, model, pins | usual).drawn([])[0]

@@ -5,13 +5,13 @@ from __future__ import annotations
 import threading
 from collections.abc import Mapping, Sequence
 
-from optimizer.debug.verify.comparison import is_heavy, program_of
-from optimizer.debug.verify.samples import NoneAccepted, Sampler
+from optimizer.analysis.samples.sampler import NoneAccepted, Sampler
+from optimizer.debug.verify.comparison import is_heavy
 from optimizer.errors import InputError
 from optimizer.phrases import input_sizes
 from optimizer.run.result import Result
 from optimizer.runtimes.onnx_runtime import OnnxRuntime
-from optimizer.runtimes.runtime import CannotRun
+from optimizer.runtimes.runtime import CannotRun, program_of
 
 _PATIENCE_SECONDS = 60
 

@@ -13,6 +13,7 @@ from pathlib import Path
 
 import onnx
 
+from optimizer.analysis.samples.ports import outputs, required_inputs
 from optimizer.debug.verify import interface
 from optimizer.debug.verify.reference import Reference
 from optimizer.debug.verify.verdict import Status, Verdict
@@ -21,11 +22,10 @@ from optimizer.engine.trace import Trace
 from optimizer.errors import InputError
 from optimizer.files.loading import Source, load
 from optimizer.ir.dims import nominal_bytes
-from optimizer.ir.external import with_weights, without_links
-from optimizer.ir.graph import Graph, present
+from optimizer.ir.graph import present
 from optimizer.run.result import Result
 from optimizer.runtimes.onnx_runtime import OnnxRuntime
-from optimizer.runtimes.runtime import CannotRun, Io, Program, Runtime
+from optimizer.runtimes.runtime import CannotRun, Io, Program, Runtime, program_of
 from optimizer.shapes.inference import infer_graph
 from optimizer.shapes.inputs import checked_pins
 from optimizer.shapes.spellings import DYNAMIC
@@ -119,15 +119,8 @@ def read_io(report: str | os.PathLike[str]) -> dict[str, list[int]]:
     raise InputError(f"{report} is no report with a valid `io`; write one with `optimize --report`")
 
 
-def program_of(title: str, graph: Graph) -> Program:
-    model = with_weights(graph.proto, graph.aside)
-    if graph.folder is None:
-        return Program(title, model, None)
-    return Program(title, *without_links(model, graph.folder, graph.data_files))
-
-
 def _require_fit(io: Io, model: onnx.ModelProto) -> None:
-    ports = interface.outputs(model) | interface.required_inputs(model)
+    ports = outputs(model) | required_inputs(model)
     for name, perm in io.items():
         if name not in ports or not ports[name].accepts([""] * len(perm)):
             raise InputError(
@@ -138,9 +131,9 @@ def _require_fit(io: Io, model: onnx.ModelProto) -> None:
 
 def _pinned_by(second: onnx.ModelProto, first: onnx.ModelProto, io: Io) -> dict[str, tuple[int, ...]]:
     """The shapes of inputs of which the second model fixes a size that is dynamic in the first."""
-    ours = interface.required_inputs(first)
+    ours = required_inputs(first)
     pinned = {}
-    for name, port in interface.required_inputs(second).items():
+    for name, port in required_inputs(second).items():
         sizes = [size if isinstance(size, int) else DYNAMIC for size in port.dims or ()]
         places = zip(io.get(name, range(len(sizes))), sizes, strict=False)
         shape, dims = tuple(size for _, size in sorted(places)), ours[name].dims

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from optimizer.debug.verify.closeness import Distance, distance
+from optimizer.analysis.closeness import Distance, distance
 from optimizer.debug.verify.comparison import exported
 from optimizer.debug.verify.precision import FLOAT32
 from optimizer.debug.verify.reference import Reference

@@ -9,12 +9,13 @@ from functools import cached_property
 
 import numpy as np
 
+from optimizer.analysis.closeness import Distance, distance
+from optimizer.analysis.samples.feeds import nudged
+from optimizer.analysis.samples.ports import Port, outputs
+from optimizer.analysis.samples.sampler import Sample, Sampler
 from optimizer.debug.verify import interface
-from optimizer.debug.verify.closeness import Distance, distance
-from optimizer.debug.verify.feeds import nudged
 from optimizer.debug.verify.precision import FLOAT32, grid_steps, output_precisions
 from optimizer.debug.verify.randomness import seeded
-from optimizer.debug.verify.samples import Sample, Sampler
 from optimizer.debug.verify.verdict import OutputCheck, Status, Verdict, figure
 from optimizer.engine.options import Options
 from optimizer.engine.trace import Snapshot
@@ -202,8 +203,8 @@ class Reference:
         return apart.error <= tolerance and not apart.is_count
 
     @cached_property
-    def _declared(self) -> dict[str, interface.Port]:
-        return interface.outputs(self.original.proto)
+    def _declared(self) -> dict[str, Port]:
+        return outputs(self.original.proto)
 
     @cached_property
     def _nudged_answers(self) -> list[Outputs]:

@@ -18,7 +18,7 @@ def verdict(text, old="", new="", weights=None, io=None, **options):
     """Of a model against itself with one piece of its text replaced."""
     assert old in text
     a, b = parse(text, weights=weights), parse(text.replace(old, new), weights=weights)
-    return verify_files(a, b, Options(**options), io)
+    return verify_files(a, b, Options.from_user(**options), io)
 
 
 SCALED = "g (float[n,3] x) => (float[n,3] y) <float k = {1.0}> { y = Mul(x, k) }"

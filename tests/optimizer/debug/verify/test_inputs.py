@@ -4,9 +4,9 @@ import io
 
 import numpy as np
 
-from optimizer.debug.verify import samples
+from optimizer.analysis.samples import sampler
+from optimizer.analysis.samples.feeds import read_npz
 from optimizer.debug.verify.comparison import verify_files
-from optimizer.debug.verify.feeds import read_npz
 from optimizer.engine.options import Options
 from optimizer.errors import InputError
 from tests.harness import parse
@@ -15,7 +15,7 @@ from tests.harness import parse
 def test_a_search_that_ran_out_of_time_does_not_blame_the_model(monkeypatch):
     model = parse("g (float[N] x) => (float[8,8] y) <int64[2] k = {8,8}> { y = Reshape(x, k) }")
     assert verify_files(model, model, Options()).status == 0
-    monkeypatch.setattr(samples, "_SEARCH_SECONDS", 0)
+    monkeypatch.setattr(sampler, "_SEARCH_SECONDS", 0)
     found = verify_files(model, model, Options())
     assert found.status == 2
     assert "ran out of time" in found.reason and "--input-shape x=N" in found.reason

@@ -7,7 +7,7 @@ import math
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from optimizer.debug.verify.interface import Port
+from optimizer.analysis.samples.ports import Port
 
 Shapes = dict[str, tuple[int, ...]]
 

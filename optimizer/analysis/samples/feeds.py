@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from enum import Enum, auto
 from typing import Any
 
 import numpy as np
 
-from optimizer.debug.verify.interface import Port
-from optimizer.debug.verify.roles import InputRole
+from optimizer.analysis.samples.ports import Port
+from optimizer.analysis.samples.roles import InputRole
 from optimizer.errors import InputError
 from optimizer.ir.tensor import Array, is_known_type, numpy_type
 from optimizer.runtimes.runtime import Feeds
@@ -73,26 +73,46 @@ def nudged(feeds: Feeds) -> Feeds:
     return {name: nudge(array) if array.dtype.kind == "f" else array for name, array in feeds.items()}
 
 
-def read_feeds(source: Any, required: Mapping[str, Port], optional: Mapping[str, Port]) -> Feeds:
-    """The user's inputs: the path of an .npz file, or arrays by name."""
-    arrays = source if isinstance(source, Mapping) else read_npz(source)
+class FromFile(dict[str, Array]):
+    """One sample, which remembers the name of its file."""
+
+    file = ""
+
+
+def read_samples(
+    sources: Sequence[Any], required: Mapping[str, Port], optional: Mapping[str, Port]
+) -> list[Feeds]:
+    """The user's inputs, as `Options.inputs` holds them: each the path of an .npz file, or arrays by name."""
+    samples: list[Feeds] = []
+    for number, source in enumerate(sources, 1):
+        arrays = source if isinstance(source, Mapping) else read_npz(source)
+        which = f" ({getattr(arrays, 'file', '') or f'sample {number}'})" if len(sources) > 1 else ""
+        samples.append(_feeds(arrays, f"--inputs{which}", required, optional))
+    return samples
+
+
+def _feeds(
+    arrays: Mapping[str, Any], subject: str, required: Mapping[str, Port], optional: Mapping[str, Port]
+) -> Feeds:
     ports = {**optional, **required}
     takes = ", ".join(f"`{name}` {port}" for name, port in required.items()) or "no inputs"
     for name in arrays:
         if name not in ports:
-            raise InputError(f"--inputs holds `{name}`, which is no input; the model takes {takes}")
+            raise InputError(f"{subject} holds `{name}`, which is no input; the model takes {takes}")
     for name in required:
         if name not in arrays:
-            raise InputError(f"--inputs lacks `{name}`; the model takes {takes}")
-    return {name: _fitted(np.asarray(array), ports[name]) for name, array in arrays.items()}
+            raise InputError(f"{subject} lacks `{name}`; the model takes {takes}")
+    return {name: _fitted(array, subject, ports[name]) for name, array in arrays.items()}
 
 
-def read_npz(file: Any) -> Feeds:
+def read_npz(file: Any) -> FromFile:
     """From a path or an open file. Pickled arrays are refused, since loading one runs code."""
     name = os.fspath(file) if isinstance(file, str | os.PathLike) else "the file"
     try:
         with np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
-            return {key: np.asarray(archive[key]) for key in archive.files}
+            arrays = FromFile({key: np.asarray(archive[key]) for key in archive.files})
+        arrays.file = os.path.basename(name)
+        return arrays
     except OSError as error:
         raise InputError(f"cannot read {name}: {error.strerror or error}; check --inputs") from error
     except Exception as error:  # zipfile, each of its codecs and numpy's header parser have their own
@@ -101,9 +121,13 @@ def read_npz(file: Any) -> Feeds:
         ) from error
 
 
-def _fitted(array: Array, port: Port) -> Array:
+def _fitted(given: Any, subject: str, port: Port) -> Array:
+    try:
+        array = np.asarray(given)
+    except (ValueError, TypeError, RuntimeError):
+        raise InputError(f"{subject} gives `{port.name}` no array; it is {port}") from None
     if not port.accepts(array.shape):
-        raise InputError(f"--inputs gives `{port.name}` the shape {list(array.shape)}, but it is {port}")
+        raise InputError(f"{subject} gives `{port.name}` the shape {list(array.shape)}, but it is {port}")
     if not can_draw(port):
         return array
     dtype = numpy_type(port.dtype)
@@ -112,4 +136,4 @@ def _fitted(array: Array, port: Port) -> Array:
             fitted = array.astype(dtype)
         if dtype.kind == "f" or np.array_equal(fitted, array):
             return fitted
-    raise InputError(f"--inputs gives `{port.name}` {array.dtype} values that do not fit {port}")
+    raise InputError(f"{subject} gives `{port.name}` {array.dtype} values that do not fit {port}")

@@ -5,21 +5,25 @@ from __future__ import annotations
 import itertools
 import math
 import shlex
+import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from optimizer.debug.verify.closeness import distance
-from optimizer.debug.verify.feeds import Style, can_draw, draw, read_feeds
-from optimizer.debug.verify.interface import Port, outputs, required_inputs
-from optimizer.debug.verify.roles import InputRoles
-from optimizer.debug.verify.sizes import Shapes, Sizes
+from optimizer.analysis.closeness import distance
+from optimizer.analysis.samples.feeds import Style, can_draw, draw, read_samples
+from optimizer.analysis.samples.ports import Port, outputs, required_inputs
+from optimizer.analysis.samples.roles import InputRoles
+from optimizer.analysis.samples.sizes import Shapes, Sizes
+from optimizer.engine.options import Options
 from optimizer.engine.trace import Snapshot
 from optimizer.errors import InputError
 from optimizer.ir.tensor import KEPT_BYTES, Array
-from optimizer.runtimes.runtime import CannotRun, Feeds, Outputs, Program, Rejected, Runtime
+from optimizer.runtimes.onnx_runtime import OnnxRuntime
+from optimizer.runtimes.runtime import CannotRun, Feeds, Outputs, Program, Rejected, Runtime, program_of
+from optimizer.shapes.inputs import checked_pins
 from optimizer.shapes.spellings import DYNAMIC
 
 _SEARCH_SECONDS = 60
@@ -71,14 +75,21 @@ class Sampler:
                     f"`{port.name}` is {port}, a type that onnxruntime cannot exchange with NumPy"
                 )
 
-    def given(self, inputs: object) -> list[Sample]:
-        """The one run on the user's own inputs."""
+    def given(self, inputs: Sequence[object]) -> list[Sample]:
+        """A run on each of the user's samples."""
+        samples, runs = self.read(inputs), []
+        for number, feeds in enumerate(samples, 1):
+            try:
+                runs.append(Sample(feeds, self.runtime.run(self.program, feeds)))
+            except Rejected as error:
+                which = f" (sample {number} of {len(samples)})" if len(samples) > 1 else ""
+                raise CannotRun(f"{self.program.title} fails on these --inputs{which}: {error}") from error
+        return runs
+
+    def read(self, inputs: Sequence[object]) -> list[Feeds]:
+        """The user's samples in the model's types, without running it."""
         optional = {v.name: Port.of(self.model.graph.declared[v]) for v in self.model.graph.overridable}
-        feeds = read_feeds(inputs, self.ports, optional)
-        try:
-            return [Sample(feeds, self.runtime.run(self.program, feeds))]
-        except Rejected as error:
-            raise CannotRun(f"{self.program.title} fails on these --inputs: {error}") from error
+        return read_samples(inputs, self.ports, optional)
 
     def first(self) -> Sample:
         """One run, at the likeliest sizes that the model accepts."""
@@ -168,6 +179,22 @@ class Sampler:
         if self._is_out_of_time:
             cause = f"the search for sizes of {self.program.title} ran out of time ({_SEARCH_SECONDS} s)"
         return f"{cause}; give --input-shape {example}, or --inputs FILE.npz if it needs certain values"
+
+
+def feeds_for(
+    model: Snapshot, options: Options, cancel: threading.Event | None = None, title: str = "the model"
+) -> list[Feeds]:
+    """The user's samples, or else two seeded ones that the model accepts. Raises `CannotRun`.
+
+    `model` is the graph as loaded, `trace.at(0)`, with its shapes inferred. Only seeded samples need a run.
+    """
+    graph = model.graph
+    with OnnxRuntime(cancel) as runtime:
+        program = program_of(title, graph) if options.inputs is None else Program(title, graph.proto, None)
+        sampler = Sampler(runtime, program, model, checked_pins(graph, options.input_shape))
+        if options.inputs is not None:
+            return sampler.read(options.inputs)
+        return [sample.feeds for sample in sampler.drawn([])]
 
 
 def _pinned(ports: dict[str, Port], pinned: Mapping[str, Sequence[int]]) -> dict[str, Port]:
