@@ -72,13 +72,20 @@ def light(keys: Iterable[int], label: str = "", tone: str = "accent") -> None:
     _send("light", keys=list(keys), label=label, tone=tone)
 
 
-def overlay(marks: Mapping[int, str] | Mapping[int, float], label: str = "", unit: str = "") -> None:
+def overlay(
+    marks: Mapping[int, str] | Mapping[int, float],
+    label: str = "",
+    unit: str = "",
+    scale: tuple[float, float] | None = None,
+) -> None:
     """Colour the graph by a category or a number per node, until the next call, run or tab.
 
-    A folded group shows the count of each category, or the sum of the numbers.
+    A folded group shows the count of each category, or the sum of the numbers. With a `scale` from a calm
+    number to the worst, as (60, 0) for decibels, it shows the worst of its numbers.
     """
     pairs = [(int(key), mark if isinstance(mark, str) else float(mark)) for key, mark in marks.items()]
-    _send("overlay", marks=[pair for pair in pairs if pair[1] == pair[1]], label=label, unit=unit)  # no NaN
+    pairs = [pair for pair in pairs if pair[1] == pair[1]]  # no NaN
+    _send("overlay", marks=pairs, label=label, unit=unit, scale=scale)
 
 
 def announce_work(name: str) -> None:

@@ -1,4 +1,5 @@
-// Colours the graph by any category or number per node. A folded group shows the sum of its nodes.
+// Colours the graph by any category or number per node. A folded group shows the sum of its nodes, or
+// the worst of them.
 
 import { bytes, count } from "passlens/format";
 import { HEATS, layoutClass, SHADES } from "passlens/graph/looks";
@@ -6,7 +7,8 @@ import { lives } from "passlens/trace";
 
 /**
  * @typedef {string | number | undefined} Mark
- * @typedef {{ categories: Map<string, number>, sum: number }} Tally Of the nodes that one box stands for.
+ * @typedef {{ categories: Map<string, number>, sum: number, least: number, most: number }} Tally
+ *   Of the nodes that one box stands for.
  * @typedef {{ label: string, look?: string, upTo?: Key }} Key An entry of the legend. `look` is a class of
  *   looks.js, and `upTo` the other end of a scale.
  * @typedef {object} Overlay
@@ -32,10 +34,13 @@ export function paintOverlays(overlays, nodes, boxFor, [from, to]) {
     overlays.forEach(({ markOf }, index) => {
       const mark = markOf(node, stays ? to : from);
       if (mark === undefined) return;
-      const tally = tallies[index].get(box) ?? { categories: new Map(), sum: 0 };
+      const tally = tallies[index].get(box) ?? { categories: new Map(), sum: 0, least: Infinity, most: -Infinity };
       tallies[index].set(box, tally);
-      if (typeof mark === "number") tally.sum += mark;
-      else tally.categories.set(mark, (tally.categories.get(mark) ?? 0) + 1);
+      if (typeof mark === "number") {
+        tally.sum += mark;
+        tally.least = Math.min(tally.least, mark);
+        tally.most = Math.max(tally.most, mark);
+      } else tally.categories.set(mark, (tally.categories.get(mark) ?? 0) + 1);
     });
   }
   overlays.forEach(({ paint }, index) => tallies[index].forEach((tally, box) => paint(box, tally)));
@@ -99,14 +104,36 @@ export const byNumber = (markOf, { label, unit, most }) => ({
 });
 
 /**
- * What `bridge.overlay` sends: all numbers, or all categories.
- * @param {{ marks: [number, string | number][], label: string, unit: string }} given Marks go by key.
+ * The heat of a box is the place of its worst number between `calm` and `worst`, either of which may be
+ * the greater.
+ * @param {Overlay["markOf"]} markOf
+ * @param {{ label: string, calm: number, worst: number, text: (number: number) => string }} scale
+ * @returns {Overlay}
  */
-export function byKey({ marks, label, unit }) {
+export const byWorst = (markOf, { label, calm, worst, text }) => ({
+  markOf,
+  legend: () => [
+    { label: `${label}: ${text(calm)}`, look: HEATS[0], upTo: { label: text(worst), look: HEATS.at(-1) } },
+  ],
+  paint(box, { least, most }) {
+    const number = worst < calm ? least : most;
+    const level = Math.floor(((number - calm) / (worst - calm || 1)) * HEATS.length);
+    box.classes.add(HEATS[Math.max(0, Math.min(level, HEATS.length - 1))]);
+    box.tags.push({ text: text(number), tone: "heat" });
+  },
+});
+
+/**
+ * What `bridge.overlay` sends: all numbers, or all categories.
+ * @param {{ marks: [number, string | number][], label: string, unit: string, scale?: number[] }} given
+ *   Marks go by key.
+ */
+export function byKey({ marks, label, unit, scale }) {
   const found = new Map(marks);
   const distinct = [...new Set(found.values())];
   /** @type {Overlay["markOf"]} */
   const markOf = (node) => found.get(node.key);
+  if (scale) return byWorst(markOf, { label, calm: scale[0], worst: scale[1], text: (n) => amount(n, unit) });
   if (distinct.every((mark) => typeof mark === "number"))
     return byNumber(markOf, { label, unit, most: distinct.reduce((a, b) => Math.max(a, Math.abs(b)), 0) });
   const looks = new Map(distinct.map((name, index) => [String(name), SHADES[index % SHADES.length]]));
