@@ -7,6 +7,7 @@ FOLLOWED_CALLS = 16  # sizes and costs stay unknown in functions that are nested
 RANK = 64  # of a stored tensor; numpy holds no more
 OLDEST_OPSET = 7
 PROTOBUF_BYTES = (1 << 31) - 1  # of one .onnx file; external data has no limit
+TFLITE_BYTES = (1 << 31) - 1  # of a FlatBuffer
 RULE_FILE_CHARACTERS = 1 << 20
 
 # Past these, rewriting counts as endless. A unit of work is a step, or a node that a step makes.

@@ -92,7 +92,9 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
         "write an optimized model",
         "MODEL",
     )
-    optimize.add_argument("-o", "--output", metavar="OUT", required=True, help="may be MODEL itself")
+    optimize.add_argument(
+        "-o", "--output", metavar="OUT", required=True, help="an .onnx or a .tflite file; may be MODEL itself"
+    )
     optimize.add_argument("--report", metavar="R.json", help="write the steps and what remains as JSON")
     optimize.add_argument("--html", metavar="PAGE", help="write a page that steps through the run offline")
     optimize.add_argument("--verify", action="store_true", help="write nothing unless the outputs agree")

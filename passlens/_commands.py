@@ -17,8 +17,9 @@ from optimizer.engine.option_values import items
 from optimizer.engine.options import TABLE, Options, flag_of
 from optimizer.errors import InputError
 from optimizer.files.atomic import check_writable, is_stream, write_text
+from optimizer.files.formats import is_tflite
 from optimizer.files.loading import load
-from optimizer.files.saving import check_model_path, check_spares_data, save
+from optimizer.files.saving import Saved, check_model_path, check_spares_data, save
 from optimizer.run.pipeline import Run, all_passes
 from optimizer.run.result import Result
 from optimizer.run.summary import before_and_after, caveat, notices
@@ -62,7 +63,10 @@ def _export(result: Result, arguments: Namespace) -> int:
             from viewer.page.share import write_html
 
             write_html(result, arguments.html, os.path.basename(arguments.model))
-        saved = save(result.trace.at(len(result.steps)), Path(arguments.output))
+        if is_tflite(arguments.output):
+            saved = Saved(result.save(arguments.output), [])
+        else:
+            saved = save(result.trace.at(len(result.steps)), Path(arguments.output))
     written = [*saved.written, arguments.report, arguments.html]
     say(f"Wrote {', '.join(str(path) for path in written if path)}")
     say(*(f"Removed {path}, the data of the model that was replaced" for path in saved.removed))
@@ -169,12 +173,20 @@ def _given(arguments: Namespace) -> dict[str, Any]:
 def _optimized(arguments: Namespace, outputs: Outputs, explains: bool = True) -> Result:
     _check_outputs(arguments, outputs)
     options = Options.from_user(**_given(arguments))
+    if to_tflite := is_tflite(outputs.get("-o")):
+        from optimizer.run import tflite
+
+        options = tflite.for_tflite(options)
     with progress(lambda: "loading"):
         run = Run(load(arguments.model, options), options, explains)
+    if to_tflite:
+        tflite.check_model(run.graph, options)
     for path in filter(None, outputs.values()):
         check_spares_data(path, run.graph)
     with progress(lambda: f"{run.current_pass or 'inferring sizes'}: {len(run.trace.steps):,} steps"):
         result = Result(run.finish(), options)
+    if to_tflite:
+        tflite.require_writable(result.trace, options)
     warn(*notices(result))
     return result
 

@@ -2,10 +2,17 @@
 
 from __future__ import annotations
 
+import os
 import re
 import zipfile
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
+
+TFLITE_LAYOUTS = "passlens.io"  # the key of the metadata that holds the report's `io`
+TFLITE_TOO_LARGE = (
+    "cannot write TFLite: the model is past the format's 2 GB; "
+    "split it with --cut-from and --cut-to, or halve float32 weights with --precision float16"
+)
 
 _HEAD_BYTES = 1 << 16
 _LENGTH = rb"[\x80-\xff]{0,4}[\x00-\x7f]"  # of a protobuf field
@@ -17,7 +24,11 @@ _KERAS = "load it in Keras, and export it with `model.export(path, format='onnx'
 _TORCH = "load it in PyTorch, and export it with `torch.onnx.export`"
 
 _BY_START = {
-    _FLATBUFFER + rb"TFL3": ("a TFLite model", "convert it with `python -m tf2onnx.convert --tflite FILE`"),
+    _FLATBUFFER + rb"TFL3": (
+        "a TFLite model",
+        "give the .onnx file that it was made from, or convert it with "
+        "`python -m tf2onnx.convert --tflite FILE`",
+    ),
     _FLATBUFFER + rb"ORTM": (
         "a model in onnxruntime's ORT format",
         "give the .onnx file that it was made from",
@@ -49,6 +60,11 @@ _BY_MEMBER = {
     "archive_format": ("a PyTorch exported program", _TORCH),
     "model.weights.h5": ("a Keras (TensorFlow) model", _KERAS),
 }
+
+
+def is_tflite(path: object) -> bool:
+    """Whether a file of that name is to be one."""
+    return isinstance(path, str | os.PathLike) and os.fspath(path).lower().endswith(".tflite")
 
 
 def foreign_format(path: Path, takes_zips: bool = False) -> str | None:

@@ -44,11 +44,11 @@ def check_spares_data(path: StrPath, graph: Graph) -> None:
 
 def needs_data_file(snapshot: Snapshot) -> bool:
     """Whether the model came with external data, or has outgrown one file."""
-    total = sum(tensor.raw_bytes for tensor in _tensors(snapshot) if _may_be_external(tensor))
+    total = sum(tensor.raw_bytes for tensor in stored_tensors(snapshot) if _may_be_external(tensor))
     return total > (0 if snapshot.graph.data_files else limits.PROTOBUF_BYTES - _ROOM_FOR_NODES)
 
 
-def _tensors(snapshot: Snapshot) -> Iterator[Tensor]:
+def stored_tensors(snapshot: Snapshot) -> Iterator[Tensor]:
     graph = snapshot.graph
     values = set(snapshot.outputs(graph.main))
     for node, inputs in snapshot.nodes.items():

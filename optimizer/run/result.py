@@ -13,6 +13,7 @@ import onnx
 from optimizer.engine.options import Options
 from optimizer.engine.trace import Remark, Snapshot, Step, Trace
 from optimizer.export.writer import write_model
+from optimizer.files.formats import is_tflite
 from optimizer.files.loading import Source, load
 from optimizer.files.saving import needs_data_file, save
 from optimizer.passes.rank import tensors_above_limit
@@ -77,7 +78,15 @@ class Result:
         return write_model(self.trace.at(k))
 
     def save(self, path: str | os.PathLike[str], step: int | None = None) -> list[Path]:
-        """Write the final model, or the one after `step`. Returns the files written, the model first."""
+        """Write the final model, or the one after `step`. Returns the files written, the model first.
+
+        A name that ends in .tflite gives a TFLite file, for which the model is lowered if it is not yet.
+        """
+        if is_tflite(path):
+            from optimizer.run.tflite import save_tflite
+
+            save_tflite(self._at(step), self.options, Path(path))
+            return [Path(path)]
         return save(self._at(step), Path(path)).written
 
     @cached_property

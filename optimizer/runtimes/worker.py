@@ -78,7 +78,12 @@ def listen(requests: queue.Queue[tuple[Any, ...]]) -> None:
         os._exit(0)
 
 
-def serve() -> None:
+def serve(
+    library: str = "onnxruntime",
+    opener: Callable[..., Any] | None = None,
+    verbs: dict[str, Callable[..., Any]] = _VERBS,
+) -> None:
+    """The worker of another runtime passes its own."""
     # Native code prints to standard output, so answers go through a copy of it.
     answers = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
@@ -87,7 +92,7 @@ def serve() -> None:
     # On Windows, numpy's import hangs while another thread waits on standard input.
     with suppress(ImportError):  # the first request then says so
         import_module("numpy")
-        import_module("onnxruntime")
+        import_module(library)
     requests: queue.Queue[tuple[Any, ...]] = queue.Queue()
     threading.Thread(target=listen, args=[requests], daemon=True).start()
     session: Any = None
@@ -96,10 +101,10 @@ def serve() -> None:
         try:
             if verb == "open":
                 session = None  # never two models in memory
-                session = open_session(*arguments)
+                session = (opener or open_session)(*arguments)
                 answer = pickle.dumps((True, None))
             else:
-                answer = pickle.dumps((True, _VERBS[verb](session, *arguments)))
+                answer = pickle.dumps((True, verbs[verb](session, *arguments)))
         except Exception as error:
             answer = pickle.dumps((False, str(error) or type(error).__name__))
         answers.write(answer)
