@@ -10,6 +10,7 @@ from optimizer.engine.editor import NO_ATTEMPT, Editor
 from optimizer.engine.guards.element_types import check_types
 from optimizer.engine.guards.hazard_guard import HazardGuard
 from optimizer.engine.guards.legality import LegalityGuard, Verdicts
+from optimizer.engine.guards.narrowing import check_narrowing
 from optimizer.engine.guards.pattern_guard import PatternGuard
 from optimizer.engine.guards.protocol import Draft, Guard
 from optimizer.engine.guards.runaway import RunawayGuard
@@ -61,6 +62,7 @@ class Rewriter(Editor):
             self._soundness,  # those below walk the graph, which must have no cycle
             HazardGuard(self.graph),
             partial(check_rounding, self.sensitivity),
+            partial(check_narrowing, self.target),
             self.legality,
             self._patterns,
         ]

@@ -37,6 +37,7 @@ class Target:
     label: str = key("", keys.text)
     compiler: str = key("", keys.one_of("compiler", ("qnn", "rknn", "none")))
     computes_in: str = key("float32", keys.one_of("type", ("float32", "float16")))  # a float32 model
+    quantizes_per_tensor: bool = key(False, keys.switch)  # so no fold may spread the channels of a weight
     max_rank: int | None = key(None, keys.whole(1))
     min_opset: int | None = key(None, keys.whole(11))
     max_opset: int | None = key(None, keys.whole(11))
@@ -68,6 +69,11 @@ class Target:
     @property
     def has_compiler(self) -> bool:
         return self.compiler not in ("", "none")
+
+    @property
+    def narrows(self) -> bool:
+        """Whether it keeps fewer digits of a constant than the model does."""
+        return self.computes_in == "float16" or self.quantizes_per_tensor
 
     def arithmetic(self, dtype: int) -> int:
         """The type in which it computes and stores a tensor of this type."""

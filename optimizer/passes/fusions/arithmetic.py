@@ -64,6 +64,8 @@ def merge_constant_arithmetic(node: Node, rewriter: Rewriter) -> Outcome:
     lengths = [n for n, total in totals.items() if _saves_nodes(total, x, run[:n])]
     if not lengths:
         return None
+    if rewriter.target.narrows and (layer := previous_node(x, "Conv")) and layer.input(1).const:
+        return Refusal(f"{layer.label} did not take these over, and the compiler would fold one Mul into it")
     length = longest_safe(lengths, lambda n: check_regrouping(rewriter, steps[:n], run[n - 1].output))
     run, needed = run[:length], _needed(totals[length])
     constants = {op: rounded(constant, x.dtype) for op, constant in needed}

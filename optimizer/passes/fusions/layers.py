@@ -133,6 +133,9 @@ def _followers(
     lengths = [
         n for n in range(1, len(nodes) + 1) if layer.op != "MatMul" or any(s.scales for s in steps[:n])
     ]
+    if rewriter.target.narrows:
+        # The target may bear a bias or a BatchNorm, and not the factor after it, so each is a step.
+        lengths = [n for n in lengths if _is_of_one_kind(steps[lengths[0] - 1 : n])]
     if lengths:
         _refuse_if_quantized(layer)
         bias = Affine(shift=_old_bias(layer))
@@ -143,6 +146,12 @@ def _followers(
     else:
         _explain_batch_norm(layer)
     return nodes, reduce(Affine.then, steps, Affine(np.ones(channels), np.zeros(channels)))
+
+
+def _is_of_one_kind(steps: Sequence[Affine]) -> bool:
+    """Whether they are only shifts, or else BatchNorms or else factors with shifts after them."""
+    first = steps[0]
+    return all(first.scales and step.is_norm == first.is_norm for step in steps if step.scales)
 
 
 def _explain_batch_norm(layer: Node) -> None:

@@ -19,6 +19,7 @@ from optimizer.engine.rewriter import Rewriter
 from optimizer.errors import Refusal
 from optimizer.ir.graph import Node, Value
 from optimizer.ir.tensor import Array, numpy_type
+from optimizer.ir.types import type_name
 from optimizer.passes.fusions.affine import Affine, affine_of, rounded
 
 
@@ -74,6 +75,9 @@ def check_regrouping(
         if routine:
             return
         _compare(steps, partial, result.dtype, summed, trained)
+        # A layer sums in more digits than it stores, so there only the range of its weights matters.
+        if layer is None and (narrow := rewriter.target.arithmetic(result.dtype)) != result.dtype:
+            _compare_narrowed(steps, partial, narrow, str(rewriter.target))
     starts_at_bias = layer is not None and layer.op == "Gemm" and total.shifts
     sensitivity = rewriter.sensitivity
     if not exact or (starts_at_bias and not trained):
@@ -127,10 +131,24 @@ def _probes(steps: Sequence[Affine], partial: Sequence[Affine], dtype: int) -> I
             yield np.stack([np.nextafter(root, kind.type(side)) for side in (-np.inf, np.inf)]), 0
 
 
+def _differs(found: Array, wanted: Array, floor: float, dtype: int) -> Array:
+    error = np.abs(found.astype(np.float64) - wanted)
+    allowed = _LIMITS[dtype].tolerance * (np.abs(wanted.astype(np.float64)) + floor)
+    return np.asarray(
+        ~((found == wanted) | (np.isfinite(error) & (error <= allowed + float(np.finfo(found.dtype).tiny))))
+    )
+
+
+def _refuse_where(wrong: Array, x: Array, before: Array, after: Array, lead: str = "") -> None:
+    if wrong.any():
+        at, old, new = (np.broadcast_to(each, wrong.shape)[wrong][0] for each in (x, before, after))
+        raise Refusal(f"{lead}regrouped, the constants would make {new:.7g} of {at:.7g}, and not {old:.7g}")
+
+
 def _compare(
     steps: Sequence[Affine], partial: Sequence[Affine], dtype: int, summed: bool, trained: bool
 ) -> None:
-    total, tolerance = partial[-1], _LIMITS[dtype].tolerance
+    total = partial[-1]
     # Near a result of 0, the error is taken relative to a typical result.
     usual = min(1, _peak(total.shift), 1 if trained else _peak(total.scale))
     for x, remainder in _probes(steps, partial, dtype):
@@ -138,9 +156,16 @@ def _compare(
         # Scaled weights round differently, which we model as an error of one ulp in the sum.
         after = total.apply(x * (1 + np.finfo(x.dtype).eps) if summed else x)
         floor = min(usual, remainder) if remainder and not trained else usual
-        error = np.abs(after.astype(np.float64) - before)
-        allowed = tolerance * (np.abs(before.astype(np.float64)) + floor) + float(np.finfo(x.dtype).tiny)
-        wrong = ~((after == before) | (np.isfinite(error) & (error <= allowed)))
-        if wrong.any():
-            at, old, new = (np.broadcast_to(each, wrong.shape)[wrong][0] for each in (x, before, after))
-            raise Refusal(f"regrouped, the constants would make {new:.7g} of {at:.7g}, and not {old:.7g}")
+        _refuse_where(_differs(after, before, floor, dtype), x, before, after)
+
+
+def _compare_narrowed(steps: Sequence[Affine], partial: Sequence[Affine], dtype: int, target: str) -> None:
+    """In the target's type the old form can be wrong itself, so the new one may also be nearer the truth."""
+    total = partial[-1]
+    usual = min(1, _peak(total.shift))
+    for x, remainder in _probes(steps, partial, dtype):
+        before, after, truth = _through(steps, x), total.apply(x), total.apply(x.astype(np.float64))
+        floor = min(usual, remainder) if remainder else usual
+        is_nearer = np.abs(after - truth) <= np.abs(before - truth)
+        wrong = _differs(after, before, floor, dtype) & _differs(after, truth, floor, dtype) & ~is_nearer
+        _refuse_where(wrong, x, before, after, f"{target} computes in {type_name(dtype)}, where, ")

@@ -6,6 +6,7 @@ import numpy as np
 from onnx import TensorProto
 
 from optimizer.builders import growth
+from optimizer.engine.guards.narrowing import check_crossing
 from optimizer.engine.guards.trained import is_trained
 from optimizer.engine.rewriter import Rewriter
 from optimizer.engine.rule import Outcome, rule
@@ -36,6 +37,9 @@ def hoist_scale(node: Node, rewriter: Rewriter) -> Outcome:
             continue
         scale = np.array(factor if node.op == "Mul" else 1 / factor)
         (layer, _), *others = path
+        is_halved = rewriter.target.arithmetic(x.dtype) == TensorProto.FLOAT16
+        if is_halved and any(each.op == "MatMul" for each, _ in others):
+            check_crossing(node, float(scale))
         step = Affine(scale, divisor=np.array(factor) if node.op == "Div" else None)
         for bias_step in _biases(others) or [Affine()]:
             check_regrouping(rewriter, [bias_step, step], node.output, layer)

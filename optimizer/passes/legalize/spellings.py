@@ -10,6 +10,7 @@ from optimizer.builders.decompositions.activations import gelu
 from optimizer.builders.formulas import cast, formula, sliced, widened
 from optimizer.builders.materialize.reshaping import reshape
 from optimizer.builders.operands import add_with
+from optimizer.engine.guards.narrowing import check_crossing
 from optimizer.engine.rewriter import Rewriter
 from optimizer.engine.rule import Outcome, rule
 from optimizer.errors import Refusal
@@ -22,7 +23,6 @@ from optimizer.patterns.activations import PLAIN_GELU, spelled
 
 # How far a constant of a Gelu may be off: to six decimals, or as it rounds to float16.
 _ROUNDING: dict[int, float] = {TensorProto.FLOAT: 1e-6, TensorProto.FLOAT16: 2**-11}
-_MOST_SHRINKING = 32  # attention scales by 1 / √(size of a head)
 
 
 @rule("Erf")
@@ -77,10 +77,8 @@ def move_scale_across(node: Node, rewriter: Rewriter) -> Outcome:
         x, factor = factor, x
     if not factor.const or factor.const.size != 1 or x.rank != scale.output.rank:
         return None
-    # What shrinks cannot overflow on the other side.
     number = abs(float(factor.const.numpy().item()))
-    if not 1 / _MOST_SHRINKING <= (number if scale.op == "Mul" else 1 / max(number, 1e-9)) <= 1:
-        return Refusal(f"the factor of {scale.label} could take the other operand out of range")
+    check_crossing(scale, number if scale.op == "Mul" else 1 / max(number, 1e-9))
     moved = rewriter.add(scale.op, node.input(1), rewriter.constant(factor.const.reshaped(())))
     rewriter.edit(node, [x, moved])
     return f"The factor of {scale.label} now scales the other operand."
