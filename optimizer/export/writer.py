@@ -32,8 +32,15 @@ _REBUILT_FIELDS = (
 _REBUILT_NODE_FIELDS = ("input", "output", "attribute", "name", "domain", "overload", "device_configurations")
 
 
-def write_model(snapshot: Snapshot, store: Store = store_inline) -> onnx.ModelProto:
-    return _Writer(snapshot, store).model()
+def write_model(
+    snapshot: Snapshot, store: Store = store_inline, names: dict[Value, str] | None = None
+) -> onnx.ModelProto:
+    """`names` receives the name under which each value is written."""
+    writer = _Writer(snapshot, store)
+    model = writer.model()
+    if names is not None:
+        names.update(writer.names)
+    return model
 
 
 def _copy_fields(source: Any, target: Any, skipped: tuple[str, ...]) -> None:

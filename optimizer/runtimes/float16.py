@@ -25,6 +25,7 @@ from optimizer.shapes.inference import infer_graph
 
 LARGEST = 65504.0
 OVERFLOW = 65520.0  # the least magnitude that rounds to infinity
+UNDERFLOW = 2.0**-25  # the greatest that rounds to zero
 
 _HALF = TensorProto.FLOAT16
 _ROUNDING_NOTHING = MOVING | CONTAINERS | CONTROL_FLOW | {"Cast", "Concat", "Constant", "BitCast"}

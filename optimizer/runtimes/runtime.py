@@ -120,7 +120,7 @@ class Runtime(ABC):
         if self._loaded is not program:
             self.load(program)
         undo = {name: np.argsort(perm).tolist() for name, perm in program.io.items()}
-        return _transposed(self._on_loaded("run", feeds), undo)
+        return transposed(self._on_loaded("run", feeds), undo)
 
     def time(self, feeds: Feeds, runs: int) -> float:
         """The seconds of one run of the loaded model."""
@@ -133,7 +133,7 @@ class Runtime(ABC):
 
     def _on_loaded(self, verb: str, feeds: Feeds, *more: Any) -> Any:
         assert self._loaded is not None
-        ran, answer = self._ask(self._loaded, verb, _transposed(feeds, self._loaded.io), *more)
+        ran, answer = self._ask(self._loaded, verb, transposed(feeds, self._loaded.io), *more)
         if not ran:
             raise Rejected(gist(answer))
         return answer
@@ -164,7 +164,7 @@ class Runtime(ABC):
         )
 
 
-def _transposed(arrays: Mapping[str, Any], perms: Io) -> dict[str, Any]:
+def transposed(arrays: Mapping[str, Any], perms: Io) -> dict[str, Any]:
     """A tensor of another rank stays as it is, and so shows as a difference."""
     fitting = {
         name: perm for name, perm in perms.items() if name in arrays and np.ndim(arrays[name]) == len(perm)

@@ -25,6 +25,7 @@ from optimizer.errors import InputError
 from optimizer.export.writer import write_model
 from optimizer.files.saving import DataWriter
 from optimizer.ir.functions import by_key, callee_key, nodes_in
+from optimizer.ir.graph import Value
 from optimizer.ir.tensor import Array, dtype_of, item_size
 from optimizer.ir.traits import RANDOM_OPS
 from optimizer.runtimes.onnx_runtime import OnnxRuntime
@@ -40,13 +41,13 @@ Seen = tuple[int, str, Array]  # the number of the sample, and a tensor
 
 
 @contextmanager
-def on_disk(title: str, model: Snapshot) -> Iterator[Program]:
+def on_disk(title: str, model: Snapshot, names: dict[Value, str] | None = None) -> Iterator[Program]:
     """With its weights in a temporary file, from which the runtime maps those of one stage."""
     with tempfile.TemporaryDirectory(prefix="passlens-", ignore_cleanup_errors=True) as folder:
         try:
             with Path(folder, "weights").open("wb") as file:
                 data = DataWriter(file)
-                proto = write_model(model, data.store)
+                proto = write_model(model, data.store, names)
         except OSError as error:
             raise InputError(
                 f"cannot write to {folder}: {error.strerror}; make room, or set TMPDIR"
