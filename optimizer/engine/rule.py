@@ -75,6 +75,7 @@ class Pass:
     role: Role | None = None
     will_change_layouts: Callable[[Any], bool] = lambda _: False  # of operators, when its turn comes
     fidelity: Fidelity = Fidelity.EXACT  # of its steps
+    last: bool = False  # runs once, after all others have settled, and none runs again
 
 
 @dataclass(frozen=True)

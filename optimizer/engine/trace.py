@@ -243,6 +243,12 @@ class Snapshot:
             if steps[self.position].new_opset:  # a run has one such step at most
                 self.conversion = None
 
+    def with_changes(self, changes: Iterable[Change]) -> Snapshot:
+        """Shows changes that belong to no step. It cannot `seek` afterwards."""
+        for change in changes:
+            self._apply(change, forward=True)
+        return self
+
     def _apply(self, change: Change, forward: bool) -> None:
         if isinstance(change, Rebind):
             values = self.inputs if change.is_input else self.outputs(change.scope)

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 from onnx import TensorProto
 
-from optimizer.debug.verify.randomness import is_random
 from optimizer.engine.trace import Snapshot
 from optimizer.ir.graph import Node, Value, present
 from optimizer.ir.traits import MOVING, SIZE_READERS
+from optimizer.runtimes.randomness import is_random
 
 # Tolerances, relative to an output's largest magnitude.
 FLOAT32 = 1e-4

@@ -15,10 +15,10 @@ from optimizer.analysis.samples.ports import Port, outputs
 from optimizer.analysis.samples.sampler import Sample, Sampler
 from optimizer.debug.verify import interface
 from optimizer.debug.verify.precision import FLOAT32, grid_steps, output_precisions
-from optimizer.debug.verify.randomness import seeded
 from optimizer.debug.verify.verdict import OutputCheck, Status, Verdict, figure
 from optimizer.engine.options import Options
 from optimizer.engine.trace import Snapshot
+from optimizer.runtimes.randomness import seeded
 from optimizer.runtimes.runtime import CannotRun, Outputs, Program, Rejected, Runtime
 
 _NOISE_MARGIN = 4  # an error within so many times the original's own noise may be rounding
