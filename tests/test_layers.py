@@ -22,6 +22,13 @@ BETWEEN_PASSES = {
     ("layout.axes", "transposes.table"): "layouts spread as permutations do",
     ("legalize.ranks", "rank"): "axes are merged as that pass merges them",
     ("layout.free_ports", "transposes"): "a free port joins the placement of Transposes",
+    (
+        "litert.driving",
+        "transposes.blockers",
+    ): "why a Transpose stays is found before its neighbours are lowered",
+    ("litert.fusing", "transposes.weights"): "a bias is a weight, also behind a Dequantize",
+    ("litert.images", "transposes.weights"): "filters are stored channels-last",
+    ("litert.products", "transposes.weights"): "weights are stored by rows",
     ("opset.conversion", "layout.functions"): "our channels-last functions are written anew",
     ("opset.functions", "layout.functions"): "our channels-last functions are written anew",
 }

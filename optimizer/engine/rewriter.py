@@ -203,6 +203,7 @@ class Rewriter(Editor):
         draft.came = [c.node for c in changes if type(c) is Presence and c.added and c.node.alive]
         draft.changes, draft.touched = changes, touched(changes, self.view)
         draft.stage, draft.is_built_in = self._stage, self.pass_name not in self._user_passes
+        draft.is_forced = draft.stage.role is Role.LEGALIZATION and self.target.file_format != "onnx"
         draft.first_id, draft.opset = first_id, self.opset
         return draft
 

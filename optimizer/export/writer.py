@@ -228,7 +228,7 @@ class _Writer:
         target = parent.node.add()
         if node.proto is not None:
             _copy_fields(node.proto, target, _REBUILT_NODE_FIELDS)
-        target.op_type = node.op_type
+        target.op_type = node.function.name if node.function else node.op_type
         if node.domain:
             target.domain = node.domain
         if node.function is not None and node.function.overload:

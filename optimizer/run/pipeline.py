@@ -12,7 +12,7 @@ from optimizer.engine.trace import Step, Trace
 from optimizer.engine.worklist import apply_rules, changed_nodes, reopen_partial_visits
 from optimizer.errors import InputError, unknown
 from optimizer.ir.graph import Graph, Role
-from optimizer.passes import cleanup, fusions, layout, legalize, opset, rank, rules, transposes
+from optimizer.passes import cleanup, fusions, layout, legalize, litert, opset, rank, rules, transposes
 from optimizer.passes.shapes import fusion
 from optimizer.run.notices import give_notices
 from optimizer.shapes.inference import infer_graph
@@ -22,7 +22,7 @@ from optimizer.shapes.propagation import Propagation
 def all_passes(options: Options) -> list[Pass]:
     """Every pass that these options know of, switched on or not."""
     built_in = [cleanup.PASS, fusion.PASS, opset.PASS, fusions.PASS, legalize.PASS]
-    built_in += [layout.PASS, transposes.PASS, rank.PASS]
+    built_in += [litert.PASS, layout.PASS, transposes.PASS, rank.PASS]
     return [rules.user_pass(options), *options.extra_passes, *built_in]
 
 

@@ -18,6 +18,7 @@ from optimizer.errors import InputError, one_line, unknown
 from optimizer.phrases import listed
 from optimizer.targets import BUILT_IN, fused, keys, named  # noqa: F401 (these fill the registry)
 from optimizer.targets.conditions import Conditions
+from optimizer.targets.litert import conditions as _litert  # noqa: F401
 from optimizer.targets.qnn import conditions as _qnn  # noqa: F401
 from optimizer.targets.registry import ONLY_FOR
 from optimizer.targets.rknn import conditions as _rknn  # noqa: F401

@@ -38,6 +38,7 @@ class Target:
     compiler: str = key("", keys.one_of("compiler", ("qnn", "rknn", "none")))
     computes_in: str = key("float32", keys.one_of("type", ("float32", "float16")))  # a float32 model
     quantizes_per_tensor: bool = key(False, keys.switch)  # so no fold may spread the channels of a weight
+    file_format: str = key("onnx", keys.one_of("format", ("onnx", "tflite")))  # that it is lowered for
     max_rank: int | None = key(None, keys.whole(1))
     min_opset: int | None = key(None, keys.whole(11))
     max_opset: int | None = key(None, keys.whole(11))

@@ -26,6 +26,7 @@ class Draft:
     # The rest is filled in once the rule has returned.
     stage: Pass = field(init=False)
     is_built_in: bool = field(init=False)
+    is_forced: bool = field(init=False)  # part of a lowering, without which no file can be written
     first_id: int = field(init=False)  # nodes and values with a higher id are the step's own
     opset: int = field(init=False)
     changes: list[Change] = field(init=False)

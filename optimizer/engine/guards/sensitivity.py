@@ -186,6 +186,8 @@ def check_rounding(sensitivity: Sensitivity, draft: Draft) -> None:
     """Refuse new nodes that round where the old ones did not, if a reader would show the difference."""
     if not draft.is_exact or not (new := _roundings(draft.came)) or not new - _roundings(draft.went):
         return
+    if draft.is_forced:
+        return
     if any(node.function is not None and not node.pass_name for node in draft.went):
         return  # a function of the model's own is only ever written out as it stands
     made = set(draft.came)

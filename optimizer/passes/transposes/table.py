@@ -11,6 +11,7 @@ from optimizer.passes.transposes.behaviours import axes, elementwise, extents, n
 from optimizer.passes.transposes.behaviours.reshapes import reshaping
 from optimizer.passes.transposes.behaviours.spatial import channels_first, spatial_operator
 from optimizer.passes.transposes.plans import Behaviour, Context, Fixed, NeedsLayout, Plan, rank_at
+from optimizer.targets.litert.builtins import CHANNELS_LAST, builtin_of
 from optimizer.targets.target import Target
 
 # The last opset whose operators were checked against this table.
@@ -68,7 +69,7 @@ TABLE: dict[str, Behaviour] = {
 
 def plan_for(node: Node, port: int, perm: Perm, context: Context, *, for_target: bool = True) -> Plan:
     """The plan in which the tensor at `port` is permuted. Refuses in words that follow a name."""
-    if node.domain == "passlens.nhwc" or node.role is Role.WRAPPING:
+    if node.domain == "passlens.nhwc" or builtin_of(node) in CHANNELS_LAST or node.role is Role.WRAPPING:
         raise NeedsLayout(len(perm), channels_last=True)
     if (target := context.options.back_end).keeps_layout(node):
         raise Refusal("is named by --keep-layout")

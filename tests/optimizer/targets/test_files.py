@@ -121,7 +121,7 @@ def test_options_amend_the_target(npu):
 
 @pytest.mark.parametrize("name", BUILT_IN)
 def test_the_built_in_ones_run(name):
-    assert ops(optimized(model_of(X, "Relu(x)"), target=name)) == ["Relu"]
+    assert ops(optimized(model_of(X, "Relu(x)"), target=name)) == ["RELU" if name == "litert" else "Relu"]
 
 
 def test_open_sizes_get_a_notice_that_names_the_flag():

@@ -1,0 +1,54 @@
+"""The order of the lowering.
+
+Operators on images go first, so that the other passes place the Transposes around them. All others stay
+standard until no pass has work left, since no rule knows a built-in.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+from optimizer.engine.deferring import Work
+from optimizer.engine.rewriter import Rewriter
+from optimizer.engine.worklist import apply_rules
+from optimizer.ir.graph import Node
+from optimizer.passes.litert import fusing
+from optimizer.passes.litert.images import lower_image_operator
+from optimizer.passes.litert.leftovers import remark_on_leftovers
+from optimizer.passes.litert.operators import LOOKING_UP, lower_to_builtin
+from optimizer.passes.transposes.blockers import Remaining, remaining_transposes
+
+
+def _run(rewriter: Rewriter) -> None:
+    apply_rules(rewriter, [lower_image_operator])
+
+
+def _conclude(rewriter: Rewriter) -> None:
+    explained = remaining_transposes(rewriter.trace, rewriter.options)
+    nodes = rewriter.graph.sorted_nodes()
+    first = [node for node in reversed(nodes) if node.op in LOOKING_UP]
+    for node in (*first, *(node for node in nodes if node.op not in LOOKING_UP)):
+        if node.alive and lower_to_builtin.is_for(node.op):
+            rewriter.attempt(lower_to_builtin, node)
+    apply_rules(rewriter, fusing.RULES)
+    _keep_reasons(rewriter, explained)
+    remark_on_leftovers(rewriter)
+
+
+def _keep_reasons(rewriter: Rewriter, explained: list[Remaining]) -> None:
+    """Why a Transpose stays was found among standard operators, which say more than built-ins do."""
+    heirs = {node.key: node for node in rewriter.graph.nodes()}
+
+    def live(holds: Iterable[Node | str]) -> tuple:
+        return tuple(filter(None, (each if isinstance(each, str) else heirs.get(each.key) for each in holds)))
+
+    known = {
+        each.node: replace(each, region=live(each.region), above=live(each.above), below=live(each.below))
+        for each in explained
+    }
+    entries = remaining_transposes(rewriter.trace, rewriter.options)
+    entries[:] = [known.get(each.node, each) for each in entries]
+
+
+WORK = Work((lower_image_operator, lower_to_builtin, *fusing.RULES), _run, _conclude)

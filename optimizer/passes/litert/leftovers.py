@@ -1,0 +1,39 @@
+"""The nodes that could not be lowered, each with the reason."""
+
+from __future__ import annotations
+
+from optimizer.engine.rewriter import Rewriter
+from optimizer.engine.trace import Trace
+from optimizer.ir.graph import Node, Role
+from optimizer.ir.schemas import DEQUANTIZE, QUANTIZE
+from optimizer.passes import litert
+from optimizer.passes.litert.emitting import objection
+from optimizer.targets.litert.builtins import builtin_of
+
+_WRITTEN_AS_THEY_ARE = ("Transpose", *QUANTIZE, *DEQUANTIZE)
+
+
+def remark_on_leftovers(rewriter: Rewriter) -> None:
+    """Those that the target refuses come first, since one of them can hold up all the others."""
+    trace, left = rewriter.trace, _standard_nodes(rewriter.trace)
+    stages = trace.passes_for(Role.LEGALIZATION)
+    tried = {r.nodes[0]: r.reason for r in trace.remarks if r.rule and r.nodes and r.pass_name in stages}
+    for node in sorted(left, key=lambda n: n.is_standard and not rewriter.target.refuses(n, rewriter.view)):
+        reason = objection(rewriter, node)
+        reasons = dict.fromkeys(filter(None, (reason, tried.get(node))))
+        if reason or (reasons and node.op not in _WRITTEN_AS_THEY_ARE):
+            rewriter.remark("", ", and ".join(reasons), node)
+
+
+def leftovers(trace: Trace) -> list[tuple[Node, str]]:
+    """What keeps the last step from being written as a TFLite file, the likeliest cause first."""
+    ours = (each for each in trace.remarks if each.pass_name == litert.PASS.name and not each.rule)
+    found = {each.nodes[0]: each.reason for each in ours if each.nodes and each.nodes[0].alive}
+    for node in _standard_nodes(trace):
+        if node.op not in _WRITTEN_AS_THEY_ARE:
+            found.setdefault(node, "it was not lowered")
+    return list(found.items())
+
+
+def _standard_nodes(trace: Trace) -> list[Node]:
+    return [node for node in trace.graph.sorted_nodes() if node.scope.owner is None and not builtin_of(node)]

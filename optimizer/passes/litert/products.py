@@ -1,0 +1,57 @@
+"""Matrix products as fully connected layers where one factor is a weight, and else as batched products."""
+
+from __future__ import annotations
+
+from optimizer.ir.graph import Node, Value, present
+from optimizer.passes.litert.emitting import Emitter, fixed
+from optimizer.passes.transposes.weights import is_weight, permuted_weight
+
+
+def biased(bias: Value | None) -> dict[str, str]:
+    """The detail that the function of a FULLY_CONNECTED needs."""
+    return {"biased": "Add(p, b)" if bias else "Identity(p)"}
+
+
+def _dense(emit: Emitter, x: Value, rows: Value, bias: Value | None) -> Value:
+    options = {"keep_num_dims": int(x.rank != 2), "fused_activation_function": "NONE"}
+    return emit("FULLY_CONNECTED", x, rows, bias, details=biased(bias), **options)
+
+
+def _unswapped(value: Value) -> Value | None:
+    """What a Transpose of the last two axes made this value of."""
+    transpose, rank = value.made_by("Transpose"), len(fixed(value))
+    is_swap = transpose and transpose.attr("perm") == (*range(rank - 2), rank - 1, rank - 2)
+    return transpose.input(0) if transpose and is_swap else None
+
+
+def gemm(emit: Emitter, node: Node) -> Value:
+    weight = node.input(1)
+    if not node.attr("transB"):
+        is_stored = is_weight(weight)
+        weight = (
+            permuted_weight(emit.rewriter, weight, (1, 0))
+            if is_stored
+            else emit.rewriter.add("Transpose", weight, perm=(1, 0))
+        )
+    return _dense(emit, node.input(0), weight, node.optional(2))
+
+
+def matmul(emit: Emitter, node: Node) -> Value:
+    a, b = present(node.inputs)
+    a = emit.reshaped(a, (1, *fixed(a))) if a.rank == 1 else a
+    b = emit.reshaped(b, (*fixed(b), 1)) if b.rank == 1 else b
+    if b.rank == 2 and (rows := _unswapped(b)) and is_weight(rows):  # a weight that is tied to an embedding
+        return _dense(emit, a, rows, None)
+    if b.rank == 2 and is_weight(b):
+        return _dense(emit, a, permuted_weight(emit.rewriter, b, (1, 0)), None)
+    left, right = _unswapped(a), _unswapped(b)
+    details = {"left": _operator(left), "right": _operator(right)}
+    flags = {"adj_x": int(bool(left)), "adj_y": int(bool(right))}
+    return emit("BATCH_MATMUL", left or a, right or b, details=details, **flags)
+
+
+def _operator(swapped: Value | None) -> str:
+    if swapped is None:
+        return "Identity"
+    rank = len(fixed(swapped))
+    return f"Transpose<perm={[*range(rank - 2), rank - 1, rank - 2]}>"
