@@ -70,6 +70,11 @@ class Journal:
         self._log(Rebind(scope, is_input, slot, old, new))
         self._released(old)
 
+    def append_output(self, scope: Scope, value: Value) -> None:
+        value.exits.append((scope, len(scope.outputs)))
+        self._log(Rebind(scope, False, len(scope.outputs), value, value, is_appended=True))
+        scope.outputs.append(value)
+
     def sweep(self) -> None:
         """Remove the nodes that these changes left without a user."""
         while self._suspects:
@@ -91,6 +96,8 @@ class Journal:
                 (_unlink if change.added else link)(change.node)
             elif isinstance(change, Rewire):
                 _rewire(change.node, change.slot, change.old)
+            elif change.is_appended:
+                change.scope.outputs.pop().exits.remove((change.scope, change.slot))
             else:
                 _rebind(change.scope, change.is_input, change.slot, change.old)
 

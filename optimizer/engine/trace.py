@@ -48,6 +48,7 @@ class Rebind(NamedTuple):
     slot: int
     old: Value
     new: Value
+    is_appended: bool = False  # a further output, so that `old` is `new`
 
 
 Change = Presence | Rewire | Rebind
@@ -58,6 +59,18 @@ class Opset(NamedTuple):
 
     version: int
     functions: tuple[onnx.FunctionProto, ...]
+
+
+class Interface(NamedTuple):
+    """The inputs and outputs of the model, as loaded or as an edit leaves them."""
+
+    proto: onnx.GraphProto  # declares them, and need hold nothing else
+    inputs: tuple[Value, ...]
+    outputs: tuple[Value, ...]
+
+    @property
+    def output_names(self) -> list[str]:
+        return [info.name for info in self.proto.output]
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -79,6 +92,7 @@ class Step:
     io: dict[str, tuple[int, ...]]  # inputs and outputs with new = transpose(old, perm)
     new_opset: Opset | None = None  # only in the step that converts the model
     fidelity: Fidelity = Fidelity.EXACT
+    interface: Interface | None = None  # only after an edit
 
     @property
     def made(self) -> list[Node]:
@@ -142,6 +156,7 @@ class Trace:
     target: Target | None = None  # the back end that exports are written for
     skips: Skips | None = None  # once the passes have begun
     remaining: dict[int, list[Any]] = field(default_factory=dict)  # `remaining_transposes`, by step count
+    edits: int = 0  # so many first steps are edits by hand; `at(edits)` is the model that the passes keep
 
     def __post_init__(self) -> None:
         self.first_nodes: dict[Node, Inputs] = {node: tuple(node.inputs) for node in self.graph.nodes()}
@@ -157,6 +172,19 @@ class Trace:
         snapshot = Snapshot(self)
         snapshot.seek(position)
         return snapshot
+
+    def interface(self, position: int | None = None) -> Interface:
+        """After the edits up to a step, or after all. `io` has the changes of layout that came later."""
+        last = self.edits if position is None else min(position, self.edits)
+        if last and (interface := self.steps[last - 1].interface):
+            return interface
+        return Interface(self.graph.proto.graph, self.first_inputs, self.first_outputs[self.graph.main])
+
+    def renamed(self, position: int | None = None) -> dict[str, str]:
+        """The new name of each input or output that an edit up to a step has renamed."""
+        first, last = self.interface(0).proto, self.interface(position).proto
+        pairs = zip((*first.input, *first.output), (*last.input, *last.output), strict=False)
+        return {old.name: new.name for old, new in pairs if old.name != new.name}
 
     def io(self, position: int) -> dict[str, tuple[int, ...]]:
         """The inputs and outputs whose layout has changed, with new = transpose(old, perm)."""
@@ -198,6 +226,11 @@ class Snapshot:
     @property
     def functions(self) -> Sequence[onnx.FunctionProto]:
         return self.conversion.functions if self.conversion else self.graph.proto.functions
+
+    @property
+    def interface(self) -> Interface:
+        """At this step. `Graph.main.proto` declares that of the latest."""
+        return self.trace.interface(self.position)
 
     @cached_property
     def edges(self) -> Edges:
@@ -252,7 +285,10 @@ class Snapshot:
     def _apply(self, change: Change, forward: bool) -> None:
         if isinstance(change, Rebind):
             values = self.inputs if change.is_input else self.outputs(change.scope)
-            values[change.slot] = change.new if forward else change.old
+            if change.is_appended:
+                values[change.slot :] = [change.new] * forward
+            else:
+                values[change.slot] = change.new if forward else change.old
         elif isinstance(change, Rewire):
             inputs, slot = self.nodes[change.node], change.slot
             old, inputs[slot] = inputs[slot], change.new if forward else change.old

@@ -8,7 +8,7 @@ from functools import cached_property
 import onnx
 
 from optimizer.engine.trace import Snapshot
-from optimizer.ir.graph import Node, Scope, Value, present
+from optimizer.ir.graph import Node, Value, present
 
 
 class Annotations:
@@ -28,13 +28,17 @@ class Annotations:
         for step in trace.steps[: self._snapshot.position]:
             for old, new in step.replaced:
                 names.setdefault(new, set()).update(names.get(old, ()))
+                if step.interface:  # a renaming
+                    names[new].add(new.name)
         return names
 
-    def quantization(self, scope: Scope, names: Mapping[Value, str]) -> Iterator[onnx.TensorAnnotation]:
+    def quantization(
+        self, graph: onnx.GraphProto, names: Mapping[Value, str]
+    ) -> Iterator[onnx.TensorAnnotation]:
         """The entries whose tensor is unchanged, and whose parameters still exist."""
-        if scope.proto.quantization_annotation:
+        if graph.quantization_annotation:
             intact = {name for value, name in names.items() if name in self._loaded_names.get(value, ())}
-            for entry in scope.proto.quantization_annotation:
+            for entry in graph.quantization_annotation:
                 needed = (parameter.value for parameter in entry.quant_parameter_tensor_names)
                 if entry.tensor_name in intact and intact.issuperset(needed):
                     yield entry

@@ -16,6 +16,11 @@ from optimizer.targets.onnxruntime.residuals import operands_to_disguise
 _LONGEST_FORMULA = 48  # characters
 
 
+def formula_of(dim: Dim) -> str:
+    """As the name of a dimension."""
+    return str(dim).replace("·", "*").replace("/", "//")
+
+
 class SizeWriter:
     """Two sizes share a name only if they are the same expression in the inputs' named dimensions."""
 
@@ -23,11 +28,12 @@ class SizeWriter:
         self._graph = graph = snapshot.graph
         self._snapshot = snapshot
         self.written: list[tuple[onnx.GraphProto, int]] = []  # each graph, and where our entries start
-        self._taken = {dim.dim_param for dim in _declared_dims(graph.proto.graph)}
+        interface = snapshot.interface
+        self._taken = {dim.dim_param for dim in _declared_dims(interface.proto)}
         self._names: dict[Dim, str] = {}
         # Name these ourselves. Otherwise onnxruntime gives them the shared name, and reuses one buffer.
-        shared = {place for places in shared_names(graph).values() for place in places}
-        for value in snapshot.trace.first_inputs:
+        shared = {place for places in shared_names(graph, interface.proto).values() for place in places}
+        for value in interface.inputs:
             for axis, dim in enumerate(value.shape or ()):
                 is_shared = (value.name, axis) in shared
                 if isinstance(symbol := as_factor(dim), Symbol) and (is_shared or symbol.name in self._taken):
@@ -83,7 +89,7 @@ class SizeWriter:
 
     def _name(self, dim: Dim) -> str:
         if dim not in self._names:
-            formula = str(dim).replace("·", "*").replace("/", "//")
+            formula = formula_of(dim)
             is_plain = self._named.issuperset(symbols_of(dim)) and len(formula) <= _LONGEST_FORMULA
             self._names[dim] = formula if is_plain and formula not in self._taken else ""
             self._taken.add(formula)

@@ -73,7 +73,7 @@ class _Writer:
         self.domains: dict[str, None] = {}  # of the foreign operators that steps added
         self.names = {value: value.name for value in snapshot.inputs}
         self.taken = set(self.names.values())
-        for value, info in zip(snapshot.outputs(graph.main), graph.main.proto.output, strict=True):
+        for value, info in zip(snapshot.outputs(graph.main), snapshot.interface.proto.output, strict=True):
             if info.name not in self.taken:  # else it is an input too, or is listed twice
                 self.names[value] = info.name
                 self.taken.add(info.name)
@@ -161,8 +161,9 @@ class _Writer:
 
     def scope(self, scope: Scope, target: onnx.GraphProto) -> None:
         graph, is_main = self.graph, scope.owner is None
-        _copy_fields(scope.proto, target, _REBUILT_FIELDS)
-        declared = {info.name: info for info in scope.proto.input}
+        proto = self.snapshot.interface.proto if is_main else scope.proto
+        _copy_fields(proto, target, _REBUILT_FIELDS)
+        declared = {info.name: info for info in proto.input}
         for value in self.snapshot.inputs if is_main else scope.inputs:
             self.interface(target.input.add(), declared[value.name], value, is_main)
             if value in graph.overridable:
@@ -182,7 +183,7 @@ class _Writer:
             self.node(node, target, node_names)
         inner = [v for node in self.members.get(scope, ()) for v in node.outputs]
         self.sizes.write(target, {self.name(v): v for v in inner if v.name and v not in self.exits})
-        for value, info in zip(self.snapshot.outputs(scope), scope.proto.output, strict=True):
+        for value, info in zip(self.snapshot.outputs(scope), proto.output, strict=True):
             if value.const and value.producer is None and self.homes[value] is not scope:
                 # A body cannot output a tensor of another graph, so it gets a copy.
                 value = Value(value.id, value.name, const=value.const)
@@ -192,7 +193,7 @@ class _Writer:
                 _correct_shape(target.output[-1].type.tensor_type, value)
             if is_main:
                 target.output[-1].name = info.name
-        target.quantization_annotation.extend(self.annotations.quantization(scope, self.names))
+        target.quantization_annotation.extend(self.annotations.quantization(proto, self.names))
 
     def weight(self, target: onnx.GraphProto, value: Value) -> None:
         assert value.const

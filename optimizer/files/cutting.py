@@ -10,10 +10,11 @@ import onnx
 from optimizer.algorithms import reachable
 from optimizer.engine.options import Options
 from optimizer.engine.trace import Trace
-from optimizer.errors import InputError, unknown
+from optimizer.errors import InputError
 from optimizer.export.value_info import SizeWriter
 from optimizer.ir.dims import symbol
 from optimizer.ir.graph import Graph, Node, Value, present, within
+from optimizer.ir.lookup import tensors_named
 from optimizer.ir.schemas import schema_of
 from optimizer.ir.types import type_parameter
 from optimizer.phrases import listed
@@ -26,8 +27,8 @@ _MOST_NAMED = 6
 
 def cut_model(graph: Graph, options: Options) -> tuple[frozenset[str], list[dict[str, Any]]]:
     """Edits `graph.proto`, so the graph is of no use afterwards. Returns `cut_inputs` and `uncut_inputs`."""
-    starts = _tensors(graph, "--cut-from", options.cut_from)
-    ends = _tensors(graph, "--cut-to", options.cut_to) or graph.main.outputs
+    starts = tensors_named(graph, "--cut-from", options.cut_from)
+    ends = tensors_named(graph, "--cut-to", options.cut_to) or graph.main.outputs
     needed = _needed(ends, starts)
     if starts:
         _require_closed(graph, starts, ends, needed)
@@ -94,29 +95,6 @@ def _needed(ends: Iterable[Value], starts: Collection[Value]) -> set[Value]:
     return set(reachable(ends, lambda v: _reads(v.producer) if v.producer and v not in starts else ()))
 
 
-def _tensors(graph: Graph, flag: str, names: Sequence[str]) -> list[Value]:
-    values = [v for node in graph.main.nodes for v in (*node.inputs, *node.outputs) if v and v.name]
-    known = {value.name: value for value in (*values, *graph.main.inputs, *graph.main.outputs)}
-    # A name may hold a comma, so only one that names no tensor is read as a list.
-    parts = (part for name in names for part in ([name] if name in known else name.split(",")))
-    found = []
-    for name in filter(None, (part if part in known else part.strip() for part in parts)):
-        if name not in known:
-            raise InputError(f"{flag}: {_why_absent(graph, name, known)}")
-        found.append(known[name])
-    return list(dict.fromkeys(found))
-
-
-def _why_absent(graph: Graph, name: str, known: Iterable[str]) -> str:
-    for node in graph.nodes():
-        outputs = [value.name for value in node.outputs if value.name]
-        if node.scope.owner is not None and name in outputs:
-            return f"{name!r} lies in a body of {node.scope.owner.label}; cut before or behind that node"
-        if node.scope.owner is None and name == node.name:
-            return f"{name!r} is a node; name a tensor, such as its output {outputs[0]!r}"
-    return str(unknown("tensor", name, known))
-
-
 def _require_closed(
     graph: Graph, starts: Sequence[Value], ends: Sequence[Value], needed: Collection[Value]
 ) -> None:
@@ -135,8 +113,8 @@ def _require_closed(
 
 def missing_starts(graph: Graph, options: Options) -> list[str]:
     """The tensors to add to `cut_from`, so that the cut model needs no other input."""
-    starts = _tensors(graph, "--cut-from", options.cut_from)
-    ends = _tensors(graph, "--cut-to", options.cut_to) or graph.main.outputs
+    starts = tensors_named(graph, "--cut-from", options.cut_from)
+    ends = tensors_named(graph, "--cut-to", options.cut_to) or graph.main.outputs
     return [value.name for value in _closing(graph, starts, ends)] if starts else []
 
 

@@ -14,7 +14,7 @@ from typing import Any
 
 from optimizer.engine.trace import Presence, Rebind, Step, Trace
 from optimizer.ir.dims import Expr, Symbol, as_dim, symbols_of
-from optimizer.ir.graph import Node, Value, present, sort_nodes
+from optimizer.ir.graph import Node, Value, present
 from optimizer.shapes.arguments import content_of
 from optimizer.shapes.inference import Inference
 from optimizer.shapes.inputs import is_pinned, shared_names
@@ -23,19 +23,21 @@ from optimizer.shapes.ratios import Ratio
 
 def relied_on(trace: Trace) -> list[dict[str, Any]]:
     """Each name that a step relied on, with the dimensions that bear it and those steps."""
-    shapes = {value.name: value.shape or () for value in trace.first_inputs}
+    graph, interface = trace.graph, trace.interface()
+    shapes = {value.name: value.shape or () for value in interface.inputs}
     trusted = {
         name: places
-        for name, places in shared_names(trace.graph).items()
-        if all(input_name in shapes for input_name, _ in places)
+        for name, places in shared_names(graph, interface.proto).items()
+        if name in shared_names(graph)  # the name that --batch gives is one size by definition
+        and all(input_name in shapes for input_name, _ in places)
         and len({shapes[input_name][axis] for input_name, axis in places}) == 1
-        and not all(is_pinned(trace.graph, *place) for place in places)
+        and not all(_is_pinned(trace, *place) for place in places)
     }
     if not trusted or not trace.graph.trusts_names:
         return []
     twin = _Twin(trace, trusted)
     steps: dict[str, list[int]] = {name: [] for name in trusted}
-    for step in list(trace.steps):
+    for step in trace.steps[trace.edits :]:
         for name in twin.replay(step):
             steps[name].append(step.index)
     return [
@@ -49,6 +51,11 @@ def relied_on(trace: Trace) -> list[dict[str, Any]]:
     ]
 
 
+def _is_pinned(trace: Trace, name: str, axis: int) -> bool:
+    loaded = {new: old for old, new in trace.renamed().items()}
+    return is_pinned(trace.graph, loaded.get(name, name), axis)
+
+
 class _Twin:
     def __init__(self, trace: Trace, trusted: dict[str, list[tuple[str, int]]]) -> None:
         graph = copy.copy(trace.graph)
@@ -57,21 +64,22 @@ class _Twin:
         self.values: dict[Value, Value] = {}
         self.names: dict[Symbol, str] = {}
         self.pinned: set[str] = set()  # names of which one dimension is pinned
-        inputs = {value.name: self.twin(value) for value in trace.first_inputs}
-        for value in trace.first_inputs:
+        first = trace.at(trace.edits)
+        inputs = {value.name: self.twin(value) for value in first.inputs}
+        for value in first.inputs:
             inputs[value.name].shape = value.shape
         for name, places in trusted.items():
             for input_name, axis in places:
-                if is_pinned(graph, input_name, axis):
+                if _is_pinned(trace, input_name, axis):
                     self.pinned.add(name)
                     continue
                 own, shape = Symbol(graph.next_id(), name), inputs[input_name].shape or ()
                 own.least = max((each.least for each in symbols_of(shape[axis])), default=0)
                 self.names[own] = name
                 inputs[input_name].shape = (*shape[:axis], as_dim(own), *shape[axis + 1 :])
-        self.first_nodes = trace.first_nodes
-        for node in sort_nodes(trace.first_nodes):
-            self.infer(node, trace.first_nodes[node])
+        self.first_nodes = first.nodes
+        for node in first.sorted_nodes():
+            self.infer(node, first.nodes[node])
 
     def twin(self, value: Value) -> Value:
         if value not in self.values:

@@ -9,10 +9,13 @@ from __future__ import annotations
 import pickle
 import queue
 import re
+import shutil
 import subprocess
 import sys
+import tempfile
 import threading
 import time
+import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -23,6 +26,9 @@ from typing import Any, TypeVar
 import numpy as np
 import onnx
 
+from optimizer.engine.trace import Snapshot
+from optimizer.export.writer import write_model
+from optimizer.files.saving import needs_data_file, save
 from optimizer.ir.external import with_weights, without_links
 from optimizer.ir.graph import Graph
 from optimizer.ir.tensor import Array
@@ -61,6 +67,7 @@ class Program:
     io: Io = field(default_factory=dict)  # the caller's feeds and outputs stay in the original layout
     tensors: Sequence[str] = ()  # of the main graph, to return beside its outputs
     optimized: bool = False  # whether the runtime's own optimizer is on
+    source: Snapshot | None = None  # a temporary `folder` lives as long as this does
 
 
 def program_of(title: str, graph: Graph) -> Program:
@@ -69,6 +76,18 @@ def program_of(title: str, graph: Graph) -> Program:
     if graph.folder is None:
         return Program(title, model, None)
     return Program(title, *without_links(model, graph.folder, graph.data_files))
+
+
+def program_at(title: str, model: Snapshot) -> Program:
+    """The model as it was loaded, or as the edits up to a step have left it."""
+    if not model.position:
+        return program_of(title, model.graph)
+    if not needs_data_file(model):
+        return Program(title, write_model(model), None)
+    folder = Path(tempfile.mkdtemp(prefix="passlens-"))
+    weakref.finalize(model, shutil.rmtree, folder, ignore_errors=True)
+    path = save(model, folder / "model.onnx").written[0]
+    return Program(title, onnx.load(path, load_external_data=False), folder, source=model)
 
 
 class Runtime(ABC):

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Mapping
 from typing import Any, TypeGuard
 from weakref import WeakKeyDictionary, proxy
 
-from optimizer.ir.dims import Dim, Expr, Shape, Symbol, as_dim, nominal
+from optimizer.ir.dims import Dim, Expr, Shape, Symbol, as_dim, nominal, symbols_of
 from optimizer.ir.graph import Graph, Node, Scope, Value
 from optimizer.ir.tensor import Array
 from optimizer.ir.traits import CONVOLUTIONS, POOLS, SIZE_READERS
@@ -49,6 +49,7 @@ class Inference:
         self.learns_bounds = learns_bounds
         self.made: list[Symbol] = []
         self.started = False
+        self.input_shapes: dict[str, Shape | None] = {}  # before any node forced two sizes to be equal
         self._members: dict[Scope, list[Node]] = {}
         self._basis: dict[Node, list[Any]] = {}  # what was known when a node was last inferred
         self._bounds = object()  # another one whenever the least size of a symbol rises
@@ -68,6 +69,7 @@ class Inference:
         for value in self.graph.main.inputs:
             self.learn_type(value)
             value.shape = shapes[value.name] if value.shape is None else value.shape
+            self.input_shapes[value.name] = value.shape
 
     def infer_all(self) -> None:
         self._members = {}
@@ -281,6 +283,23 @@ def infer_graph(graph: Graph, pins: Pins | None = None, trust_dim_names: bool = 
         inference.infer_all()
     if is_first and graph.pinned and (failure := failure_in(graph.main)):
         raise pin_error(graph, f"at these sizes {failure}")
+
+
+def infer_anew(graph: Graph, shapes: Mapping[str, Shape]) -> None:
+    """Forget all that was inferred, bounds too, and infer again, with other `shapes` for some inputs."""
+    given = {**_inference_of(graph).input_shapes, **shapes}
+    inference = _STATES[graph] = Inference(proxy(graph))
+    inference.started, inference.input_shapes = True, given
+    for value in graph.main.inputs:
+        value.shape = given[value.name]
+        for dim in value.shape or ():
+            for symbol in symbols_of(dim):
+                symbol.least = 0
+    for node in graph.nodes():
+        for value in (*node.outputs, *(value for body in node.bodies for value in body.inputs)):
+            if not value.const:
+                value.dtype, value.shape, value.content, value.type = 0, None, None, None
+    inference.infer_with_forced_equalities()
 
 
 def infer_node(graph: Graph, node: Node) -> None:

@@ -57,10 +57,10 @@ def describe_inputs(graph: Graph) -> list[dict[str, Any]]:
 
 def open_inputs(graph: Graph) -> dict[str, list[int] | None]:
     """The inputs with a size that is neither fixed nor pinned, each with typical sizes if it has a rank."""
-    names = _tensors(graph)
+    names = {info.name for info in graph.main.proto.input if info.type.HasField("tensor_type")}
     return {
         value.name: None if value.shape is None else [nominal(dim) for dim in value.shape]
-        for value in graph.main.inputs
+        for value in graph.fed_inputs()
         if value.name in names and value.static_shape is None
     }
 
@@ -126,7 +126,10 @@ def fixed_anyway(graph: Graph) -> Iterator[str]:
     for name, dims in _tensors(graph).items():
         for axis, dim in enumerate(dims or () if name in graph.pinned else ()):
             if isinstance(dim, int) and not is_pinned(graph, name, axis):
-                yield f"axis {axis} of '{name}' stays {dim}: {DYNAMIC} cannot make a fixed size dynamic"
+                yield (
+                    f"axis {axis} of '{name}' stays {dim}: {DYNAMIC} cannot make a fixed size dynamic; "
+                    "for the batch, --batch NAME does"
+                )
 
 
 def _fault(name: str, sizes: tuple[int, ...], inputs: Mapping[str, Declared]) -> str | None:
@@ -142,14 +145,15 @@ def _fault(name: str, sizes: tuple[int, ...], inputs: Mapping[str, Declared]) ->
         return f"'{name}' has rank {len(dims)}, not {len(sizes)}"
     for axis, (dim, size) in enumerate(zip(dims, sizes, strict=True)):
         if isinstance(dim, int) and size not in (dim, DYNAMIC):
-            return f"axis {axis} of '{name}' is fixed at {dim}, not {size}"
+            advice = f" (--batch {size} changes a fixed batch)" * (axis == 0)
+            return f"axis {axis} of '{name}' is fixed at {dim}, not {size}{advice}"
     return None
 
 
-def shared_names(graph: Graph) -> dict[str, list[tuple[str, int]]]:
+def shared_names(graph: Graph, edited: onnx.GraphProto | None = None) -> dict[str, list[tuple[str, int]]]:
     """The names that stand for one size in several inputs, each with its (input, axis) pairs."""
     places: dict[str, list[tuple[str, int]]] = {}
-    for info in graph.proto.graph.input:
+    for info in (edited or graph.proto.graph).input:
         for axis, dim in enumerate(_declared(info) or ()):
             if isinstance(dim, str) and dim.strip().lower() not in _PLACEHOLDERS:
                 places.setdefault(dim, []).append((info.name, axis))

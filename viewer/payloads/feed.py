@@ -125,8 +125,10 @@ class Feed:
                 entry["rewired"].append((node.id, self._write_values(entry, self._snapshot.nodes[node])))
             else:
                 self._write_node(entry, node)
+        if step.interface:
+            self._write_edited_ends(entry, step)
         for change in step.changes:
-            if isinstance(change, Rebind):
+            if isinstance(change, Rebind) and not (step.interface and change.scope.owner is None):
                 self._write_rebind(entry, change)
         return {name: part for name, part in entry.items() if part}
 
@@ -176,7 +178,7 @@ class Feed:
         self._last_end -= 1
         earlier = self._ends.get((scope, kind, slot))
         ids = self._write_values(entry, [value])
-        declared = scope.proto.output
+        declared = (scope.proto if scope.owner else self._snapshot.interface.proto).output
         row = NodeRow(
             id=self._last_end,
             key=earlier.key if earlier else self._last_end,
@@ -200,14 +202,38 @@ class Feed:
                 return self._group_of[node.key]
         return self._grouping.of_scope[scope]
 
+    def _write_edited_ends(self, entry: Entry, step: Step) -> None:
+        """An edit may add an output, give a port another name or value, and copy a body."""
+        main, after = self.trace.graph.main, self.trace.interface(step.index)
+        for kind, values in (("input", after.inputs), ("output", after.outputs)):
+            names = after.output_names if kind == "output" else [value.name for value in values]
+            for slot, (name, value) in enumerate(zip(names, values, strict=True)):
+                row = self._ends.get((main, kind, slot))
+                if row and (row.label, row.inputs or row.outputs) != (name, [value.id]):
+                    self._write_again(entry, row, main, slot, value)
+                elif not row and kind == "output":
+                    self._write_end(entry, main, kind, slot, value)
+                    entry["added"].append(self._last_end)
+        for old, new in step.edited:
+            for was, body in zip(old.bodies, new.bodies, strict=False):
+                self._grouping.of_scope[body] = self._grouping.of_scope[was]
+                for kind, ends in (("input", body.inputs), ("output", self._snapshot.outputs(body))):
+                    for slot, value in enumerate(ends):
+                        if row := self._ends.get((was, kind, slot)):
+                            self._write_again(entry, row, body, slot, value)
+
+    def _write_again(self, entry: Entry, row: NodeRow, scope: Scope, slot: int, value: Value) -> None:
+        self._ends[scope, row.kind, slot] = row
+        entry["gone"].append(row.id)
+        entry["edited"].append(row.key)
+        self._write_end(entry, scope, row.kind, slot, value)
+
     def _write_rebind(self, entry: Entry, change: Rebind) -> None:
         kind = "input" if change.is_input else "output"
-        if (row := self._ends.get((change.scope, kind, change.slot))) is None:
+        if (row := self._ends.get((change.scope, kind, change.slot))) is None or row.id in entry["gone"]:
             return
         if change.is_input:
-            entry["gone"].append(row.id)
-            entry["edited"].append(row.key)
-            self._write_end(entry, change.scope, kind, change.slot, change.new)
+            self._write_again(entry, row, change.scope, change.slot, change.new)
         else:
             value = self._snapshot.outputs(change.scope)[change.slot]
             entry["rewired"].append((row.id, self._write_values(entry, [value])))

@@ -57,14 +57,17 @@ def output_precisions(model: Snapshot) -> dict[str, Precision]:
                 precision |= of(value)
         found.update(dict.fromkeys(node.outputs, precision))
     main = model.graph.main
-    return {info.name: of(value) for info, value in zip(main.proto.output, model.outputs(main), strict=True)}
+    return {
+        info.name: of(value)
+        for info, value in zip(model.interface.proto.output, model.outputs(main), strict=True)
+    }
 
 
 def grid_steps(model: Snapshot) -> dict[str, float]:
     """For each output that is quantized or dequantized last, the distance between two of its levels."""
     steps = {}
     main = model.graph.main
-    for info, value in zip(main.proto.output, model.outputs(main), strict=True):
+    for info, value in zip(model.interface.proto.output, model.outputs(main), strict=True):
         node = value.producer
         while node and node.op in MOVING and (source := model.nodes[node][0]):
             node = source.producer

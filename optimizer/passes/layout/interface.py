@@ -53,15 +53,16 @@ def _image_ports(rewriter: Rewriter) -> Iterator[tuple[Port, Mapping[Layout, Nod
 
 
 def _needed_at_first(trace: Trace) -> dict[Node, Inputs]:
-    """The nodes of the model as loaded, without the dead ones."""
+    """The nodes of the model before the passes, without the dead ones."""
     needed: set[Node] = set()
-    pending = list(trace.first_outputs[trace.graph.main])
+    first = trace.at(trace.edits)
+    pending = list(first.outputs(trace.graph.main))
     while pending:
         if (node := pending.pop().producer) is not None and node not in needed:
             needed.add(node)
-            pending += present(trace.first_nodes[node])
-            pending += (value for body in node.bodies for value in trace.first_outputs[body])
-    return {node: inputs for node, inputs in trace.first_nodes.items() if node in needed}
+            pending += present(first.nodes[node])
+            pending += (value for body in node.bodies for value in first.outputs(body))
+    return {node: tuple(inputs) for node, inputs in first.nodes.items() if node in needed}
 
 
 @rule()

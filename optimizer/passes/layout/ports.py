@@ -15,7 +15,7 @@ class Port(NamedTuple):
     kind: str  # "input" or "output"
     slot: int
     name: str
-    first: Value  # as the model was loaded
+    first: Value  # before the passes
     value: Value  # as it is now
     is_listed_twice: bool
 
@@ -28,9 +28,10 @@ def open_ports(rewriter: Rewriter) -> list[Port]:
     trace, main = rewriter.trace, rewriter.graph.main
     changed = {name for step in trace.steps for name in step.io}
     listed = Counter(info.name for info in (*main.proto.input, *main.proto.output))
+    before = trace.interface()
     sides = {
-        "input": ([value.name for value in main.inputs], trace.first_inputs, main.inputs),
-        "output": ([info.name for info in main.proto.output], trace.first_outputs[main], main.outputs),
+        "input": ([value.name for value in main.inputs], before.inputs, main.inputs),
+        "output": (before.output_names, before.outputs, main.outputs),
     }
     return [
         Port(kind, slot, name, first, value, listed[name] > 1)
