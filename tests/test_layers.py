@@ -29,6 +29,11 @@ BETWEEN_PASSES = {
     ("litert.fusing", "transposes.weights"): "a bias is a weight, also behind a Dequantize",
     ("litert.images", "transposes.weights"): "filters are stored channels-last",
     ("litert.products", "transposes.weights"): "weights are stored by rows",
+    (
+        "precision.operators",
+        "layout.functions",
+    ): "a channels-last operator takes the types of its standard one",
+    ("precision.placement", "transposes.mincut"): "Casts are placed by a minimum cut, as Transposes are",
     ("opset.conversion", "layout.functions"): "our channels-last functions are written anew",
     ("opset.functions", "layout.functions"): "our channels-last functions are written anew",
 }

@@ -90,7 +90,7 @@ class Options:
         "Transposes above this rank are rewritten.", example="as the model has it", needs="rank")
     precision: str | None = _choice(
         None, "Precision", "Compute in", "Halves the size. What float16 cannot hold stays in float32.",
-        choices={"": "the model's own types", "float16": "float16"})
+        choices={"": "the model's own types", "float16": "float16"}, needs="precision")
     keep_float32: tuple[str, ...] = _row(
         (), read.names, "OP|NODE", "Precision", "Keep in float32",
         "Operators or nodes that float16 leaves alone.", example="Softmax, conv_3", repeatable=True,

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -25,7 +26,7 @@ from optimizer.engine.guards.structure import (
 )
 from optimizer.engine.options import Options
 from optimizer.engine.rule import Rule
-from optimizer.engine.trace import Presence, Rebind, Remark, RemarkKind, Rewire, Step, Trace
+from optimizer.engine.trace import Presence, Rebind, Remark, RemarkKind, Rewire, Snapshot, Step, Trace
 from optimizer.engine.tracker import touched
 from optimizer.errors import InputError, Refusal, one_line
 from optimizer.ir.graph import Node, Role
@@ -127,6 +128,20 @@ class Rewriter(Editor):
             if step.index == self.options.stop_after:
                 raise Stop
         return step
+
+    @contextmanager
+    def previewing(self) -> Iterator[Callable[[], Snapshot]]:
+        """Changes made in the block are undone after it. Gives a function that takes a snapshot of them."""
+
+        def snapshot() -> Snapshot:
+            self._journal.sweep()
+            return self.trace.at(len(self.trace.steps)).with_changes(self._journal.changes)
+
+        self._first_id = self.graph.next_id()
+        try:
+            yield snapshot
+        finally:
+            self._reset()
 
     def report_fault(self, culprit: str, error: Exception, *nodes: Node) -> None:
         self._reset()

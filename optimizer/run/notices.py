@@ -56,6 +56,8 @@ def _idle(rewriter: Rewriter) -> Iterator[str]:
     for name, row in TABLE.items():
         if row.needs and row.needs not in trace.passes and getattr(options, name) != row.default:
             yield f"{flag_of(name)} needs the pass {row.needs}, which is switched off"
+    if options.keep_float32 and not options.precision:
+        yield "--keep-float32 does nothing without --precision float16"
     if options.keep_layout:
         nodes = [*trace.first_nodes, *(node for step in trace.steps for node in step.added)]
         names = {name for node in nodes for name in (node.op_type, node.label, node.name)}

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 
 from optimizer.engine.options import Options
 from optimizer.engine.rewriter import Rewriter, Stop
@@ -12,7 +13,19 @@ from optimizer.engine.trace import Step, Trace
 from optimizer.engine.worklist import apply_rules, changed_nodes, reopen_partial_visits
 from optimizer.errors import InputError, unknown
 from optimizer.ir.graph import Graph, Role
-from optimizer.passes import cleanup, fusions, layout, legalize, litert, opset, rank, rules, transposes
+from optimizer.passes import (
+    cleanup,
+    fusions,
+    layout,
+    legalize,
+    litert,
+    opset,
+    precision,
+    rank,
+    rules,
+    transposes,
+)
+from optimizer.passes.precision.probe import probe
 from optimizer.passes.shapes import fusion
 from optimizer.run.notices import give_notices
 from optimizer.shapes.inference import infer_graph
@@ -22,7 +35,7 @@ from optimizer.shapes.propagation import Propagation
 def all_passes(options: Options) -> list[Pass]:
     """Every pass that these options know of, switched on or not."""
     built_in = [cleanup.PASS, fusion.PASS, opset.PASS, fusions.PASS, legalize.PASS]
-    built_in += [litert.PASS, layout.PASS, transposes.PASS, rank.PASS]
+    built_in += [litert.PASS, layout.PASS, transposes.PASS, rank.PASS, precision.PASS]
     return [rules.user_pass(options), *options.extra_passes, *built_in]
 
 
@@ -66,11 +79,15 @@ class Run:
         self.passes = chosen_passes(options)
         self.trace = Trace(graph, passes={each.name: each for each in self.passes}, target=options.target)
         self.current_pass = ""
-        self.cancelled = False
+        self._cancel = threading.Event()
+
+    @property
+    def cancelled(self) -> bool:
+        return self._cancel.is_set()
 
     def cancel(self) -> None:
         """End the run after the step in progress. The steps so far stay valid."""
-        self.cancelled = True
+        self._cancel.set()
 
     def finish(self, on_step: Callable[[Step], None] | None = None) -> Trace:
         def after(step: Step) -> None:
@@ -85,7 +102,11 @@ class Run:
         if not self.graph.main.outputs:  # every node would go, and onnxruntime loads no empty graph
             rewriter.remark("", "the model has no outputs, so it is left as it is", notice=True)
         elif self.options.stop_after != 0:
-            with suppress(Stop):
+            with suppress(Stop), ExitStack() as held:
+                if precision.is_wanted(self.options):
+                    from optimizer.run.measuring import Measuring
+
+                    probe.set(rewriter, held.enter_context(Measuring(self.options, self._cancel)))
                 self._settle(rewriter)
                 is_whole = True
         give_notices(rewriter, is_whole)
@@ -111,13 +132,14 @@ class Run:
             return round_of(passes)
 
         early = [each for each in self.passes if not each.late]
-        late = [each for each in self.passes if each.late]
+        late = [each for each in self.passes if each.late and not each.last]
         counted = growth = least = 0
         while round_of(early) or last_round_of(early) or any(round_of([each]) for each in late):
             growth += sum(len(step.added) - len(step.removed) for step in steps[counted:])
             if growth >= least:  # rounds that leave the graph smaller than ever cannot go on without end
                 rewriter.guard.count_round()
             counted, least = len(steps), min(least, growth)
+        round_of([each for each in self.passes if each.last])
         for each in self.passes:
             if each.conclude and (self.explains or each.role is not Role.PLACEMENT):
                 self._guarded(each, each.conclude, rewriter)
