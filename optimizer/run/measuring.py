@@ -67,7 +67,7 @@ class Measuring(ExitStack):
                 self._file = self.enter_context((self._folder / "weights").open("wb"))
                 self._weights = DataWriter(self._file)
                 self.callback(self._runtime.close)
-                self._samples = feeds_for(model.trace.at(0), self._options, self._cancel)
+                self._samples = feeds_for(model.trace.at(model.trace.edits), self._options, self._cancel)
                 self._reference = self._written(model)
                 numbers = range(len(self._samples))
                 self._expected[_Way.TRUE_FLOAT16] = list(

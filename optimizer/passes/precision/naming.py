@@ -18,7 +18,8 @@ _IDLE = traits.MOVING | {"Cast", "Constant", "Dropout"}  # no other node takes o
 
 def named_nodes(rewriter: Rewriter) -> dict[Node, str]:
     """Each with the name that stands for it."""
-    trace, found = rewriter.trace, {}
+    trace = rewriter.trace
+    found: dict[Node, str] = {}
     known = [*trace.first_nodes, *(node for step in trace.steps for node in step.made)]
     for name in rewriter.options.keep_float32:
         nodes = {inner for node in known if name in _names(node) for inner in within(node)}
