@@ -21,6 +21,14 @@ def duration(seconds: float) -> str:
     return f"{seconds * scale:.{3 + (seconds * scale >= 999.5)}g} {unit}"
 
 
+def magnitude(number: float) -> str:
+    """Any number in a few characters: 0.0123, 90,000 or 3.4e38."""
+    if 1000 <= abs(number) < 1e7:
+        return f"{number:,.0f}"
+    digits, _, exponent = f"{number:.{4 if 999 < abs(number) < 1000 else 3}g}".partition("e")
+    return f"{digits}e{int(exponent)}" if exponent else digits
+
+
 def inert(text: str) -> str:
     """A spreadsheet would run a cell that starts like a formula."""
     text = "".join(character if character.isprintable() else " " for character in text)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -38,6 +38,15 @@ def distance(expected: Any, actual: Any, is_quantized: bool = False) -> Distance
     is_blank = any(leaf.size and not part.evidence for leaf, part in zip(ours, parts, strict=True))
     evidence = 0 if is_blank else sum(part.evidence for part in parts)
     return Distance(worst.error, evidence, worst.mismatch, worst.is_count)
+
+
+def mutual_distance(one: Any, other: Any, is_quantized: bool = False) -> Distance:
+    """The same in either order, and for arrays of two numeric types too."""
+    if all(isinstance(each, np.ndarray) and each.dtype.kind in "fiub" for each in (one, other)):
+        common = np.promote_types(one.dtype, other.dtype)
+        one, other = one.astype(common, copy=False), other.astype(common, copy=False)
+    there, back = distance(one, other, is_quantized), distance(other, one, is_quantized)
+    return replace(there, error=max(there.error, back.error), evidence=min(there.evidence, back.evidence))
 
 
 def _leaves(output: Any) -> Iterator[Array]:

@@ -128,12 +128,17 @@ def _fitted(given: Any, subject: str, port: Port) -> Array:
         raise InputError(f"{subject} gives `{port.name}` no array; it is {port}") from None
     if not port.accepts(array.shape):
         raise InputError(f"{subject} gives `{port.name}` the shape {list(array.shape)}, but it is {port}")
+    if (fitted := converted(array, port)) is None:
+        raise InputError(f"{subject} gives `{port.name}` {array.dtype} values that do not fit {port}")
+    return fitted
+
+
+def converted(array: Array, port: Port) -> Array | None:
+    """In the type of the port. Floats may be rounded, and other numbers must stay as they are."""
     if not can_draw(port):
         return array
-    dtype = numpy_type(port.dtype)
-    if array.dtype.kind in "fiub":
-        with np.errstate(all="ignore"):
-            fitted = array.astype(dtype)
-        if dtype.kind == "f" or np.array_equal(fitted, array):
-            return fitted
-    raise InputError(f"{subject} gives `{port.name}` {array.dtype} values that do not fit {port}")
+    if array.dtype.kind not in "fiub":
+        return None
+    with np.errstate(all="ignore"):
+        fitted = array.astype(numpy_type(port.dtype), copy=False)
+    return fitted if fitted.dtype.kind == "f" or np.array_equal(fitted, array) else None

@@ -8,7 +8,7 @@ import numpy as np
 
 from optimizer.analysis.closeness import Distance, distance
 from optimizer.debug.verify.comparison import exported
-from optimizer.debug.verify.precision import FLOAT32
+from optimizer.debug.verify.precision import FLOAT16, FLOAT32
 from optimizer.debug.verify.reference import Reference
 from optimizer.debug.verify.verdict import figure
 from optimizer.engine.trace import Rewire, Snapshot, Step
@@ -62,7 +62,7 @@ def first_divergence(
 def _rounding(divergence: Divergence) -> float:
     if divergence.distance.is_count:
         return 0
-    return 1e-2 if divergence.before.dtype == np.float16 else FLOAT32
+    return FLOAT16 if divergence.before.dtype == np.float16 else FLOAT32
 
 
 def _counterparts(step: Step, before: Snapshot, after: Snapshot) -> list[tuple[Value, Value]]:

@@ -1,10 +1,11 @@
-"""Whether a caller of one model could call another."""
+"""Whether a caller of a model could call our export of it."""
 
 from __future__ import annotations
 
 import onnx
 
 from optimizer.analysis.samples.ports import outputs, required_inputs
+from optimizer.debug.verify.pairing import permuted
 from optimizer.runtimes.runtime import Io
 
 
@@ -16,12 +17,7 @@ def clash(first: onnx.ModelProto, second: onnx.ModelProto, io: Io) -> str | None
             one, another = (", ".join(f"`{name}`" for name in ports) or "(none)" for ports in (a, b))
             return f"one has the {kind} {one}, the other {another}"
     for name, port in ours.items():
-        other, dims = theirs[name], port.dims
-        if dims is not None and name in io:
-            dims = tuple(dims[axis] for axis in io[name])
-        if port.dtype != other.dtype:
+        other, dims = theirs[name], permuted(port, io).dims
+        if port.dtype != other.dtype or (dims is not None and not other.accepts(dims)):
             return f"the input `{name}` is {port} in one and {other} in the other"
-        if dims is not None and not other.accepts(dims):
-            hint = "; if its layout was changed, give --io-from" if len(dims) == len(other.dims or ()) else ""
-            return f"the input `{name}` is {port} in one and {other} in the other{'' if io else hint}"
     return None

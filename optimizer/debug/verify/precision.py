@@ -13,6 +13,7 @@ from optimizer.runtimes.randomness import is_random
 
 # Tolerances, relative to an output's largest magnitude.
 FLOAT32 = 1e-4
+FLOAT16 = 1e-2
 QUANTIZED = 2e-2
 
 
@@ -21,6 +22,7 @@ class Precision:
     tolerance: float = 0.0  # of the coarsest floating-point type, or of quantization
     is_quantized: bool = False
     is_random: bool = False
+    storage: float = 0.0  # the tolerance of the coarsest type in which a weight is only stored
 
     def __or__(self, other: Precision) -> Precision:
         if other is self or other is EXACT:
@@ -29,14 +31,20 @@ class Precision:
             max(self.tolerance, other.tolerance),
             self.is_quantized or other.is_quantized,
             self.is_random or other.is_random,
+            max(self.storage, other.storage),
         )
+
+    def against(self, other: Precision) -> Precision:
+        """Of two models' outputs. Weights that only one stores coarsely were rounded for it."""
+        both = self | other
+        return both if self.storage == other.storage else both | Precision(both.storage)
 
 
 EXACT = Precision()
 _OF_TYPE: dict[int, Precision] = {
     **dict.fromkeys((TensorProto.DOUBLE, TensorProto.COMPLEX128), Precision(1e-9)),
     **dict.fromkeys((TensorProto.FLOAT, TensorProto.COMPLEX64), Precision(FLOAT32)),
-    TensorProto.FLOAT16: Precision(1e-2),
+    TensorProto.FLOAT16: Precision(FLOAT16),
     TensorProto.BFLOAT16: Precision(5e-2),
 }
 
@@ -55,6 +63,8 @@ def output_precisions(model: Snapshot) -> dict[str, Precision]:
             # A stored weight is exact whatever its type, until something computes in that type.
             if not (value.const and node.op == "Cast"):
                 precision |= of(value)
+            elif of(value).tolerance > FLOAT32:
+                precision |= Precision(storage=of(value).tolerance)
         found.update(dict.fromkeys(node.outputs, precision))
     main = model.graph.main
     return {
@@ -82,6 +92,8 @@ def _own(node: Node) -> Precision:
     # Only rounding to a grid turns a tiny difference into a whole step. Dequantizing a weight does not.
     if node.op_type.startswith(("Quantize", "DynamicQuantize", "QLinear", "QGemm", "QAttention")):
         return Precision(QUANTIZED, is_quantized=True)
+    if node.op_type in ("DequantizeLinear", "MatMulNBits", "MatMulBnb4", "GatherBlockQuantized"):
+        return Precision(storage=QUANTIZED)
     protos = node.function.node if node.function else [node.proto] if node.proto else []
     return Precision(is_random=True) if any(map(is_random, protos)) else EXACT
 

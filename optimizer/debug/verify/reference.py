@@ -6,6 +6,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -14,15 +15,17 @@ from optimizer.analysis.samples.feeds import nudged
 from optimizer.analysis.samples.ports import Port, outputs
 from optimizer.analysis.samples.sampler import Sample, Sampler
 from optimizer.debug.verify import interface
-from optimizer.debug.verify.precision import FLOAT32, grid_steps, output_precisions
+from optimizer.debug.verify.precision import FLOAT16, FLOAT32, Precision, grid_steps, output_precisions
 from optimizer.debug.verify.verdict import OutputCheck, Status, Verdict, figure
 from optimizer.engine.options import Options
 from optimizer.engine.trace import Snapshot
+from optimizer.runtimes.float16 import truly_float16, uses_float16
 from optimizer.runtimes.randomness import seeded
-from optimizer.runtimes.runtime import CannotRun, Outputs, Program, Rejected, Runtime
+from optimizer.runtimes.runtime import CannotRun, Feeds, Outputs, Program, Rejected, Runtime
 
 _NOISE_MARGIN = 4  # an error within so many times the original's own noise may be rounding
 _WIDEST = 50  # how many times its usual width a tolerance may grow unasked
+_WIDEST_FLOAT16 = 5 * FLOAT16
 
 
 class Reference:
@@ -39,13 +42,15 @@ class Reference:
         self.runtime = runtime
         self.options = options
         self.original = original
-        self.program = seeded(original, original.proto)
+        repeatable = seeded(original, original.proto)
+        self.program = truly_float16(repeatable)
+        self._is_float16 = self.program is not repeatable
         self.precisions = output_precisions(model)
-        self._grid_steps = grid_steps(model)
+        self.grid_steps = grid_steps(model)
         sampler = Sampler(runtime, self.program, model, options.input_shape)
         self.samples = sampler.drawn(overridable) if options.inputs is None else sampler.given(options.inputs)
         self.notes = sampler.notes
-        if self.program is not original:
+        if repeatable is not original:
             self.notes.append("Random operators got the same seeds in both models.")
         # The search for sizes advanced the random generators, so reload and run again.
         if any(precision.is_random for precision in self.precisions.values()):
@@ -57,33 +62,54 @@ class Reference:
         """Those of the second run, which prefers a batch of 1."""
         return self.samples[:2][-1].shapes
 
-    def run(self, program: Program) -> list[Outputs]:
+    def allow(self, precision: Precision) -> None:
+        """Widens the tolerance of every output to that of this arithmetic."""
+        self.precisions = {name: own | precision for name, own in self.precisions.items()}
+
+    def run(self, program: Program, runtime: Runtime | None = None) -> list[Outputs]:
         """The outputs for each sample, in the original's layout. Raises `Rejected`."""
         program = seeded(program, self.original.proto)
+        if runtime is None and not program.optimized:
+            program = truly_float16(program)
         answers = []
         for number, sample in enumerate(self.samples, 1):
             try:
-                answers.append(self.runtime.run(program, sample.feeds))
+                answers.append(self._answer(runtime or self.runtime, program, sample.feeds))
             except Rejected as error:
                 raise Rejected(f"{program.title} fails in run {number}: {error}") from error
         return answers
 
-    def judge(self, program: Program, also_optimized: bool = True) -> Verdict:
-        """Raises `CannotRun` where the runtime, with its optimizer off, cannot load it, crashes or hangs."""
-        if reason := interface.clash(self.original.proto, program.proto, program.io):
+    def judge(self, program: Program, also_optimized: bool = True, runtime: Runtime | None = None) -> Verdict:
+        """Raises `CannotRun` where the runtime, with its optimizer off, cannot load it, crashes or hangs.
+
+        With a `runtime`, that one runs the program, and only as it is.
+        """
+        if reason := self._clash(program):
             return Verdict(Status.DIFFERENT, reason)
         runs = tuple(sample.describe() for sample in self.samples)
         try:
-            answers = self.run(program)
+            answers = self.run(program, runtime)
         except Rejected as error:
             return Verdict(Status.DIFFERENT, str(error), runs=runs)
         if not self.precisions:
             return Verdict(Status.UNKNOWN, "the model has no outputs to compare", runs=runs)
         checks = tuple(self._check(name, answers) for name in self.precisions)
-        verdict = self._concluded(Verdict(Status.SAME, "", checks, runs, tuple(self.notes)))
-        if verdict.status is Status.DIFFERENT or not also_optimized:
+        notes = list(self.notes)
+        if self._is_float16 or (runtime is None and uses_float16(program.proto)):
+            notes.append("float16 was rounded after each node, as a GPU or an NPU does.")
+        verdict = self._concluded(Verdict(Status.SAME, "", checks, runs, tuple(notes)))
+        if verdict.status is Status.DIFFERENT or not also_optimized or runtime:
             return verdict
         return self._judge_optimized(replace(program, optimized=True), verdict)
+
+    def _clash(self, program: Program) -> str | None:
+        return interface.clash(self.original.proto, program.proto, program.io)
+
+    def _answer(self, runtime: Runtime, program: Program, feeds: Feeds) -> Outputs:
+        return runtime.run(program, feeds)
+
+    def _distance(self, expected: Any, actual: Any, is_quantized: bool) -> Distance:
+        return distance(expected, actual, is_quantized)
 
     def _concluded(self, verdict: Verdict) -> Verdict:
         for status in (Status.DIFFERENT, Status.UNKNOWN):
@@ -112,7 +138,8 @@ class Reference:
                 excused.append(f"`{check.name}`")
             checks.append(check)
         if any(check.status is Status.DIFFERENT for check in checks):
-            return self._concluded(replace(plain, outputs=tuple(checks), optimized=True))
+            notes = (*plain.notes, f"That optimizer changes {program.title}, and not {self.original.title}.")
+            return self._concluded(replace(plain, outputs=tuple(checks), notes=notes, optimized=True))
         if excused:
             names = excused[0] + (f" (and {len(excused) - 1} more)" if excused[1:] else "")
             return noted(
@@ -132,7 +159,7 @@ class Reference:
             # Integer kernels round ties another way, which moves a level by one and so may flip an index.
             pairs = zip(self.samples, answers, strict=True)
             gaps = (np.subtract(sample.outputs[name], answer[name], dtype=float) for sample, answer in pairs)
-            step = self._grid_steps.get(name)
+            step = self.grid_steps.get(name)
             if worst.is_count or (step and not any((abs(gap) > 1.5 * step).any() for gap in gaps)):
                 return False
         return worst.error > _NOISE_MARGIN * max(self._drift(name), self._noise(name))
@@ -155,7 +182,7 @@ class Reference:
     def _distances(self, name: str, answers: list[Outputs]) -> list[Distance]:
         is_quantized = self.precisions[name].is_quantized
         pairs = zip(self.samples, answers, strict=True)
-        return [distance(sample.outputs[name], answer[name], is_quantized) for sample, answer in pairs]
+        return [self._distance(sample.outputs[name], answer[name], is_quantized) for sample, answer in pairs]
 
     def _check(self, name: str, answers: list[Outputs]) -> OutputCheck:
         precision = self.precisions[name]
@@ -167,6 +194,9 @@ class Reference:
         def check(status: Status, note: str = "", allowed: float = tolerance) -> OutputCheck:
             return OutputCheck(name, status, worst.error, allowed, note)
 
+        if worst.error > tolerance and (closer := self._from_unrounded(name, answers)) <= tolerance:
+            note = "against the original without its float16 rounding, to which it is closer"
+            return OutputCheck(name, Status.SAME, closer, tolerance, note)
         if worst.mismatch:
             return check(Status.DIFFERENT, worst.mismatch)
         if not any(each.evidence for each in distances):
@@ -187,6 +217,10 @@ class Reference:
             return check(
                 Status.UNKNOWN, "it depends on random numbers, which the two may draw in another order"
             )
+        if self.options.tolerance is None and not worst.is_count:
+            own = self._from_unrounded(name, [sample.outputs for sample in self.samples])
+            if worst.error <= (allowed := min(2 * own, _WIDEST_FLOAT16)) and own <= _WIDEST_FLOAT16:
+                return check(Status.SAME, f"float16 itself moves the original by {figure(own)}", allowed)
         if self.options.tolerance is None and worst.error <= (allowed := _NOISE_MARGIN * self._noise(name)):
             note = f"the original itself moves by {figure(self._noise(name))} when its inputs are rounded"
             if worst.error <= _WIDEST * FLOAT32 and not worst.is_count:
@@ -213,6 +247,25 @@ class Reference:
             return [self.runtime.run(self.program, nudged(sample.feeds)) for sample in self.samples]
         except Rejected:
             return [sample.outputs for sample in self.samples]
+
+    @cached_property
+    def _unrounded_answers(self) -> list[Outputs] | None:
+        """Those of a float16 original where onnxruntime keeps float32 between its nodes."""
+        if not self._is_float16:
+            return None
+        program = seeded(self.original, self.original.proto)
+        try:
+            return [self.runtime.run(program, sample.feeds) for sample in self.samples]
+        except Rejected:
+            return None
+
+    def _from_unrounded(self, name: str, answers: list[Outputs]) -> float:
+        """A rewrite that spares a rounding, or an overflow, moves the outputs towards these."""
+        if self._unrounded_answers is None:
+            return math.inf
+        pairs = zip(self._unrounded_answers, answers, strict=True)
+        found = [self._distance(a[name], b[name], self.precisions[name].is_quantized) for a, b in pairs]
+        return max(each.error for each in found) if any(each.evidence for each in found) else math.inf
 
     def _noise(self, name: str) -> float:
         """How far the original's output moves when its inputs change in their last bit."""

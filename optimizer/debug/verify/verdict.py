@@ -8,7 +8,9 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Any
 
-from optimizer.phrases import counted
+from optimizer.phrases import counted, magnitude
+
+_MOST_RUNS = 5  # that get a line of their own
 
 
 class Status(IntEnum):
@@ -38,6 +40,33 @@ class OutputCheck:
 
 
 @dataclass(frozen=True)
+class Overflow:
+    """The first tensor that float16 cannot hold."""
+
+    lead: str  # where, as the opening of a sentence
+    tensor: str
+    kind: str  # input, weight or activation
+    peak: float
+    count: int  # of all such tensors
+    node: str | None = None
+    op: str = ""
+    key: int | None = None
+
+    @property
+    def sentence(self) -> str:
+        subject = f"`{self.node}` ({self.op})"
+        if self.kind != "activation":
+            subject = f"the {self.kind} `{self.tensor}`" + (f" of {subject}" if self.node else "")
+        more = f", and {counted(self.count - 1, 'more tensor')} too" if self.count > 1 else ""
+        return (
+            f"{self.lead} {subject} overflows first: it reaches {magnitude(self.peak)}, above 65,504{more}."
+        )
+
+    def report(self) -> dict[str, Any]:
+        return {"node": self.node, "tensor": self.tensor, "peak": self.peak, "tensors": self.count}
+
+
+@dataclass(frozen=True)
 class Verdict:
     status: Status
     reason: str = ""  # why it is no pass, and what to do
@@ -47,11 +76,14 @@ class Verdict:
     only_original_ran: bool = False  # the export failed to run, so a step is at fault
     optimized: bool = False  # the difference shows only with onnxruntime's optimizer on
     shapes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)  # of inputs that the original accepts
+    left_out: int = 0  # outputs that only one of two models has
+    overflow: Overflow | None = None
 
     @property
     def headline(self) -> str:
         if self.status is Status.SAME:
-            return f"Same outputs in {counted(len(self.runs), 'run')}."
+            apart = f", leaving out {counted(self.left_out, 'output')} that only one model has"
+            return f"Same outputs in {counted(len(self.runs), 'run')}{apart if self.left_out else ''}."
         opening = "The outputs differ" if self.status is Status.DIFFERENT else "The check could not run"
         if self.optimized:
             opening += " with onnxruntime's optimizer on"
@@ -61,8 +93,14 @@ class Verdict:
 
     def lines(self) -> list[str]:
         runs = [f"run {number}: {inputs}" for number, inputs in enumerate(self.runs, 1)]
+        if len(runs) > _MOST_RUNS + 1:
+            runs[_MOST_RUNS:] = [f"and {len(runs) - _MOST_RUNS} more runs"]
         details = [*(output.line() for output in self.outputs), *runs, *self.notes]
-        return [self.headline, *(f"  {line}" for line in details)]
+        return [
+            self.headline,
+            *(f"  {line}" for line in details),
+            *([self.overflow.sentence] if self.overflow else []),
+        ]
 
     def report(self) -> dict[str, Any]:
         outputs = [
@@ -75,7 +113,8 @@ class Verdict:
             }
             for output in self.outputs
         ]
-        return {"status": self.status.word, "reason": self.reason, "outputs": outputs}
+        overflow = self.overflow and self.overflow.report()
+        return {"status": self.status.word, "reason": self.reason, "outputs": outputs, "overflow": overflow}
 
 
 def figure(number: float) -> str:

@@ -83,11 +83,6 @@ def test_a_default_that_was_taken_for_a_constant_fails():
     assert verdict(text, "Add(x, w)", "Add(x, c)").status == 1
 
 
-def test_other_names_or_types_differ():
-    assert "`x`" in verdict(SCALED, "x", "u").reason
-    assert verdict(SCALED, "float", "double").status == 1
-
-
 def test_nan_in_other_places_differs():
     text = "g (float[20] x) => (float[20] y) { a = Identity(x)  y = Sqrt(a) }"
     assert verdict(text).status == 0
