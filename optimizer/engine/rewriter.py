@@ -61,7 +61,7 @@ class Rewriter(Editor):
             check_types,
             check_attributes,
             self._soundness,  # those below walk the graph, which must have no cycle
-            HazardGuard(self.graph),
+            *([HazardGuard(self.graph)] if self.target.file_format == "onnx" else []),
             partial(check_rounding, self.sensitivity),
             partial(check_narrowing, self.target),
             self.legality,

@@ -79,7 +79,7 @@ class _Writer:
         self._quantized = quantized_tensors(snapshot.nodes)
         main = snapshot.graph.main
         self._inputs = {v.name: v for v in snapshot.inputs if v not in snapshot.graph.overridable}
-        self._outputs = dict(zip((o.name for o in main.proto.output), snapshot.outputs(main), strict=True))
+        self._outputs = dict(zip(snapshot.interface.output_names, snapshot.outputs(main), strict=True))
         self._port_names = {value: name for name, value in (*self._outputs.items(), *self._inputs.items())}
         self._taken = {*self._inputs, *self._outputs}
 
@@ -120,7 +120,8 @@ class _Writer:
         ]
         if name is None:
             assert node.op == "Transpose", f"{node.label} is no built-in"
-            name, perm = "TRANSPOSE", Tensor.of(np.array(node.attrs["perm"], np.int32))
+            axes = node.attrs.get("perm") or range(node.output.rank or 0)[::-1]
+            name, perm = "TRANSPOSE", Tensor.of(np.array(axes, np.int32))
             operator.inputs.append(self._index(Value(0, "perm", const=perm)))
         elif name in BUILTINS and (kind := BUILTINS[name].options):
             operator.builtinOptionsType = getattr(schema.BuiltinOptions, kind)

@@ -25,6 +25,7 @@ from optimizer.passes import (
     rules,
     transposes,
 )
+from optimizer.passes.litert import quantized, weights
 from optimizer.passes.precision.probe import probe
 from optimizer.passes.shapes import fusion
 from optimizer.run.notices import give_notices
@@ -34,8 +35,8 @@ from optimizer.shapes.propagation import Propagation
 
 def all_passes(options: Options) -> list[Pass]:
     """Every pass that these options know of, switched on or not."""
-    built_in = [cleanup.PASS, fusion.PASS, opset.PASS, fusions.PASS, legalize.PASS]
-    built_in += [litert.PASS, layout.PASS, transposes.PASS, rank.PASS, precision.PASS]
+    built_in = [cleanup.PASS, fusion.PASS, opset.PASS, fusions.PASS, quantized.PASS, legalize.PASS]
+    built_in += [litert.PASS, weights.PASS, layout.PASS, transposes.PASS, rank.PASS, precision.PASS]
     return [rules.user_pass(options), *options.extra_passes, *built_in]
 
 

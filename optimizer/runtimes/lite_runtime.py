@@ -24,8 +24,9 @@ _WORKER = Path(__file__).with_name("lite_worker.py")
 
 def require_litert() -> None:
     if find_spec("ai_edge_litert") is None:
-        raise InputError('TFLite files need ai-edge-litert, which is not installed; `pip install ".[tflite]"` '
-                         "in passlens's folder brings it")  # fmt: skip
+        raise InputError(
+            'TFLite files need ai-edge-litert, which is not installed; `pip install ".[tflite]"` brings it'
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,7 +60,7 @@ class LiteRuntime(Runtime):
         return replace(program, io=_layouts(layouts))
 
     def require_loadable(self, title: str, path: Path) -> None:
-        """Raises `CannotRun` unless the file allocates with XNNPACK and without, at the sizes that it states."""
+        """Raises `CannotRun` unless the file allocates with XNNPACK and without, at its stated sizes."""
         program = LiteProgram(title, onnx.ModelProto(), None, path=path)
         self.load(program, threads=1)
         for name, stated, computed in self._on_loaded("resized", {}):

@@ -17,6 +17,8 @@ from optimizer.passes.litert import fusing
 from optimizer.passes.litert.images import lower_image_operator
 from optimizer.passes.litert.leftovers import remark_on_leftovers
 from optimizer.passes.litert.operators import LOOKING_UP, lower_to_builtin
+from optimizer.passes.litert.quantized.driving import LOWERING_RULES, lower_quantized
+from optimizer.passes.litert.weights.driving import keep_float16_weights, keep_weight_in_float16
 from optimizer.passes.transposes.blockers import Remaining, remaining_transposes
 
 
@@ -32,6 +34,8 @@ def _conclude(rewriter: Rewriter) -> None:
         if node.alive and lower_to_builtin.is_for(node.op):
             rewriter.attempt(lower_to_builtin, node)
     apply_rules(rewriter, fusing.RULES)
+    lower_quantized(rewriter)
+    keep_float16_weights(rewriter)
     _keep_reasons(rewriter, explained)
     remark_on_leftovers(rewriter)
 
@@ -51,4 +55,5 @@ def _keep_reasons(rewriter: Rewriter, explained: list[Remaining]) -> None:
     entries[:] = [known.get(each.node, each) for each in entries]
 
 
-WORK = Work((lower_image_operator, lower_to_builtin, *fusing.RULES), _run, _conclude)
+_KEEPING_SMALL = (*LOWERING_RULES, keep_weight_in_float16)
+WORK = Work((lower_image_operator, lower_to_builtin, *fusing.RULES, *_KEEPING_SMALL), _run, _conclude)

@@ -5,12 +5,11 @@ from __future__ import annotations
 from optimizer.engine.rewriter import Rewriter
 from optimizer.engine.trace import Trace
 from optimizer.ir.graph import Node, Role
-from optimizer.ir.schemas import DEQUANTIZE, QUANTIZE
 from optimizer.passes import litert
 from optimizer.passes.litert.emitting import objection
 from optimizer.targets.litert.builtins import builtin_of
 
-_WRITTEN_AS_THEY_ARE = ("Transpose", *QUANTIZE, *DEQUANTIZE)
+_WRITTEN_AS_THEY_ARE = ("Transpose",)
 
 
 def remark_on_leftovers(rewriter: Rewriter) -> None:

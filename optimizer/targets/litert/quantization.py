@@ -20,7 +20,7 @@ PARTS = ("scale", "zero_point", "axis")
 
 @dataclass(frozen=True)
 class Quantization:
-    """real = scale × (integer − zero point), with one pair for the tensor, or one for each index of `axis`."""
+    """real = scale × (integer − zero point), with one pair for the tensor, or one per index of `axis`."""
 
     scales: tuple[float, ...]
     zero_points: tuple[int, ...]
