@@ -28,6 +28,7 @@ BETWEEN_PASSES = {
     ): "why a Transpose stays is found before its neighbours are lowered",
     ("litert.fusing", "transposes.weights"): "a bias is a weight, also behind a Dequantize",
     ("litert.images", "transposes.weights"): "filters are stored channels-last",
+    ("litert.preparing", "opset.conversion"): "a local function is written out as for another opset",
     ("litert.products", "transposes.weights"): "weights are stored by rows",
     (
         "precision.operators",

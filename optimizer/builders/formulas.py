@@ -75,6 +75,12 @@ def known_shape(value: Value) -> Shape:
     return value.shape
 
 
+def fixed_shape(value: Value) -> tuple[int, ...]:
+    if (shape := value.static_shape) is None or 0 in shape:
+        raise Refusal(f"the sizes of {value.name} are open or 0")
+    return shape
+
+
 def sizes_of(rewriter: Rewriter, value: Value, axes: Any) -> Value:
     """The size of an axis as a scalar, or those of a list of axes."""
     if value.shape is not None:

@@ -92,7 +92,7 @@ def _of_result(node: Node, value: Value, of: Of) -> Interval | None:
     if node.op in MOVING:
         return of(node.input(0))
     if value is not node.output:
-        return _SIZES if node.op == "TopK" else None
+        return _positions(node, of) if node.op == "TopK" else None
     rule = _RULES.get(node.op)
     return _normalized(node, of) or (rule(node, of) if rule else None)
 
@@ -156,6 +156,30 @@ def _range(node: Node, of: Of) -> Interval | None:
         return None
     start, limit, delta = map(of, present(node.inputs))
     return Interval(start.low, max(start.low, limit.high - 1)) if delta.low > 0 else _hull([start, limit])
+
+
+def _positions(node: Node, of: Of) -> Interval:
+    shape = node.input(0).shape
+    size = shape[node.attr("axis") % len(shape)] if shape else None
+    return Interval(0, size - 1) if isinstance(size, int) and size else _SIZES
+
+
+def _whole(node: Node, of: Of) -> Interval | None:
+    """Of integers only, which neither round nor can be NaN."""
+    x, shape = of(node.input(0)), node.input(0).static_shape
+    if node.output.dtype not in INTEGERS or shape is None or 0 in shape:
+        return None
+    if node.op in ("CumSum", "ReduceSum"):
+        return Interval(min(x.low, 0) * math.prod(shape), max(x.high, 0) * math.prod(shape))
+    if node.op == "Mod":
+        reach = of(node.input(1)).reach
+        return Interval(0 if min(x.low, of(node.input(1)).low) >= 0 else -reach, reach)
+    if node.op.startswith("Reduce"):
+        return x
+    picks = (max, min) if node.op == "Clip" else [max if node.op == "Max" else min] * len(node.inputs)
+    for pick, other in zip(picks, node.inputs[1:], strict=False):
+        x = Interval(pick(x.low, of(other).low), pick(x.high, of(other).high)) if other else x
+    return x
 
 
 def _product(node: Node, of: Of) -> Interval | None:
@@ -230,7 +254,9 @@ def _wave(node: Node, of: Of) -> Interval:
 _RULES: dict[str, Callable[[Node, Of], Interval | None]] = {
     **dict.fromkeys(("Add", "Sub", "Mul", "Div"), _arithmetic),
     **dict.fromkeys(("Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual"), _compared),
-    **dict.fromkeys(("ArgMax", "ArgMin", "NonZero", *SIZE_READERS), lambda node, of: _SIZES),
+    **dict.fromkeys(("ArgMax", "ArgMin"), _positions),
+    **dict.fromkeys(("Clip", "CumSum", "Max", "Min", "Mod", "ReduceMax", "ReduceMin", "ReduceSum"), _whole),
+    **dict.fromkeys(("NonZero", *SIZE_READERS), lambda node, of: _SIZES),
     **dict.fromkeys(("MatMul", "Gemm"), _product),
     **dict.fromkeys(("And", "Or"), _logical),
     **dict.fromkeys(("Sin", "Cos"), _wave),

@@ -20,6 +20,10 @@ class RunawayGuard:
         self._round_starts: list[int] = []
         self._halfway = 0  # rules that terminate are assumed to have finished by this step
 
+    def allow(self, nodes: int) -> None:
+        """Make room for the work on nodes that a rule writes out once, as for the steps of a loop."""
+        self._allowance += limits.WORK_PER_NODE * nodes
+
     def count_step(self, step: Step) -> None:
         self._work += 1 + len(step.added) + len(step.edited)
         if 2 * self._work <= self._allowance:

@@ -18,12 +18,15 @@ from optimizer.passes.legalize import (
     extremes,
     gathers,
     identities,
+    last_resorts,
+    lookups,
     moves,
     operands,
     products,
     ranks,
     spellings,
     sums,
+    unrolling,
     windows,
 )
 
@@ -32,6 +35,7 @@ _DEEPEST = 4  # rewrites on top of each other, as in Selu, Elu, lower rank
 Path = tuple[tuple[str, str], ...]  # (rule, operator)
 # The first that succeeds is taken, so those that change least come first.
 _REWRITES = [
+    last_resorts.compute_in_float32,
     operands.drop_defaults,
     operands.state_defaults,
     operands.pad_every_axis,
@@ -66,6 +70,9 @@ _REWRITES = [
     operands.cast_in_two_steps,
     moves.move_by_gather,
     gathers.gather_nd_as_gather,
+    *lookups.RULES,
+    *last_resorts.RULES,
+    *unrolling.RULES,
 ]
 # For patterns that a compiler accepts in some contexts and fails on in others.
 _PRECAUTIONS = (products.write_out_einsum, products.unflatten_joint_projection)

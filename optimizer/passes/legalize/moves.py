@@ -7,24 +7,18 @@ import math
 import numpy as np
 
 from optimizer.builders.decompositions.indexing import trilu
-from optimizer.builders.formulas import gathered, known_shape, sliced
+from optimizer.builders.formulas import fixed_shape, gathered, known_shape, sliced
 from optimizer.builders.kernels import evaluate_constant
 from optimizer.builders.materialize.reshaping import reshape
 from optimizer.engine.rewriter import Rewriter
 from optimizer.engine.rule import Outcome, rule
 from optimizer.errors import Refusal
-from optimizer.ir.graph import Node, Value, present
+from optimizer.ir.graph import Node, present
 from optimizer.ir.tensor import Array
 
 _MOST_COPIES = 64  # that one Concat lists
 _MOST_TRACED = 1 << 22  # elements whose places are followed; float32 counts this far
 _MOST_INDICES = 1 << 18  # that the model may grow by
-
-
-def _fixed_shape(value: Value) -> tuple[int, ...]:
-    if (shape := value.static_shape) is None or 0 in shape:
-        raise Refusal(f"the sizes of {value.name} are open or 0")
-    return shape
 
 
 @rule("Flatten", "Squeeze", "Unsqueeze")
@@ -50,8 +44,8 @@ def split_as_slices(node: Node, rewriter: Rewriter) -> Outcome:
 @rule("Expand", "Tile")
 def repeat_by_concat(node: Node, rewriter: Rewriter) -> Outcome:
     """A Tile or an Expand is a Concat of copies along each axis that grows."""
-    y, result = node.input(0), _fixed_shape(node.output)
-    y = reshape(rewriter, y, shape := (1,) * (len(result) - len(_fixed_shape(y))) + _fixed_shape(y))
+    y, result = node.input(0), fixed_shape(node.output)
+    y = reshape(rewriter, y, shape := (1,) * (len(result) - len(fixed_shape(y))) + fixed_shape(y))
     for axis, (size, wanted) in enumerate(zip(shape, result, strict=True)):
         if wanted > size * _MOST_COPIES:
             return Refusal(f"it makes more than {_MOST_COPIES} copies along axis {axis}")
@@ -64,7 +58,7 @@ def repeat_by_concat(node: Node, rewriter: Rewriter) -> Outcome:
 def blocks_by_transpose(node: Node, rewriter: Rewriter) -> Outcome:
     """DepthToSpace and SpaceToDepth are a Transpose between two Reshapes."""
     x, block, by_channel = node.input(0), node.attr("blocksize"), node.attr("mode") == "CRD"
-    n, c, h, w = _fixed_shape(x)
+    n, c, h, w = fixed_shape(x)
     rewriter.honour(node, "mode")
     if node.op == "SpaceToDepth":
         shape = (n, c, h // block, block, w // block, block)
@@ -100,7 +94,7 @@ def move_by_gather(node: Node, rewriter: Rewriter) -> Outcome:
     if node.op == "Transpose" and (node.output.rank or 0) > rewriter.rank_limit:
         return None
     sources = [node.input(slot) for slot in slots]
-    counts = [math.prod(_fixed_shape(value)) for value in sources]
+    counts = [math.prod(fixed_shape(value)) for value in sources]
     places = _places(node, rewriter, slots, counts)
     flat = places.ravel()
     run = _run_length(flat, math.gcd(flat.size, *counts))
@@ -124,7 +118,7 @@ def _places(node: Node, rewriter: Rewriter, slots: tuple[int, ...], counts: list
     inputs, start = list(node.inputs), 0
     for slot, count in zip(slots, counts, strict=True):
         numbers = np.arange(start, start := start + count, dtype=np.float32)
-        inputs[slot] = rewriter.constant(numbers.reshape(_fixed_shape(node.input(slot))))
+        inputs[slot] = rewriter.constant(numbers.reshape(fixed_shape(node.input(slot))))
     rewriter.honour(node, *node.attrs)
     probe = rewriter.add_node(node.op, inputs, node.attrs)
     (result,) = evaluate_constant(probe, rewriter.opset)

@@ -13,7 +13,7 @@ from optimizer.engine.deferring import Work
 from optimizer.engine.rewriter import Rewriter
 from optimizer.engine.worklist import apply_rules
 from optimizer.ir.graph import Node
-from optimizer.passes.litert import fusing
+from optimizer.passes.litert import fusing, preparing
 from optimizer.passes.litert.images import lower_image_operator
 from optimizer.passes.litert.leftovers import remark_on_leftovers
 from optimizer.passes.litert.operators import LOOKING_UP, lower_to_builtin
@@ -23,7 +23,7 @@ from optimizer.passes.transposes.blockers import Remaining, remaining_transposes
 
 
 def _run(rewriter: Rewriter) -> None:
-    apply_rules(rewriter, [lower_image_operator])
+    apply_rules(rewriter, [*preparing.RULES, lower_image_operator])
 
 
 def _conclude(rewriter: Rewriter) -> None:
@@ -56,4 +56,5 @@ def _keep_reasons(rewriter: Rewriter, explained: list[Remaining]) -> None:
 
 
 _KEEPING_SMALL = (*LOWERING_RULES, keep_weight_in_float16)
-WORK = Work((lower_image_operator, lower_to_builtin, *fusing.RULES, *_KEEPING_SMALL), _run, _conclude)
+_RULES = (*preparing.RULES, lower_image_operator, lower_to_builtin, *fusing.RULES, *_KEEPING_SMALL)
+WORK = Work(_RULES, _run, _conclude)

@@ -118,6 +118,13 @@ class Emitter:
         heir = None if is_adapter else self.node
         return emit_node(self.rewriter, name, *operands, succeeds=heir, **options).outputs
 
+    def arithmetic(self, name: str, a: Operand, b: Operand, is_adapter: bool = False) -> Value:
+        return self(name, a, b, fused_activation_function="NONE", is_adapter=is_adapter)
+
+    def joined(self, parts: Sequence[Value], axis: int) -> Value:
+        names = ", ".join(f"x{i}" for i in range(len(parts)))
+        return self("CONCATENATION", *parts, axis=axis, details={"parts": names}) if parts[1:] else parts[0]
+
     def reshaped(self, value: Value, shape: Sequence[int]) -> Value:
         if value.shape == tuple(shape):
             return value

@@ -53,4 +53,19 @@ def fuse_activation(node: Node, rewriter: Rewriter) -> Outcome:
     return f"{maker.label} applies the {node.op_type} itself."
 
 
-RULES = (fuse_dense_bias, fuse_activation)
+@rule(f"{DOMAIN}::CAST")
+def keep_int32(node: Node, rewriter: Rewriter) -> Outcome:
+    """Indices that a built-in gives in int32 need no detour through int64."""
+    widening = node.input(0).producer
+    if not widening or builtin_of(widening) != "CAST" or node.input(0).dtype != TensorProto.INT64:
+        return None
+    if (
+        not (source := widening.input(0)).dtype == node.output.dtype == TensorProto.INT32
+        or node.output.is_output
+    ):
+        return None
+    replace(rewriter, node, source)
+    return f"{node.label} undoes {widening.label}."
+
+
+RULES = (keep_int32, fuse_dense_bias, fuse_activation)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -116,7 +117,7 @@ def _indices(emit: Emitter, indices: Value, sizes: int | Sequence[int]) -> Value
     if not is_signed:
         return indices
     lengths = emit.rewriter.constant(sizes, TensorProto.INT32)
-    wrapped = emit("ADD", indices, lengths, fused_activation_function="NONE", is_adapter=True)
+    wrapped = emit.arithmetic("ADD", indices, lengths, is_adapter=True)
     return emit("SELECT_V2", emit("LESS", indices, 0, is_adapter=True), wrapped, indices, is_adapter=True)
 
 
@@ -137,17 +138,26 @@ def gather_nd(emit: Emitter, node: Node) -> Value:
 
 
 def scatter_nd(emit: Emitter, node: Node) -> Value:
-    """SCATTER_ND adds its updates to zeros, so a second one finds the places that were written."""
+    """SCATTER_ND can only add. To overwrite, each row is read from its last update, or else from the data."""
     x, indices, updates = present(node.inputs)
-    shape, depth = fixed(x), fixed(indices)[-1]
-    count = int(np.prod(fixed(indices)[:-1]))
-    known = indices.numpy() if node.attr("reduction") == "none" else None
-    if known is not None and len(np.unique(known.reshape(count, depth) % shape[:depth], axis=0)) < count:
-        raise Refusal("it writes one place twice")
+    shape, (*listed, depth) = fixed(x), fixed(indices)
+    count, rows, width = math.prod(listed), math.prod(shape[:depth]), math.prod(shape[depth:])
     places = emit.reshaped(_indices(emit, indices, shape[:depth]), (count, depth))
-    written = emit("SCATTER_ND", places, emit.reshaped(updates, (count, *shape[depth:])), shape)
+    strides = [math.prod(shape[axis + 1 : depth]) for axis in range(depth)]
+    if places.const:
+        places = emit.rewriter.constant(places.const.numpy() @ strides, TensorProto.INT32)
+    elif depth > 1:
+        places = emit("SUM", emit.arithmetic("MUL", places, strides), [1], keep_dims=0)
+    x, updates = emit.reshaped(x, (rows, width)), emit.reshaped(updates, (count, width))
     if node.attr("reduction") == "add":
-        return emit("ADD", x, written, fused_activation_function="NONE")
-    hits = emit("SCATTER_ND", places, emit.rewriter.constant(np.ones(count, np.int32)), shape[:depth])
-    is_written = emit.reshaped(emit("GREATER", hits, 0), (*shape[:depth], *[1] * (len(shape) - depth)))
-    return emit("SELECT_V2", is_written, written, x)
+        return emit.arithmetic(
+            "ADD", x, emit("SCATTER_ND", emit.reshaped(places, (count, 1)), updates, [rows, width])
+        )
+    own, later = np.arange(rows, dtype=np.int32), np.arange(rows, rows + count, dtype=np.int32)
+    if places.const:
+        np.maximum.at(own, places.const.numpy(), later)
+    sources = emit.rewriter.constant(own)
+    if not places.const:
+        writers = emit.rewriter.constant(later), emit.reshaped(places, (count,)), emit.int32(rows)
+        sources = emit("MAXIMUM", emit("UNSORTED_SEGMENT_MAX", *writers, details={"count": rows}), sources)
+    return emit("GATHER", emit.joined([x, updates], 0), sources, axis=0)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from optimizer.engine.rewriter import Rewriter
+from optimizer.engine.rule import ANY_OP
 from optimizer.engine.trace import Trace
 from optimizer.ir.graph import Node, Role
 from optimizer.passes import litert
@@ -15,8 +16,10 @@ _WRITTEN_AS_THEY_ARE = ("Transpose",)
 def remark_on_leftovers(rewriter: Rewriter) -> None:
     """Those that the target refuses come first, since one of them can hold up all the others."""
     trace, left = rewriter.trace, _standard_nodes(rewriter.trace)
-    stages = trace.passes_for(Role.LEGALIZATION)
-    tried = {r.nodes[0]: r.reason for r in trace.remarks if r.rule and r.nodes and r.pass_name in stages}
+    # A rule for that very operator knows best why it did not apply.
+    stages = (trace.passes[name] for name in trace.passes_for(Role.LEGALIZATION))
+    rules = {rule.name for stage in stages for rule in stage.rules if ANY_OP not in rule.roots}
+    tried = {each.nodes[0]: each.reason for each in trace.remarks if each.rule in rules and each.nodes}
     for node in sorted(left, key=lambda n: n.is_standard and not rewriter.target.refuses(n, rewriter.view)):
         reason = objection(rewriter, node)
         reasons = dict.fromkeys(filter(None, (reason, tried.get(node))))

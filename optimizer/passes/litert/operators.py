@@ -31,13 +31,9 @@ def _to_shape(name: str) -> Row:
     return lambda emit, node: emit(name, node.input(0), fixed(node.output))
 
 
-def _arithmetic(emit: Emitter, name: str, a: Value | float, b: Value | float) -> Value:
-    return emit(name, a, b, fused_activation_function="NONE")
-
-
 def _mul(emit: Emitter, node: Node) -> Value:
     a, b = present(node.inputs)
-    return emit("SQUARE", a) if a is b and a.dtype == TensorProto.FLOAT else _arithmetic(emit, "MUL", a, b)
+    return emit("SQUARE", a) if a is b and a.dtype == TensorProto.FLOAT else emit.arithmetic("MUL", a, b)
 
 
 def _div(emit: Emitter, node: Node) -> Value:
@@ -45,17 +41,17 @@ def _div(emit: Emitter, node: Node) -> Value:
     *dividend, divisor = present(node.inputs)
     root = divisor.made_by("Sqrt")
     if root is None or not divisor.only_consumer:
-        return _arithmetic(emit, "DIV", dividend[0] if dividend else 1, divisor)
+        return emit.arithmetic("DIV", dividend[0] if dividend else 1, divisor)
     is_inverse = not dividend or scalar(dividend[0], divisor) == 1
     inverse = emit("RSQRT", root.input(0), is_adapter=not is_inverse)
-    return inverse if is_inverse else _arithmetic(emit, "MUL", dividend[0], inverse)
+    return inverse if is_inverse else emit.arithmetic("MUL", dividend[0], inverse)
 
 
 def _pow(emit: Emitter, node: Node) -> Value:
     x, exponent = present(node.inputs)
     if (power := scalar(exponent, x)) not in (2, 3):
         return emit("POW", x, exponent)
-    return emit("SQUARE", x) if power == 2 else _arithmetic(emit, "MUL", emit("SQUARE", x), x)
+    return emit("SQUARE", x) if power == 2 else emit.arithmetic("MUL", emit("SQUARE", x), x)
 
 
 def _mod(emit: Emitter, node: Node) -> Value:
@@ -113,7 +109,8 @@ def _reduction(name: str) -> Row:
 def _extreme_at(emit: Emitter, node: Node) -> Value:
     axis = node.attr("axis") % len(fixed(x := node.input(0)))
     name = "ARG_MAX" if node.op == "ArgMax" else "ARG_MIN"
-    return emit(name, x, emit.int32(axis), output_type="INT64", details={"axis": axis})
+    places = emit(name, x, emit.int32(axis), output_type="INT32", details={"axis": axis})
+    return emit.cast(emit.reshaped(places, fixed(node.output)), TensorProto.INT64)
 
 
 def _running_sum(emit: Emitter, node: Node) -> Value:
@@ -128,11 +125,7 @@ def _filled(emit: Emitter, node: Node) -> Value:
 
 
 def _concat(emit: Emitter, node: Node) -> Value:
-    parts = [value for value in present(node.inputs) if 0 not in fixed(value)]
-    names = ", ".join(f"x{i}" for i in range(len(parts)))
-    return emit(
-        "CONCATENATION", *parts, axis=node.attr("axis") % len(fixed(node.output)), details={"parts": names}
-    )
+    return emit.joined(present(node.inputs), node.attr("axis") % len(fixed(node.output)))
 
 
 _ALIKE = "Abs Ceil Cos Elu Exp Floor Log Neg PRelu Relu Round Sign Sin Sqrt Tanh Equal Less Greater"

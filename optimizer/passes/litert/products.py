@@ -2,9 +2,22 @@
 
 from __future__ import annotations
 
+from optimizer.engine.state import RunState
 from optimizer.ir.graph import Node, Value, present
 from optimizer.passes.litert.emitting import Emitter, fixed
 from optimizer.passes.transposes.weights import is_weight, permuted_weight
+
+# The steps of an unrolled layer share one weight.
+_by_rows: RunState[dict[Value, Value]] = RunState(lambda _: {})
+
+
+def _rows_of(emit: Emitter, weight: Value) -> Value:
+    if not is_weight(weight):
+        return emit.rewriter.add("Transpose", weight, perm=(1, 0))
+    known = _by_rows(emit.rewriter)
+    if weight not in known or not known[weight].is_used:
+        known[weight] = permuted_weight(emit.rewriter, weight, (1, 0))
+    return known[weight]
 
 
 def biased(bias: Value | None) -> dict[str, str]:
@@ -25,14 +38,7 @@ def _unswapped(value: Value) -> Value | None:
 
 
 def gemm(emit: Emitter, node: Node) -> Value:
-    weight = node.input(1)
-    if not node.attr("transB"):
-        is_stored = is_weight(weight)
-        weight = (
-            permuted_weight(emit.rewriter, weight, (1, 0))
-            if is_stored
-            else emit.rewriter.add("Transpose", weight, perm=(1, 0))
-        )
+    weight = node.input(1) if node.attr("transB") else _rows_of(emit, node.input(1))
     return _dense(emit, node.input(0), weight, node.optional(2))
 
 
@@ -43,7 +49,7 @@ def matmul(emit: Emitter, node: Node) -> Value:
     if b.rank == 2 and (rows := _unswapped(b)) and is_weight(rows):  # a weight that is tied to an embedding
         return _dense(emit, a, rows, None)
     if b.rank == 2 and is_weight(b):
-        return _dense(emit, a, permuted_weight(emit.rewriter, b, (1, 0)), None)
+        return _dense(emit, a, _rows_of(emit, b), None)
     left, right = _unswapped(a), _unswapped(b)
     details = {"left": _operator(left), "right": _operator(right)}
     flags = {"adj_x": int(bool(left)), "adj_y": int(bool(right))}

@@ -72,7 +72,7 @@ def _pad(options: str, inputs: str, pad: str) -> Builtin:
 
 
 def _extreme_at(op: str) -> Builtin:
-    return Builtin(f"{op}Options", "x, a", f"y = {op}<axis=$axis, keepdims=0>(x)")
+    return Builtin(f"{op}Options", "x, a", f"i = {op}<axis=$axis, keepdims=0>(x) y = Cast<to=6>(i)")
 
 
 _STRIDES = "strides=[$stride_h,$stride_w]"
@@ -146,6 +146,9 @@ BUILTINS: dict[str, Builtin] = {
     "SCATTER_ND": Builtin("", "indices, x, shape", """
         i = Cast<to=7>(indices) s = Cast<to=7>(shape) f = ConstantOfShape(s) zeros = CastLike(f, x)
         y = ScatterND<reduction="add">(zeros, i, x)"""),
+    "UNSORTED_SEGMENT_MAX": Builtin("", "x, segments, count", """
+        n = Constant<value_ints=[$count]>() lowest = ConstantOfShape<value=int32[1] {-2147483648}>(n)
+        y = ScatterElements<reduction="max">(lowest, segments, x)"""),
 
     "FULLY_CONNECTED": Builtin(
         "FullyConnectedOptions", "x, w, b",
