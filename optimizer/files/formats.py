@@ -8,6 +8,8 @@ import zipfile
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
+from optimizer.errors import InputError
+
 TFLITE_LAYOUTS = "passlens.io"  # the key of the metadata that holds the report's `io`
 TFLITE_TOO_LARGE = (
     "cannot write TFLite: the model is past the format's 2 GB; "
@@ -65,6 +67,19 @@ _BY_MEMBER = {
 def is_tflite(path: object) -> bool:
     """Whether a file of that name is to be one."""
     return isinstance(path, str | os.PathLike) and os.fspath(path).lower().endswith(".tflite")
+
+
+def require_tflite_file(path: Path) -> None:
+    try:
+        if not path.is_file():
+            path.stat()
+            raise InputError(f"{path} is not a file; name the model itself")
+        with path.open("rb") as file:
+            head = file.read(8)
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}; check the path") from None
+    if head[4:] != b"TFL3":
+        raise InputError(f"{path.name} is not a TFLite file; if it is an ONNX model, name it .onnx")
 
 
 def foreign_format(path: Path, takes_zips: bool = False) -> str | None:

@@ -60,12 +60,14 @@ def _load_file(path: Path, options: Options) -> Graph:
 
 
 def _read(proto: onnx.ModelProto, options: Options, tensors: TensorSource) -> Graph:
-    graph = read_model(proto, options.freeze_initializers, tensors)
+    # TFLite has no input with a default.
+    freezes = options.freeze_initializers or options.back_end.file_format == "tflite"
+    graph = read_model(proto, freezes, tensors)
     if options.cut_from or options.cut_to:
         from optimizer.files.cutting import cut_model
 
         removed = cut_model(graph, options)
-        graph = read_model(proto, options.freeze_initializers, tensors)
+        graph = read_model(proto, freezes, tensors)
         graph.cut_inputs, graph.uncut_inputs = removed
     return graph
 

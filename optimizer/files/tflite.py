@@ -20,6 +20,7 @@ from optimizer.ir.tensor import Tensor
 from optimizer.targets.litert.builtins import BUILTINS, builtin_of
 from optimizer.targets.litert.quantization import Quantization, options_of, quantization_at, quantized_tensors
 from optimizer.targets.litert.versions import version_of
+from optimizer.targets.litert.xnnpack import in_file_order
 
 SIGNATURE = "serving_default"
 _ALIGNMENT = 64  # the schema asks for 16, and XNNPACK reads whole cache lines
@@ -78,14 +79,15 @@ class _Writer:
         self._codes: dict[str, int] = {}  # the highest version of each built-in
         self._quantized = quantized_tensors(snapshot.nodes)
         main = snapshot.graph.main
-        self._inputs = {v.name: v for v in snapshot.inputs if v not in snapshot.graph.overridable}
+        self._inputs = {value.name: value for value in snapshot.inputs}
         self._outputs = dict(zip(snapshot.interface.output_names, snapshot.outputs(main), strict=True))
         self._port_names = {value: name for name, value in (*self._outputs.items(), *self._inputs.items())}
         self._taken = {*self._inputs, *self._outputs}
 
     def model(self) -> Any:
         inputs = self._ports(self._inputs)
-        operators = [self._operator(node) for node in self.snapshot.sorted_nodes()]
+        nodes = in_file_order(self.snapshot.sorted_nodes(), self.snapshot.view())
+        operators = [self._operator(node) for node in nodes]
         outputs = self._ports(self._outputs)
         graph = schema.SubGraphT(
             tensors=self.tensors,
@@ -133,7 +135,7 @@ class _Writer:
 
     def _index(self, value: Value, quantization: Quantization | None = None) -> int:
         """Equal constants are one tensor, unless their readers give them different scales."""
-        stored = self.snapshot.graph.overridable.get(value) or (None if value.producer else value.const)
+        stored = None if value.producer else value.const
         buffer = self._buffer(stored) if stored and stored.size else 0
         quantization = quantization if stored else self._quantized.get(value)
         is_shared = stored and value not in self._port_names

@@ -48,7 +48,7 @@ def for_tflite(options: Options) -> Options:
         raise InputError(f"a .tflite file needs the pass {litert.PASS.name}; add it to --passes")
     if options.shape_op:
         raise InputError("--shape-op writes an operator that TFLite lacks; leave it out")
-    return replace(options, freeze_initializers=True)  # TFLite has no input with a default
+    return options
 
 
 def check_model(graph: Graph, options: Options) -> None:

@@ -64,8 +64,8 @@ class Session:
     def time(self, feeds: dict[str, Any], runs: int) -> float:
         return timeit.timeit(lambda: self.invoke(feeds), number=runs) / runs
 
-    def ports(self, _: object, key: str) -> tuple[list[dict[str, Any]], bytes]:
-        """The type and shape of each input and of each output, and the metadata under `key`."""
+    def ports(self, _: object, key: str) -> tuple[list[dict[str, Any]], set[str], bytes]:
+        """The type and shape of each port, the types of all tensors, and the metadata of `key`."""
         from ai_edge_litert import schema_py_generated as schema
 
         model, stored = schema.Model.GetRootAs(Path(self.path).read_bytes()), b""
@@ -76,7 +76,8 @@ class Session:
             {name: (port["dtype"], tuple(port["shape"].tolist())) for name, port in side.items()}
             for side in (self.inputs, self.outputs)
         ]
-        return sides, stored
+        types = {each["dtype"].__name__ for each in self.interpreter.get_tensor_details()}
+        return sides, types, stored
 
     def resized(self, _: object) -> list[tuple[str, list[int], list[int]]]:
         """The tensors for which LiteRT's kernels compute another shape than the file states."""

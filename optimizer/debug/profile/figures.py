@@ -108,6 +108,7 @@ class Profile:
     shapes: Shapes
     as_written: Comparison
     optimized: Comparison  # with onnxruntime's optimizer on
+    in_litert: bool = False  # the result ran there as a TFLite file, without XNNPACK and with it
 
     status = 0
 
@@ -119,6 +120,11 @@ class Profile:
 
     @property
     def modes(self) -> dict[str, Comparison]:
+        if self.in_litert:
+            return {
+                "onnxruntime as written, then LiteRT without XNNPACK": self.as_written,
+                "onnxruntime with its optimizer, then LiteRT with XNNPACK": self.optimized,
+            }
         return {"As written": self.as_written, "With onnxruntime's optimizer on": self.optimized}
 
     @property
@@ -126,6 +132,8 @@ class Profile:
         return (
             f"Counted and timed at {self.inputs}. "
             "A time is the median on one thread of this CPU, ± half the interquartile range."
+            + " In LiteRT each operator is timed on its own, so their times need not add up."
+            * self.in_litert
         )
 
     def report(self) -> dict[str, Any]:
@@ -134,6 +142,7 @@ class Profile:
             "before": written.before.report(first) | {"optimized": optimized.before.report()},
             "after": written.after.report(last) | {"optimized": optimized.after.report()},
             "inputs": self.inputs,
+            "runtimes": {"before": "onnxruntime", "after": "LiteRT" if self.in_litert else "onnxruntime"},
             "verdict": {"as_written": written.verdict, "optimized": optimized.verdict},
         }
 

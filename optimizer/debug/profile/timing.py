@@ -7,7 +7,7 @@ import threading
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from copy import deepcopy
 from dataclasses import replace
 
@@ -17,6 +17,7 @@ from optimizer.analysis.samples.sampler import Sample, Sampler
 from optimizer.debug.profile.figures import Comparison, NodeTime, Profile, Spread, Timing
 from optimizer.debug.profile.loops import split_at_loops
 from optimizer.debug.verify.comparison import exported
+from optimizer.debug.verify.lite import exported_to_litert
 from optimizer.errors import InputError
 from optimizer.export.value_info import graphs_in
 from optimizer.ir.graph import Node
@@ -24,11 +25,12 @@ from optimizer.run.result import Result
 from optimizer.runtimes.onnx_runtime import OnnxRuntime
 from optimizer.runtimes.runtime import CannotRun, Feeds, Program, Runtime, program_of
 from optimizer.shapes.inputs import checked_pins, open_inputs
+from optimizer.targets.litert.xnnpack import in_file_order
 
 _SESSIONS = 3  # where a session's memory lies can shift its time by a few percent
 _LEAST_ROUNDS, _ROUNDS_SECONDS = 6, 0.4  # for each pair of sessions
 _TURN_SECONDS = 0.01  # a shorter run is repeated within one turn
-_LEAST_RUNS = 3  # for the time of a node
+_LEAST_RUNS, _MOST_RUNS = 3, 15  # for the time of a node
 _MOST_EVENTS = 100_000  # in onnxruntime's profile of one model
 _TAG = re.compile(r"~(inner)?(\d+)~")
 
@@ -37,26 +39,41 @@ def profile(
     result: Result, cancel: threading.Event | None = None, on_progress: Callable[[str], None] = lambda _: None
 ) -> Profile:
     """Raises `InputError` where a model cannot be run."""
+    in_litert = result.options.back_end.file_format == "tflite"
+    switch = "XNNPACK" if in_litert else "onnxruntime's optimizer"
     try:
-        with (
-            OnnxRuntime(cancel) as first,
-            OnnxRuntime(cancel) as second,
-            exported(result, len(result.steps)) as export,
-        ):
+        with OnnxRuntime(cancel) as first, _loaded_export(result, cancel, in_litert) as (second, export):
             original = program_of("the original", result.trace.graph)
             sample = _sample(first, original, result)
             main = result.trace.graph.main
             in_file = sorted((n for n in result.trace.first_nodes if n.scope is main), key=lambda n: n.id)
-            before = _Side(first, original, sample.feeds, in_file)
-            in_export = [node for node in result.costs[1].nodes if node.scope is main]
-            after = _Side(second, export, sample.feeds, in_export)
+            before = _OnnxSide(first, original, sample.feeds, in_file)
+            if in_litert:
+                final = result.trace.at(len(result.steps))
+                after = _Side(second, export, sample.feeds, in_file_order(final.sorted_nodes(), final.view()))
+            else:
+                in_export = [node for node in result.costs[1].nodes if node.scope is main]
+                after = _OnnxSide(second, export, sample.feeds, in_export)
             comparisons = []
             for optimized in (False, True):
-                on_progress(f"timing with onnxruntime's optimizer {'on' if optimized else 'off'}")
+                on_progress(f"timing with {switch} {'on' if optimized else 'off'}")
                 comparisons.append(_compare(before, after, optimized))
     except CannotRun as error:
         raise InputError(str(error)) from error
-    return Profile(result, sample.describe(), sample.shapes, *comparisons)
+    as_written, with_optimizer = comparisons
+    return Profile(result, sample.describe(), sample.shapes, as_written, with_optimizer, in_litert)
+
+
+@contextmanager
+def _loaded_export(
+    result: Result, cancel: threading.Event | None, in_litert: bool
+) -> Iterator[tuple[Runtime, Program]]:
+    if in_litert:
+        with exported_to_litert(result, cancel) as pair:
+            yield pair
+    else:
+        with OnnxRuntime(cancel) as runtime, exported(result, len(result.steps)) as export:
+            yield runtime, export
 
 
 def _sample(runtime: Runtime, original: Program, result: Result) -> Sample:
@@ -72,8 +89,34 @@ def _sample(runtime: Runtime, original: Program, result: Result) -> Sample:
 
 
 class _Side:
+    """A model in a runtime whose profile names each node by its place among `nodes`."""
+
     def __init__(self, runtime: Runtime, program: Program, feeds: Feeds, nodes: list[Node]) -> None:
-        self.runtime, self.feeds, self._nodes = runtime, feeds, nodes
+        self.runtime, self.program, self.feeds, self._nodes = runtime, program, feeds, nodes
+
+    def node_times(self, optimized: bool) -> list[NodeTime]:
+        times = self._samples(self.program, self.feeds, optimized, _MOST_RUNS)
+        nodes = {name: self._nodes[int(name.strip("~"))] for name, _ in times}
+        return [
+            NodeTime(nodes[name], name, nodes[name].op_type, Spread.of(each))
+            for (name, _), each in times.items()
+        ]
+
+    def _samples(
+        self, program: Program, feeds: Feeds, optimized: bool, runs: int
+    ) -> dict[tuple[str, str], list[float]]:
+        """The seconds in each run, by name and operator."""
+        times: defaultdict[tuple[str, str], list[float]] = defaultdict(lambda: [0.0] * runs)
+        for run, name, op, seconds in self.runtime.profile(
+            replace(program, optimized=optimized), feeds, runs
+        ):
+            times[name, op][run] += seconds
+        return times
+
+
+class _OnnxSide(_Side):
+    def __init__(self, runtime: Runtime, program: Program, feeds: Feeds, nodes: list[Node]) -> None:
+        super().__init__(runtime, program, feeds, nodes)
         # Tag the nodes: their names may be missing or repeated, and fusions keep only a part of one.
         proto = deepcopy(program.proto)
         everywhere = [node for graph in graphs_in(proto.graph) for node in graph.node]
@@ -97,12 +140,8 @@ class _Side:
         return sorted(found, key=lambda each: places.get(each.node, len(places))) if self._loops else found
 
     def _profiled(self, program: Program, feeds: Feeds, optimized: bool) -> Iterator[NodeTime]:
-        runs = min(max(_MOST_EVENTS // (self._count + 1), _LEAST_RUNS), 15)
-        events = self.runtime.profile(replace(program, optimized=optimized), feeds, runs)
-        times: defaultdict[tuple[str, str], list[float]] = defaultdict(lambda: [0.0] * runs)
-        for run, name, op, seconds in events:
-            times[name, op][run] += seconds
-        for (name, op), each in times.items():
+        runs = min(max(_MOST_EVENTS // (self._count + 1), _LEAST_RUNS), _MOST_RUNS)
+        for (name, op), each in self._samples(program, feeds, optimized, runs).items():
             tag = _TAG.search(name)
             if not tag:  # onnxruntime names its NCHWc nodes after a tensor
                 yield NodeTime(self._makers.get(name.removesuffix("_nchwc")), name, op, Spread.of(each))

@@ -13,6 +13,7 @@ from pathlib import Path
 
 import onnx
 
+from optimizer.debug.verify.lite import exported_to_litert, judged_in_litert, verify_tflite
 from optimizer.debug.verify.overflow import for_target, with_cause
 from optimizer.debug.verify.peers import verify_peers
 from optimizer.debug.verify.precision import FLOAT16, Precision
@@ -21,6 +22,7 @@ from optimizer.debug.verify.verdict import Status, Verdict
 from optimizer.engine.options import Options
 from optimizer.engine.rule import Fidelity
 from optimizer.errors import InputError
+from optimizer.files.formats import is_tflite
 from optimizer.files.loading import Source, load
 from optimizer.ir.dims import nominal_bytes
 from optimizer.ir.graph import present
@@ -33,10 +35,18 @@ _HEAVY_BYTES = 10**9
 
 
 def verify_result(
-    result: Result, options: Options | None = None, cancel: threading.Event | None = None
+    result: Result,
+    options: Options | None = None,
+    cancel: threading.Event | None = None,
+    as_tflite: bool | None = None,
 ) -> Verdict:
-    """Judge the file that `result.save` would write. `options` replaces those of the run."""
+    """Judge the file that `result.save` would write, by default in the format of the run's target.
+
+    `options` replaces those of the run.
+    """
     options, reference = options or result.options, None
+    if options.back_end.file_format == "tflite" if as_tflite is None else as_tflite:
+        return _verify_in_litert(result, options, cancel)
     try:
         with OnnxRuntime(cancel) as runtime:
             reference = reference_of(result, runtime, options)
@@ -52,10 +62,24 @@ def verify_result(
     return verdict
 
 
+def _verify_in_litert(result: Result, options: Options, cancel: threading.Event | None) -> Verdict:
+    try:
+        with exported_to_litert(result, cancel) as (lite, program), OnnxRuntime(cancel) as runtime:
+            reference = reference_of(result, runtime, options)
+            return replace(judged_in_litert(reference, lite, program), shapes=reference.usual_shapes)
+    except CannotRun as error:
+        return Verdict(Status.UNKNOWN, str(error))
+
+
 def verify_files(a: Source, b: Source, options: Options, io: Io | None = None) -> Verdict:
     """The same in either order. `io` names the inputs and outputs that `b` has in another layout."""
     # To cut a model that is cut already changes nothing.
     cut = Options(cut_from=options.cut_from, cut_to=options.cut_to, input_shape=options.input_shape)
+    if is_tflite(a) and is_tflite(b):
+        raise InputError("two TFLite files cannot be compared; compare each with the ONNX model")
+    if is_tflite(a) or is_tflite(b):
+        model, file = (b, a) if is_tflite(a) else (a, b)
+        return verify_tflite(load(model, cut), Path(str(file)), options, io or {})
     return verify_peers(load(a, cut), load(b, cut), options, io or {})
 
 

@@ -15,6 +15,7 @@ from optimizer.analysis.samples.ports import Port, outputs, required_inputs
 from optimizer.ir.types import type_name
 from optimizer.phrases import listed
 from optimizer.runtimes.runtime import CannotRun, Feeds, Io
+from optimizer.shapes.spellings import DYNAMIC
 
 Pair = tuple[Port, Port]
 _MOST_NAMES = 4
@@ -96,6 +97,20 @@ def permuted(port: Port, io: Io) -> Port:
 def inverse(io: Io, names: Mapping[str, str]) -> dict[str, list[int]]:
     """The layouts of the first model as seen from the second."""
     return {names[name]: np.argsort(perm).tolist() for name, perm in io.items() if name in names}
+
+
+def narrowed(pairing: Pairing, io: Io) -> dict[str, tuple[int, ...]]:
+    """The shapes of inputs of which the second model fixes a size that is dynamic in the first."""
+    pinned = {}
+    for ours, theirs in pairing.inputs:
+        sizes = [size if isinstance(size, int) else DYNAMIC for size in theirs.dims or ()]
+        places = zip(io.get(ours.name, range(len(sizes))), sizes, strict=False)
+        shape = tuple(size for _, size in sorted(places))
+        pairs = zip(ours.dims or (), shape, strict=False)
+        gains_rank = ours.dims is None and theirs.dims is not None
+        if gains_rank or any(isinstance(a, str) and b != DYNAMIC for a, b in pairs):
+            pinned[ours.name] = shape
+    return pinned
 
 
 def _paired(

@@ -17,7 +17,7 @@ from optimizer.analysis.closeness import Distance, mutual_distance
 from optimizer.analysis.samples.feeds import FromFile, read_npz
 from optimizer.analysis.samples.ports import outputs, required_inputs
 from optimizer.debug.verify.overflow import with_cause
-from optimizer.debug.verify.pairing import Pairing, inverse, pair_ports
+from optimizer.debug.verify.pairing import Pairing, inverse, narrowed, pair_ports
 from optimizer.debug.verify.precision import grid_steps, output_precisions
 from optimizer.debug.verify.reference import Reference
 from optimizer.debug.verify.verdict import Status, Verdict
@@ -72,19 +72,6 @@ class _Direction:
         sample = FromFile({names.get(name, name): array for name, array in moved.items()})
         sample.file = getattr(arrays, "file", "")
         return sample
-
-    def narrowed(self) -> dict[str, tuple[int, ...]]:
-        """The shapes of inputs of which the other model fixes a size that is dynamic in this one."""
-        pinned = {}
-        for ours, theirs in self.pairing.inputs:
-            sizes = [size if isinstance(size, int) else DYNAMIC for size in theirs.dims or ()]
-            places = zip(self.io.get(ours.name, range(len(sizes))), sizes, strict=False)
-            shape = tuple(size for _, size in sorted(places))
-            pairs = zip(ours.dims or (), shape, strict=False)
-            gains_rank = ours.dims is None and theirs.dims is not None
-            if gains_rank or any(isinstance(a, str) and b != DYNAMIC for a, b in pairs):
-                pinned[ours.name] = shape
-        return pinned
 
 
 class _Peer(Reference):
@@ -141,7 +128,7 @@ def verify_peers(a: Graph, b: Graph, options: Options, io: Io) -> Verdict:
 
 
 def _judged(runtime: Runtime, way: _Direction, options: Options) -> Verdict:
-    pins = way.narrowed()
+    pins = narrowed(way.pairing, way.io)
     for name, sizes in options.input_shape.items():
         pairs = zip(sizes, pins.get(name, sizes), strict=False)
         pins[name] = tuple(theirs if ours == DYNAMIC else ours for ours, theirs in pairs)
@@ -187,7 +174,7 @@ def _narrowings(way: _Direction) -> list[str]:
     return [
         f"{way.other.program.title.capitalize()} takes `{way.pairing.input_names[name]}` at "
         f"{'fewer sizes' if DYNAMIC in sizes else 'one size only'}."
-        for name, sizes in way.narrowed().items()
+        for name, sizes in narrowed(way.pairing, way.io).items()
     ]
 
 
