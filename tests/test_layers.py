@@ -26,6 +26,7 @@ BETWEEN_PASSES = {
         "litert.driving",
         "transposes.blockers",
     ): "why a Transpose stays is found before its neighbours are lowered",
+    ("litert.driving", "layout.free_ports"): "what free ports would save is found before that too",
     ("litert.fusing", "transposes.weights"): "a bias is a weight, also behind a Dequantize",
     ("litert.images", "transposes.weights"): "filters are stored channels-last",
     ("litert.preparing", "opset.conversion"): "a local function is written out as for another opset",

@@ -6,20 +6,34 @@ from collections.abc import Mapping
 
 from optimizer.engine.rewriter import Rewriter
 from optimizer.engine.rule import Outcome, rule
+from optimizer.engine.trace import bytes_moved
 from optimizer.ir.graph import Node, Value
 from optimizer.ir.permutation import Perm, moves_data
 from optimizer.passes.layout.ports import Port, open_ports, permute_port
 from optimizer.passes.transposes.families import Families, Family
 from optimizer.passes.transposes.plans import Context
 from optimizer.passes.transposes.proposals import Proposal
-from optimizer.phrases import listed
+from optimizer.phrases import byte_size, counted, listed
 
+_MOST_NAMED = 3
 _LOWEST_RANK = 3  # matrices and vectors, such as token ids and scores, have no layout to choose
 
 
 def free_all(rewriter: Rewriter) -> None:
     for transpose, perms in _Search(rewriter).choices():
         rewriter.attempt(choose_io_layout, transpose, perms)
+
+
+def tell_saving(rewriter: Rewriter) -> None:
+    """What callers could save by passing and taking another layout."""
+    if rewriter.options.io_layout == "keep" and (choices := _Search(rewriter).choices()):
+        saved = byte_size(sum(bytes_moved(transpose) for transpose, _ in choices))
+        ports = listed((f"`{port.name}`" for _, perms in choices for port in perms), _MOST_NAMED)
+        reason = (
+            f"--io-layout free would save {counted(len(choices), 'Transpose')} and {saved} moved in each run, "
+            f"if callers used another layout for {ports}."
+        )
+        rewriter.remark("", reason, notice=True)
 
 
 @rule()

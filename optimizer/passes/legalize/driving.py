@@ -35,7 +35,6 @@ _DEEPEST = 4  # rewrites on top of each other, as in Selu, Elu, lower rank
 Path = tuple[tuple[str, str], ...]  # (rule, operator)
 # The first that succeeds is taken, so those that change least come first.
 _REWRITES = [
-    last_resorts.compute_in_float32,
     operands.drop_defaults,
     operands.state_defaults,
     operands.pad_every_axis,
@@ -74,8 +73,12 @@ _REWRITES = [
     *last_resorts.RULES,
     *unrolling.RULES,
 ]
-# For patterns that a compiler accepts in some contexts and fails on in others.
-_PRECAUTIONS = (products.write_out_einsum, products.unflatten_joint_projection)
+# Tried on all nodes: for a type that the target lacks, and for patterns that a compiler fails on at times.
+_PRECAUTIONS = (
+    last_resorts.compute_in_float32,
+    products.write_out_einsum,
+    products.unflatten_joint_projection,
+)
 
 
 def _for_refused_nodes(rewrite: Rule) -> Rule:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import numpy as np
 from onnx import TensorProto
@@ -14,38 +15,52 @@ from optimizer.engine.rule import ANY_OP, Outcome, rule
 from optimizer.errors import Refusal
 from optimizer.ir.graph import Node, Role, Value, present
 from optimizer.ir.operands import integers
-from optimizer.ir.tensor import Tensor
+from optimizer.ir.traits import CONTAINERS, IGNORING_VALUES, STEPPING
 from optimizer.targets.litert.windows import axes_of
 
 _HALF, _FLOAT = TensorProto.FLOAT16, TensorProto.FLOAT
 # P in erf(x) = tanh(x · P(x²)), from the constant up. It is fitted to 1e-7 of erf, and positive everywhere.
 _ERF = (1.12837927, 0.102769054, -1.91825299e-4, -6.19791307e-4, 8.76406303e-5, -5.66916797e-6, 1.41902471e-7)
 _LONGEST_FRAME = 4096
+_INDIFFERENT = CONTAINERS | IGNORING_VALUES | {"CastLike", "Constant", "Identity"}
 
 
-def _widened(rewriter: Rewriter, value: Value) -> Value:
+def _widened(rewriter: Rewriter, value: Value, reader: Node) -> Value:
     if value.const:
         return rewriter.constant(value.const.mapped(np.asarray, dtype=_FLOAT), name=value.name)
     narrowing = value.made_by("Cast")
-    if narrowing and narrowing.role is Role.LEGALIZATION and narrowing.input(0).dtype == _FLOAT:
-        return narrowing.input(0)
-    return cast(rewriter, value, _FLOAT)
+    if narrowing and narrowing.input(0).dtype == _FLOAT:
+        # A Cast of the model's own stays where its rounding can make a whole step, or is all that it is for.
+        shows = reader.op in STEPPING or reader.op in ("Cast", "IsInf")
+        if narrowing.role is Role.LEGALIZATION or not shows:
+            return narrowing.input(0)
+    return value if reader.op == "Cast" and reader.output.dtype == _FLOAT else cast(rewriter, value, _FLOAT)
 
 
 @rule(ANY_OP, on_request=True)
 def compute_in_float32(node: Node, rewriter: Rewriter) -> Outcome:
     """A float16 operator runs in float32, and hands its result unrounded to the next that does."""
-    if node.bodies or all(value.dtype != _HALF for value in (*present(node.inputs), *node.outputs)):
+    types = {value.dtype for value in (*present(node.inputs), *node.outputs)}
+    if _HALF not in types or node.bodies or not node.is_standard or node.op in _INDIFFERENT:
         return None
-    inputs = [_widened(rewriter, each) if each and each.dtype == _HALF else each for each in node.inputs]
-    changes: dict[str, Tensor | int] = {}
+    if node.op == "Cast" and types == {_HALF, _FLOAT}:
+        x = node.input(0)
+        if x.dtype == _FLOAT or x.const or (source := _widened(rewriter, x, node)) is x:
+            return None
+        rewriter.replace(node, source)
+        return f"{node.label} gets its input in float32 already."
+    inputs = [_widened(rewriter, v, node) if v and v.dtype == _HALF else v for v in node.inputs]
+    changes: dict[str, Any] = {}
     if node.op == "Cast" and node.attr("to") == _HALF:
         changes["to"] = _FLOAT
     elif node.op == "ConstantOfShape":
         changes["value"] = node.attr("value").mapped(np.asarray, dtype=_FLOAT)
-    pairs = zip(node.outputs, rewriter.clone(node, inputs, **changes).outputs, strict=True)
+    results = rewriter.clone(node, inputs, **changes).outputs
+    if any(value.dtype == _HALF for value in results):
+        return Refusal("its result would still be float16")
+    pairs = zip(node.outputs, results, strict=True)
     rewriter.replace(node, *(cast(rewriter, new, old.dtype or new.dtype) for old, new in pairs))
-    return "It runs in float32."
+    return f"{node.label} runs in float32, since {rewriter.target} does not compute in float16."
 
 
 @rule("Erf", on_request=True)

@@ -13,6 +13,7 @@ from optimizer.engine.deferring import Work
 from optimizer.engine.rewriter import Rewriter
 from optimizer.engine.worklist import apply_rules
 from optimizer.ir.graph import Node
+from optimizer.passes.layout.free_ports import tell_saving
 from optimizer.passes.litert import fusing, preparing
 from optimizer.passes.litert.images import lower_image_operator
 from optimizer.passes.litert.leftovers import remark_on_leftovers
@@ -27,6 +28,7 @@ def _run(rewriter: Rewriter) -> None:
 
 
 def _conclude(rewriter: Rewriter) -> None:
+    tell_saving(rewriter)
     explained = remaining_transposes(rewriter.trace, rewriter.options)
     nodes = rewriter.graph.sorted_nodes()
     first = [node for node in reversed(nodes) if node.op in LOOKING_UP]

@@ -52,7 +52,7 @@ def cut(emit: Emitter, node: Node) -> Value:
 def split(emit: Emitter, node: Node) -> Sequence[Value]:
     axis = node.attr("axis") % len(fixed(x := node.input(0)))
     sizes = [fixed(value)[axis] for value in node.outputs]
-    if len(set(sizes)) == 1 and 1 < len(sizes) <= _MOST_EVEN_PARTS:
+    if len(set(sizes)) == 1 and 1 < len(sizes) <= _MOST_EVEN_PARTS and x.dtype != TensorProto.BOOL:
         details = {"axis": axis, "parts": ", ".join(f"y{i}" for i in range(len(sizes)))}
         return emit.many("SPLIT", emit.int32(axis), x, num_splits=len(sizes), details=details)
     ends = np.cumsum(sizes).tolist()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 from onnx import TensorProto
@@ -10,20 +11,22 @@ from onnx import TensorProto
 from optimizer.builders.decompositions.activations import clip_bounds
 from optimizer.engine.rewriter import Rewriter
 from optimizer.engine.rule import Outcome, rule
+from optimizer.errors import Refusal
 from optimizer.ir.graph import Node, Value, present
 from optimizer.ir.operands import integers, number, scalar
 from optimizer.ir.tensor import Tensor
 from optimizer.ir.traits import RESHAPING_OPS
+from optimizer.ir.types import type_name
 from optimizer.passes.litert import indexing, products
 from optimizer.passes.litert.emitting import Emitter, fixed, objection, replace
 from optimizer.phrases import listed
 
 Row = Callable[[Emitter, Node], Value | Sequence[Value]]
 
-_RAMPS = {(0, 6): "RELU6", (-1, 1): "RELU_N1_TO_1", (0, np.inf): "RELU"}
+_RAMPS: dict[tuple[float | None, ...], str] = {(0, 6): "RELU6", (-1, 1): "RELU_N1_TO_1", (0, np.inf): "RELU"}
 
 
-def _as(name: str, **options: object) -> Row:
+def _as(name: str, **options: Any) -> Row:
     return lambda emit, node: emit(name, *node.inputs, **options)
 
 
@@ -50,8 +53,16 @@ def _div(emit: Emitter, node: Node) -> Value:
 def _pow(emit: Emitter, node: Node) -> Value:
     x, exponent = present(node.inputs)
     if (power := scalar(exponent, x)) not in (2, 3):
-        return emit("POW", x, exponent)
+        if exponent.const:
+            exponent = emit.rewriter.constant(exponent.const.mapped(np.asarray, dtype=x.dtype))
+        elif exponent.dtype not in (TensorProto.FLOAT, TensorProto.INT32, TensorProto.INT64):
+            raise Refusal(f"its exponent is {type_name(exponent.dtype)}")
+        return emit("POW", x, emit.cast(exponent, x.dtype))
     return emit("SQUARE", x) if power == 2 else emit.arithmetic("MUL", emit("SQUARE", x), x)
+
+
+def _abs(emit: Emitter, x: Value) -> Value:
+    return emit("ABS", x) if x.dtype == TensorProto.FLOAT else emit("MAXIMUM", x, emit("NEG", x))
 
 
 def _mod(emit: Emitter, node: Node) -> Value:
@@ -59,7 +70,7 @@ def _mod(emit: Emitter, node: Node) -> Value:
     if not node.attr("fmod"):
         return emit("FLOOR_MOD", a, b, details={"fmod": 0})
     # It has the sign of the dividend, and FLOOR_MOD that of the divisor.
-    sizes = (emit("MAXIMUM", each, emit("NEG", each)) for each in (a, b))
+    sizes = (_abs(emit, each) for each in (a, b))
     rest = emit("FLOOR_MOD", *sizes, details={"fmod": int(a.dtype == TensorProto.FLOAT)})
     return emit("SELECT_V2", emit("LESS", a, 0), emit("NEG", rest), rest)
 
@@ -128,13 +139,14 @@ def _concat(emit: Emitter, node: Node) -> Value:
     return emit.joined(present(node.inputs), node.attr("axis") % len(fixed(node.output)))
 
 
-_ALIKE = "Abs Ceil Cos Elu Exp Floor Log Neg PRelu Relu Round Sign Sin Sqrt Tanh Equal Less Greater"
+_ALIKE = "Ceil Cos Elu Exp Floor Log Neg PRelu Relu Round Sign Sin Sqrt Tanh Equal Less Greater"
 # fmt: off
 ROWS: dict[str, Row] = {
     **{op: _as(op.upper()) for op in _ALIKE.split()},
     **{op: _as(f"LOGICAL_{op.upper()}") for op in ("And", "Or")},
     **{op: _as(op.upper(), fused_activation_function="NONE") for op in ("Add", "Sub")},
     "Mul": _mul, "Div": _div, "Reciprocal": _div, "Pow": _pow, "Mod": _mod, "Atan": _atan,
+    "Abs": lambda emit, node: _abs(emit, node.input(0)),
     "Max": _as("MAXIMUM"), "Min": _as("MINIMUM"), "Clip": _clip,
     "LessOrEqual": _as("LESS_EQUAL"), "GreaterOrEqual": _as("GREATER_EQUAL"),
     "Xor": _as("NOT_EQUAL"), "Not": _not, "Where": _as("SELECT_V2"),

@@ -5,7 +5,7 @@ from __future__ import annotations
 from onnx import TensorProto
 
 from optimizer.errors import Refusal
-from optimizer.ir.graph import Node, present
+from optimizer.ir.graph import Node
 from optimizer.ir.operands import widths_of
 from optimizer.ir.types import type_name
 from optimizer.ir.view import GraphView
@@ -24,11 +24,6 @@ def _reason(error: Exception) -> str:
 @condition()
 def not_two_inputs(node: Node, view: GraphView) -> str | None:
     return None if len(view.inputs(node)) == 2 else f"{node.op_type} is taken only with two inputs"
-
-
-@condition()
-def mixed_types(node: Node, view: GraphView) -> str | None:
-    return "its inputs differ in type" if len({v.dtype for v in present(view.inputs(node))}) > 1 else None
 
 
 @condition("Gemm")

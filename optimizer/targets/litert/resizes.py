@@ -56,7 +56,7 @@ def sampling_of(node: Node, view: GraphView) -> Sampling:
     axes, mode = resized_axes(node, view), node.attr("mode")
     if mode not in ("nearest", "linear") or node.attr("antialias") or node.attr("exclude_outside"):
         raise Refusal("TFLite resizes only by the nearest element or linearly, without a filter")
-    if len(axes) > 2 or node.output.rank not in (3, 4, None):
+    if node.output.rank not in (3, 4, None) or len(axes) > (node.output.rank or 4) - 2:
         raise Refusal("TFLite resizes only two axes of an image")
     if any(old == new for old, new, _ in axes.values()):
         raise Refusal("it scales an axis whose size stays, where runtimes differ")

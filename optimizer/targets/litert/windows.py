@@ -15,7 +15,7 @@ class Axis(NamedTuple):
     """One spatial axis. A transposed convolution is described by the convolution that it reverses."""
 
     size: int
-    count: int  # of windows
+    windows: int
     kernel: int = 1
     stride: int = 1
     dilation: int = 1
@@ -24,7 +24,7 @@ class Axis(NamedTuple):
     @property
     def overhang(self) -> int:
         """How much longer the windows are than the axis. Negative where they leave some of it out."""
-        return (self.count - 1) * self.stride + (self.kernel - 1) * self.dilation + 1 - self.size
+        return (self.windows - 1) * self.stride + (self.kernel - 1) * self.dilation + 1 - self.size
 
     @property
     def after(self) -> int:
@@ -36,7 +36,7 @@ class Axis(NamedTuple):
 
     @property
     def is_same(self) -> bool:
-        return self.count == -(-self.size // self.stride) and self.before == max(self.overhang, 0) // 2
+        return self.windows == -(-self.size // self.stride) and self.before == max(self.overhang, 0) // 2
 
 
 def padding_of(axes: Sequence[Axis]) -> str | None:
