@@ -50,7 +50,7 @@ def exported_to_litert(
 
 
 def judged_in_litert(reference: Reference, runtime: LiteRuntime, program: LiteProgram) -> Verdict:
-    verdicts = []
+    verdicts, reference.ties_may_differ = [], True
     for state in ("off", "on"):
         verdict = reference.judge(replace(program, optimized=state == "on"), runtime=runtime)
         if verdict.status is not Status.SAME:

@@ -14,7 +14,7 @@ from optimizer.analysis.closeness import Distance, distance
 from optimizer.analysis.samples.feeds import nudged
 from optimizer.analysis.samples.ports import Port, outputs
 from optimizer.analysis.samples.sampler import Sample, Sampler
-from optimizer.debug.verify import interface
+from optimizer.debug.verify import interface, ties
 from optimizer.debug.verify.precision import FLOAT16, FLOAT32, Precision, grid_steps, output_precisions
 from optimizer.debug.verify.verdict import OutputCheck, Status, Verdict, figure
 from optimizer.engine.options import Options
@@ -26,6 +26,7 @@ from optimizer.runtimes.runtime import CannotRun, Feeds, Outputs, Program, Rejec
 _NOISE_MARGIN = 4  # an error within so many times the original's own noise may be rounding
 _WIDEST = 50  # how many times its usual width a tolerance may grow unasked
 _WIDEST_FLOAT16 = 5 * FLOAT16
+_WIDEST_QUANTIZED = 0.2
 
 
 class Reference:
@@ -50,6 +51,7 @@ class Reference:
         sampler = Sampler(runtime, self.program, model, options.input_shape)
         self.samples = sampler.drawn(overridable) if options.inputs is None else sampler.given(options.inputs)
         self.notes = sampler.notes
+        self.ties_may_differ = False  # the other model runs in integer kernels
         if repeatable is not original:
             self.notes.append("Random operators got the same seeds in both models.")
         # The search for sizes advanced the random generators, so reload and run again.
@@ -221,6 +223,11 @@ class Reference:
             own = self._from_unrounded(name, [sample.outputs for sample in self.samples])
             if worst.error <= (allowed := min(2 * own, _WIDEST_FLOAT16)) and own <= _WIDEST_FLOAT16:
                 return check(Status.SAME, f"float16 itself moves the original by {figure(own)}", allowed)
+        if self.options.tolerance is None and self.ties_may_differ and precision.is_quantized:
+            moved = max((self._worst(name, each).error for each in self._answers_with_other_ties), default=0)
+            if worst.error <= (allowed := min(2 * moved, _WIDEST_QUANTIZED)):
+                note = f"the original itself moves by {figure(moved)} when ties round the other way"
+                return check(Status.SAME, note, allowed)
         if self.options.tolerance is None and worst.error <= (allowed := _NOISE_MARGIN * self._noise(name)):
             note = f"the original itself moves by {figure(self._noise(name))} when its inputs are rounded"
             if worst.error <= _WIDEST * FLOAT32 and not worst.is_count:
@@ -247,6 +254,13 @@ class Reference:
             return [self.runtime.run(self.program, nudged(sample.feeds)) for sample in self.samples]
         except Rejected:
             return [sample.outputs for sample in self.samples]
+
+    @cached_property
+    def _answers_with_other_ties(self) -> list[list[Outputs]]:
+        try:
+            return [self.run(ties.with_other_ties(self.original, factor)) for factor in ties.FACTORS]
+        except CannotRun:
+            return []
 
     @cached_property
     def _unrounded_answers(self) -> list[Outputs] | None:
