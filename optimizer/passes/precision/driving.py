@@ -119,17 +119,22 @@ def _good_plan(rewriter: Rewriter, risks: Risks, measuring: Probe) -> tuple[list
             model = snapshot()
         return measuring.loss(model, case)
 
-    def excess_of(case: Hashable, parts: Sequence[Part]) -> float:
-        return loss_of(parts, case).excess
+    def excess_of(parts: Sequence[Part], case: Hashable, chosen: Sequence[int]) -> float:
+        return loss_of([parts[index] for index in chosen], case).excess
 
-    trials = min(max(_TRIED_BYTES // max(1, _weight_bytes(rewriter)), _FEWEST_TRIALS), _MOST_TRIALS)
+    weights = max(1, _weight_bytes(rewriter))
+    trials = min(max(_TRIED_BYTES // weights, _FEWEST_TRIALS), _MOST_TRIALS)
     for turn in range(_ROUNDS + 2):
         if not (parts := _plan(rewriter, risks)):
             break
         if (loss := loss_of(parts)).excess <= 1:
             return parts, loss
         if turn < _ROUNDS:
-            blamed = culprits(parts, loss.excess, partial(excess_of, loss.case), trials)
+            # To keep all weights is as bad as to keep all nodes.
+            sizes = (_bytes_of(part.inputs if isinstance(part, Node) else [part]) for part in parts)
+            costs = [1 / len(parts) + size / weights for size in sizes]
+            found = culprits(costs, loss.excess, partial(excess_of, parts, loss.case), trials)
+            blamed = [parts[index] for index in found]
             reason = _FAILS if math.isinf(loss.excess) else _LOSES
         else:  # the last resort is to halve only the file
             blamed, reason = list(risks.slots), _UNSOLVED

@@ -19,7 +19,7 @@ LARGE_WEIGHT = 4096  # elements from which half the bytes are worth a Cast
 RESIZES = ("Resize", "Upsample")
 # These take positions in the type of their data, and float16 cannot address a large image.
 SAMPLERS = ("AffineGrid", "DeformConv", "GridSample", "MaxRoiPool", "RoiAlign")
-QUANTIZERS = (*QUANTIZE, *DEQUANTIZE, "DynamicQuantizeLinear")
+QUANTIZERS = {*QUANTIZE, *DEQUANTIZE, *traits.QLINEAR, "DynamicQuantizeLinear"}
 
 
 class Slots(NamedTuple):
@@ -66,8 +66,6 @@ def computes_in_single(node: Node) -> bool:
 def half_slots(node: Node, opset: int) -> Slots:
     """Raises `Refusal` where the node cannot be converted."""
     op = operator_of(node)
-    if op in QUANTIZERS or op in traits.QLINEAR:
-        raise Refusal("it belongs to a quantized part")
     if (schema := schema_of(op, opset)) is None:
         raise Refusal("it calls a function of the model" if node.function else "its operator is not known")
     if node.bodies or op in traits.CONTAINERS or any(v.type for v in (*present(node.inputs), *node.outputs)):

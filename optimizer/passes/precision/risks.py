@@ -137,18 +137,15 @@ class Risks:
 
     def _keep_unconvertible(self) -> None:
         for node in filter(computes_in_single, self._nodes):
+            if operator_of(node) in QUANTIZERS or any(value.made_by(*DEQUANTIZE) for value in present(node.inputs)):
+                self.keep(node, Reason("quantization", "it belongs to a quantized part"), exactly=True)
+                continue
             try:
                 self.slots[node] = half_slots(node, self._rewriter.opset)
             except Refusal as refusal:
-                # A foreign operator may need its weights as initializers, and scales are no weights.
+                # A foreign operator may need its weights as initializers.
                 is_foreign = not node.is_standard and node.function is None
-                self.keep(
-                    node,
-                    Reason("lack of a float16 form", refusal.reason),
-                    is_foreign or node.op in QUANTIZERS,
-                )
-            if any(value.made_by(*DEQUANTIZE) for value in present(node.inputs)):
-                self.keep(node, Reason("quantization", "it belongs to a quantized part"), exactly=True)
+                self.keep(node, Reason("lack of a float16 form", refusal.reason), exactly=is_foreign)
 
     def _keep_islands(self) -> None:
         """A model in float16 leaves it for a few nodes only where its author knew of a need."""

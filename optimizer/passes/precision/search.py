@@ -2,54 +2,61 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable, Sequence
-from typing import Generic, TypeVar
+from bisect import bisect_left
+from collections.abc import Callable, Iterable, Sequence
+from itertools import accumulate
+from typing import NamedTuple
 
-T = TypeVar("T")
-
-_AIM = 0.7  # of the error allowed, since errors add up only roughly
+_AIM = 0.85  # of the error allowed, since the plan without the culprits rounds in some other places
 _SEAM = 4  # parts on each side of a split
 
 
-class _Group(Generic[T]):
-    def __init__(self, parts: Sequence[T], excess: float) -> None:
-        self.parts, self.energy = parts, min(excess, 1e100) ** 2
+class _Group(NamedTuple):
+    parts: range
+    cost: float
+    energy: float  # the square of its excess
 
 
 def culprits(
-    parts: Sequence[T], excess: float, excess_of: Callable[[Sequence[T]], float], trials: int
-) -> list[T]:
-    """Few parts without which the error should be within what is allowed, which is an excess of 1.
+    costs: Sequence[float], excess: float, excess_of: Callable[[Sequence[int]], float], trials: int
+) -> list[int]:
+    """Cheap parts, by index, without which the error should be within what is allowed: an excess of 1.
 
-    Independent rounding errors add up in their squares. So the worst group is halved, and each half is
-    measured alone, until single parts explain the error or the trials are spent.
+    Independent rounding errors add up about in their squares. So groups that have to go are halved, and
+    each half is measured alone, until single parts explain the error or the trials are spent.
     """
-    groups = [_Group(parts, excess)]
+
+    def group(parts: range, excess: float) -> _Group:
+        return _Group(parts, sum(costs[part] for part in parts), min(excess, 1e100) ** 2)
+
+    groups = [group(range(len(costs)), excess)]
+    whole: set[range] = set()  # whose error no smaller group has
     for _ in range(trials // 2):
-        wide = [group for group in _blamed(groups) if len(group.parts) > 1]
+        groups.sort(key=lambda each: each.energy / each.cost)
+        spared = sum(total <= _AIM**2 for total in accumulate(each.energy for each in groups[:-1]))
+        wide = [each for each in groups[spared:] if len(each.parts) > 1 and each.parts not in whole]
         if not wide:
             break
-        worst = max(wide, key=lambda group: group.energy)
-        middle = len(worst.parts) // 2
-        halves = [_Group(half, excess_of(half)) for half in (worst.parts[:middle], worst.parts[middle:])]
-        if sum(half.energy for half in halves) < min(1, worst.energy / 4):
+        widest = max(wide, key=lambda each: each.cost)
+        parts, middle = widest.parts, len(widest.parts) // 2
+        pieces = [group(half, excess_of(half)) for half in (parts[:middle], parts[middle:])]
+        if widest.energy > max(1, 4 * sum(each.energy for each in pieces)):
             # The error needs parts of both halves, which are likely to be neighbours.
-            if len(worst.parts) <= 2 * _SEAM:
-                return [part for group in _blamed(groups) for part in group.parts]
-            seam = worst.parts[middle - _SEAM : middle + _SEAM]
-            if (found := excess_of(seam)) <= 1:
-                return [part for group in _blamed(groups) for part in group.parts]
-            halves = [_Group(seam, found)]
-        groups.remove(worst)
-        groups += halves
-    return [part for group in _blamed(groups) for part in group.parts]
+            start, end = max(0, middle - _SEAM), middle + _SEAM
+            if parts[start:end] == parts or (found := excess_of(parts[start:end])) <= 1:
+                whole.add(parts)
+                continue
+            whole.add(parts[start:end])
+            pieces = [group(side, 0) for side in (parts[:start], parts[end:]) if side]
+            pieces.append(group(parts[start:end], found))
+        groups.remove(widest)
+        groups += pieces
+    groups.sort(key=lambda each: each.energy / each.cost)
+    # How many groups can stay is measured, since the largest errors seldom fall on one element.
+    counts = range(1, len(groups))
+    spared = bisect_left(counts, True, key=lambda count: excess_of(_parts_of(groups[:count])) > _AIM)
+    return _parts_of(groups[spared:])
 
 
-def _blamed(groups: list[_Group[T]]) -> list[_Group[T]]:
-    """At least one: those with the most error for their size, until the others are within the aim."""
-    ranked = sorted(groups, key=lambda group: group.energy / len(group.parts))
-    spared = 0
-    while spared < len(ranked) - 1 and math.fsum(g.energy for g in ranked[: spared + 1]) <= _AIM**2:
-        spared += 1
-    return ranked[spared:]
+def _parts_of(groups: Iterable[_Group]) -> list[int]:
+    return sorted(part for group in groups for part in group.parts)

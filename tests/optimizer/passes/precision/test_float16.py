@@ -172,9 +172,9 @@ def test_group_testing_finds_few_culprits(bad):
     def together(parts):
         return np.inf if bad.issubset(parts) else 0.0
 
-    assert set(culprits(range(100), alone(range(100)), alone, 48)) == bad
+    assert set(culprits([1] * 100, alone(range(100)), alone, 48)) == bad
     if max(bad) - min(bad) < 2:
-        assert bad <= set(found := culprits(range(100), np.inf, together, 48)) and len(found) <= 8
+        assert bad <= set(found := culprits([1] * 100, np.inf, together, 48)) and len(found) <= 8
 
 
 CONV = """g (float[1,8,6,6] x) => (float[1,64,4,4] y) {
