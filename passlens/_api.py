@@ -40,17 +40,20 @@ def compile_model(
     *,
     python: str | os.PathLike[str] | None = None,
     time_limit: float | None = None,
+    chip: str | None = None,
+    int8: bool = False,
     **options: Unpack[Keywords],
 ) -> Compilation:
     """Run the compiler of `target` on a model before and after `optimize`, whose options these are.
 
     `python` is the one that has the compiler. A build that fails or outlasts `time_limit` is a result.
+    `chip` replaces the target's own. With `int8`, Rockchip's compiler quantizes the model on `inputs`.
     """
     from optimizer.debug.compilers.compilation import compile_result
     from optimizer.runtimes.compilers import find_compiler
 
     checked = Options.from_user(**options)
-    compiler = find_compiler(checked.target, python, time_limit)
+    compiler = find_compiler(checked.target and checked.target.on(chip, int8), python, time_limit)
     return compile_result(result.optimize(model_or_path, checked), compiler)
 
 

@@ -104,10 +104,12 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
 
     build = command(
         "compile",
-        "MODEL --target T [--json FILE] [--python PYTHON] [--time-limit S] [OPTIONS]",
+        "MODEL --target T [--chip NAME] [--int8] [--json FILE] [--python PYTHON] [--time-limit S] [OPTIONS]",
         "run the target's own compiler on the model, before and after",
         "MODEL",
     )
+    build.add_argument("--chip", metavar="NAME", help="such as QCS6490, '8 Gen 2' or RK3566")
+    build.add_argument("--int8", action="store_true", help="let Rockchip's compiler quantize, on --inputs")
     build.add_argument("--json", metavar="FILE", help="also write the figures as JSON")
     build.add_argument("--python", metavar="PYTHON", help="the Python that has the compiler")
     build.add_argument("--time-limit", metavar="S", type=float, help="seconds for each build (300)")

@@ -98,6 +98,7 @@ def compile(arguments: Namespace) -> int:
     from optimizer.runtimes.compilers import find_compiler
 
     target = Options.from_user(target=arguments.target).target
+    target = target and target.on(arguments.chip, arguments.int8)
     compiler = find_compiler(target, arguments.python, arguments.time_limit)
     outputs = {"--json": arguments.json}
     result = _optimized(arguments, outputs)

@@ -1,7 +1,7 @@
-"""The child process that holds a vendor's compiler: `python worker.py qnn|rknn [MODEL]`.
+"""The child process that holds a vendor's compiler: `python worker.py qnn|rknn [MODEL [KEY=VALUE...]]`.
 
 It is run by path, perhaps by another Python, and imports nothing of ours. It writes into its working
-directory. Without a model it only looks for the compiler.
+directory. The pairs name the chip. Without a model it only looks for the compiler.
 """
 
 from __future__ import annotations
@@ -13,9 +13,10 @@ from importlib import import_module
 from importlib.util import find_spec
 
 FOUND = "the compiler is here"
+DATASET = "dataset.txt"  # lists the samples for an int8 build, if it is one
 
 
-def qnn(model: str) -> int:
+def qnn(model: str, chip: dict[str, str]) -> int:
     import onnxruntime
     import onnxruntime_qnn as plugin
 
@@ -26,24 +27,24 @@ def qnn(model: str) -> int:
     options.log_severity_level = 3
     options.add_session_config_entry("ep.context_enable", "1")
     options.add_session_config_entry("ep.context_file_path", os.path.abspath("context.onnx"))
-    # Snapdragon 8 Gen 3, with the least effort on a schedule that nobody will run.
-    chip = {"soc_model": "57", "htp_arch": "75", "htp_graph_finalization_optimization_mode": "1"}
+    effort = {"htp_graph_finalization_optimization_mode": "1"}  # the least, since nobody will run it
     graphs = {"dump_json_qnn_graph": "1", "json_qnn_graph_dir": os.path.abspath("graphs")}
     trace = {"enable_framework_op_trace": "1", "framework_op_trace_dir": os.getcwd()}
     devices = [device for device in onnxruntime.get_ep_devices() if device.ep_name == plugin.EP_NAME]
     options.add_provider_for_devices(
-        devices, {"backend_path": plugin.get_qnn_htp_path(), **chip, **graphs, **trace}
+        devices, {"backend_path": plugin.get_qnn_htp_path(), **chip, **effort, **graphs, **trace}
     )
     onnxruntime.InferenceSession(model, options)
     return 0
 
 
-def rknn(model: str) -> int:
+def rknn(model: str, chip: dict[str, str]) -> int:
     from rknn.api import RKNN
 
     toolkit = RKNN(verbose=True)  # only then does it print its layers
-    toolkit.config(target_platform="rk3588")
-    return toolkit.load_onnx(model) or toolkit.build(do_quantization=False)
+    toolkit.config(**chip)
+    dataset = DATASET if os.path.exists(DATASET) else None
+    return toolkit.load_onnx(model) or toolkit.build(do_quantization=bool(dataset), dataset=dataset)
 
 
 def end_with_parent() -> None:
@@ -51,7 +52,7 @@ def end_with_parent() -> None:
     os._exit(1)
 
 
-def main(compiler: str, model: str = "") -> int:
+def main(compiler: str, model: str = "", *chip: str) -> int:
     modules, build = {"qnn": (["onnxruntime", "onnxruntime_qnn"], qnn), "rknn": (["rknn.api"], rknn)}[
         compiler
     ]
@@ -65,7 +66,7 @@ def main(compiler: str, model: str = "") -> int:
         for name in ("numpy", *modules):
             import_module(name)
         threading.Thread(target=end_with_parent, daemon=True).start()
-        return build(model)
+        return build(model, dict(pair.split("=") for pair in chip))
     except Exception as error:
         with open("error.txt", "w", encoding="utf-8", errors="replace") as file:
             file.write(str(error) or type(error).__name__)

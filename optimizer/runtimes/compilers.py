@@ -11,11 +11,15 @@ import sys
 import tempfile
 import threading
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
+
 from optimizer.errors import InputError, one_line
+from optimizer.ir.tensor import Array
 from optimizer.runtimes import compiler_worker as worker
 from optimizer.runtimes.runtime import gist
 from optimizer.targets.compiled import Layer
@@ -35,19 +39,27 @@ class BuildFailed(Exception):
 
 @dataclass(frozen=True)
 class Compiler:
-    name: str
+    target: Target  # with the chip and the precision to build for
     python: str
     time_limit: float
     cancel: threading.Event
 
     @property
+    def name(self) -> str:
+        return self.target.compiler
+
+    @property
     def title(self) -> str:
         return VENDORS[self.name].title
 
-    def build(self, model: Path) -> list[Layer]:
-        """The model's folder is scratch."""
-        folder = model.parent
-        if status := self.run(folder, self.time_limit, str(model)):
+    def build(self, model: Path, calibration: Sequence[Sequence[Array]] = ()) -> list[Layer]:
+        """The model's folder is scratch. With samples, each in the order of the inputs, it builds in int8."""
+        folder, chip = model.parent, self.target.device
+        assert chip is not None
+        if calibration:
+            _write_dataset(folder, calibration)
+        settings = (f"{key}={value}" for key, value in chip.settings.items())
+        if status := self.run(folder, self.time_limit, str(model), *settings):
             raise BuildFailed(_cause(folder, status))
         try:
             return list(VENDORS[self.name].layers(folder, model))
@@ -98,7 +110,7 @@ def find_compiler(
     places = (given, os.path.join(given, "bin", "python"), os.path.join(given, "Scripts", "python"))
     if (found := next(filter(None, map(shutil.which, places)), None)) is None:
         raise InputError(f"there is no Python at {given}; name the one that has {VENDORS[name].title}")
-    compiler = Compiler(name, os.path.abspath(found), time_limit or TIME_LIMIT, cancel or threading.Event())
+    compiler = Compiler(target, os.path.abspath(found), time_limit or TIME_LIMIT, cancel or threading.Event())
     with tempfile.TemporaryDirectory(prefix="passlens-") as folder, suppress(OSError, BuildFailed):
         compiler.run(Path(folder), _SECONDS_TO_START)
         if _last_line(Path(folder, "stdout.txt")) == worker.FOUND:
@@ -107,6 +119,16 @@ def find_compiler(
         f"{given} lacks {compiler.title}; run {VENDORS[name].install}, "
         f"or name a Python that has it with --python or {variable}"
     )
+
+
+def _write_dataset(folder: Path, samples: Sequence[Sequence[Array]]) -> None:
+    lines = []
+    for number, sample in enumerate(samples):
+        files = {f"sample-{number}-{place}.npy": array for place, array in enumerate(sample)}
+        for name, array in files.items():
+            np.save(folder / name, array)
+        lines.append(" ".join(files) + "\n")
+    (folder / worker.DATASET).write_text("".join(lines), encoding="utf-8")
 
 
 def _cause(folder: Path, status: int) -> str:

@@ -5,9 +5,10 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
-from optimizer.ir.graph import Node, Value
+from optimizer.ir.graph import Node, Value, present
 from optimizer.ir.schemas import DEQUANTIZE, QUANTIZE
 from optimizer.ir.traits import REARRANGING
+from optimizer.ir.types import FLOATS
 from optimizer.ir.view import GraphView
 from optimizer.patterns.activations import PLAIN_GELU, spelled
 from optimizer.targets.registry import condition, pattern
@@ -82,7 +83,22 @@ def quantizer_pair(node: Node, view: GraphView) -> bool:
 @pattern
 def quantized_group(node: Node, view: GraphView) -> bool:
     """a group of Dequantize, operator and Quantize"""
+    return _is_in_group(node, view, with_tails=False)
 
+
+def computes_in_floats(node: Node, view: GraphView) -> bool:
+    """Whether it needs float arithmetic. A compiler moves and converts floats without."""
+    if node.op in REARRANGING or node.op in (*QUANTIZE, *DEQUANTIZE, "Cast"):
+        return False
+    reads = [value for value in present(view.inputs(node)) if value.dtype in FLOATS]
+    writes = [value for value in node.outputs if value.dtype in FLOATS]
+    is_enclosed = all(value.made_by(*DEQUANTIZE) for value in reads) and all(
+        view.only_reader(value, *QUANTIZE) for value in writes
+    )
+    return not is_enclosed and not _is_in_group(node, view, with_tails=True)
+
+
+def _is_in_group(node: Node, view: GraphView, with_tails: bool) -> bool:
     def maker(reader: Node) -> Node | None:
         """The producer of its first input, past Reshapes and Transposes, as a compiler sees it."""
         source = view.input(reader, 0)
@@ -120,7 +136,7 @@ def quantized_group(node: Node, view: GraphView) -> bool:
         return any(map(is_tail, (*view.readers(node.output), *readers(node.output))))
     if node.op in QUANTIZE and (source := view.input(node, 0)):
         return is_tail(source.producer) or is_tail(maker(node))
-    return is_core(node)
+    return is_tail(node) if with_tails else is_core(node)
 
 
 @pattern

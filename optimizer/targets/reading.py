@@ -88,6 +88,12 @@ def _target(document: dict[str, Any], blank: Target) -> Target:
     if "min_opset" in document and target.max_opset and document["min_opset"] > target.max_opset:
         raise InputError(f"min_opset {target.min_opset} is above max_opset {target.max_opset}; change one")
     _check_operators(target)
+    if target.has_compiler and target.computes_in == "float32" and "computes_in" not in document:
+        target = replace(target, computes_in="float16")  # as both vendors' compilers do
+    with _at("computes_in"):
+        target = target.on()
+    with _at("chip"):
+        target = target.on(document.get("chip"))
     with _at("takes"):
         taken = keys.operators(document.get("takes", []))
     with _at("lacks"):

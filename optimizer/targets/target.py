@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import NamedTuple
 
 from onnx import TensorProto
 
+from optimizer.errors import InputError
 from optimizer.ir.dims import Symbol, symbols_of
 from optimizer.ir.graph import Graph, Node, Role, Value
 from optimizer.ir.view import GraphView
 from optimizer.targets import keys
+from optimizer.targets.chips import CHIPS, Chip, find_chip, known_chip
 from optimizer.targets.conditions import Conditions
 from optimizer.targets.keys import key
 from optimizer.targets.registry import FUSED
@@ -36,7 +39,9 @@ class Target:
     path: str = ""  # of the user's file, for messages
     label: str = key("", keys.text)
     compiler: str = key("", keys.one_of("compiler", ("qnn", "rknn", "none")))
-    computes_in: str = key("float32", keys.one_of("type", ("float32", "float16")))  # a float32 model
+    chip: str = key("", keys.text)  # one of its compiler's, or without a compiler only a name
+    # What becomes of float32. With int8 the compiler quantizes, and keeps what it cannot in float16.
+    computes_in: str = key("float32", keys.one_of("type", ("float32", "float16", "int8")))
     quantizes_per_tensor: bool = key(False, keys.switch)  # so no fold may spread the channels of a weight
     file_format: str = key("onnx", keys.one_of("format", ("onnx", "tflite")))  # that it is lowered for
     max_rank: int | None = key(None, keys.whole(1))
@@ -72,13 +77,39 @@ class Target:
         return self.compiler not in ("", "none")
 
     @property
+    def compiler_quantizes(self) -> bool:
+        """Whether it can make an int8 build of a float model. That is then all or nothing."""
+        return self.compiler == "rknn"
+
+    @cached_property
+    def device(self) -> Chip | None:
+        """The chip that its compiler builds for. No rewrite depends on it."""
+        return known_chip(self.compiler, self.chip) or CHIPS[self.compiler][0] if self.has_compiler else None
+
+    @property
+    def has_float16(self) -> bool:
+        return self.device is None or self.device.has_float16
+
+    def on(self, chip: object = None, int8: bool = False) -> Target:
+        """The same target on another chip, or built in int8. Raises `InputError` where there is no such."""
+        target = replace(self, computes_in="int8") if int8 else self
+        if not self.has_compiler:
+            return target
+        if target.computes_in == "int8" and not self.compiler_quantizes:
+            raise InputError(
+                f"only Rockchip's compiler quantizes to int8; for {self.compiler}, "
+                "quantize the model with onnxruntime and compile that"
+            )
+        return target if chip is None else replace(target, chip=find_chip(self.compiler, chip).name)
+
+    @property
     def narrows(self) -> bool:
         """Whether it keeps fewer digits of a constant than the model does."""
-        return self.computes_in == "float16" or self.quantizes_per_tensor
+        return self.computes_in != "float32" or self.quantizes_per_tensor
 
     def arithmetic(self, dtype: int) -> int:
         """The type in which it computes and stores a tensor of this type."""
-        is_halved = dtype == TensorProto.FLOAT and self.computes_in == "float16"
+        is_halved = dtype == TensorProto.FLOAT and self.computes_in != "float32"
         return TensorProto.FLOAT16 if is_halved else dtype
 
     def conditions(self, op: str) -> Conditions | None:

@@ -70,7 +70,7 @@ def rerun_with(session: Session, changes: dict[str, Any]) -> Session:
     for name in changes:
         if name not in _PLAIN:
             raise unknown("option", name, _PLAIN)
-    if (target := changes.get("target")) is not None and target not in list(BUILT_IN):
+    if not isinstance(target := changes.get("target"), Target | None) and target not in list(BUILT_IN):
         # The page may not give a path. It refers to the command line's target file by the target's name.
         own = own_targets(session)
         if str(target) not in own:

@@ -60,7 +60,7 @@ def remaining_csv(session: Session) -> dict[str, Any]:
     if (found := _trials(session).poll()) is None:
         return {"answer": None}
     result = session.result()
-    source = f"forecast for {result.forecast.target}" if result.forecast else "counted"
+    source = f"forecast for {result.forecast.subject}" if result.forecast else "counted"
     sizes = sizes_phrase(result.trace.graph).replace("`", "")
     return {"answer": Explanation(left_over(result), found).csv(run=session.id, source=source, sizes=sizes)}
 

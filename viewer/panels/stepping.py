@@ -94,6 +94,7 @@ def _reply(session: Session, start: int, most: int) -> dict[str, Any]:
             reply["target"] = {
                 "marks": forecast["marks"],
                 **measurement_json(session),
+                "subject": forecast["subject"],
                 "isNpu": session.options.back_end.has_compiler,
             }
     return reply

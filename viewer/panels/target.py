@@ -3,20 +3,24 @@
 from __future__ import annotations
 
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 from dash import ALL, Input, Output, ctx, dcc, html
 
 from optimizer.analysis.forecast import forecast_at
 from optimizer.analysis.forecast.deployment import Deployment, by_reason, figure_rows
+from optimizer.analysis.forecast.platform import Platform
 from optimizer.engine.options import Options
 from optimizer.errors import InputError
 from optimizer.phrases import counted
 from optimizer.run.summary import sizes_phrase
 from optimizer.shapes.inputs import checked_pins
 from optimizer.shapes.spellings import DYNAMIC
+from optimizer.targets.chips import CHIPS
+from optimizer.targets.target import Target
 from viewer import bridge
-from viewer.components import before_and_after, form, muted, prose, verdict_notice
+from viewer.components import before_and_after, field, form, muted, prose, verdict_notice
 from viewer.forms.sizes import SizedInput, pinnable_inputs, size_boxes, typed_sizes, unsized_inputs
 from viewer.panel import Panel
 from viewer.panels.options import rerun_with
@@ -59,6 +63,13 @@ def ask_for_sizes(session: Session, _: str) -> list[Any]:
     buttons = [
         html.Button("Compile", id="target-compile", className="primary", hidden=not target.has_compiler),
         html.Button(
+            "Forecast",
+            id="target-forecast",
+            value="chosen",
+            hidden=not target.has_compiler,
+            title="Run again, and forecast for this chip without its compiler",
+        ),
+        html.Button(
             "Pin these sizes",
             id="target-pin",
             value="pinned",
@@ -67,7 +78,38 @@ def ask_for_sizes(session: Session, _: str) -> list[Any]:
         ),
     ]
     boxes = [html.H3("Input sizes"), why, *size_boxes(inputs, is_eager=True)] if inputs else []
-    return [*boxes, html.Div(buttons, className="actions")]
+    return [*_chip_fields(session), *boxes, html.Div(buttons, className="actions")]
+
+
+def _chip_fields(session: Session) -> list[Any]:
+    target, compilation = session.options.back_end, session.memory.compilation
+    if target.device is None:
+        return []
+    chip, is_int8 = target.device.name, target.computes_in == "int8"
+    if compilation:
+        chip, is_int8 = str(compilation.platform.chip), bool(compilation.calibration)
+    chips = {
+        each.name: each.name + " (no float16)" * (not each.has_float16) for each in CHIPS[target.compiler]
+    }
+    choice = html.Label([html.Span("Chip"), field(chip, chip, chips, name="chip")], className="field")
+    box = [field(is_int8, is_int8, name="int8"), html.Span("Quantize to int8")]
+    hint = html.Small("On made-up inputs." if session.options.inputs is None else "On your inputs.")
+    return [choice, *[html.Label([*box, hint], className="check")] * target.compiler_quantizes]
+
+
+def _chosen(session: Session, submitted: dict[str, Any]) -> Target | None:
+    given, target = dict(submitted["fields"]), session.options.target
+    if target and target.computes_in == "int8":
+        target = replace(target, computes_in="float16")
+    return target and target.on(given.get("chip"), "int8" in given)
+
+
+@panel.callback(
+    Input("target-form", "chosen"), running=[(Output("target-forecast", "disabled"), True, False)]
+)
+def forecast_for_chip(session: Session, submitted: dict[str, Any] | None) -> None:
+    if submitted:
+        bridge.open_run(rerun_with(session, {"target": _chosen(session, submitted)}))
 
 
 def _sizes(session: Session, submitted: dict[str, Any]) -> dict[str, tuple[int, ...]]:
@@ -86,7 +128,8 @@ def _sizes(session: Session, submitted: dict[str, Any]) -> dict[str, tuple[int, 
 def pin(session: Session, submitted: dict[str, Any] | None) -> None:
     if submitted:
         kept = {each.name: each.sizes for each in pinnable_inputs(session.trace.graph) if each.sizes}
-        bridge.open_run(rerun_with(session, {"input_shape": kept | _sizes(session, submitted)}))
+        changes = {"input_shape": kept | _sizes(session, submitted), "target": _chosen(session, submitted)}
+        bridge.open_run(rerun_with(session, changes))
 
 
 @panel.slow_callback(Output("target-compiled", "data"), Input("target-form", "submitted"), name=_BUILD)
@@ -97,7 +140,7 @@ def run_compiler(session: Session, job: Job[Any], submitted: dict[str, Any]) -> 
     def tell(side: str) -> None:
         job.progress = f"Compiling {side}…"
 
-    sizes, compiler = _sizes(session, submitted), find_compiler(session.options.target, cancel=job)
+    sizes, compiler = _sizes(session, submitted), find_compiler(_chosen(session, submitted), cancel=job)
     compilation = compile_result(session.result(), compiler, sizes, tell)
     if not job.is_set():
         session.memory.compilation = compilation
@@ -113,6 +156,7 @@ def measurement_json(session: Session) -> dict[str, Any]:
     return {
         "measured": measured_json(session.result(), compilation),
         "sizes": compilation and sizes_text(compilation.inputs),
+        "measuredFor": compilation and compilation.platform.named(session.options.back_end),
         "isCompiling": is_compiling,
     }
 
@@ -133,6 +177,10 @@ def _foreseen_failure(name: str, found: Deployment, tone: str) -> Any:
     )
 
 
+def _platform(platform: Platform) -> Any:
+    return platform.chip and html.P(str(platform), id="target-platform")
+
+
 @panel.callback(Output("target-figures", "children"), panel.run, _COMPILED)
 def show_figures(session: Session, *_: Any) -> list[Any]:
     result, compilation = session.result(), session.memory.compilation
@@ -143,7 +191,9 @@ def show_figures(session: Session, *_: Any) -> list[Any]:
         sides = [side.figures._asdict() for side in (result.forecast.before, result.forecast.after)]
         return [
             html.Div([label, html.Span("forecast", className="badge info")], className="row"),
+            _platform(result.forecast.platform),
             before_and_after(figure_rows(*sides)),
+            (advice := result.forecast.platform.advice) and html.P(advice, className="notice bad"),
             _foreseen_failure("result", result.forecast.after, "bad"),
             _foreseen_failure("original", result.forecast.before, "info"),
             html.Small(prose(f"For this run, at {sizes_phrase(result.trace.graph)}.")),
@@ -151,10 +201,12 @@ def show_figures(session: Session, *_: Any) -> list[Any]:
     builds = {"original": compilation.before, "result": compilation.after}
     return [
         html.Div([label, html.Span("measured", className="badge good")], className="row"),
+        _platform(compilation.platform),
         before_and_after(figure_rows(compilation.before.figures, compilation.after.figures)),
         verdict_notice(compilation.verdict, compilation.sentence, id="target-verdict"),
         *(html.P(prose(f"The {n} does not build: {b.failure}")) for n, b in builds.items() if b.failure),
         html.Small(prose(f"For this run, at {sizes_text(compilation.inputs)}."), id="target-built-at"),
+        compilation.calibration and html.Small(f"Calibrated on {compilation.calibration}."),
         html.Small(f"By {compilation.compiler}: the compiled graph, not time on a device."),
     ]
 

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from optimizer.analysis.forecast.deployment import Deployment, Figures
 from optimizer.analysis.forecast.following import Forecaster
+from optimizer.analysis.forecast.platform import Platform
 from optimizer.ir.graph import Node
 from optimizer.run.result import Result
 
@@ -69,7 +70,8 @@ def forecast_json(result: Result) -> dict[str, Any]:
             forecaster.advance()
         marks.record(step, forecaster, forecaster.changed)
         totals.append(_totals(own.nodes, forecaster.figures))
-    return {"totals": totals, "marks": marks.changes}
+    subject = Platform.of(result.trace.at(0), forecaster.target).named(forecaster.target)
+    return {"totals": totals, "marks": marks.changes, "subject": subject}
 
 
 def compiled_steps(result: Result, compilation: Compilation | None) -> dict[int, Deployment]:

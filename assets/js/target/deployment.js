@@ -35,7 +35,7 @@ export const measuredAt = (step) => page.target?.measured[step];
 
 /** @param {number[]} steps */
 export const sourceOf = (...steps) =>
-  `${steps.every(measuredAt) ? "Measured" : "Forecast"} for ${page.options.target}`;
+  steps.every(measuredAt) ? `Measured for ${page.target.measuredFor}` : `Forecast for ${page.target?.subject}`;
 
 /**
  * Nodes, Transposes and bytes moved; with a target, also the nodes on the CPU and the pieces.

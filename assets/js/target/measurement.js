@@ -31,8 +31,7 @@ export const isMeasured = () => Boolean(page.target?.sizes);
 
 /** @param {boolean} measured Else the figures are counted, or with a target forecast. */
 export function originOf(measured) {
-  const { target } = page.options;
   const { sizes } = /** @type {any} */ (page.about);
-  if (measured) return `Measured for ${target} at ${page.target.sizes}`;
-  return `${page.target ? `Forecast for ${target}` : "Counted"} at ${sizes}`;
+  if (measured) return `Measured for ${page.target.measuredFor} at ${page.target.sizes}`;
+  return `${page.target ? `Forecast for ${page.target.subject}` : "Counted"} at ${sizes}`;
 }

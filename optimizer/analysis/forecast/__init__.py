@@ -8,6 +8,7 @@ from typing import Any
 
 from optimizer.analysis.forecast.deployment import Deployment, cpu_lines, figure_lines, nodes_report
 from optimizer.analysis.forecast.following import Forecaster
+from optimizer.analysis.forecast.platform import Platform
 from optimizer.engine.trace import Snapshot, Trace
 from optimizer.shapes.inputs import open_inputs
 from optimizer.targets.target import Target
@@ -25,25 +26,33 @@ class Forecast:
     before: Deployment
     after: Deployment
     open_inputs: tuple[str, ...]  # whose sizes the target needs fixed
+    platform: Platform
 
     @staticmethod
     def of(trace: Trace, target: Target) -> Forecast:
         before, after = (forecast_at(trace.at(k), target) for k in (0, len(trace.steps)))
-        return Forecast(target, before, after, tuple(open_inputs(trace.graph) if target.fixed_sizes else ()))
+        unsized = tuple(open_inputs(trace.graph) if target.fixed_sizes else ())
+        return Forecast(target, before, after, unsized, Platform.of(trace.at(0), target))
+
+    @property
+    def subject(self) -> str:
+        return self.platform.named(self.target)
 
     def lines(self) -> Iterator[str]:
         condition = ", once --input-shape fixes the sizes" * bool(self.open_inputs)
-        yield f"Forecast for {self.target}{condition}:"
+        yield f"Forecast for {self.subject}{condition}:"
         yield from figure_lines(self.before.figures._asdict(), self.after.figures._asdict())
         yield from cpu_lines(self.after, "Left on the CPU:")
         for name, side in (("original", self.before), ("result", self.after)):
             if side.verdict:
                 yield f"The {name} {side.verdict}:"
                 yield from (f"  {cause}" for cause in side.causes())
+        yield from filter(None, [self.platform.advice])
 
     def report(self) -> dict[str, Any]:
         return {
             "name": self.target.name,
+            **self.platform.report(),
             "before": self.before.figures._asdict(),
             "after": self.after.figures._asdict(),
             "cpu_nodes": nodes_report(self.after.on_cpu),

@@ -39,12 +39,12 @@ class Deployment:
     cancelled: set[Node] = field(default_factory=set)  # of the file's own Transposes
     added: list[Added] = field(default_factory=list)
     failures: dict[Node, Failure] = field(default_factory=dict)  # only in a forecast
-    opset_fault: str = ""  # why the compiler will not read the model at all
+    model_fault: str = ""  # why the compiler will not read the model at all
 
     @property
     def verdict(self) -> str | None:
         """The words "will not build" or "will not run", where that is foreseen."""
-        stages = {"build"} if self.opset_fault else {failure.stage for failure in self.failures.values()}
+        stages = {"build"} if self.model_fault else {failure.stage for failure in self.failures.values()}
         return f"will not {min(stages)}" if stages else None
 
     @property
@@ -53,7 +53,7 @@ class Deployment:
 
     def causes(self) -> list[str]:
         """The reasons for its `verdict`, one line each."""
-        return [*filter(None, [self.opset_fault]), *_grouped_lines(self.failing)]
+        return [*filter(None, [self.model_fault]), *_grouped_lines(self.failing)]
 
 
 def figure_rows(*sides: Mapping[str, int | None]) -> Iterator[list[str]]:

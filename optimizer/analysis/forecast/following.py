@@ -12,12 +12,14 @@ from onnx import TensorProto
 from optimizer.analysis.forecast.compiler_view import CompilerView
 from optimizer.analysis.forecast.deployment import Added, Deployment, Figures
 from optimizer.analysis.forecast.placement import Placement, placement_of
+from optimizer.analysis.forecast.platform import Platform
 from optimizer.analysis.forecast.pushing import Need
 from optimizer.engine.trace import Presence, Rebind, Snapshot
 from optimizer.engine.tracker import Tracker, touched
 from optimizer.ir.dims import nominal_bytes
 from optimizer.ir.graph import Node, Value, present
 from optimizer.ir.permutation import Perm
+from optimizer.ir.types import FLOATS
 from optimizer.targets.target import Failure, Target
 
 _GONE = Placement()
@@ -57,7 +59,9 @@ class Forecaster:
         on_cpu, failures = _in_order(self.on_cpu), _in_order(self.failures)
         found = Deployment(self.figures, on_cpu, dict(self.pieces), self.cancelled, self.added, failures)
         if (highest := self.target.max_opset) and (opset := self.snapshot.opset) > highest:
-            found.opset_fault = f"it has opset {opset}, and {self.target} takes up to {highest}"
+            found.model_fault = f"it has opset {opset}, and {self.target} takes up to {highest}"
+        elif self.target.compiler_quantizes and (platform := Platform.of(self.snapshot, self.target)).remedy:
+            found.model_fault = f"it is not quantized, and {platform.chip} has no float16"
         return found
 
     def advance(self) -> None:
@@ -177,6 +181,5 @@ def _in_order(marks: dict[Node, _Mark]) -> dict[Node, _Mark]:
 
 
 def written_bytes(value: Value, target: Target) -> int:
-    """Both vendors' compilers turn float32 into float16."""
-    is_halved = target.has_compiler and value.dtype == TensorProto.FLOAT
-    return nominal_bytes(TensorProto.FLOAT16 if is_halved else value.dtype, value.shape)
+    is_quantized = target.computes_in == "int8" and value.dtype in FLOATS
+    return nominal_bytes(TensorProto.INT8 if is_quantized else target.arithmetic(value.dtype), value.shape)

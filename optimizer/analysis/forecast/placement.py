@@ -10,6 +10,7 @@ from optimizer.ir.graph import Node, Value, present
 from optimizer.ir.operands import is_random
 from optimizer.ir.schemas import DEQUANTIZE
 from optimizer.ir.traits import CONTROL_FLOW, REDUCTIONS, SIZE_READERS
+from optimizer.targets.named import computes_in_floats
 from optimizer.targets.target import Failure, Target
 
 _OPEN = "its sizes depend on the data"
@@ -36,6 +37,9 @@ def placement_of(node: Node, view: CompilerView, target: Target) -> Placement:
     is_open = _makes_open_sizes(node, inputs)
     refusal = None if _is_transposed_into_group(node, view) else target.refuses(node, view)
     failure = target.failure(node, view) if refusal else None
+    if not refusal and (refusal := _lacks_float16(node, view, target)) and target.wraps(node.op):
+        # onnxruntime has made it channels-last for the NPU by then, and the CPU has no such kernel.
+        failure = Failure("build", refusal)
     is_open_before = any(each.is_open for each in inputs)
     if not refusal and target.fixed_sizes and (is_open or is_open_before):
         refusal = None if node.op == "If" else _OPEN
@@ -48,6 +52,12 @@ def placement_of(node: Node, view: CompilerView, target: Target) -> Placement:
     is_weight = node.op in DEQUANTIZE and not refusal and all(each.is_folded for each in inputs)
     made = [each._replace(is_open=True) for each in made] if is_open else made
     return Placement(not is_weight, refusal, tuple(needs), tuple(made), failure)
+
+
+def _lacks_float16(node: Node, view: CompilerView, target: Target) -> str | None:
+    if target.has_float16 or target.compiler_quantizes or not computes_in_floats(node, view):
+        return None
+    return f"it is not quantized, and {target.device and target.device.name} has no float16"
 
 
 def _is_reached(node: Node, view: CompilerView, target: Target) -> bool:

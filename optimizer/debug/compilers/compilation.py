@@ -5,7 +5,7 @@ from __future__ import annotations
 import tempfile
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,16 +13,19 @@ import onnx
 
 from optimizer.analysis.forecast import forecast_at
 from optimizer.analysis.forecast.deployment import Deployment, Figures, cpu_lines, figure_lines, nodes_report
+from optimizer.analysis.forecast.platform import Platform
 from optimizer.analysis.samples.ports import required_inputs
+from optimizer.analysis.samples.sampler import feeds_for
 from optimizer.debug.compilers.lineage import Lineage
 from optimizer.debug.verify.acceptance import require_accepted
 from optimizer.engine.trace import Snapshot
 from optimizer.errors import InputError
 from optimizer.files.saving import save
 from optimizer.ir.graph import Graph
-from optimizer.phrases import byte_size, listed
+from optimizer.phrases import byte_size, counted, listed
 from optimizer.run.result import Result
 from optimizer.runtimes.compilers import BuildFailed, Compiler
+from optimizer.runtimes.runtime import CannotRun, Feeds
 from optimizer.shapes.inputs import open_inputs
 from optimizer.targets.compiled import CPU
 
@@ -57,7 +60,9 @@ class Compilation:
     compiler: str  # its name for messages
     before: Build
     after: Build
+    platform: Platform
     inputs: Sizes = field(default_factory=dict)  # the sizes at which both were built
+    calibration: str = ""  # of an int8 build: on which samples
 
     def _changes(self) -> Iterator[tuple[bool, str]]:
         """For each figure that changed: whether it rose, and a description. The most important is first."""
@@ -83,6 +88,10 @@ class Compilation:
 
     @property
     def sentence(self) -> str:
+        return f"{self._comparison} {self.platform.advice}".strip()
+
+    @property
+    def _comparison(self) -> str:
         if self.after.failure:
             worse = "The result is worse than the original: the original builds, and the result does not."
             return "Neither the original nor the result builds." if self.before.failure else worse
@@ -101,18 +110,22 @@ class Compilation:
         return int(bool(self.after.failure))
 
     def lines(self) -> Iterator[str]:
-        yield f"Measured by {self.compiler}, on the compiled graph and not on a device:"
+        yield f"Measured by {self.compiler} ({self.platform}), on the compiled graph and not on a device:"
         yield from figure_lines(self.before.figures, self.after.figures)
         for name, build in (("original", self.before), ("result", self.after)):
             if build.deployment is None:
                 yield f"The {name} does not build: {build.failure}"
             else:
                 yield from cpu_lines(build.deployment, f"On the CPU in the {name}:")
+        if self.calibration:
+            yield f"Calibrated on {self.calibration}."
         yield self.sentence
 
     def report(self) -> dict[str, Any]:
         return {
             "target": self.target,
+            **self.platform.report(),
+            "calibration": self.calibration or None,
             "inputs": {name: list(shape) for name, shape in self.inputs.items()},
             "before": self.before.report(),
             "after": self.after.report(),
@@ -140,17 +153,39 @@ def compile_result(
     check_sizes_are_fixed(result.trace.graph, sizes)
     on_side("the original")
     require_accepted(result, sizes, compiler.cancel)
-    before = after = _build(result, result.trace.at(0), compiler, sizes)
+    platform = Platform.of(result.trace.at(0), compiler.target)
+    samples: list[Feeds] = []
+    calibration = ""
+    if platform.precision == "int8" and not platform.is_quantized:
+        options = replace(result.options, input_shape={**result.trace.graph.pinned, **sizes})
+        try:
+            samples = feeds_for(result.trace.at(0), options, compiler.cancel, "the original")
+        except CannotRun as error:
+            raise InputError(f"an int8 build needs samples, and {error}; give them with --inputs") from None
+        calibration = counted(len(samples), "sample")
+        if options.inputs is None:
+            calibration = (
+                "made-up inputs, which shows the graph and not its accuracy; --inputs gives real ones"
+            )
+    before = after = _build(result, result.trace.at(0), compiler, sizes, samples)
     if result.steps:
         on_side("the result")
-        after = _build(result, result.trace.at(len(result.steps)), compiler, sizes)
+        after = _build(result, result.trace.at(len(result.steps)), compiler, sizes, samples)
     fixed = {v.name: shape for v in result.trace.first_inputs if (shape := v.static_shape) is not None}
     known = {**fixed, **sizes}
     inputs = {name: known[name] for name in required_inputs(result.trace.graph.proto) if name in known}
-    return Compilation(result.options.back_end.name, compiler.title, before, after, inputs)
+    return Compilation(
+        result.options.back_end.name, compiler.title, before, after, platform, inputs, calibration
+    )
 
 
-def _build(result: Result, snapshot: Snapshot, compiler: Compiler, sizes: Sizes) -> Build:
+def _build(
+    result: Result, snapshot: Snapshot, compiler: Compiler, sizes: Sizes, samples: list[Feeds]
+) -> Build:
+    target = replace(
+        result.options.back_end, chip=compiler.target.chip, computes_in=compiler.target.computes_in
+    )
+    forecast = forecast_at(snapshot, target)
     with tempfile.TemporaryDirectory(prefix="passlens-") as folder:
         path = Path(folder, "model.onnx")
         save(snapshot, path)
@@ -162,11 +197,15 @@ def _build(result: Result, snapshot: Snapshot, compiler: Compiler, sizes: Sizes)
                 fixed = [onnx.TensorShapeProto.Dimension(dim_value=dims[axis]) for axis in order]
                 info.type.tensor_type.shape.CopyFrom(onnx.TensorShapeProto(dim=fixed))
         path.write_bytes(model.SerializeToString())
+        names, io = required_inputs(model), snapshot.io()
         del model
         try:
-            layers = compiler.build(path)
+            arrays = [[each[n].transpose(io[n]) if n in io else each[n] for n in names] for each in samples]
+            layers = compiler.build(path, arrays)
         except BuildFailed as failure:
-            return Build(None, lineage.untagged(str(failure)))
-    deployment = lineage.deployment(layers, forecast_at(snapshot, result.options.back_end))
+            # Of a chip without float16, the compiler's own message names anything but that.
+            foreseen = [cause for cause in forecast.causes() if not target.has_float16][:1]
+            return Build(None, "; the compiler says: ".join([*foreseen, lineage.untagged(str(failure))]))
+    deployment = lineage.deployment(layers, forecast)
     kinds_on_cpu = Counter(layer.op for layer in layers if layer.piece == CPU)
     return Build(deployment, "", sum(layer.traffic for layer in layers), dict(kinds_on_cpu.most_common()))

@@ -10,7 +10,7 @@ from pathlib import Path
 from optimizer.targets.compiled import Layer, Vendor
 
 # ID, OpType, DataType, Target, InputShape, OutputShape, Cycles, RW(KB), FullName
-_ROW = re.compile(r"\] +\d+ +(\S+) +\S+ +([NCG]PU) +\S+ +(\S+) +[\d/]+ +(\d+) +(?:\w+:)?(.*)")
+_ROW = re.compile(r"\] +\d+ +(\S+) +(\S+) +([NCG]PU) +\S+ +(\S+) +[\d/]+ +(\d+) +(?:\w+:)?(.*)")
 
 
 def _layers(folder: Path, model: Path) -> Iterator[Layer]:
@@ -19,12 +19,12 @@ def _layers(folder: Path, model: Path) -> Iterator[Layer]:
     if not (rows := _ROW.findall(log)):
         raise ValueError("it lists no layer")
     piece, was_on_npu = 0, False
-    for row, (op, device, shape, kilobytes, name) in enumerate(rows):
+    for row, (op, dtype, device, shape, kilobytes, name) in enumerate(rows):
         if op not in ("InputOperator", "OutputOperator"):
             is_on_npu = device == "NPU"
             piece += is_on_npu and not was_on_npu
             was_on_npu = is_on_npu
-            written = 2 * math.prod(map(int, re.findall(r"\d+", shape)))
+            written = (1 if dtype == "INT8" else 2) * math.prod(map(int, re.findall(r"\d+", shape)))
             ends = [f"\0{row}"], [f"\0{row + 1}"]
             yield Layer(op, piece * is_on_npu, [name.strip()], *ends, written, 1024 * int(kilobytes))
 

@@ -95,7 +95,7 @@ def test_the_report_and_the_summary_hold_it(tmp_path, capsys):
     for command in (["optimize", "-o", str(tmp_path / "out.onnx")], ["explain"]):
         assert main([*command, str(model), "--target", "qnn", "--stop-after", "0"]) == 0
         printed = capsys.readouterr().out
-        assert "Forecast for qnn, once --input-shape fixes the sizes" in printed
+        assert "Forecast for qnn (Snapdragon 8 Gen 3, float16), once --input-shape fixes the sizes" in printed
         assert "and 8 more: it has rank 5" in printed
     assert "No Transpose remains on qnn." in printed
 

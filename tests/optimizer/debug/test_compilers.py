@@ -36,7 +36,7 @@ def rockchip(tmp_path, monkeypatch):
             f'import os, threading\nTABLE = """{TABLE}"""\n'
             "class RKNN:\n"
             "    def __init__(self, **_): pass\n"
-            "    def config(self, **_): pass\n"
+            "    def config(self, target_platform): self.chip = target_platform\n"
             "    def load_onnx(self, path): self.model = open(path, 'rb').read()\n"
             "    def build(self, **_):\n"
             "        size = self.model.count(b'node')\n"

@@ -15,6 +15,7 @@ from optimizer.runtimes import compilers as building
 from tests.harness import parse
 from viewer.runs import background
 
+CHIP = "Snapdragon 8 Gen 3, float16"
 FLIP = "g (float[n,3] x) => (float[3,n] y) { a = Identity(x)  b = Transpose(a)  y = Softmax(b) }"
 # The mask must cover past and new tokens, which no declared size tells.
 CACHE = """g (float[1,new] x, float[1,past] cache, float[1,total] mask) => (float[1,?] y) {
@@ -26,6 +27,7 @@ class Compiler:
     """Stands in for a vendor's, and builds once `go_on` is set."""
 
     title: str = "a test compiler"
+    target: object = None
     cancel: threading.Event = None
     go_on: threading.Event = field(default_factory=threading.Event)
     built: list = field(default_factory=list)
@@ -36,10 +38,10 @@ def compiler(monkeypatch):
     fake = Compiler()
 
     def find(target, cancel):
-        fake.cancel = cancel
+        fake.target, fake.cancel = target, cancel
         return fake
 
-    def build(result, snapshot, compiler, sizes):
+    def build(result, snapshot, compiler, sizes, samples):
         job = compiler.cancel
         if snapshot.position == 0:
             fake.built.append(sizes)
@@ -70,15 +72,15 @@ def test_each_compile_is_its_own_and_every_figure_names_its_sizes(visit, compile
     for size in (200, 64, 200):
         viewer.open(viewer.url)
         compile_at(viewer, size)
-        expect(page.locator("#totals-origin")).to_have_text(f"Measured for qnn at x [{size}, 3]")
+        expect(page.locator("#totals-origin")).to_have_text(f"Measured for qnn ({CHIP}) at x [{size}, 3]")
         expect(page.locator("#target-figures")).to_contain_text(f"traffic{size} bytes")
         expect(page.locator("#target-built-at")).to_contain_text(f"x [{size}, 3]")
     page.click("#remaining-tab")
     expect(page.locator("#remaining-panel .origin")).to_have_text(
-        "Forecast for qnn at the nominal sizes x [1, 3]."
+        f"Forecast for qnn ({CHIP}) at the nominal sizes x [1, 3]."
     )
     row = rows_of(viewer.download("#remaining-csv"))[0]
-    assert (row["source"], row["sizes"]) == ("forecast for qnn", "the nominal sizes x [1, 3]")
+    assert (row["source"], row["sizes"]) == (f"forecast for qnn ({CHIP})", "the nominal sizes x [1, 3]")
     assert row["run"] == page.get_attribute("#frame", "data-run")
 
 
@@ -99,7 +101,7 @@ def test_a_compile_outlasts_its_tab_and_a_reload_and_a_cancelled_one_stays_so(vi
     viewer.open(viewer.url)
     expect(page.locator("#totals-origin .spinner")).to_be_visible()
     compiler.go_on.set()
-    expect(page.locator("#totals-origin")).to_have_text("Measured for qnn at x [7, 3]")
+    expect(page.locator("#totals-origin")).to_have_text(f"Measured for qnn ({CHIP}) at x [7, 3]")
     page.click("#target-tab")
     expect(page.locator("#target-verdict")).to_be_visible()
     expect(page.get_by_label("x, axis 0")).to_have_value("7")

@@ -59,6 +59,16 @@ def test_nine_sqrts_leave_the_cpu_and_the_compiler_confirms_one_piece(visit):
     page.reload()
     expect(viewer.finished().page.locator("#legend")).to_contain_text("Measured for qnn")
 
+    page.click("#target-tab")
+    expect(page.locator("#target-platform")).to_have_text("Snapdragon 8 Gen 3, float16")
+    page.get_by_label("Chip").focus()
+    page.keyboard.type("QCS6")
+    viewer.switching(lambda: page.click("#target-forecast"))
+    expect(page.locator("#legend")).to_contain_text("Forecast for qnn (QCS6490, which has no float16)")
+    expect(page.locator("#result-fails")).to_contain_text("QCS6490 has no float16")
+    page.click("#target-compile")
+    expect(page.locator("#target-verdict")).to_contain_text("quantize the model first")
+
 
 def test_the_shared_file_has_the_forecast(new_tab, tmp_path):
     write_html(passlens.optimize(MIXED, target="qnn", stop_after=0), tmp_path / "page.html")
