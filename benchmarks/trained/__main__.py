@@ -11,30 +11,56 @@ import csv
 import shutil
 import sys
 from collections.abc import Iterator
-from functools import partial
+from functools import cache, partial
 from importlib.util import find_spec
 from pathlib import Path
 
 from benchmarks import measuring
-from benchmarks.trained import cells
+from benchmarks.trained import cells, quantizing, sources
 from benchmarks.trained.cells import Cell, kept
 from benchmarks.trained.exports import NO_TARGET, TOOLS, Exports
 from benchmarks.trained.sources import SOURCES
 from optimizer.engine.options import Options
 from optimizer.errors import InputError
-from optimizer.runtimes.compilers import VENDORS, find_compiler
+from optimizer.runtimes.compilers import VENDORS, Compiler, find_compiler
 from optimizer.runtimes.onnx_runtime import OnnxRuntime
 from optimizer.runtimes.runtime import Runtime
 
-TARGETS = (NO_TARGET, "qnn", *cells.STARTERS, "rknn")
+QUANTIZED = "qnn-a16w8"  # each export for Qualcomm, quantized
+TARGETS = (NO_TARGET, "qnn", QUANTIZED, *cells.STARTERS, "rknn")
 COLUMNS = (
     *("model", "target", "tool", "nodes", "outputs", "error", "note"),
     *("runtime_error", "ms", "ratio", "low", "high"),
-    *("on_cpu", "pieces", "transposes", "traffic", "failed"),
+    *("on_cpu", "pieces", "transposes", "traffic", "sqnr", "failed"),
 )
 
 
+def quantized_rows(exports: Exports, arguments: argparse.Namespace) -> Iterator[Cell]:
+    """Every third sample is kept from the calibration, and judged against the float original."""
+    judged, calibration = exports.samples[::3], [each for i, each in enumerate(exports.samples) if i % 3]
+    original = exports.of("original", "qnn")
+    expected = cache(partial(quantizing.first_outputs, original, judged))
+
+    def accuracy(path: Path) -> Cell:
+        return {"sqnr": f"{quantizing.sqnr(expected(), quantizing.first_outputs(path, judged)):.1f}"}
+
+    compiler = _compiler("qnn", arguments)
+    for tool in TOOLS:
+        path = quantizing.quantized(exports.of(tool, "qnn"), calibration)
+        figures = kept("qnn", [path], partial(cells.compiled, compiler, path) if compiler else None)
+        yield {"tool": tool} | kept("sqnr", [original, path], partial(accuracy, path)) | (figures or {})
+
+
+def _compiler(target: str, arguments: argparse.Namespace) -> Compiler | None:
+    if arguments.verify_only:
+        return None
+    return find_compiler(Options.from_user(target=target).back_end, time_limit=arguments.time_limit)
+
+
 def rows_of(exports: Exports, target: str, runtime: Runtime, arguments: argparse.Namespace) -> Iterator[Cell]:
+    if target == QUANTIZED:
+        yield from quantized_rows(exports, arguments) if exports.name in sources.QUANTIZED else ()
+        return
     original = exports.of("original", target)
     verifier = cells.Verifier(runtime, original, exports.inputs)
     files: dict[str, Path] = {}
@@ -49,11 +75,7 @@ def rows_of(exports: Exports, target: str, runtime: Runtime, arguments: argparse
     runtime.close()
     figures: dict[str, Cell] = {}
     if target in VENDORS:
-        compiler = None
-        if not arguments.verify_only:
-            compiler = find_compiler(
-                Options.from_user(target=target).back_end, time_limit=arguments.time_limit
-            )
+        compiler = _compiler(target, arguments)
         for tool, path in files.items():
             build = partial(cells.compiled, compiler, path) if compiler else None
             figures[tool] = kept(target, [path], build) or {}
@@ -106,7 +128,8 @@ def main() -> int:
             print(f"{target}: not measured; run pip install {target}", file=sys.stderr)
             continue
         for name in arguments.only or SOURCES:
-            for path in arguments.folder.glob(f"{name}*-passlens-{target}.onnx") if arguments.again else ():
+            stale = f"{name}*-passlens-{'qnn' if target == QUANTIZED else target}.onnx"
+            for path in arguments.folder.glob(stale) if arguments.again else ():
                 path.unlink()
             try:
                 with OnnxRuntime() as runtime:
@@ -126,7 +149,7 @@ def main() -> int:
                 print(
                     name, target, *(f"{key}={value}" for key, value in row.items() if value != ""), flush=True
                 )
-                if row["tool"] == "passlens" and row.get("outputs") != "same":
+                if row["tool"] == "passlens" and target != QUANTIZED and row.get("outputs") != "same":
                     status = 1
     measuring.print_machine("onnxruntime", "onnxsim", "onnxslim")
     return status

@@ -36,6 +36,13 @@ class Exports:
         return dict(np.load(self.inputs))
 
     @cached_property
+    def samples(self) -> list[Feeds]:
+        """Real inputs, of a model in `sources.QUANTIZED`."""
+        if not (folder := self.folder / f"{self.name}-samples").exists():
+            measuring.measure([self.python, sources.__file__, self.folder, self.name])
+        return [dict(np.load(path)) for path in sorted(folder.glob("*.npz"))]
+
+    @cached_property
     def published(self) -> Path:
         path = self.folder / f"{self.name}.onnx"
         if not path.exists():

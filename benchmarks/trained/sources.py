@@ -1,13 +1,14 @@
 """Fetches or exports the trained models: `python sources.py FOLDER NAME...`.
 
-It is run by path, perhaps by another Python, and imports nothing of ours. It writes NAME.onnx, and inputs
-in NAME.npz.
+It is run by path, perhaps by another Python, and imports nothing of ours. It writes NAME.onnx, seeded
+inputs in NAME.npz, and real ones in NAME-samples/ for the models that get quantized.
 """
 
 from __future__ import annotations
 
 import shutil
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -59,6 +60,33 @@ SOURCES = {
         outputs=("logits", "pred_boxes"),
     ),
 }
+QUANTIZED = ("minilm", "dinov2", "resnet")
+_PHOTOGRAPHS = ("astronaut", "chelsea", "coffee", "rocket", "immunohistochemistry", "hubble_deep_field")
+_SAMPLES = 12
+
+
+def photographs() -> Iterator[dict[str, Any]]:
+    """Two squares of each of scikit-image's own, normalized as for ImageNet."""
+    from skimage import data, transform
+
+    for name in _PHOTOGRAPHS:
+        image = getattr(data, name)()
+        side = min(image.shape[:2]) * 3 // 4
+        for square in (image[:side, :side], image[-side:, -side:]):
+            pixels = (transform.resize(square, (224, 224)) - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]
+            yield {"pixel_values": pixels.transpose(2, 0, 1)[None].astype(np.float32)}
+
+
+def passages(source: Source) -> Iterator[dict[str, Any]]:
+    """Of Python's own help. None is padded: a quantizer would spend all its range on the mask's -3e38."""
+    from pydoc_data.topics import topics
+
+    from transformers import AutoTokenizer
+
+    tokenizer = AutoTokenizer.from_pretrained(source.repository)
+    for name in [name for name in sorted(topics) if len(topics[name]) > 1000][:_SAMPLES]:
+        tokens = tokenizer(topics[name], truncation=True, max_length=64, return_token_type_ids=True)
+        yield {key: np.array([tokens[key]], np.int64) for key in source.inputs}
 
 
 def export(source: Source, path: Path) -> None:
@@ -94,6 +122,13 @@ def main(folder: str, *names: str) -> None:
 
     for name in names:
         source, unfinished = SOURCES[name], Path(folder, f"{name}.part")
+        if name in QUANTIZED:
+            samples = list(photographs() if "pixel_values" in source.inputs else passages(source))
+            Path(folder, f"{name}-samples").mkdir(exist_ok=True)
+            for number, sample in enumerate(samples):
+                np.savez(Path(folder, f"{name}-samples", f"{number:02}.npz"), **sample)
+        if unfinished.with_suffix(".onnx").exists():
+            continue
         if source.file:
             shutil.copyfile(hf_hub_download(source.repository, source.file), unfinished)
         else:
