@@ -29,10 +29,11 @@ from optimizer.ir.graph import Value
 from optimizer.ir.tensor import Array, dtype_of, item_size
 from optimizer.ir.traits import RANDOM_OPS
 from optimizer.runtimes.onnx_runtime import OnnxRuntime
-from optimizer.runtimes.runtime import Feeds, Program
+from optimizer.runtimes.runtime import Feeds, Outputs, Program
 
 STAGE_BYTES = 48 << 20  # of the weights that a stage reads, and of the tensors that it returns
 CARRIED_BYTES = 128 << 20  # of the tensors that wait for a later stage, over all samples that run together
+_WHOLE_BYTES = 256 << 20  # fewer weights may as well be loaded at once
 _FIRST_TENSORS, _MOST_TENSORS = 4, 64  # per stage, while their sizes are guesses
 _TYPES = "float float16 double bool string int8 int16 int32 int64 uint8 uint16 uint32 uint64"
 _EXCHANGEABLE = {f"tensor({name})" for name in _TYPES.split()}  # with NumPy
@@ -53,7 +54,9 @@ def on_disk(title: str, model: Snapshot, names: dict[Value, str] | None = None) 
                 f"cannot write to {folder}: {error.strerror}; make room, or set TMPDIR"
             ) from None
         data.locate("weights")
-        yield Program(title, proto, Path(folder), model.io())
+        program = Program(title, proto, Path(folder), model.io())
+        del model, data  # so that a caller who lets go of the graph frees its weights
+        yield program
 
 
 def reads(node: onnx.NodeProto) -> list[str]:
@@ -184,9 +187,8 @@ class Stages:
 
     def _stored_bytes(self, at: int) -> int:
         nodes = [at, *self._needed(self._reads[at], self._varying.__contains__)]
-        tensors = [self._weights[n] for each in nodes for n in self._reads[each] if n in self._weights]
-        tensors += (a.t for each in nodes for a in self._nodes[each].attribute if a.HasField("t"))
-        return sum(math.prod(tensor.dims) * item_size(tensor.data_type) for tensor in tensors)
+        weights = (self._weights[n] for each in nodes for n in self._reads[each] if n in self._weights)
+        return _bytes_of(weights, (self._nodes[each] for each in nodes))
 
     def _loaded(self, start: int, end: int, held: Feeds) -> tuple[Program, int]:
         """The stage and its end, which moves on while a tensor that NumPy cannot hold would cross it."""
@@ -222,6 +224,23 @@ class Stages:
             elif name in self._sparse:
                 graph.sparse_initializer.append(self._sparse[name])
         return Program(self._program.title, model, self._program.folder, tensors=outputs)
+
+
+class StagedRuntime(OnnxRuntime):
+    """Runs a model with large weights in stages. It then returns only the outputs that are tensors."""
+
+    def run(self, program: Program, feeds: Feeds) -> Outputs:
+        graph = program.proto.graph
+        # A stage has no outputs of its own.
+        if not graph.output or _bytes_of(graph.initializer, graph.node) < _WHOLE_BYTES:
+            return super().run(program, feeds)
+        stages = Stages(self, program, [info.name for info in graph.output])
+        return {name: array for _, name, array in stages.together([feeds])}
+
+
+def _bytes_of(weights: Iterable[TensorProto], nodes: Iterable[onnx.NodeProto]) -> int:
+    tensors = (*weights, *(each.t for node in nodes for each in node.attribute if each.HasField("t")))
+    return sum(math.prod(tensor.dims) * item_size(tensor.data_type) for tensor in tensors)
 
 
 def in_groups(samples: int, bytes_of_one: Callable[[], int]) -> Iterator[range]:

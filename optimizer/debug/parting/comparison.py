@@ -1,0 +1,175 @@
+"""From two models to the figures of their paired tensors."""
+
+from __future__ import annotations
+
+import gc
+import threading
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+
+from optimizer.algorithms import grouped
+from optimizer.analysis.samples.sampler import Sampler
+from optimizer.debug.parting.findings import Parting
+from optimizer.debug.parting.flow import Flow, Point
+from optimizer.debug.parting.layouts import Shape
+from optimizer.debug.parting.matching import Matcher
+from optimizer.debug.parting.measuring import Gauge, measure
+from optimizer.debug.parting.pairs import linked
+from optimizer.debug.parting.ports import Inlet, inlets, paired_outputs, second_feeds
+from optimizer.debug.parting.sketches import Sketch
+from optimizer.engine.options import Options
+from optimizer.engine.trace import Snapshot, Trace
+from optimizer.errors import InputError
+from optimizer.files.loading import Source, load
+from optimizer.files.saving import check_spares_data
+from optimizer.runtimes.float16 import truly_float16, uses_float16
+from optimizer.runtimes.onnx_runtime import OnnxRuntime
+from optimizer.runtimes.randomness import seeded
+from optimizer.runtimes.runtime import CannotRun, Feeds, Io, Program, Rejected
+from optimizer.runtimes.stages import StagedRuntime, Stages, on_disk
+from optimizer.shapes.inference import infer_graph
+from optimizer.shapes.inputs import checked_pins
+from optimizer.shapes.spellings import DYNAMIC
+
+Tell = Callable[[str], object]
+
+
+def compare_files(
+    a: Source,
+    b: Source,
+    options: Options,
+    io: Io | None = None,
+    tell: Tell = str,
+    written: Sequence[str] = (),
+) -> Parting:
+    """`written` are the files that the caller will write, which must hold no weights of these models."""
+    cut = Options(cut_from=options.cut_from, cut_to=options.cut_to, input_shape=options.input_shape)
+
+    def opened(source: Source) -> Snapshot:
+        graph = load(source, cut)
+        for path in written:
+            check_spares_data(path, graph)
+        infer_graph(graph)
+        return Trace(graph).at(0)
+
+    return compare(lambda: opened(a), lambda: opened(b), options, io, tell)
+
+
+def compare(
+    first: Callable[[], Snapshot],
+    second: Callable[[], Snapshot],
+    options: Options,
+    io: Io | None = None,
+    tell: Tell = str,
+    cancel: threading.Event | None = None,
+) -> Parting:
+    """The models are asked for one after the other, so that the weights of only one need be in memory.
+
+    Of `options` it takes the inputs, their sizes and the tolerance. `tell` hears of the progress.
+    """
+    try:
+        with ExitStack() as stack:
+            tell("reading the second model")
+            b = stack.enter_context(on_disk("the second model", second()))
+            gc.collect()  # a graph has cycles
+            tell("reading the first model")
+            model = first()
+            a = stack.enter_context(on_disk("the first model", model))
+            io = io or b.io
+            joined = inlets(a.proto, b.proto, io)
+            tell("finding inputs")
+            runtimes = [stack.enter_context(StagedRuntime(cancel)) for _ in (a, b)]
+            ours = _samples(runtimes[0], a, model, joined, options)
+            del model
+            gc.collect()
+            theirs = [second_feeds(feeds, joined, b.proto) for feeds in ours]
+            one = _Side(runtimes[0], seeded(a, a.proto), ours)
+            other = _Side(runtimes[1], seeded(b, a.proto), theirs)
+            return _compared(one, other, joined, io, options, tell)
+    except Rejected as error:
+        raise InputError(f"a model fails on these inputs: {error}; give other --inputs") from None
+    except CannotRun as error:
+        raise InputError(str(error)) from None
+
+
+def _samples(
+    runtime: OnnxRuntime, program: Program, model: Snapshot, joined: list[Inlet], options: Options
+) -> list[Feeds]:
+    pins = dict(checked_pins(model.graph, options.input_shape))
+    for inlet in joined:
+        if (fixed := inlet.pins) and set(fixed) != {DYNAMIC}:
+            given = pins.get(inlet.ours.name) or [
+                s if isinstance(s, int) else DYNAMIC for s in inlet.ours.dims or fixed
+            ]
+            pins[inlet.ours.name] = tuple(b if a == DYNAMIC else a for a, b in zip(given, fixed, strict=True))
+    sampler = Sampler(runtime, replace(program, io={}), model, pins)
+    if options.inputs is not None:
+        return sampler.read(options.inputs)
+    return [sample.feeds for sample in sampler.drawn([])]
+
+
+class _Side:
+    """One of the two models, ready to run."""
+
+    def __init__(self, runtime: OnnxRuntime, program: Program, samples: list[Feeds]) -> None:
+        self.runtime, self.samples = runtime, samples
+        self.flow = Flow(program.proto)
+        self.is_lossy = self.flow.quantizes or uses_float16(program.proto)
+        self.program = replace(truly_float16(program), io={})
+        self.program.proto.graph.node.extend(self.flow.probes)
+
+    def stages(self, points: Iterable[Point]) -> Stages:
+        return Stages(self.runtime, self.program, (point.shown for point in points))
+
+    def sketches(self, others: Mapping[int, list[Shape]], tell: Tell) -> dict[Point, Sketch]:
+        """On the first sample. `others` has the shapes of the other model's tensors, by their size."""
+        points = {point.shown: point for point in self.flow.points.values() if point.shown}
+        stages, found = self.stages(points.values()), {}
+        for _, name, array in stages.together(self.samples[:1]):
+            found[points[name]] = Sketch(array, others.get(array.size, ()))
+            tell(f"pairing the tensors of {self.program.title}: {stages.progress:.0%}")
+        # An index or a truth value flips at a near tie, which says nothing of how far the models are apart.
+        inexact = set()
+        for point in self.flow.points.values():
+            is_float = point in found and found[point].dtype.kind == "f"
+            if is_float or not inexact.isdisjoint(point.sources):
+                inexact.add(point)
+                if not (is_float or point.is_output):
+                    found.pop(point, None)
+        return found
+
+
+def _compared(a: _Side, b: _Side, joined: list[Inlet], io: Io, options: Options, tell: Tell) -> Parting:
+    theirs = b.sketches({}, tell)
+    shapes = {sketch.shape: sketch.size for sketch in theirs.values()}
+    sketches = a.sketches(grouped(shapes, shapes.__getitem__), tell) | theirs
+    tell("pairing the tensors")
+    outputs = paired_outputs(a.flow, b.flow, sketches)
+    inputs = {b.flow.points[each.theirs.name]: a.flow.points[each.ours.name] for each in joined}
+    matches = Matcher(a.flow, b.flow, sketches).run(inputs | outputs)
+    del sketches
+    matches.sort(key=lambda match: (match.a.place, match.b.place))
+    perms = {**{b.name: io.get(b.name) for b in outputs}, **{each.theirs.name: each.perm for each in joined}}
+    gauges = [Gauge(match, perms.get(match.b.name)) for match in matches]
+    measure(
+        gauges,
+        (a.stages(match.a for match in matches), b.stages(match.b for match in matches)),
+        (a.samples, b.samples),
+        lambda share: tell(f"comparing the tensors: {share:.0%}"),
+    )
+    pairs = linked(gauges, options.tolerance)
+    if not any(pair.a.node or pair.b.node or pair.gauge.is_output for pair in pairs):
+        raise CannotRun("no tensor of the second model has a counterpart in the first; check the two paths")
+    paired = {point for pair in pairs if pair.gauge.is_output for point in (pair.a, pair.b)}
+    return Parting(
+        pairs,
+        tensors=len(theirs),
+        samples=len(a.samples),
+        is_seeded=options.inputs is None,
+        is_lossy=a.is_lossy or b.is_lossy,
+        is_second_float=a.flow.quantizes and not b.flow.quantizes,
+        lone_outputs=list(
+            dict.fromkeys(p.name for p in (*a.flow.outputs, *b.flow.outputs) if p not in paired)
+        ),
+    )
