@@ -26,6 +26,12 @@ def _port(text: str) -> int:
     return int(text)
 
 
+def _count(text: str) -> int:
+    if not text.isdecimal() or not int(text):
+        raise argparse.ArgumentTypeError(f"{text!r} is no count; give a whole number from 1")
+    return int(text)
+
+
 def _with_shapes_attached(argv: Sequence[str]) -> list[str]:
     """Give each shape behind --input-shape a flag of its own.
 
@@ -122,7 +128,19 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     )
     profile.add_argument("--json", metavar="FILE", help="also write the figures of each node as JSON")
 
-    bisect = command("bisect", "MODEL [OPTIONS]", "find the first step that changes the outputs", "MODEL")
+    bisect = command(
+        "bisect",
+        "MODEL [B] [--json FILE] [--csv FILE] [--exclude-list FILE] [--top N] [--io-from R.json] [OPTIONS]",
+        "find the first step that changes the outputs, or where the numbers of two models part",
+        "MODEL",
+    )
+    bisect.add_argument("b", metavar="B", nargs="?", help="compare its tensors with those of MODEL")
+    with_b = bisect.add_argument_group("with B").add_argument
+    with_b("--json", metavar="FILE", help="also write the figures of each pair of tensors as JSON")
+    with_b("--csv", metavar="FILE", help="or as CSV, those that lose most first")
+    with_b("--exclude-list", metavar="FILE", help="write a JSON list for the quantizer's nodes_to_exclude")
+    with_b("--top", metavar="N", type=_count, help="how many of the layers that lose most to name (10)")
+    with_b("--io-from", metavar="R.json", help="the report that names B's changed layouts")
 
     verify = command(
         "verify", "A B [--io-from R.json] [OPTIONS]", "compare the outputs of two models", "A", "B"
@@ -140,6 +158,8 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
             _add_options(each)
 
     arguments, extra = parser.parse_known_args(words)
+    if arguments.command == "bisect" and arguments.b is None and extra and not extra[0].startswith("-"):
+        arguments.b = extra.pop(0)  # argparse misses an optional positional behind a flag
     if extra:
         commands.choices[arguments.command].error(f"{arguments.command} does not take {' '.join(extra)}")
     return arguments

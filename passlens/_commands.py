@@ -122,11 +122,40 @@ def profile(arguments: Namespace) -> int:
 def bisect(arguments: Namespace) -> int:
     from optimizer.debug.verify.bisect import bisect
 
+    if arguments.b is not None:
+        return _bisect_two(arguments)
+    for name in ("json", "csv", "exclude_list", "top", "io_from"):
+        if getattr(arguments, name) is not None:
+            raise InputError(f"{flag_of(name)} is for two models, as in `passlens bisect A B`")
     result = _optimized(arguments, {})
     probes = [0]
     with progress(lambda: f"running the model after step {probes[-1]:,}"):
         finding = bisect(result, probes.append)
     return _printed(finding)
+
+
+def _bisect_two(arguments: Namespace) -> int:
+    from optimizer.debug.parting.comparison import compare_files
+    from optimizer.debug.parting.findings import TOP
+    from optimizer.debug.verify.comparison import read_io
+
+    outputs = {"--json": arguments.json, "--csv": arguments.csv, "--exclude-list": arguments.exclude_list}
+    _check_outputs(arguments, outputs, {"B": arguments.b, "--io-from": arguments.io_from})
+    options = Options.from_user(**_given(arguments))
+    io = read_io(arguments.io_from) if arguments.io_from else None
+    stage, top = ["loading"], arguments.top or TOP
+    with progress(lambda: stage[-1]):
+        spared = list(filter(None, outputs.values()))
+        parting = compare_files(arguments.model, arguments.b, options, io, stage.append, spared)
+    texts = json.dumps(parting.report(top), indent=1) + "\n", parting.csv(), parting.exclude_list(top)
+    for path, text in zip(outputs.values(), texts, strict=True):
+        if path:
+            write_text(path, text)
+    with _clear_of(outputs):
+        say(*parting.lines(top))
+    if arguments.exclude_list and (caution := parting.nameless(top)):
+        warn(f"warning: {caution}")
+    return parting.status
 
 
 def verify(arguments: Namespace) -> int:
@@ -209,9 +238,10 @@ def _clear_of(outputs: Outputs) -> AbstractContextManager[object]:
     return redirect_stdout(sys.stderr if "/dev/stdout" in outputs.values() else sys.stdout)
 
 
-def _check_outputs(arguments: Namespace, outputs: Outputs) -> None:
+def _check_outputs(arguments: Namespace, outputs: Outputs, more_inputs: Outputs | None = None) -> None:
     """Each output can be written, and overwrites neither another nor an input. Only -o may be MODEL."""
-    roles = {os.path.realpath(arguments.model): "MODEL"}
+    inputs = {"MODEL": arguments.model, **(more_inputs or {})}
+    roles = {os.path.realpath(path): role for role, path in inputs.items() if path}
     for name, given in _given(arguments).items():
         if given and "FILE" in str(TABLE[name].metavar):
             roles |= {os.path.realpath(path): flag_of(name) for path in items(given)}
