@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping
 from html import escape
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import urlencode
 
 from jinja2.utils import htmlsafe_json_dumps
@@ -16,10 +16,14 @@ from viewer.page.frame import GRAPH_PROPERTIES, frame
 from viewer.page.resources import data_url, head, libraries, panels
 from viewer.panels.options import LABELS
 from viewer.panels.stepping import whole_feed
+from viewer.panels.values import shared_values
 from viewer.payloads.redaction import without_weights
 from viewer.runs.sessions import Session, Sessions
 from viewer.serving.application import plotly_script
 from viewer.serving.endpoints import all_endpoints
+
+if TYPE_CHECKING:
+    from optimizer.debug.values import Values
 
 _PLACE = ("from", "step", "view", "node")
 _POLICY = (
@@ -28,16 +32,22 @@ _POLICY = (
 )
 
 
-def write_html(result: Result, path: str | os.PathLike[str], name: str = "") -> None:
-    """`name` is what the page calls the model."""
+def write_html(
+    result: Result, path: str | os.PathLike[str], name: str = "", values: Values | None = None
+) -> None:
+    """`name` is what the page calls the model. `values` are those of the model as loaded."""
     session = Sessions().adopt(name or result.trace.graph.proto.graph.name or "model", result)
-    write_text(path, html_of(session))
+    if values:
+        session.memory.values[False] = values
+    write_text(path, html_of(session, with_values=values is not None))
 
 
-def html_of(session: Session, place: Mapping[str, Any] | None = None) -> str:
+def html_of(session: Session, place: Mapping[str, Any] | None = None, with_values: bool = False) -> str:
     """`place` holds the parameters of the URL at which the file opens."""
     replies = {"feed": without_weights(whole_feed(session), session.trace)}
     replies |= {name: each.handler(session) for (_, name), each in all_endpoints().items() if each.offline}
+    if with_values and session.memory.values:
+        replies["values"] = shared_values(session)
     settings = {"panels": panels(), "labels": LABELS, "replies": replies, "graph": GRAPH_PROPERTIES}
     settings["place"] = urlencode({name: place[name] for name in _PLACE if place and place.get(name)})
     scripts = "\n".join(f'<script src="{data_url(path)}"></script>' for path in libraries().values())

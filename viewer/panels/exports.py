@@ -34,9 +34,8 @@ def export(session: Session) -> dict[str, Any]:
             file.write(json.dumps(session.result().report(), indent=1).encode())
         elif wish.get("kind") == "page":
             name = f"{stem}.passlens.html"
-            file.write(
-                html_of(session, place if isinstance(place := wish.get("place"), dict) else None).encode()
-            )
+            place = wish.get("place") if isinstance(wish.get("place"), dict) else None
+            file.write(html_of(session, place, with_values=wish.get("values") is True).encode())
         else:
             name = _write_model(session, stem, wish.get("step"), file)
     except OSError as error:

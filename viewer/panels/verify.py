@@ -72,6 +72,7 @@ def recheck(session: Session) -> Reply:
     twin.memory.compilation = session.memory.compilation
     if recipe.options.inputs is session.options.inputs:
         twin.memory.profile = session.memory.profile
+        twin.memory.values = session.memory.values
     return {"run": twin.id, "check": twin.recipe.check}
 
 
@@ -110,13 +111,18 @@ def checked(session: Session) -> Reply:
     verdict, culprit = session.memory.verdict, session.memory.culprit
     if verdict and verdict["runs"] and session.options.inputs is not None:
         verdict = verdict | {"runs": [f"those of `{session.recipe.check['inputs']}`"], "shapes": {}}
+    if verdict and (overflow := verdict["overflow"]):
+        sentence = f"`{overflow['node'] or overflow['tensor']}` is the first to overflow float16."
+        verdict = verdict | {"overflow": overflow | {"peak": None, "sentence": sentence}}
     return {"verdict": verdict, "culprit": culprit and culprit | {"plot": None}}
 
 
 def _verdict(verdict: Verdict) -> Reply:
+    overflow = verdict.overflow
     return {
         **verdict.report(),
         "headline": verdict.headline,
+        "overflow": overflow and overflow.report() | {"sentence": overflow.sentence, "key": overflow.key},
         "runs": verdict.runs,
         "notes": verdict.notes,
         "shapes": dict(verdict.shapes),

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from optimizer.debug.explain.trials import Trial
     from optimizer.debug.history.lineage import History
     from optimizer.debug.profile.figures import Profile
+    from optimizer.debug.values import Values
     from optimizer.ir.graph import Graph
     from viewer.runs.background import Job
 
@@ -30,6 +31,7 @@ class Memory:
     compilation: Compilation | None = None
     profile: Profile | None = None
     cost_tables: dict[int, tuple[Profile | None, pd.DataFrame]] = field(default_factory=dict)  # by step
+    values: dict[bool, Values] = field(default_factory=dict)  # of the model as loaded, and of the final one
     history: History | None = None
     rule_graphs: dict[int, Graph] = field(default_factory=dict)  # the rule editor's own, by step
     rule_lock: threading.Lock = field(default_factory=threading.Lock)

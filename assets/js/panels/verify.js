@@ -2,11 +2,11 @@
 
 import { namingControls } from "passlens/control-names";
 import { button, fill, h, icon, prose, reporting } from "passlens/dom";
-import { plural } from "passlens/format";
+import { plural, tail } from "passlens/format";
 import { page } from "passlens/page";
 import { answerOf } from "passlens/polling";
 import { OWN } from "passlens/run-kinds";
-import { filePicker, upload } from "passlens/ui/opening";
+import { inputsControl, recheck } from "passlens/ui/inputs";
 import { addTab, slot } from "passlens/ui/slots";
 import { tensorPlots } from "passlens/ui/tensor-plot";
 
@@ -17,6 +17,7 @@ const LOOKS = {
   waiting: { tone: "info", symbol: "play", words: "Check outputs" },
 };
 const MOST_OUTPUTS = 40;
+const MOST_RUNS = 6;
 const HEAD_START = 400; // ms that the first paint has the machine to itself
 
 let check = {}; // verdict, culprit, and the step being tried; replaced as a whole by each new check
@@ -44,6 +45,7 @@ page.on("run", () => {
   draw();
 });
 tab.on("finished", () => start(HEAD_START));
+tab.on("recheck", () => start());
 page.on("theme", drawDetails);
 page.on("bisect", reporting(findStep));
 
@@ -91,15 +93,6 @@ function onBadge() {
   openDetails();
 }
 
-/** A check with another tolerance or other inputs is another run, so the URL and a shared file keep them. */
-async function change(changes) {
-  const reply = await page.post("recheck", changes);
-  page.about.check = reply.check;
-  page.options.tolerance = reply.check.tolerance;
-  page.rename(reply.run);
-  await start();
-}
-
 function openDetails() {
   tab.setHidden(false);
   if (tab.shown) drawDetails();
@@ -117,7 +110,8 @@ function drawBadge() {
   const { verdict, culprit, trying } = check;
   const look = LOOKS[verdict?.status];
   badge.hidden = !tab.isForRun || !page.finished || (page.offline && !verdict);
-  badge.className = `badge ${look?.tone ?? ""}`;
+  const overflow = verdict?.status === "same" && verdict.overflow;
+  badge.className = `badge ${overflow ? "warn" : (look?.tone ?? "")}`;
   badge.dataset.status = verdict?.status ?? "checking";
   const { tolerance, inputs } = page.about.check;
   const isWithin = tolerance !== null && verdict?.status === "same";
@@ -125,12 +119,14 @@ function drawBadge() {
   const words = isWithin ? `Same within ${exactly(tolerance)}` : isUnproven ? "Not proven" : look?.words;
   badge.title = [
     namingControls(verdict?.headline.replaceAll("`", "") ?? "Both models are running in onnxruntime."),
+    verdict?.overflow?.sentence.replaceAll("`", ""),
     tolerance !== null && `Tolerance: ${exactly(tolerance)}.`,
     inputs && `Inputs: ${inputs}.`,
   ]
     .filter(Boolean)
     .join(" ");
-  fill(badge, look ? [icon(look.symbol), words] : [h("span.spinner"), "Checking outputs"]);
+  if (overflow) fill(badge, icon("warning"), `${lastNames(overflow.node ?? overflow.tensor)} overflows`);
+  else fill(badge, look ? [icon(look.symbol), words] : [h("span.spinner"), "Checking outputs"]);
   find.hidden = !verdict?.bisectable || (page.offline && !culprit);
   find.disabled = trying !== undefined;
   fill(
@@ -142,6 +138,8 @@ function drawBadge() {
         : "Find the step",
   );
 }
+
+const lastNames = (path) => tail(path.split("/").slice(-2).join("/"), 16);
 
 function drawDetails() {
   if (!tab.shown) return;
@@ -155,6 +153,7 @@ function drawDetails() {
     tab.body,
     culprit && culpritCard(culprit),
     h(`div#verdict.notice.${LOOKS[verdict.status].tone}`, prose(verdict.headline)),
+    verdict.overflow && overflowCard(verdict.overflow),
     verdict.outputs.length > 0 && outputTable(verdict.outputs),
     verdict.runs.length > 0 &&
       h(
@@ -162,11 +161,25 @@ function drawDetails() {
         h("h3", "Inputs of each run"),
         h(
           "ol.runs",
-          verdict.runs.map((run) => h("li", prose(run))),
+          verdict.runs.slice(0, MOST_RUNS).map((run) => h("li", prose(run))),
         ),
+        verdict.runs.length > MOST_RUNS && h("small", `And ${verdict.runs.length - MOST_RUNS} more.`),
       ),
     verdict.notes.map((note) => h("p.muted", prose(note))),
     !page.offline && settingsForm(),
+  );
+}
+
+function overflowCard({ sentence, key }) {
+  const showValues = () => page.emit("values-wanted", page.last > 0);
+  return h(
+    "section#overflow",
+    h("div.notice.warn", prose(sentence)),
+    h(
+      "div.actions",
+      key !== null && page.nodeLink(key),
+      !page.offline && button("Show the values", showValues, { id: "show-values" }),
+    ),
   );
 }
 
@@ -238,21 +251,9 @@ function settingsForm() {
     placeholder: "by type",
     value: settings.tolerance ?? "",
   });
-  const picker = filePicker(
-    reporting(async (files) => files.length && change({ upload: await upload(files) })),
-  );
-  Object.assign(picker, { id: "inputs-file", accept: ".npz", multiple: false });
-  const inputs = settings.inputs
-    ? button([h("span", settings.inputs), icon("close")], () => change({ upload: null }), {
-        kind: "chip",
-        title: "Stop using this file",
-      })
-    : button("Use an .npz…", () => picker.click(), {
-        title: "One array for each input, as numpy.savez writes them",
-      });
   const onsubmit = reporting((event) => {
     event.preventDefault();
-    return change({ tolerance: tolerance.value === "" ? null : tolerance.valueAsNumber });
+    return recheck({ tolerance: tolerance.value === "" ? null : tolerance.valueAsNumber });
   });
   return h(
     "form.check-settings",
@@ -261,6 +262,6 @@ function settingsForm() {
     h("label", { htmlFor: "tolerance" }, "Tolerance"),
     h("div.row", tolerance, h("button#check-again", "Check")),
     h("span", "Inputs"),
-    h("div.row", inputs, picker),
+    inputsControl("inputs-file"),
   );
 }

@@ -41,6 +41,8 @@ export function mountExports(stage) {
 
   let verdict;
   page.on("checked", (found) => (verdict = found));
+  let hasValues = false;
+  page.on("values", (found) => (hasValues = found));
 
   /** The final model, or the one after a step. Any but the original may hold the step that the check objects to. */
   function exportModel(step) {
@@ -91,6 +93,11 @@ export function mountExports(stage) {
       !page.offline &&
         item("page", "This page as one file", "Opens at this step, offline, and holds no weights", () =>
           fetchExport({ kind: "page", place: placeInRun() }),
+        ),
+      !page.offline &&
+        hasValues &&
+        item("page-values", "This page with its values", "Adds each tensor's range and histogram", () =>
+          fetchExport({ kind: "page", place: placeInRun(), values: true }),
         ),
       item("png", "Picture as PNG", "What is in view", async () => {
         const picture = svgOf(stage.scene, { bounds: stage.canvas.window });

@@ -18,6 +18,7 @@ function countTabs() {
   const { length } = tabs.filter((tab) => !tab.handle.hidden);
   byId("tabs").classList.toggle("full", length > 5);
   byId("tabs").classList.toggle("crowded", length > 6);
+  byId("tabs").style.setProperty("--columns", Math.ceil(length / 2));
 }
 
 class Tab {

@@ -3,7 +3,7 @@
 import { h } from "passlens/dom";
 import { page } from "passlens/page";
 
-const CONFIG = { displayModeBar: false, responsive: true };
+export const CONFIG = { displayModeBar: false, responsive: true };
 
 let drawn = [];
 
@@ -62,7 +62,7 @@ function scatter({ before, after }) {
   ];
 }
 
-function layout(across, up, tickformat = "") {
+export function layout(across, up, tickformat = "") {
   const axis = (text) => ({
     title: { text, standoff: 4, font: { size: 10.5 } },
     gridcolor: page.colour("line"),

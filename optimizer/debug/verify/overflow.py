@@ -29,7 +29,7 @@ def with_cause(
     except CannotRun:
         return verdict
     rows = [row for row in rows if row.dtype == "float16"]
-    return replace(verdict, overflow=_first(rows, f"In {program.title}"))
+    return replace(verdict, overflow=first_overflow(rows, f"In {program.title}"))
 
 
 def for_target(
@@ -46,12 +46,12 @@ def for_target(
         return replace(verdict, notes=(*verdict.notes, f"Overflow in float16 was not looked for: {error}."))
     inputs = "these inputs" if are_given else "seeded inputs"
     lead = f"The target computes in float16, and on {inputs}"
-    if overflow := _first([row for row in rows if not _is_quantized(row, model)], lead):
+    if overflow := first_overflow([row for row in rows if not _is_quantized(row, model)], lead):
         return replace(verdict, overflow=overflow)
     return replace(verdict, notes=(*verdict.notes, f"{lead} no tensor overflows."))
 
 
-def _first(rows: list[Row], lead: str) -> Overflow | None:
+def first_overflow(rows: list[Row], lead: str) -> Overflow | None:
     if not rows:
         return None
     row, node = rows[0], rows[0].node

@@ -57,9 +57,9 @@ class Overflow:
         subject = f"`{self.node}` ({self.op})"
         if self.kind != "activation":
             subject = f"the {self.kind} `{self.tensor}`" + (f" of {subject}" if self.node else "")
-        more = f", and {counted(self.count - 1, 'more tensor')} too" if self.count > 1 else ""
+        more = f" In all, {self.count:,} tensors do." if self.count > 1 else ""
         return (
-            f"{self.lead} {subject} overflows first: it reaches {magnitude(self.peak)}, above 65,504{more}."
+            f"{self.lead} {subject} overflows first: it reaches {magnitude(self.peak)}, above 65,504.{more}"
         )
 
     def report(self) -> dict[str, Any]:
