@@ -14,7 +14,7 @@ from typing import Any
 _LEAST_SECONDS = 1e-4  # a shorter operator is repeated within one measurement
 
 
-def _interpreter(with_xnnpack: bool, threads: int = 1, **arguments: Any) -> Any:
+def allocated(with_xnnpack: bool, threads: int = 1, **arguments: Any) -> Any:
     from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
     kind = OpResolverType.AUTO if with_xnnpack else OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
@@ -23,10 +23,24 @@ def _interpreter(with_xnnpack: bool, threads: int = 1, **arguments: Any) -> Any:
     return interpreter
 
 
+def resized_tensors(interpreter: Any, data: bytes) -> list[tuple[str, list[int], list[int]]]:
+    """The tensors for which LiteRT's kernels compute another shape than the file states."""
+    from ai_edge_litert import schema_py_generated as schema
+
+    graph, found = schema.Model.GetRootAs(data).Subgraphs(0), []
+    for each in interpreter.get_tensor_details():
+        if each["index"] < graph.TensorsLength():
+            tensor = graph.Tensors(each["index"])
+            stated = [tensor.Shape(axis) for axis in range(tensor.ShapeLength())]
+            if stated != each["shape"].tolist():
+                found.append((each["name"], stated, each["shape"].tolist()))
+    return found
+
+
 class Session:
     def __init__(self, path: bytes, _: str, with_xnnpack: bool, threads: int, profiled: bool) -> None:
         self.path, self.with_xnnpack = os.fsdecode(path), with_xnnpack
-        self.interpreter = _interpreter(
+        self.interpreter = allocated(
             with_xnnpack and not profiled,
             threads or max(1, (os.cpu_count() or 1) // 2),  # room for the browser
             model_path=self.path,
@@ -80,17 +94,7 @@ class Session:
         return sides, types, stored
 
     def resized(self, _: object) -> list[tuple[str, list[int], list[int]]]:
-        """The tensors for which LiteRT's kernels compute another shape than the file states."""
-        from ai_edge_litert import schema_py_generated as schema
-
-        graph, found = schema.Model.GetRootAs(Path(self.path).read_bytes()).Subgraphs(0), []
-        for each in self.interpreter.get_tensor_details():
-            if each["index"] < graph.TensorsLength():
-                tensor = graph.Tensors(each["index"])
-                stated = [tensor.Shape(axis) for axis in range(tensor.ShapeLength())]
-                if stated != each["shape"].tolist():
-                    found.append((each["name"], stated, each["shape"].tolist()))
-        return found
+        return resized_tensors(self.interpreter, Path(self.path).read_bytes())
 
     def profile(self, feeds: dict[str, Any], runs: int) -> list[tuple[int, str, str, float]]:
         """LiteRT has no profiler for Python, so each operator is timed as a model of its own."""
@@ -143,7 +147,7 @@ class Session:
         builder = flatbuffers.Builder()
         model = schema.ModelT(3, self.model.operatorCodes, [graph], buffers=buffers)
         builder.Finish(model.Pack(builder), b"TFL3")
-        alone = _interpreter(self.with_xnnpack, model_content=bytes(builder.Output()))
+        alone = allocated(self.with_xnnpack, model_content=bytes(builder.Output()))
         for index in fed:
             if all(whole.tensors[index].shape):
                 alone.set_tensor(places[index], self.interpreter.get_tensor(int(index)))

@@ -92,8 +92,8 @@ def _as_declared(array: np.ndarray, port: Port) -> np.ndarray:
 
 def verify_tflite(graph: Graph, path: Path, options: Options, io: Io) -> Verdict:
     """`io` names the ports that the file has in another layout. Without it, they are found."""
-    require_tflite_file(path)
     require_litert()
+    require_tflite_file(path)
     infer_graph(graph)
     original, pins = program_of("the ONNX model", graph), checked_pins(graph, options.input_shape)
     try:

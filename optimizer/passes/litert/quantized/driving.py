@@ -24,6 +24,7 @@ _AFTER_LOWERING = (
         int8.drop_requantization,
         int8.drop_clamp_before_quantize,
         int8.quantize_before_selecting,
+        int8.round_ties_in_float,
         int8.compute_in_8_bits,
     ],
 )

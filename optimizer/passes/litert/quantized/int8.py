@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,6 +19,7 @@ from optimizer.ir.graph import Node, Value
 from optimizer.ir.schemas import DEQUANTIZE, QUANTIZE
 from optimizer.ir.tensor import Array, Tensor, numpy_type
 from optimizer.ir.types import type_name
+from optimizer.passes.litert.emitting import emit
 from optimizer.passes.litert.quantized.nodes import Quantized, Result, emit_conversion, emit_quantized
 from optimizer.passes.litert.quantized.quantizers import (
     FLOAT,
@@ -75,6 +76,8 @@ _BOUNDS = {"RELU": (0, math.inf), "RELU6": (0, 6), "RELU_N1_TO_1": (-1, 1)}
 # The ratios of scales that the fixed-point kernels of both LiteRT and XNNPACK can hold.
 _LEAST_RATIO, _GREATEST_RATIO = 2.0**-8, 2.0**7
 _LEAST_PRODUCT_RATIO, _GREATEST_PRODUCT_RATIO = 2.0**-31, 2.0**8
+_NEAR_TIE = 2.0**-13  # of a level; what the multipliers of a fixed-point sum may be off by
+_UNFUSED: dict[str, Any] = {"fused_activation_function": "NONE"}
 _FINEST_BIAS = 1 / 16  # of a level of the result; rounding a float bias may move it by no more
 
 
@@ -268,6 +271,32 @@ def quantize_before_selecting(node: Node, rewriter: Rewriter) -> Outcome:
         operands[slot] = Quantized(levels, quantization)
     rewriter.replace(node, *_on_integers(rewriter, maker, operands, found[1]))
     return f"{maker.label} moves {type_name(dtype)}, which is quantized before it."
+
+
+def _lands_on_ties(node: Node, level: float) -> bool:
+    """Whether adding one constant puts results halfway between levels, as in `erf + 1` where 1 is 127.5."""
+    terms = []
+    for source in map(_source, node.inputs):
+        if source is None or (source.value.const and source.value.const.size > 1):
+            return False
+        stored, (low, high) = source.value.numpy(), RANGES[source.value.dtype]
+        levels = np.arange(low, high + 1) if stored is None else stored.ravel().astype(int)
+        terms.append((levels - source.quantization.zero_points[0]) * source.quantization.scales[0] / level)
+    results = terms[0] + terms[1] * (-1 if node.op_type == "SUB" else 1)
+    return min(map(len, terms)) == 1 and bool((abs(results % 1 - 0.5) < _NEAR_TIE).any())
+
+
+@rule(*QUANTIZE)
+def round_ties_in_float(node: Node, rewriter: Rewriter) -> Outcome:
+    """Where a constant puts many sums on ties, the int8 kernel would round them all another way than ONNX."""
+    if not (found := _fused_with(node)) or _name(found[0]) not in ("ADD", "SUB"):
+        return None
+    (scale,) = found[1].quantization.scales
+    if not _lands_on_ties(found[0], scale):
+        return None
+    levels = emit(rewriter, "ROUND", emit(rewriter, "DIV", node.input(0), scale, **_UNFUSED))
+    rewriter.edit(node, [emit(rewriter, "MUL", levels, scale, **_UNFUSED), *node.inputs[1:]])
+    return f"{found[0].label} gives values halfway between two levels, so it is rounded in float32."
 
 
 @rule(*QUANTIZE)

@@ -5,8 +5,8 @@ import onnx
 import pytest
 
 import passlens
-from tests.harness import parse, reasons
-from tests.interpreter import converted, file_of, loaded, operators
+from tests.harness import parse, random_feeds, reasons, run
+from tests.interpreter import converted, file_of, loaded, operators, run_file
 
 LEVEL = 0.05
 RNG = np.random.default_rng(0)
@@ -254,3 +254,11 @@ def test_integer_sums_that_float32_may_not_hold_are_refused():
     )
     with pytest.raises(passlens.InputError, match="MatMulInteger.*too large for float32"):
         file_of(passlens.optimize(model, target="litert"))
+
+
+def test_sums_that_a_constant_puts_on_ties_round_as_the_model_does():
+    body = "c = DequantizeLinear(one, half) r = Add(a, c)"
+    model = between(body, out=(0.017, 0), one=np.int8(1), half=f32(0.0085))
+    _, data = converted(model, atol=0.0171)
+    feeds = random_feeds(model)
+    np.testing.assert_array_equal(run_file(data, feeds, xnnpack=True)["y"], run(model, feeds)[0])

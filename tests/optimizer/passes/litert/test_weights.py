@@ -38,3 +38,10 @@ def test_keep_float32_names_a_node_or_an_operator(name):
     model = parse(DENSE, weights={"w": weight()})
     _, data = converted(model, precision="float16", keep_float32=[name], atol=1e-4)
     assert operators(data) == ["FULLY_CONNECTED:float32"]
+
+
+def test_the_weights_of_a_float16_model_stay_half_size():
+    model = parse(DENSE.replace("float", "float16"), weights={"w": weight().astype(np.float16)})
+    result, data = converted(model, atol=0.05)
+    assert len(data) < 3 * 64 * 48
+    assert all(step.fidelity is Fidelity.EXACT for step in result.steps)
