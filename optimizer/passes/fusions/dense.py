@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections import Counter
 
 from onnx import TensorProto
 
 from optimizer.builders.materialize.reshaping import reshape
 from optimizer.engine.rewriter import Rewriter
 from optimizer.engine.rule import Outcome, rule
-from optimizer.ir.graph import Node, Value
+from optimizer.ir.graph import Node
 from optimizer.ir.traits import RESHAPING_OPS
 from optimizer.passes.fusions.matching import next_node, other_operand, refuse_if_taken_apart
 from optimizer.passes.fusions.regrouping import check_gemm_bias
@@ -27,7 +26,8 @@ def fuse_gemm_of_rows(node: Node, rewriter: Rewriter) -> Outcome:
     add, view = next_node(node.output, "Add"), next_node(node.output, *RESHAPING_OPS)
     bias = other_operand(add, node.output) if add else None
     is_normalized = view and view.output.rank == 2 and next_node(view.output, "BatchNormalization")
-    if add and bias and bias.const and bias.shape == shape[-1:] and _starts_attention(x):
+    if add and bias and bias.const and bias.shape == shape[-1:]:
+        # A quantizer would give a separate bias 8 bits and a layer of its own.
         check_gemm_bias(rewriter, node, add, node.output)
     elif is_normalized or rewriter.target.refuses(node, rewriter.view):
         add = bias = None
@@ -39,9 +39,3 @@ def fuse_gemm_of_rows(node: Node, rewriter: Rewriter) -> Outcome:
     product = rewriter.add_node("Gemm", [rows, weight, bias], succeeds=node).output
     rewriter.replace(add or node, reshape(rewriter, product, shape))
     return f"{node.label} is a Gemm over all rows of its input."
-
-
-def _starts_attention(x: Value) -> bool:
-    """onnxruntime makes such Gemms itself, but spares this pattern for its Attention, which no NPU runs."""
-    readers = Counter(node.op for node in x.consumers)
-    return x.made_by("LayerNormalization") is not None and readers["MatMul"] == 3 and readers["Add"] == 1

@@ -21,7 +21,7 @@ from optimizer.patterns.neighbours import row_after
 from optimizer.patterns.norms import DEVIATION, reduced_axes
 from optimizer.targets.registry import condition, pattern
 
-_CHANNEL_BLOCK = 8  # float16 channels that the NPU stores side by side
+_CHANNEL_BLOCK = 16  # channels that the NPU stores side by side in int8. In float16 they are 8
 _LONGEST_STRIDE = 7  # of a Conv that stays one layer
 _LONG_WINDOW = 128
 _FAILS = "the compiler fails on"

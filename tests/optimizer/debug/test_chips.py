@@ -13,7 +13,7 @@ WEIGHTS = {
     "w": (3, 3, 1, 1),
     "stored": np.ones((3, 3, 1, 1), np.uint8),
     "s": np.array(0.1, np.float32),
-    "z": np.array(3, np.uint16),
+    "z": np.array(0, np.uint16),
     "z8": np.array(3, np.uint8),
 }
 QUANTIZED_CONV = """q = QuantizeLinear(x, s, z)  d = DequantizeLinear(q, s, z)
@@ -77,7 +77,7 @@ def test_qualcomm_bears_out_what_no_float16_means(tmp_path, case):
     if case == "float Conv":
         assert forecast.verdict and "QCS6490 has no float16" in built.before.failure
     else:
-        assert not forecast.verdict and built.before.deployment.figures[:2] == forecast.figures[:2]
+        assert not forecast.verdict and built.before.figures["on_cpu"] == forecast.figures.on_cpu
 
 
 @pytest.mark.parametrize(

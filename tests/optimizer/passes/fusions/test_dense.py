@@ -5,22 +5,23 @@ from tests.harness import ops, optimized
 WEIGHTS = dict.fromkeys(("wq", "wk", "wv"), (8, 8)) | dict.fromkeys(("g", "bq", "bk", "bv"), (8,))
 
 
-def projections(residual, **options):
-    text = f"""g (float[2,5,8] x) => (float[2,5,8] y) {{
+def projections(**options):
+    text = """g (float[2,5,8] x) => (float[2,5,8] y) {
         n = LayerNormalization(x, g)
         q0 = MatMul(n, wq)  q = Add(q0, bq)
         k0 = MatMul(n, wk)  k = Add(k0, bk)
         v0 = MatMul(n, wv)  v = Add(v0, bv)
-        a = Mul(q, k)  b = Mul(a, v)  y = Add(b, {residual}) }}"""
+        a = Mul(q, k)  y = Mul(a, v) }"""
     return ops(optimized(text, weights=WEIGHTS, **options))
 
 
-def test_one_gemm_makes_onnxruntime_fuse_the_other_biases():
-    assert projections("n", target="qnn").count("Gemm") == 1
+def test_each_bias_joins_its_product_before_a_quantizer_parts_them():
+    found = projections(target="qnn")
+    assert (found.count("Gemm"), found.count("Add")) == (3, 0)
 
 
-def test_none_where_it_fuses_them_anyway_or_without_a_target():
-    assert "Gemm" not in projections("x", target="qnn") + projections("n")
+def test_none_without_a_target():
+    assert "Gemm" not in projections()
 
 
 def test_a_batch_norm_of_the_flattened_rows_joins_the_weights():

@@ -95,7 +95,8 @@ def test_a_legalization_makes_no_such_constant_either(tmp_path):
 @pytest.mark.parametrize(
     ("kind", "body", "left"),
     [
-        (IMAGE, "a = MatMul(x,m)  c = Add(a,b)  y = Mul(c,layer_scale)", ["MatMul", "Add", "Mul"]),
+        (IMAGE, "a = MatMul(x,m)  c = Add(a,b)  y = Mul(c,layer_scale)",
+         ["Reshape", "Gemm", "Reshape", "Mul"]),
         (ROWS, "a = Gemm(x,m)  c = Add(a,b)  y = Mul(c,layer_scale)", ["Gemm", "Mul"]),
         (IMAGE, "a = Mul(x,by_channel)  y = Conv(a,w)", ["Mul", "Conv"]),
         (IMAGE, "a = Conv(x,w)  c = BatchNormalization(a,ones,b,b,ones)  y = Mul(c,by_channel)",
