@@ -14,6 +14,7 @@ import math
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from copy import copy
 from dataclasses import replace
 from pathlib import Path
 
@@ -92,10 +93,23 @@ class Stages:
                 *inputs,
                 *(n for n, at in self._makers.items() if self._nodes[at].op_type != "Constant"),
             ]
+        self._inputs = set(inputs) - self._weights.keys()
+        self._plan(wanted, {})
+
+    def showing(self, sizes: dict[str, int]) -> Stages:
+        """The same model for other tensors, of so many bytes each. Quicker than to start anew."""
+        other = copy(self)
+        other._plan(sizes, dict(sizes))
+        return other
+
+    def inputs_behind(self, name: str) -> set[str]:
+        return self._inputs.intersection(n for at in self._needed([name], _never) for n in self._reads[at])
+
+    def _plan(self, wanted: Iterable[str], sizes: dict[str, int]) -> None:
         self._wanted = dict.fromkeys(wanted)
-        order = self._needed(self._wanted, lambda name: False)
+        order = self._needed(self._wanted, _never)
         # What follows from weights alone, such as a dequantized one, is computed again in each stage.
-        self._varying = set(inputs) - self._weights.keys()
+        self._varying = set(self._inputs)
         for at in order:
             if self._is_random(self._nodes[at]) or not self._varying.isdisjoint(self._reads[at]):
                 self._varying.update(self._nodes[at].output)
@@ -103,7 +117,7 @@ class Stages:
             at for at in order if any(n in self._varying or n in self._wanted for n in self._nodes[at].output)
         ]
         self._last_read = {name: place for place, at in enumerate(self._order) for name in self._reads[at]}
-        self._sizes: dict[str, int] = {}
+        self._sizes = sizes
         self.most_carried = 0  # in bytes, for one sample
         self.progress = 0.0  # from 0 to 1
 
@@ -236,6 +250,10 @@ class StagedRuntime(OnnxRuntime):
             return super().run(program, feeds)
         stages = Stages(self, program, [info.name for info in graph.output])
         return {name: array for _, name, array in stages.together([feeds])}
+
+
+def _never(name: str) -> bool:
+    return False
 
 
 def _bytes_of(weights: Iterable[TensorProto], nodes: Iterable[onnx.NodeProto]) -> int:

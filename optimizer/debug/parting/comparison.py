@@ -12,10 +12,11 @@ from optimizer.algorithms import grouped
 from optimizer.analysis.samples.sampler import Sampler
 from optimizer.debug.parting.findings import Parting
 from optimizer.debug.parting.flow import Flow, Point
+from optimizer.debug.parting.isolation import Isolation
 from optimizer.debug.parting.layouts import Shape
 from optimizer.debug.parting.matching import Matcher
-from optimizer.debug.parting.measuring import Gauge, measure
-from optimizer.debug.parting.pairs import linked
+from optimizer.debug.parting.measuring import ISOLATED_SAMPLES, Gauge, measure
+from optimizer.debug.parting.pairs import Pair, linked
 from optimizer.debug.parting.ports import Inlet, inlets, paired_outputs, second_feeds
 from optimizer.debug.parting.sketches import Sketch
 from optimizer.engine.options import Options
@@ -161,15 +162,28 @@ def _compared(a: _Side, b: _Side, joined: list[Inlet], io: Io, options: Options,
     pairs = linked(gauges, options.tolerance)
     if not any(pair.a.node or pair.b.node or pair.gauge.is_output for pair in pairs):
         raise CannotRun("no tensor of the second model has a counterpart in the first; check the two paths")
+    is_lossy = a.is_lossy or b.is_lossy
+    if is_lossy or any(pair.differs for pair in pairs):
+        _isolate(a, b, pairs, tell)
     paired = {point for pair in pairs if pair.gauge.is_output for point in (pair.a, pair.b)}
     return Parting(
         pairs,
         tensors=len(theirs),
         samples=len(a.samples),
         is_seeded=options.inputs is None,
-        is_lossy=a.is_lossy or b.is_lossy,
+        is_lossy=is_lossy,
         is_second_float=a.flow.quantizes and not b.flow.quantizes,
         lone_outputs=list(
             dict.fromkeys(p.name for p in (*a.flow.outputs, *b.flow.outputs) if p not in paired)
         ),
     )
+
+
+def _isolate(a: _Side, b: _Side, pairs: list[Pair], tell: Tell) -> None:
+    isolation = Isolation(b.runtime, b.program, pairs)
+    stages, count = a.stages(pair.a for pair in isolation.pairs), min(len(a.samples), ISOLATED_SAMPLES)
+    for number in range(count):
+        seen = stages.together([a.samples[number]], range(number, number + 1), count)
+        isolation.measure(
+            number, seen, b.samples[number], lambda: tell(f"running each layer alone: {stages.progress:.0%}")
+        )

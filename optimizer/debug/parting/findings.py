@@ -5,10 +5,12 @@ from __future__ import annotations
 import csv
 import io
 import json
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from optimizer.algorithms import reachable
 from optimizer.debug.parting.flow import Point
 from optimizer.debug.parting.pairs import Pair
 from optimizer.debug.parting.tally import MOST_DECIBELS
@@ -16,7 +18,7 @@ from optimizer.debug.verify.precision import FLOAT32
 from optimizer.phrases import counted, inert, listed
 
 TOP = 10
-_COLUMNS = ("layer", "op", "a", "b", "error", "growth", "sqnr", "cosine", "top1", "note")
+_COLUMNS = ("layer", "op", "a", "b", "sqnr_alone", "sqnr", "error", "growth", "cosine", "top1", "note")
 
 
 @dataclass(frozen=True)
@@ -33,22 +35,25 @@ class Parting:
     def first(self) -> Pair | None:
         return next((pair for pair in self.pairs if pair.differs), None)
 
-    @cached_property
-    def ranked(self) -> list[Pair]:
-        """By the growth of the error. A label that flips is no layer's loss, unless nothing else differs."""
-        counting = (pair for pair in self.pairs if pair.gauge.is_float or pair is self.first)
-        return sorted(counting, key=lambda pair: (-pair.growth, pair.inherited))
-
     @property
+    def _rated(self) -> list[Pair]:
+        """A label that flips is no layer's loss, unless nothing differs before it."""
+        return [pair for pair in self.pairs if pair.gauge.is_float or pair is self.first]
+
+    @cached_property
     def worst(self) -> Pair | None:
-        return next((pair for pair in self.ranked[:1] if self.first or pair.growth > FLOAT32), None)
+        worst = max(self._rated, key=lambda pair: pair.growth, default=None)
+        return worst if worst and (self.first or worst.growth > FLOAT32) else None
 
     @cached_property
     def losers(self) -> list[Pair]:
-        """Those that add an error of their own, the worst first. Between float models, only the faults."""
-        if self.is_lossy:
-            return [pair for pair in self.ranked if pair.growth > FLOAT32 or pair is self.first]
-        return [pair for pair in self.ranked if pair.is_at_fault or pair is self.first]
+        """Those that make an error of their own, the largest first. Between float models, only faults."""
+        found = (
+            pair
+            for pair in self._rated
+            if pair.own.error > (FLOAT32 if self.is_lossy else pair.tolerance) or pair is self.first
+        )
+        return sorted(found, key=lambda pair: -pair.own.error)
 
     @property
     def outputs(self) -> list[Pair]:
@@ -84,7 +89,7 @@ class Parting:
         """The nodes of the layers that lose most, by their names in the model to quantize."""
         names: list[str] = []
         keeps_names = 2 * sum(pair.a.shares_a_name(pair.b) for pair in self.pairs) > len(self.pairs)
-        for pair in self.losers[:top]:
+        for pair in (each for loser in self.losers[:top] for each in _with_readers(loser)):
             plain, quantized = pair.ours or [pair.a], pair.theirs
             if self.is_second_float:
                 plain, quantized = quantized, plain
@@ -109,10 +114,13 @@ class Parting:
         if first := self.first:
             lines += [f"The first tensor to differ is `{first.a.name}`, from {titled(first.layer)}."]
             lines += [f"  {how_far(first)}", *(f"  {each}" for each in [in_the_second(first)] if each)]
+        if self.is_lossy and (worst := self.worst) and worst is not first:
+            fall = f"from {decibels(worst.sqnr_before)} to {decibels(worst.sqnr)}"
+            lines.append(f"The error grows most at {titled(worst.layer)}, {fall}.")
         if self.losers[1:]:
-            lines.append("The layers that lose most, with the SQNR before and after:")
+            lines.append("The layers that lose most, with their SQNR when run alone and in the model:")
             lines += (
-                f"  {decibels(pair.sqnr_before):>9} -> {decibels(pair.sqnr):>9}  {titled(pair.layer)}"
+                f"  {decibels(pair.own.sqnr):>9} {decibels(pair.sqnr):>9}  {titled(pair.layer)}"
                 for pair in self.losers[:top]
             )
         outputs = sorted(self.outputs, key=lambda pair: -pair.error)
@@ -137,9 +145,19 @@ class Parting:
         text = io.StringIO()
         writer = csv.DictWriter(text, _COLUMNS, extrasaction="ignore", lineterminator="\n")
         writer.writeheader()
-        for pair in dict.fromkeys([*self.losers, *self.ranked, *self.pairs]):
+        for pair in dict.fromkeys([*self.losers, *self.pairs]):
             writer.writerow({key: inert(v) if isinstance(v, str) else v for key, v in row(pair).items()})
         return text.getvalue()
+
+
+def _with_readers(pair: Pair) -> Iterator[Pair]:
+    """A quantizer leaves a tensor in float only if its readers are excluded too."""
+
+    def onward(each: Pair) -> list[Pair]:
+        goes_on = pair.loses_by_rounding if each is pair else all(point.only_moves for point in each.theirs)
+        return each.readers if goes_on else []
+
+    return reachable([pair], onward)
 
 
 def row(pair: Pair) -> dict[str, Any]:
@@ -151,6 +169,7 @@ def row(pair: Pair) -> dict[str, Any]:
         "sqnr": pair.sqnr,
         "cosine": total.cosine,
         "growth": pair.growth,
+        "sqnr_alone": pair.own.sqnr,
         "tolerance": pair.tolerance,
         "layer": layer.node.name if layer.node else "",
         "op": layer.op_type,

@@ -46,6 +46,7 @@ class Point:
     shown: str = ""  # the tensor to fetch: itself, or itself dequantized; empty if it is not compared
     is_output: bool = False
     is_quantized: bool = False  # it, or something before it
+    grid: onnx.NodeProto | None = None  # where it is quantized, a Dequantize with its scale
     weights: Sequence[str] = ()  # what else its node reads
 
     @property
@@ -153,14 +154,14 @@ class Flow:
                 self._unscaled.add(point)
             if grid := self._grid(node, slot):
                 self._grids[point] = grid
+            is_dequantized = op_type == _DEQUANTIZE and self.points.get(names[0]) in self._grids
+            point.grid = _grid_of(node) if is_dequantized else grid
             is_lossy = bool(grid) or op_type == _DYNAMIC
             point.is_quantized = is_lossy or any(source.is_quantized for source in sources)
 
     def _grid(self, node: onnx.NodeProto, slot: int) -> onnx.NodeProto | None:
         if node.op_type == _QUANTIZE:
-            grid = helper.make_node(_DEQUANTIZE, node.input, [], domain=node.domain)
-            grid.attribute.extend(each for each in node.attribute if each.name in ("axis", "block_size"))
-            return grid
+            return _grid_of(node)
         if node.op_type.startswith("QLinear") or node.op_type == "QGemm":
             first = _RESULT_SCALE.get(node.op_type, 3)
             scale = node.input[first : first + 2]
@@ -190,6 +191,12 @@ class Flow:
         probe.output.append(f"passlens.dequantized.{point.place}")
         self.probes.append(probe)
         return probe.output[0]
+
+
+def _grid_of(node: onnx.NodeProto) -> onnx.NodeProto:
+    grid = helper.make_node(_DEQUANTIZE, node.input, [], domain=node.domain)
+    grid.attribute.extend(each for each in node.attribute if each.name in ("axis", "block_size"))
+    return grid
 
 
 def _plain(node: onnx.NodeProto) -> tuple[str, ...]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -16,6 +17,8 @@ from optimizer.debug.parting.tally import Tally, tally, top1_agreement
 from optimizer.ir.tensor import Array
 from optimizer.runtimes.runtime import Feeds
 from optimizer.runtimes.stages import Stages, in_groups
+
+ISOLATED_SAMPLES = 4  # on so many, each layer is also run alone
 
 
 @dataclass(eq=False)
@@ -29,29 +32,46 @@ class Gauge:
     is_half: bool = False  # either is float16
     is_float: bool = True
     runs: int = 0
+    is_rearranged: bool = True  # in each sample, the second held as many numbers as the first
     _layouts: dict[tuple[Shape, Shape], Layout] = field(default_factory=dict)
+    _forms: dict[int, tuple[Layout, Shape, np.dtype[Any]]] = field(default_factory=dict)  # the second's
 
     @property
     def is_output(self) -> bool:
         return self.match.a.is_output and self.match.b.is_output
 
-    def add(self, a: Array, b: Array) -> None:
+    def add(self, number: int, a: Array, b: Array) -> None:
         self.runs += 1
         self.is_half = np.float16 in (a.dtype, b.dtype)
         self.is_float = a.dtype.kind == "f"
-        if self.perm and a.ndim == len(self.perm):
-            a = a.transpose(self.perm)
+        a = self._turned(a)
+        if a.size != b.size or not {a.dtype.kind, b.dtype.kind} <= set("fiub"):
+            self.is_rearranged = False
+            self.total += Tally(mismatch=_mismatch(a, b))
+            return
+        layout = self._measure(self._rectified(a), self._rectified(b))
+        if number < ISOLATED_SAMPLES:
+            self._forms[number] = layout, b.shape, b.dtype
+        if self.is_output:
+            same, count = top1_agreement(layout.applied(a).reshape(b.shape), b)
+            self.top1 = self.top1[0] + same, self.top1[1] + count
+
+    def as_second(self, number: int, a: Array) -> Array:
+        """The first model's tensor in the layout, shape and type that the second has in this sample."""
+        layout, shape, dtype = self._forms[number]
+        with np.errstate(over="ignore", invalid="ignore"):
+            return layout.applied(self._turned(a)).reshape(shape).astype(dtype, copy=False)
+
+    def straight(self, a: Array, b: Array) -> Tally:
         if a.size != b.size:
-            self.total += Tally(mismatch=f"the shape {list(b.shape)} instead of {list(a.shape)}")
-        elif not {a.dtype.kind, b.dtype.kind} <= set("fiub"):
-            self.total += Tally(count=a.size, mismatch="" if np.array_equal(a, b) else "other elements")
-        else:
-            if self.match.a.is_rectified or self.match.b.is_rectified:
-                a, b = np.maximum(a, 0), np.maximum(b, 0)
-            layout = self._measure(a, b)
-            if self.is_output:
-                same, count = top1_agreement(layout.applied(a).reshape(b.shape), b)
-                self.top1 = self.top1[0] + same, self.top1[1] + count
+            return Tally(mismatch=_mismatch(a, b))
+        return tally(self._rectified(a).ravel(), self._rectified(b).ravel())
+
+    def _turned(self, a: Array) -> Array:
+        return a.transpose(self.perm) if self.perm and a.ndim == len(self.perm) else a
+
+    def _rectified(self, array: Array) -> Array:
+        return np.maximum(array, 0) if self.match.a.is_rectified or self.match.b.is_rectified else array
 
     def _measure(self, a: Array, b: Array) -> Layout:
         shapes = a.shape, b.shape
@@ -65,6 +85,12 @@ class Gauge:
             self._layouts[shapes] = best
         self.total += tallies[best]
         return best
+
+
+def _mismatch(a: Array, b: Array) -> str:
+    if a.size != b.size:
+        return f"the shape {list(b.shape)} instead of {list(a.shape)}"
+    return "" if np.array_equal(a, b) else "other elements"
 
 
 class _Side:
@@ -118,5 +144,5 @@ def measure(
             number, name, _ = seen
             for gauge in side.gauges[name]:
                 if all((number, each.name_of(gauge)) in each.held for each in sides):
-                    gauge.add(*(each.take(number, gauge) for each in sides))
+                    gauge.add(group.start + number, *(each.take(number, gauge) for each in sides))
             on_progress(sum(each.progress for each in stages) / 2)

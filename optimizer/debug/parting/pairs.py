@@ -6,10 +6,11 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from optimizer.debug.parting.flow import Point
 from optimizer.debug.parting.measuring import Gauge
-from optimizer.debug.parting.tally import MOST_DECIBELS
+from optimizer.debug.parting.tally import MOST_DECIBELS, Tally
 from optimizer.debug.verify.precision import FLOAT32, QUANTIZED
 
 _FLOAT16 = 1e-2
@@ -27,6 +28,8 @@ class Pair:
     ours: list[Point] = field(default_factory=list)  # from `a` back to the sources
     theirs: list[Point] = field(default_factory=list)  # and from `b`
     tolerance: float = FLOAT32
+    alone: list[Tally] = field(default_factory=list)  # by sample; see `isolation`
+    rounding: list[Tally] = field(default_factory=list)  # of `a` on the grid of `b`
 
     def __post_init__(self) -> None:
         self.a, self.b, self.error = self.gauge.match.a, self.gauge.match.b, self.gauge.total.error
@@ -47,13 +50,17 @@ class Pair:
     def jumps(self) -> bool:
         return self.differs and self.error > _JUMP * self.inherited
 
+    @cached_property
+    def own(self) -> Tally:
+        """What its nodes lose by themselves. Where they were not run alone, what the error grows by."""
+        return sum(self.alone, Tally()) if self.alone else Tally(aa=1, noise=max(self.growth, 0) ** 2)
+
     @property
-    def is_at_fault(self) -> bool:
-        """The same operators without weights can only amplify an error, as a Softmax does."""
-        ours, theirs = (sorted(op for p in points for op in p.ops) for points in (self.ours, self.theirs))
-        is_first = not any(source.differs for source in self.sources)
-        has_layer = any(point.weights and not point.only_moves for point in self.theirs)
-        return self.jumps and self.growth > 0 and (is_first or has_layer or ours != theirs)
+    def loses_by_rounding(self) -> bool:
+        """Whether the quantization of its result costs more than that of its weights."""
+        if not self.rounding:
+            return self.b.grid is not None and not any(point.is_layer for point in self.theirs)
+        return 2 * sum(self.rounding, Tally()).noise > self.own.noise
 
     @property
     def sqnr(self) -> float:
@@ -88,9 +95,7 @@ def _damped(error: float) -> float:
 
 def linked(gauges: Iterable[Gauge], tolerance: float | None) -> list[Pair]:
     """In the order of the first model, without the pairs that only a rewrite has made to differ."""
-    measured = [
-        each for each in gauges if each.runs and (each.is_output or "shape" not in each.total.mismatch)
-    ]
+    measured = [each for each in gauges if each.runs and (each.is_output or each.is_rearranged)]
     pairs = _link(measured, tolerance)
     spurious = {each for pair in pairs if pair.jumps for each in _rewritten(pair)}
     pairs = _link([pair.gauge for pair in pairs if pair not in spurious], tolerance)

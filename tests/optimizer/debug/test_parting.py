@@ -179,7 +179,8 @@ def test_a_spoiled_scale_is_worst_and_an_absorbed_relu_is_not(form, tmp_path):
     spoiled = scaled(sound, "r2_scale" if form == "QDQ" else "c2_scale", 0.2)
     parting = compared(model, scrambled(spoiled), inputs=inputs)
     assert parting.worst.a.name == "r2"
-    assert parting.excluded(1) == ["conv2", "relu2"]
+    # Its result stays quantized unless the Add that reads it is left out too.
+    assert parting.excluded(1) == ["conv2", "relu2", "add2"]
 
 
 def test_the_quantizer_knows_the_names_to_exclude_even_of_a_gemm_that_it_splits(tmp_path):
@@ -197,6 +198,20 @@ def test_the_quantizer_knows_the_names_to_exclude_even_of_a_gemm_that_it_splits(
     assert (
         tally(run(model, feeds)[0].ravel(), run(better, feeds)[0].ravel()).sqnr > parting.outputs[0].sqnr + 20
     )
+
+
+def test_a_layer_that_only_amplifies_is_worst_but_does_not_lose_most():
+    text = """g (float[4,8] x) => (float[4,8] y) <float k = {8}> {
+        [dense] m = MatMul(x, w)  s = Mul(m, k)  [soft] p = Softmax(s)  [last] y = MatMul(p, v) }"""
+    model = parse(text, weights={"w": (8, 8), "v": (8, 8)})
+    parting = compared(model, scaled(model, "w", np.linspace(0.99, 1.01, 8)))
+    assert parting.worst.layer.node.name == "soft"
+    assert parting.excluded() == ["dense"]
+
+
+def test_a_second_fault_is_named_behind_a_larger_first():
+    parting = compared(convolutions(False), scaled(scaled(convolutions(True), "w0", 2), "w3", 1.01))
+    assert [pair.layer.node.name for pair in parting.losers] == ["conv0", "conv3"]
 
 
 def test_models_that_take_other_inputs_get_one_line():
