@@ -16,18 +16,19 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from benchmarks import measuring
-from benchmarks.trained import cells, quantizing, sources
+from benchmarks.trained import cells, litert, quantizing, sources
 from benchmarks.trained.cells import Cell, kept
 from benchmarks.trained.exports import NO_TARGET, TOOLS, Exports
 from benchmarks.trained.sources import SOURCES
 from optimizer.engine.options import Options
 from optimizer.errors import InputError
 from optimizer.runtimes.compilers import VENDORS, Compiler, find_compiler
+from optimizer.runtimes.lite_runtime import require_litert
 from optimizer.runtimes.onnx_runtime import OnnxRuntime
 from optimizer.runtimes.runtime import Runtime
 
 QUANTIZED = "qnn-a16w8"  # each export for Qualcomm, quantized
-TARGETS = (NO_TARGET, "qnn", QUANTIZED, *cells.STARTERS, "rknn")
+TARGETS = (NO_TARGET, "qnn", QUANTIZED, *cells.STARTERS, "rknn", litert.TARGET)
 COLUMNS = (
     *("model", "target", "tool", "nodes", "outputs", "error", "note"),
     *("runtime_error", "ms", "ratio", "low", "high"),
@@ -61,6 +62,14 @@ def rows_of(exports: Exports, target: str, runtime: Runtime, arguments: argparse
     if target == QUANTIZED:
         yield from quantized_rows(exports, arguments) if exports.name in sources.QUANTIZED else ()
         return
+    if target == litert.TARGET:
+        if not shutil.which(arguments.onnx2tf):
+            raise InputError(f"there is no program {arguments.onnx2tf}; name it with --onnx2tf")
+        require_litert()
+        yield from litert.rows_of(
+            exports, arguments.onnx2tf, None if arguments.verify_only else arguments.seconds
+        )
+        return
     original = exports.of("original", target)
     verifier = cells.Verifier(runtime, original, exports.inputs)
     files: dict[str, Path] = {}
@@ -89,8 +98,9 @@ def rows_of(exports: Exports, target: str, runtime: Runtime, arguments: argparse
 def write_rows(path: Path, new: list[Cell]) -> None:
     """They replace those of the same model, target and tool."""
     old = csv.DictReader(path.read_text(encoding="utf-8").splitlines() if path.exists() else [])
+    tools = (litert.PEER, *TOOLS)
     rows = {
-        (list(SOURCES).index(row["model"]), TARGETS.index(row["target"]), TOOLS.index(row["tool"])): row
+        (list(SOURCES).index(row["model"]), TARGETS.index(row["target"]), tools.index(row["tool"])): row
         for row in (*old, *new)
     }
     with open(path, "w", encoding="utf-8", newline="") as file:
@@ -109,6 +119,9 @@ def parsed() -> argparse.Namespace:
         "--again", action="store_true", help="export anew with passlens, after a change to it"
     )
     parser.add_argument("--python", default=sys.executable, help="the one that has torch and transformers")
+    parser.add_argument(
+        "--onnx2tf", default="onnx2tf", help="that program, best in an environment of its own"
+    )
     parser.add_argument("--seconds", type=float, default=10, help="to time each model in each runtime")
     parser.add_argument("--time-limit", type=float, help="seconds for each build")
     arguments = parser.parse_args()
@@ -128,7 +141,7 @@ def main() -> int:
             print(f"{target}: not measured; run pip install {target}", file=sys.stderr)
             continue
         for name in arguments.only or SOURCES:
-            stale = f"{name}*-passlens-{'qnn' if target == QUANTIZED else target}.onnx"
+            stale = f"{name}*-passlens-{'qnn' if target == QUANTIZED else target}.*"
             for path in arguments.folder.glob(stale) if arguments.again else ():
                 path.unlink()
             try:

@@ -73,6 +73,11 @@ class Target:
         return self.name
 
     @property
+    def fallback(self) -> str:
+        """Where the nodes run that it does not take."""
+        return "outside XNNPACK" if self.file_format == "tflite" else "on the CPU"
+
+    @property
     def has_compiler(self) -> bool:
         return self.compiler not in ("", "none")
 

@@ -96,6 +96,7 @@ def _reply(session: Session, start: int, most: int) -> dict[str, Any]:
                 **measurement_json(session),
                 "subject": forecast["subject"],
                 "isNpu": session.options.back_end.has_compiler,
+                "format": session.options.back_end.file_format,
             }
     return reply
 

@@ -192,7 +192,7 @@ def show_figures(session: Session, *_: Any) -> list[Any]:
         return [
             html.Div([label, html.Span("forecast", className="badge info")], className="row"),
             _platform(result.forecast.platform),
-            before_and_after(figure_rows(*sides)),
+            before_and_after(figure_rows(*sides, fallback=result.forecast.target.fallback)),
             (advice := result.forecast.platform.advice) and html.P(advice, className="notice bad"),
             _foreseen_failure("result", result.forecast.after, "bad"),
             _foreseen_failure("original", result.forecast.before, "info"),
@@ -223,7 +223,8 @@ def list_cpu_nodes(session: Session, step: int, _: int | None) -> list[Any]:
         ]
         title, chips = html.B(counted(len(nodes), nodes[0].op_type)), html.Div(links, className="chips")
         cards.append(html.Div([title, prose(reason), chips], className="notice on-cpu stack"))
-    return [html.H3(f"On the CPU {step_text(step)}"), *(cards or [muted("Nothing.")])]
+    where = result.options.back_end.fallback
+    return [html.H3(f"{where[0].upper()}{where[1:]} {step_text(step)}"), *(cards or [muted("Nothing.")])]
 
 
 @panel.callback(Input({"on-cpu": ALL}, "n_clicks"))

@@ -4,7 +4,7 @@ import { button, byId, fill, h, icon, menuItem, prose, withMenu } from "passlens
 import { count, plural } from "passlens/format";
 import { page } from "passlens/page";
 import { OWN, showFor } from "passlens/run-kinds";
-import { markAt, sourceOf, totalsAt } from "passlens/target/deployment";
+import { fallback, markAt, sourceOf, totalsAt } from "passlens/target/deployment";
 import { TARGET_OVERLAYS } from "passlens/target/overlays";
 import { lives } from "passlens/trace";
 import { slot } from "passlens/ui/slots";
@@ -51,7 +51,7 @@ function describe({ node, section }) {
   const part = section(sourceOf(step));
   part.id = "on-target";
   if (mark("fails")) part.append(h("p.notice.bad", prose(`The model ${mark("fails")}.`)));
-  else if (mark("cpu")) part.append(h("p.notice.on-cpu", prose(`On the CPU: ${mark("cpu")}.`)));
+  else if (mark("cpu")) part.append(h("p.notice.on-cpu", prose(`${fallback().title}: ${mark("cpu")}.`)));
   else part.append(h("p", mark("cancelled") ? "The compiler cancels it." : place));
   const why = mark("added") ? `: ${mark("added")}` : "";
   if (added) part.append(h("p", prose(`The compiler adds ${plural(added, "Transpose")} here${why}.`)));

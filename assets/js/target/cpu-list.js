@@ -3,7 +3,7 @@
 import { growing, h, prose } from "passlens/dom";
 import { plural } from "passlens/format";
 import { page } from "passlens/page";
-import { markAt } from "passlens/target/deployment";
+import { fallback, markAt } from "passlens/target/deployment";
 import { lives } from "passlens/trace";
 
 const AT_FIRST = 3; // nodes for each reason
@@ -20,7 +20,7 @@ export const nodesOnCpu = (step) => [...marked("fails", step), ...marked("cpu", 
 /** @param {number} step */
 export function cpuList(step) {
   const failing = list("fails", step, "bad", `that ${page.options.target} fails on`);
-  const parts = [...failing, ...list("cpu", step, "on-cpu", "on the CPU")];
+  const parts = [...failing, ...list("cpu", step, "on-cpu", fallback().place)];
   return parts.length ? h("section.cpu-list", parts) : null;
 }
 

@@ -44,8 +44,16 @@ export const sourceOf = (...steps) =>
  */
 export const totalsAt = (step) => measuredAt(step)?.totals ?? page.totals[step];
 
+export const isLiteRT = () => page.target?.format === "tflite";
+
+/** Where the nodes run that the target does not take: in a sentence, at its start, and on a node. */
+export const fallback = () =>
+  isLiteRT()
+    ? { place: "outside XNNPACK", title: "Outside XNNPACK", tag: "outside" }
+    : { place: "on the CPU", title: "On the CPU", tag: "CPU" };
+
 /** Whether nodes on the CPU and pieces are worth a figure. A runtime on the CPU rarely refuses a node. */
-export const countsCpu = () => Boolean(page.target) && (page.target.isNpu || page.totals[0][3] > 0);
+export const countsCpu = () => Boolean(page.target) && (page.target.isNpu || isLiteRT() || page.totals[0][3] > 0);
 
 /**
  * @param {Layer} layer

@@ -3,7 +3,7 @@
 import { count, plural } from "passlens/format";
 import { byCategory } from "passlens/graph/overlays";
 import { page } from "passlens/page";
-import { countsCpu, markAt, sourceOf, totalsAt } from "passlens/target/deployment";
+import { countsCpu, fallback, markAt, sourceOf, totalsAt } from "passlens/target/deployment";
 import { lives } from "passlens/trace";
 
 /** @typedef {import("passlens/graph/overlays").Overlay} Overlay */
@@ -26,9 +26,9 @@ const PIECES = {
 };
 
 const ON_CPU = byCategory(
-  (node, step) => markAt("cpu", node, step) && "CPU",
+  (node, step) => markAt("cpu", node, step) && fallback().tag,
   () => "on-cpu",
-  (step) => (totalsAt(step)[3] ? [{ label: "on the CPU", look: "on-cpu" }] : []),
+  (step) => (totalsAt(step)[3] ? [{ label: fallback().place, look: "on-cpu" }] : []),
 );
 
 const FAILING = byCategory(

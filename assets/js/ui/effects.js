@@ -3,6 +3,7 @@
 import { button, h, prose } from "passlens/dom";
 import { bytes, count, signed } from "passlens/format";
 import { page } from "passlens/page";
+import { fallback } from "passlens/target/deployment";
 
 /** @typedef {{ from: number, index: number }} Ends */
 
@@ -24,7 +25,7 @@ export function effectBadges(ends) {
   /** @type {(change: number, noun: string) => unknown} */
   const counted = (change, noun) => effect(change, `${signed(change)} ${noun}${Math.abs(change) === 1 ? "" : "s"}`);
   const size = `${moved < 0 ? "−" : "+"}${bytes(Math.abs(moved))} moved`;
-  const cpu = effect(onCpu, `${signed(onCpu)} on the CPU`);
+  const cpu = effect(onCpu, `${signed(onCpu)} ${fallback().place}`);
   return [cpu, counted(transposes, "Transpose"), effect(moved, size), counted(nodes, "node")];
 }
 
@@ -32,7 +33,8 @@ export function effectBadges(ends) {
 export function transposeChange(steps) {
   const change = steps.reduce((sum, step) => sum + differences(step)[1], 0);
   const onCpu = steps.reduce((sum, step) => sum + (differences(step)[3] ?? 0), 0);
-  if (onCpu) return h("span.gain.on-cpu", { title: `${signed(onCpu)} on the CPU` }, `${signed(onCpu)} CPU`);
+  const { place, tag } = fallback();
+  if (onCpu) return h("span.gain.on-cpu", { title: `${signed(onCpu)} ${place}` }, `${signed(onCpu)} ${tag}`);
   return change !== 0 && h("span.gain", { title: `${signed(change)} Transposes` }, `${signed(change)} T`);
 }
 
@@ -45,7 +47,7 @@ export function outcome({ from, index }) {
   /** @type {(noun: string, column: number) => string | false} */
   const part = (noun, column) =>
     before[column] !== after[column] && `${noun} from ${count(before[column])} to ${count(after[column])}`;
-  const onTarget = [part("the nodes on the CPU", 3), part("the pieces", 4)];
+  const onTarget = [part(`the nodes ${fallback().place}`, 3), part("the pieces", 4)];
   const parts = [...onTarget, part("the Transposes", 1), part("the nodes", 0)].filter(Boolean).slice(0, 2);
   return parts.length ? `takes ${parts.join(", and ")}` : "leaves as many nodes and Transposes as before";
 }

@@ -5,7 +5,7 @@ import { button, byId, fill, h, icon, iconButton, menuItem, withMenu } from "pas
 import { bytes, count } from "passlens/format";
 import { page } from "passlens/page";
 import { OWN, runKind, showFor } from "passlens/run-kinds";
-import { countsCpu, measuredAt } from "passlens/target/deployment";
+import { countsCpu, fallback, measuredAt } from "passlens/target/deployment";
 import { isMeasured, originOf } from "passlens/target/measurement";
 import { toggleTheme } from "passlens/theme";
 import { showKeys } from "passlens/ui/keys";
@@ -82,7 +82,7 @@ function showTotals() {
   const spinner = page.target?.isCompiling && !page.offline && h("span.spinner", { title: "Compiling" });
   fill(
     byId("totals"),
-    countsCpu() && [figure(3, "on the CPU", count), figure(4, "pieces", count)],
+    countsCpu() && [figure(3, fallback().place, count), figure(4, "pieces", count)],
     figure(1, "Transposes", count),
     figure(2, "moved by them", bytes, `Bytes that the Transposes write in one run. ${where}`),
     figure(0, "nodes", count, runKind().nodeCount),

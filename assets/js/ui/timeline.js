@@ -3,7 +3,7 @@
 import { byId, fill, h, reporting } from "passlens/dom";
 import { bytes, count, plural } from "passlens/format";
 import { page } from "passlens/page";
-import { countsCpu, measuredAt, totalsAt } from "passlens/target/deployment";
+import { countsCpu, fallback, measuredAt, totalsAt } from "passlens/target/deployment";
 import { originOf } from "passlens/target/measurement";
 import { PassStrip } from "passlens/ui/pass-strip";
 import { passStretches } from "passlens/ui/step-query";
@@ -19,9 +19,9 @@ const SERIES = [
   { name: "Moved", column: 2, format: bytes, token: "warn", dash: "dot" },
   { name: "Nodes", column: 0, format: count, token: "muted", dash: "dash" },
 ];
-const ON_CPU = { name: "On the CPU", column: 3, format: count, token: "on-cpu", dash: "dash" };
+const refused = () => ({ name: fallback().title, column: 3, format: count, token: "on-cpu", dash: "dash" });
 
-const series = () => (page.totals[0][3] || page.totals.at(-1)[3] ? [...SERIES.slice(0, 2), ON_CPU] : SERIES);
+const series = () => (page.totals[0][3] || page.totals.at(-1)[3] ? [...SERIES.slice(0, 2), refused()] : SERIES);
 
 export function mountTimeline() {
   const plot = h("div#plot");
@@ -98,7 +98,7 @@ export function mountTimeline() {
 
 function hoverText([nodes, transposes, moved, onCpu], step) {
   const title = step && page.last ? `Step ${count(step)}` : "As loaded";
-  const rest = plural(nodes, "node") + (countsCpu() ? ` · ${count(onCpu)} on the CPU` : "");
+  const rest = plural(nodes, "node") + (countsCpu() ? ` · ${count(onCpu)} ${fallback().place}` : "");
   return `<b>${title}</b><br>${plural(transposes, "Transpose")} · ${bytes(moved)} · ${rest}`;
 }
 

@@ -41,8 +41,9 @@ class Forecast:
     def lines(self) -> Iterator[str]:
         condition = ", once --input-shape fixes the sizes" * bool(self.open_inputs)
         yield f"Forecast for {self.subject}{condition}:"
-        yield from figure_lines(self.before.figures._asdict(), self.after.figures._asdict())
-        yield from cpu_lines(self.after, "Left on the CPU:")
+        fallback = self.target.fallback
+        yield from figure_lines(self.before.figures._asdict(), self.after.figures._asdict(), fallback)
+        yield from cpu_lines(self.after, f"Left {fallback}:")
         for name, side in (("original", self.before), ("result", self.after)):
             if side.verdict:
                 yield f"The {name} {side.verdict}:"

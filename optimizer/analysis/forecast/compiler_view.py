@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import cached_property
 from typing import NamedTuple
 
 from optimizer.engine.trace import Snapshot
@@ -26,6 +27,13 @@ class CompilerView(GraphView):
         super().__init__(snapshot.opset, snapshot.edges)
         self.snapshot = snapshot
         self.known: dict[Value, PendingPerm] = {}
+
+    @cached_property
+    def unwritable(self) -> dict[int, str]:
+        """Why the run could not lower a node to TFLite, by its key."""
+        from optimizer.passes.litert.leftovers import refused
+
+        return {node.key: reason for node, reason in refused(self.snapshot.trace).items()}
 
     def pending(self, value: Value) -> PendingPerm:
         if value.producer is None:

@@ -11,7 +11,7 @@ from optimizer.ir.graph import Node
 from optimizer.phrases import byte_size
 from optimizer.targets.target import Failure
 
-_TITLES = {"on_cpu": "on the CPU", "transposes": "Transposes", "transpose_bytes": "bytes moved"}
+_TITLES = {"transposes": "Transposes", "transpose_bytes": "bytes moved"}
 _MOST_LINES = 8
 
 
@@ -56,16 +56,19 @@ class Deployment:
         return [*filter(None, [self.model_fault]), *_grouped_lines(self.failing)]
 
 
-def figure_rows(*sides: Mapping[str, int | None]) -> Iterator[list[str]]:
+def figure_rows(*sides: Mapping[str, int | None], fallback: str = "on the CPU") -> Iterator[list[str]]:
     """A title and a cell per side, for each figure. A build that failed has none."""
+    titles = _TITLES | {"on_cpu": fallback}
     for name in sides[0]:
         shown = byte_size if name in ("transpose_bytes", "traffic") else "{:,}".format
-        yield [_TITLES.get(name, name), *("-" if (n := side[name]) is None else shown(n) for side in sides)]
+        yield [titles.get(name, name), *("-" if (n := side[name]) is None else shown(n) for side in sides)]
 
 
-def figure_lines(before: Mapping[str, int | None], after: Mapping[str, int | None]) -> Iterator[str]:
-    for title, left, right in (["", "before", "after"], *figure_rows(before, after)):
-        yield f"{title:12}{left:>11}{right:>11}"
+def figure_lines(
+    before: Mapping[str, int | None], after: Mapping[str, int | None], fallback: str = "on the CPU"
+) -> Iterator[str]:
+    for title, left, right in (["", "before", "after"], *figure_rows(before, after, fallback=fallback)):
+        yield f"{title}{left:>{23 - len(title)}}{right:>11}"
 
 
 def by_reason(deployment: Deployment) -> list[tuple[str, list[Node]]]:

@@ -10,6 +10,7 @@ from optimizer.ir.graph import Node, Value, present
 from optimizer.ir.operands import is_random
 from optimizer.ir.schemas import DEQUANTIZE
 from optimizer.ir.traits import CONTROL_FLOW, REDUCTIONS, SIZE_READERS
+from optimizer.targets.litert import xnnpack
 from optimizer.targets.named import computes_in_floats
 from optimizer.targets.target import Failure, Target
 
@@ -34,6 +35,8 @@ def placement_of(node: Node, view: CompilerView, target: Target) -> Placement:
         return Placement(outputs=tuple(PendingPerm(value, is_folded=True) for value in node.outputs))
     if inputs and _is_dropped(node, view):
         return Placement(outputs=(inputs[0],))
+    if target.file_format == "tflite":
+        return _in_litert(node, view)
     is_open = _makes_open_sizes(node, inputs)
     refusal = None if _is_transposed_into_group(node, view) else target.refuses(node, view)
     failure = target.failure(node, view) if refusal else None
@@ -52,6 +55,19 @@ def placement_of(node: Node, view: CompilerView, target: Target) -> Placement:
     is_weight = node.op in DEQUANTIZE and not refusal and all(each.is_folded for each in inputs)
     made = [each._replace(is_open=True) for each in made] if is_open else made
     return Placement(not is_weight, refusal, tuple(needs), tuple(made), failure)
+
+
+def _in_litert(node: Node, view: CompilerView) -> Placement:
+    """LiteRT runs the file as it is: it neither adds a Transpose nor cancels one."""
+    is_weight = xnnpack.is_unpacked(node, view) or (node.op in DEQUANTIZE and view.is_constant(node.output))
+    made = tuple(PendingPerm(value, is_folded=is_weight) for value in node.outputs)
+    if is_weight:
+        return Placement(outputs=made)
+    if reason := view.unwritable.get(node.key):
+        return Placement(True, reason, outputs=made, failure=Failure("build", reason))
+    refusal = xnnpack.refusal(node, view)
+    needs = [Need(node.output, (), node, False, "")] * (node.op == "Transpose" and not refusal)
+    return Placement(True, refusal, tuple(needs), made)
 
 
 def _lacks_float16(node: Node, view: CompilerView, target: Target) -> str | None:

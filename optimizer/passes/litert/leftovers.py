@@ -27,10 +27,15 @@ def remark_on_leftovers(rewriter: Rewriter) -> None:
             rewriter.remark("", ", and ".join(reasons), node)
 
 
+def refused(trace: Trace) -> dict[Node, str]:
+    """The nodes that the lowering has given up on."""
+    ours = (each for each in trace.remarks if each.pass_name == litert.PASS.name and not each.rule)
+    return {each.nodes[0]: each.reason for each in ours if each.nodes and each.nodes[0].alive}
+
+
 def leftovers(trace: Trace) -> list[tuple[Node, str]]:
     """What keeps the last step from being written as a TFLite file, the likeliest cause first."""
-    ours = (each for each in trace.remarks if each.pass_name == litert.PASS.name and not each.rule)
-    found = {each.nodes[0]: each.reason for each in ours if each.nodes and each.nodes[0].alive}
+    found = refused(trace)
     for node in _standard_nodes(trace):
         if node.op not in _WRITTEN_AS_THEY_ARE:
             found.setdefault(node, "it was not lowered")
