@@ -128,6 +128,15 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     )
     profile.add_argument("--json", metavar="FILE", help="also write the figures of each node as JSON")
 
+    values = command(
+        "values",
+        "MODEL [--json FILE] [--html PAGE] [OPTIONS]",
+        "give the range of each tensor on the inputs",
+        "MODEL",
+    )
+    values.add_argument("--json", metavar="FILE", help="also write the ranges and histograms as JSON")
+    values.add_argument("--html", metavar="PAGE", help="also write the offline page, with these values in it")
+
     bisect = command(
         "bisect",
         "MODEL [B] [--json FILE] [--csv FILE] [--exclude-list FILE] [--top N] [--io-from R.json] [OPTIONS]",
@@ -153,7 +162,7 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     passes.add_argument("--rules", metavar="FILE", action="append", help="list the rules in this file too")
 
     words = _with_shapes_attached(sys.argv[1:] if argv is None else argv)
-    for each in (view, optimize, explain, build, profile, bisect, verify):
+    for each in (view, optimize, explain, build, profile, values, bisect, verify):
         if each.prog.split()[-1] in words:  # `passlens --help` does without the table
             _add_options(each)
 

@@ -9,6 +9,7 @@ import textwrap
 from argparse import Namespace
 from collections.abc import Callable
 from contextlib import AbstractContextManager, redirect_stdout
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +21,7 @@ from optimizer.files.atomic import check_writable, is_stream, write_text
 from optimizer.files.formats import is_tflite
 from optimizer.files.loading import load
 from optimizer.files.saving import Saved, check_model_path, check_spares_data, save
-from optimizer.run.pipeline import Run, all_passes
+from optimizer.run.pipeline import Run, all_passes, chosen_passes
 from optimizer.run.result import Result
 from optimizer.run.summary import before_and_after, caveat, notices
 from passlens._terminal import progress, say, warn
@@ -119,6 +120,21 @@ def profile(arguments: Namespace) -> int:
     return _reported(measured, outputs)
 
 
+def values(arguments: Namespace) -> int:
+    from optimizer.debug.values import measure_values
+
+    outputs = {"--json": arguments.json, "--html": arguments.html}
+    result = _optimized(arguments, outputs, runs_passes=bool(arguments.html))
+    shares = [0.0]
+    with progress(lambda: f"running the model: {shares[-1]:.0%}"):
+        found = measure_values(result, on_progress=shares.append)
+    if arguments.html:
+        from viewer.page.share import write_html
+
+        write_html(result, arguments.html, os.path.basename(arguments.model), found)
+    return _reported(found, outputs)
+
+
 def bisect(arguments: Namespace) -> int:
     from optimizer.debug.verify.bisect import bisect
 
@@ -192,7 +208,7 @@ def passes(arguments: Namespace) -> int:
 
 COMMANDS: dict[str, Callable[[Namespace], int]] = {
     command.__name__: command
-    for command in (view, optimize, explain, compile, profile, bisect, verify, diff, passes)
+    for command in (view, optimize, explain, compile, profile, values, bisect, verify, diff, passes)
 }
 
 
@@ -200,9 +216,14 @@ def _given(arguments: Namespace) -> dict[str, Any]:
     return {name: value for name, value in vars(arguments).items() if name in TABLE}
 
 
-def _optimized(arguments: Namespace, outputs: Outputs, explains: bool = True) -> Result:
+def _optimized(
+    arguments: Namespace, outputs: Outputs, explains: bool = True, runs_passes: bool = True
+) -> Result:
     _check_outputs(arguments, outputs)
     options = Options.from_user(**_given(arguments))
+    if not runs_passes:
+        chosen_passes(options)  # refuses a wrong name
+        options = replace(options, passes=())
     if to_tflite := is_tflite(outputs.get("-o")):
         from optimizer.run import tflite
 
@@ -217,7 +238,8 @@ def _optimized(arguments: Namespace, outputs: Outputs, explains: bool = True) ->
         result = Result(run.finish(), options)
     if to_tflite:
         tflite.require_writable(result.trace, options)
-    warn(*notices(result))
+    if runs_passes:
+        warn(*notices(result))
     return result
 
 
@@ -244,7 +266,8 @@ def _check_outputs(arguments: Namespace, outputs: Outputs, more_inputs: Outputs 
     roles = {os.path.realpath(path): role for role, path in inputs.items() if path}
     for name, given in _given(arguments).items():
         if given and "FILE" in str(TABLE[name].metavar):
-            roles |= {os.path.realpath(path): flag_of(name) for path in items(given)}
+            paths = TABLE[name].parse(flag_of(name), given) if name == "inputs" else items(given)
+            roles |= {os.path.realpath(path): flag_of(name) for path in paths}
     for flag, path in outputs.items():
         if path is None or is_stream(path):
             continue

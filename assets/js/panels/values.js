@@ -1,6 +1,6 @@
 // The Values tab: the range of each tensor, on the graph, in a list and in the panel of the selected node.
 
-import { button, fill, growing, h, icon, prose } from "passlens/dom";
+import { fill, growing, h, icon, prose } from "passlens/dom";
 import { tail } from "passlens/format";
 import { byWorst } from "passlens/graph/overlays";
 import { page } from "passlens/page";
@@ -8,6 +8,7 @@ import { answerOf } from "passlens/polling";
 import { OWN } from "passlens/run-kinds";
 import { settings } from "passlens/settings";
 import { inputsAt } from "passlens/trace";
+import { control, segments } from "passlens/ui/controls";
 import { inputsControl } from "passlens/ui/inputs";
 import { addTab } from "passlens/ui/slots";
 import { alongTheModel, histogram } from "passlens/values/charts";
@@ -88,8 +89,8 @@ async function load(final, action) {
     if (share) progress.value = share;
   };
   try {
-    const isWanted = () => state === mine;
-    const answer = shared?.[final ? "final" : "loaded"] ?? (await answerOf("values", request, { onProgress, isWanted }));
+    const following = /** @type {any} */ ({ onProgress, isWanted: () => state === mine });
+    const answer = shared?.[final ? "final" : "loaded"] ?? (await answerOf("values", request, following));
     if (answer?.rows) Object.assign(mine, { values: answer, byPlace: Map.groupBy(answer.rows, placeOf) });
     else mine.idle = answer?.idle;
   } catch (error) {
@@ -154,29 +155,29 @@ function draw() {
 
 function settingsRow() {
   /** @param {boolean} final */
-  const choice = (final) =>
-    button(
-      final ? "Optimized" : "As loaded",
-      async () => {
-        await load(final, "start");
-        if (state.values && state.final === final) page.goTo(state.values.step, { view: "after" });
-      },
-      { id: `values-${final ? "final" : "loaded"}`, ariaPressed: final === state.final },
-    );
+  const choice = (final) => ({
+    id: `values-${final ? "final" : "loaded"}`,
+    label: final ? "Optimized" : "As loaded",
+    isOn: final === state.final,
+    async choose() {
+      await load(final, "start");
+      if (state.values && state.final === final) page.goTo(state.values.step, { view: "after" });
+    },
+  });
   const hasBoth = page.offline ? shared?.loaded && shared.final : page.last > 0;
   return h(
     "div.row.spread.wrapping",
-    hasBoth && h("div.segments", [false, true].map(choice)),
+    hasBoth && segments([false, true].map(choice)),
     !page.offline && inputsControl("values-inputs"),
   );
 }
 
 function waiting() {
   const { idle, problem, final } = state;
-  const start = button("Run the model", () => load(final, "start"), { id: "values-start" });
+  const start = control("Run the model", () => load(final, "start"), { id: "values-start" });
   if (problem) return [h("div#values-problem.notice.bad", prose(problem)), h("div.row", start)];
   if (idle) return [h("p#values-idle.muted", IDLE[idle]), h("div.row", start)];
-  const cancel = button("Cancel", () => load(final, "cancel"), { id: "values-cancel" });
+  const cancel = control("Cancel", () => load(final, "cancel"), { id: "values-cancel" });
   return h("section", { role: "status" }, h("span.muted", "Running the model…"), h("div.row", progress, cancel));
 }
 
@@ -186,7 +187,7 @@ function findings({ rows, findings: found, heading, notes }) {
   const notice = ([tone, text, place]) =>
     place === null
       ? h(`div.notice.${tone}`, prose(text))
-      : button(prose(text), () => pick(rows[place]), { kind: `notice ${tone}`, title: "Show it" });
+      : control(prose(text), () => pick(rows[place]), { kind: `notice ${tone}`, title: "Show it" });
   const chart = alongTheModel(rows, pick);
   return [
     h("div#values-findings.stack", found.map(notice)),
@@ -208,7 +209,7 @@ function drawList() {
     .sort((a, b) => rank(b) - rank(a) || (rank(a) === 1 ? b.peak - a.peak : 0));
   /** @param {Row} row */
   const line = (row) =>
-    button(
+    control(
       [h("span.mono.tensor-label", h("bdi", row.name)), h("span.range", rangeOf(row)), h("span.chips", marksOf(row))],
       () => pick(row),
       { kind: "list-row", title: row.name },
@@ -227,7 +228,7 @@ function pick(row) {
   const key = row.key ?? page.trace.values.get(row.value)?.producer?.key;
   if (!state.values || !page.trace.versions.has(key)) return;
   // At another step the node may have other tensors.
-  if (!rowsOf(page.trace.nodeIn(key, page.span), "all").includes(row)) page.goTo(state.values.step, { view: "after" });
+  if (!rowsOf(page.trace.nodeAt(key, page.span[1]), "all").includes(row)) page.goTo(state.values.step, { view: "after" });
   page.visit(key);
 }
 
@@ -265,17 +266,15 @@ function describe({ node, section }) {
 /** @param {Row} row */
 function tensorFigures(row) {
   const plot = h("div", histogram(row, byMagnitude));
-  const scales = ["Values", "Magnitudes"].map((label, place) =>
-    button(
-      label,
-      () => {
-        byMagnitude = place > 0;
-        scales.forEach((each, index) => (each.ariaPressed = index === place));
-        fill(plot, histogram(row, byMagnitude));
-      },
-      { id: `histogram-${label.toLowerCase()}`, ariaPressed: place > 0 === byMagnitude },
-    ),
-  );
+  const scales = ["Values", "Magnitudes"].map((label, place) => ({
+    id: `histogram-${label.toLowerCase()}`,
+    label,
+    isOn: place > 0 === byMagnitude,
+    choose() {
+      byMagnitude = place > 0;
+      fill(plot, histogram(row, byMagnitude));
+    },
+  }));
   const { values, final } = state;
   const pictures = () => values && showPictures(row.name, { final, row: values.rows.indexOf(row) }, values.samples);
   const isRounded = row.mark === "overflow" && row.type === "float16";
@@ -290,8 +289,8 @@ function tensorFigures(row) {
     row.min !== row.max && plot,
     h(
       "div.row.spread.actions",
-      row.min !== row.max && h("div.segments", scales),
-      row.image && !page.offline && button("Pictures", pictures, { id: "values-pictures" }),
+      row.min !== row.max && segments(scales),
+      row.image && !page.offline && control("Pictures", pictures, { id: "values-pictures" }),
     ),
   ];
 }

@@ -1,7 +1,8 @@
 // The inputs that the models are run on. The check and the values share them.
 
-import { button, h, icon, reporting } from "passlens/dom";
+import { h, icon, reporting } from "passlens/dom";
 import { page } from "passlens/page";
+import { control } from "passlens/ui/controls";
 import { filePicker, upload } from "passlens/ui/opening";
 
 /**
@@ -11,7 +12,7 @@ import { filePicker, upload } from "passlens/ui/opening";
  */
 export async function recheck(changes) {
   const reply = await page.post("recheck", changes);
-  page.about.check = reply.check;
+  /** @type {any} */ (page.about).check = reply.check;
   page.options.tolerance = reply.check.tolerance;
   page.rename(reply.run);
   page.emit("recheck", changes);
@@ -19,16 +20,16 @@ export async function recheck(changes) {
 
 /** @param {string} id Of the file input. */
 export function inputsControl(id) {
-  const { inputs } = page.about.check;
+  const { inputs } = /** @type {any} */ (page.about).check;
   /** @param {File[]} files */
   const use = async (files) => files.length && recheck({ upload: await upload(files) });
   const picker = Object.assign(filePicker(reporting(use)), { id, accept: ".npz" });
   const title = "One file for each sample, with an array for each input, as numpy.savez writes them";
-  const control = inputs
-    ? button([h("span", inputs), icon("close")], () => recheck({ upload: null }), {
+  const choice = inputs
+    ? control([h("span", inputs), icon("close")], () => recheck({ upload: null }), {
         kind: "chip",
         title: "Use seeded inputs again",
       })
-    : button("Use an .npz…", () => picker.click(), { title });
-  return h("div.row", control, picker);
+    : control("Use an .npz…", () => picker.click(), { title });
+  return h("div.row", choice, picker);
 }

@@ -19,7 +19,7 @@ const drawn = new Map();
 function chart(id, traces, frame, onPick) {
   const element = h(`div#${id}.tensor-plot`);
   reporting(async () => {
-    const Plotly = await page.plotly();
+    const Plotly = /** @type {any} */ (await page.plotly());
     if (!element.isConnected) return;
     if (drawn.has(id)) Plotly.purge(drawn.get(id));
     drawn.set(id, element);

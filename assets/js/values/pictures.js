@@ -1,8 +1,9 @@
 // A dialog with the channels of an image-like tensor as tiles.
 
-import { button, dialog, fill, h, prose } from "passlens/dom";
+import { dialog, fill, h, prose } from "passlens/dom";
 import { count } from "passlens/format";
 import { answerOf } from "passlens/polling";
+import { control, segments } from "passlens/ui/controls";
 import { magnitude } from "passlens/values/rows";
 
 /**
@@ -60,7 +61,7 @@ export function showPictures(name, which, samples) {
     if (!tiles.children.length) onProgress();
     try {
       /** @type {Sheet | null} */
-      const sheet = await answerOf("pictures", { ...which, ...mine }, { isWanted, onProgress });
+      const sheet = await answerOf("pictures", { ...which, ...mine }, /** @type {any} */ ({ isWanted, onProgress }));
       if (sheet) draw(sheet);
     } catch (error) {
       if (!isWanted()) return;
@@ -76,7 +77,7 @@ export function showPictures(name, which, samples) {
       "div.row",
       [-1, 1].map((by) => [
         by > 0 && `${noun} ${count(at + 1)} of ${count(total)}`,
-        button(by < 0 ? "‹" : "›", () => go((at + by + total) % total), {
+        control(by < 0 ? "‹" : "›", () => go((at + by + total) % total), {
           id: `${by < 0 ? "previous" : "next"}-${noun.toLowerCase()}`,
           kind: "square",
           "aria-label": `${by < 0 ? "Previous" : "Next"} ${noun.toLowerCase()}`,
@@ -90,16 +91,17 @@ export function showPictures(name, which, samples) {
   function draw({ shape, last, layouts, sheet, sheets, tiles: all }) {
     const focused = document.activeElement?.id;
     /** @param {boolean} each */
-    const layoutButton = (each) =>
-      button(each ? "Channels last" : "Channels first", () => load({ last: each, sheet: 0 }), {
-        id: `channels-${each ? "last" : "first"}`,
-        ariaPressed: each === last,
-      });
+    const layoutChoice = (each) => ({
+      id: `channels-${each ? "last" : "first"}`,
+      label: each ? "Channels last" : "Channels first",
+      isOn: each === last,
+      choose: () => load({ last: each, sheet: 0 }),
+    });
     fill(
       controls,
       h("span.mono", `[${shape.join(", ")}]`),
       shape.length === 4 && shape[0] > 1 && h("span.muted", "the first of the batch"),
-      layouts.length > 1 && h("div.segments", layouts.map(layoutButton)),
+      layouts.length > 1 && segments(layouts.map(layoutChoice)),
       runs(),
       stepper("Sheet", sheet, sheets, (to) => load({ sheet: to })),
     );

@@ -22,9 +22,8 @@ def test_from_the_badge_to_the_values_and_a_shared_file(visit, new_tab, tmp_path
     expect(page.locator("#values-findings")).to_contain_text("square (Mul) overflows first")
     expect(page.locator("#selection .node-name")).to_have_text("square")
     expect(page.locator("#values-histogram .bars .point").first).to_be_attached()
-    page.wait_for_function(
-        "document.getElementById('graph')._cyreg.cy.nodes('.heat-4.lit-bad').some(n => n.data('name') === 'square')"
-    )
+    marked = "document.getElementById('graph')._cyreg.cy.nodes('.heat-4.lit-bad')"
+    page.wait_for_function(f"{marked}.some(n => n.data('name') === 'square')")
 
     for name, number in (("a", 0.125), ("b", -0.25)):
         np.savez(tmp_path / f"{name}.npz", x=np.linspace(0, number, 144).reshape(1, 3, 6, 8))
