@@ -20,6 +20,7 @@ from optimizer.ir.tensor import is_known_type, stored_bits
 from optimizer.ir.to_proto import node_proto
 from optimizer.ir.traits import CONVOLUTIONS, FILTER_SLOT, PRODUCTS, QLINEAR, RECURRENT
 from optimizer.shapes.inference import Inference
+from optimizer.targets.litert.builtins import builtin_of
 
 Inputs = Sequence[Value | None]
 Shapes = Mapping[str, Sequence[int]]  # of the model's inputs, by name
@@ -149,6 +150,8 @@ def _is_inferred(value: Value) -> bool:
 
 def _is_weight(value: Value, reader: Node) -> bool:
     if value.dtype == TensorProto.INT32:  # a quantized bias, or else indices
+        if name := builtin_of(reader):
+            return name.endswith(("CONV_2D", "FULLY_CONNECTED"))
         return reader.op in DEQUANTIZE or reader.op in QLINEAR or reader.function is not None
     return value.dtype not in _NO_WEIGHTS
 

@@ -30,8 +30,8 @@ def tell_saving(rewriter: Rewriter) -> None:
         saved = byte_size(sum(bytes_moved(transpose) for transpose, _ in choices))
         ports = listed((f"`{port.name}`" for _, perms in choices for port in perms), _MOST_NAMED)
         reason = (
-            f"--io-layout free would save {counted(len(choices), 'Transpose')} and {saved} moved in each run, "
-            f"if callers used another layout for {ports}."
+            f"--io-layout free would save {counted(len(choices), 'Transpose')} and {saved} moved in each "
+            f"run, if callers used another layout for {ports}."
         )
         rewriter.remark("", reason, notice=True)
 

@@ -14,7 +14,7 @@ from optimizer.engine.rewriter import Rewriter
 from optimizer.engine.worklist import apply_rules
 from optimizer.ir.graph import Node
 from optimizer.passes.layout.free_ports import tell_saving
-from optimizer.passes.litert import fusing, preparing
+from optimizer.passes.litert import fusing, preparing, tuning
 from optimizer.passes.litert.images import lower_image_operator
 from optimizer.passes.litert.leftovers import remark_on_leftovers
 from optimizer.passes.litert.operators import LOOKING_UP, lower_to_builtin
@@ -36,8 +36,10 @@ def _conclude(rewriter: Rewriter) -> None:
         if node.alive and lower_to_builtin.is_for(node.op):
             rewriter.attempt(lower_to_builtin, node)
     apply_rules(rewriter, fusing.RULES)
+    apply_rules(rewriter, [*tuning.RULES, fusing.reshape_once])
     lower_quantized(rewriter)
     keep_float16_weights(rewriter)
+    apply_rules(rewriter, [tuning.fold_into_dense])  # now, or float16 would no longer hold those weights
     _keep_reasons(rewriter, explained)
     remark_on_leftovers(rewriter)
 
@@ -50,13 +52,13 @@ def _keep_reasons(rewriter: Rewriter, explained: list[Remaining]) -> None:
         return tuple(filter(None, (each if isinstance(each, str) else heirs.get(each.key) for each in holds)))
 
     known = {
-        each.node: replace(each, region=live(each.region), above=live(each.above), below=live(each.below))
+        each.node.key: replace(each, region=live(each.region), above=live(each.above), below=live(each.below))
         for each in explained
     }
     entries = remaining_transposes(rewriter.trace, rewriter.options)
-    entries[:] = [known.get(each.node, each) for each in entries]
+    entries[:] = [replace(known.get(each.node.key, each), node=each.node) for each in entries]
 
 
 _KEEPING_SMALL = (*LOWERING_RULES, keep_weight_in_float16)
 _RULES = (*preparing.RULES, lower_image_operator, lower_to_builtin, *fusing.RULES, *_KEEPING_SMALL)
-WORK = Work(_RULES, _run, _conclude)
+WORK = Work((*_RULES, *tuning.RULES, tuning.fold_into_dense), _run, _conclude)

@@ -60,9 +60,13 @@ def emit_node(
     return node
 
 
+def details_of(rewriter: Rewriter, node: Node) -> Mapping[str, Any]:
+    return _details(rewriter)[id(node.function)]
+
+
 def amended(rewriter: Rewriter, node: Node, *operands: Operand, details: Any = None, **options: Any) -> Value:
     """The same built-in with other operands, details or options."""
-    known = {**_details(rewriter)[id(node.function)], **(details or {})}
+    known = {**details_of(rewriter, node), **(details or {})}
     return emit(
         rewriter,
         node.op_type,

@@ -36,7 +36,7 @@ def fuse_dense_bias(node: Node, rewriter: Rewriter) -> Outcome:
         if not dense or dense.op_type != "FULLY_CONNECTED" or dense.optional(2) or not is_weight(bias):
             continue
         columns = fixed(dense.output)[-1:]
-        if bias.const and bias.const.size == columns[0] and fixed(bias)[-1:] == columns:
+        if bias.const and bias.rank != 1 and bias.const.size == columns[0] and fixed(bias)[-1:] == columns:
             bias = rewriter.constant(bias.const.reshaped(columns), name=bias.name)
         if bias.shape == columns == fixed(rows)[-1:] and node.attr("fused_activation_function") == "NONE":
             _hand_over(rewriter, node, amended(rewriter, dense, *dense.inputs, bias, details=biased(bias)))
@@ -68,4 +68,17 @@ def keep_int32(node: Node, rewriter: Rewriter) -> Outcome:
     return f"{node.label} undoes {widening.label}."
 
 
-RULES = (keep_int32, fuse_dense_bias, fuse_activation)
+@rule(f"{DOMAIN}::RESHAPE")
+def reshape_once(node: Node, rewriter: Rewriter) -> Outcome:
+    """Two RESHAPEs in a row are one, or none."""
+    first = node.input(0).producer
+    if first is None or builtin_of(first) != "RESHAPE":
+        return None
+    if first.input(0).shape == node.output.shape and not node.output.is_output:
+        replace(rewriter, node, first.input(0))
+    else:
+        replace(rewriter, node, amended(rewriter, node, first.input(0), node.input(1)))
+    return f"{node.label} does not need {first.label} before it."
+
+
+RULES = (reshape_once, keep_int32, fuse_dense_bias, fuse_activation)

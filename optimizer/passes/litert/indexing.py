@@ -19,7 +19,7 @@ _MOST_EVEN_PARTS = 4  # that XNNPACK splits into
 _HIGHEST_SLICE = 5
 
 
-def _sliced(emit: Emitter, x: Value, kept: Mapping[int, range]) -> Value:
+def sliced(emit: Emitter, x: Value, kept: Mapping[int, range]) -> Value:
     shape = fixed(x)
     ranges = [kept.get(axis, range(size)) for axis, size in enumerate(shape)]
     if ranges == list(map(range, shape)):
@@ -46,7 +46,7 @@ def cut(emit: Emitter, node: Node) -> Value:
     kept = {axis: range(fixed(x)[axis])[slice(*each)] for axis, each in cuts.items()}
     if any(len(each) != fixed(node.output)[axis] for axis, each in kept.items()):
         raise Refusal("it runs backwards from outside an axis")
-    return _sliced(emit, x, kept)
+    return sliced(emit, x, kept)
 
 
 def split(emit: Emitter, node: Node) -> Sequence[Value]:
@@ -56,30 +56,32 @@ def split(emit: Emitter, node: Node) -> Sequence[Value]:
         details = {"axis": axis, "parts": ", ".join(f"y{i}" for i in range(len(sizes)))}
         return emit.many("SPLIT", emit.int32(axis), x, num_splits=len(sizes), details=details)
     ends = np.cumsum(sizes).tolist()
-    return [_sliced(emit, x, {axis: range(end - size, end)}) for size, end in zip(sizes, ends, strict=True)]
+    return [sliced(emit, x, {axis: range(end - size, end)}) for size, end in zip(sizes, ends, strict=True)]
 
 
-def pad(emit: Emitter, node: Node) -> Value:
-    shape, mode, filling = fixed(x := node.input(0)), node.attr("mode"), node.optional(2)
-    if not (widths := widths_of(node, len(shape))):
-        raise Refusal("its widths are not constant")
-    pairs = np.reshape(widths, (2, -1)).T
-    crops = np.maximum(-pairs, 0).tolist()
-    x = _sliced(emit, x, {axis: range(a, shape[axis] - b) for axis, (a, b) in enumerate(crops)})
-    paddings = np.maximum(pairs, 0).tolist()
+def padded(
+    emit: Emitter, x: Value, widths: Sequence[int], mode: str = "constant", filling: Value | None = None
+) -> Value:
+    """`widths` as ONNX lists them. A negative one crops."""
+    pairs, shape = np.reshape(widths, (2, -1)).T, fixed(x)
+    kept = {axis: range(a, shape[axis] - b) for axis, (a, b) in enumerate(np.maximum(-pairs, 0).tolist())}
+    if not all(kept.values()):
+        raise Refusal("it would read only padding")
+    x, paddings = sliced(emit, x, kept), np.maximum(pairs, 0).tolist()
     if max(widths) <= 0:
         return x
     if mode != "constant":
-        return emit(
-            "MIRROR_PAD",
-            x,
-            paddings,
-            mode="SYMMETRIC" if mode == "edge" else "REFLECT",
-            details={"border": mode},
-        )
+        mirror = "SYMMETRIC" if mode == "edge" else "REFLECT"
+        return emit("MIRROR_PAD", x, paddings, mode=mirror, details={"border": mode})
     if filling is None or number(filling) == 0:
         return emit("PAD", x, paddings)
     return emit("PADV2", x, paddings, emit.reshaped(filling, ()))
+
+
+def pad(emit: Emitter, node: Node) -> Value:
+    if not (widths := widths_of(node, node.input(0).rank)):
+        raise Refusal("its widths are not constant")
+    return padded(emit, node.input(0), widths, node.attr("mode"), node.optional(2))
 
 
 def top_k(emit: Emitter, node: Node) -> Sequence[Value]:
@@ -128,7 +130,7 @@ def gather(emit: Emitter, node: Node) -> Value:
         places = _from_front(indices.const.numpy().ravel(), fixed(x)[axis]).tolist()
         step = places[1] - places[0] if len(places) > 1 else 1
         if step and list(kept := range(places[0], places[0] + step * len(places), step)) == places:
-            return _sliced(emit, x, {axis: kept})
+            return sliced(emit, x, {axis: kept})
     return emit("GATHER", x, _indices(emit, indices, fixed(x)[axis]), axis=axis)
 
 

@@ -112,6 +112,7 @@ def _reduction(name: str) -> Row:
     def row(emit: Emitter, node: Node) -> Value:
         rank = len(fixed(x := node.input(0)))
         axes = sorted({axis % rank for axis in integers(node, "axes", 1) or range(rank)})
+        axes = [axis for axis in axes if fixed(x)[axis] > 1] or axes  # XNNPACK would walk the others too
         return emit(name, x, axes, keep_dims=int(node.attr("keepdims"))) if axes else x
 
     return row
@@ -128,6 +129,12 @@ def _running_sum(emit: Emitter, node: Node) -> Value:
     (axis,), x = node.input(1).ints() or (), node.input(0)
     flags = {name: int(bool(node.attr(name))) for name in ("exclusive", "reverse")}
     return emit("CUMSUM", x, emit.int32(axis % len(fixed(x))), **flags)
+
+
+def _stored(emit: Emitter, node: Node) -> Value:
+    if node.output.const is None:
+        raise Refusal("its elements are sparse, or text")
+    return emit.rewriter.constant(node.output.const)
 
 
 def _filled(emit: Emitter, node: Node) -> Value:
@@ -160,7 +167,7 @@ ROWS: dict[str, Row] = {
     **dict.fromkeys((*sorted(RESHAPING_OPS), "Identity"), _to_shape("RESHAPE")),
     "Expand": _to_shape("BROADCAST_TO"),
     "Tile": lambda emit, node: emit("TILE", node.input(0), node.input(1).ints()),
-    "ConstantOfShape": _filled, "Concat": _concat,
+    "Constant": _stored, "ConstantOfShape": _filled, "Concat": _concat,
     "Slice": indexing.cut, "Split": indexing.split, "Pad": indexing.pad, "TopK": indexing.top_k,
     "Gather": indexing.gather, "GatherND": indexing.gather_nd, "ScatterND": indexing.scatter_nd,
     "MatMul": products.matmul, "Gemm": products.gemm,

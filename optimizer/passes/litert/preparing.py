@@ -6,9 +6,11 @@ import numpy as np
 from onnx import TensorProto
 
 from optimizer.builders.formulas import cast
+from optimizer.builders.materialize.reshaping import reshape
 from optimizer.engine.rewriter import Rewriter
 from optimizer.engine.rule import ANY_OP, Outcome, rule
-from optimizer.ir.graph import Node, Value
+from optimizer.ir.graph import Node, Value, present
+from optimizer.ir.operands import scalar
 from optimizer.ir.schemas import schema_of
 from optimizer.ir.traits import BROADCASTING, MOVING, REDUCTIONS
 from optimizer.ir.types import type_parameter
@@ -74,4 +76,31 @@ def narrow_integers(node: Node, rewriter: Rewriter) -> Outcome:
     return f"All elements around {node.label} fit into int32, so it runs in that."
 
 
-RULES = (inline_call, widen_weight, narrow_integers)
+@rule("MatMul")
+def share_repeated_heads(node: Node, rewriter: Rewriter) -> Outcome:
+    """Heads that share their keys or values are rows of one product, which needs no copies of those."""
+    queries, copies = present(node.inputs)
+    scale = copies.made_by("Mul")
+    factor = scale.input(1) if scale and scalar(scale.input(1), copies) is not None else None
+    merge = (scale.input(0) if scale and factor else copies).made_by("Reshape")
+    repeat = merge and merge.input(0).made_by("Expand")
+    if not repeat:
+        return None
+    own, shared, result = queries.static_shape, repeat.input(0).static_shape, node.output.static_shape
+    if not own or not shared or not result or (len(own), len(shared)) != (4, 5) or shared[2] != 1:
+        return None
+    (batch, groups, _, *matrix), count = shared, own[1] // max(shared[1], 1)
+    is_repeated = repeat.output.shape == (batch, groups, count, *matrix) and copies.shape == (
+        *own[:2],
+        *matrix,
+    )
+    if not is_repeated or own[:2] != (batch, groups * count):
+        return None
+    right = reshape(rewriter, repeat.input(0), (batch, groups, *matrix))
+    right = rewriter.add("Mul", right, factor) if factor else right
+    rows = reshape(rewriter, queries, (batch, groups, count * own[2], own[3]))
+    rewriter.replace(node, reshape(rewriter, rewriter.clone(node, [rows, right]).output, result))
+    return f"The {count} heads that {repeat.label} makes copies for are rows of one product."
+
+
+RULES = (inline_call, widen_weight, narrow_integers, share_repeated_heads)

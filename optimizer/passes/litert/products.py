@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from optimizer.engine.state import RunState
 from optimizer.ir.graph import Node, Value, present
+from optimizer.ir.permutation import moves_data, perm_of, permuted
 from optimizer.passes.litert.emitting import Emitter, fixed
 from optimizer.passes.transposes.weights import is_weight, permuted_weight
 
@@ -37,6 +38,18 @@ def _unswapped(value: Value) -> Value | None:
     return transpose.input(0) if transpose and is_swap else None
 
 
+def _by_columns(emit: Emitter, value: Value) -> Value | None:
+    """Keys with their last axis left last, so that the Transpose of their heads moves whole runs."""
+    transpose, rank = value.made_by("Transpose"), len(fixed(value))
+    perm = transpose and value.only_consumer and perm_of(transpose)
+    if not transpose or not perm or perm[-2] != rank - 1:
+        return None
+    x, perm = transpose.input(0), (*perm[:-2], perm[-1], perm[-2])
+    if not moves_data(x.shape, perm):
+        return emit.reshaped(x, permuted(fixed(x), perm))
+    return emit.rewriter.clone(transpose, perm=perm).output
+
+
 def gemm(emit: Emitter, node: Node) -> Value:
     weight = node.input(1) if node.attr("transB") else _rows_of(emit, node.input(1))
     return _dense(emit, node.input(0), weight, node.optional(2))
@@ -50,7 +63,7 @@ def matmul(emit: Emitter, node: Node) -> Value:
         return _dense(emit, a, rows, None)
     if b.rank == 2 and is_weight(b):
         return _dense(emit, a, _rows_of(emit, b), None)
-    left, right = _unswapped(a), _unswapped(b)
+    left, right = _unswapped(a), _unswapped(b) or _by_columns(emit, b)
     details = {"left": _operator(left), "right": _operator(right)}
     flags = {"adj_x": int(bool(left)), "adj_y": int(bool(right))}
     return emit("BATCH_MATMUL", left or a, right or b, details=details, **flags)
