@@ -22,8 +22,8 @@ from optimizer.targets.target import Target
 _LARGEST, _SMALLEST = float(np.finfo(np.float16).max), float(np.finfo(np.float16).smallest_normal)
 # What it is added to needs room too. A shift cannot be too small: the sum rounds at least as much.
 _LARGEST_SHIFT = _LARGEST / 16
-# Channels are far apart where they lose a bit on average, and one of them two.
-_MOST_NOISE, _MOST_NOISE_OF_ONE = 2.0, 4.0
+# Two bits, of any one channel. Judged by the mean over channels, DINOv2 still lost 0.7 dB.
+_MOST_NOISE = 4.0
 _MOST_SHRINKING = 32  # attention scales by 1 / √(size of a head)
 
 _WEIGHTED = ("Conv", "ConvTranspose", "Gemm", "MatMul")
@@ -142,10 +142,8 @@ def _check_spread(former: _Operand, sizes: list[Array], before: list[Array]) -> 
         if not (alive := (new > 0) & (old > 0) & np.isfinite(new)).any():
             continue
         shares = [each[alive].astype(np.float64) / each[alive].max() for each in (old, new)]
-        growth = shares[0] / shares[1]
-        noise = float(np.sqrt(np.mean(np.square(growth))))
-        if noise > _MOST_NOISE and growth.max() > _MOST_NOISE_OF_ONE:
+        if (noise := float((shares[0] / shares[1]).max())) > _MOST_NOISE:
             raise Refusal(
                 f"it would spread the channels of the weight of {former.node.label} apart: quantized with "
-                f"one scale, they would have {noise:.3g} times the rounding error"
+                f"a single scale, one would have {noise:.3g} times its rounding error"
             )

@@ -21,6 +21,7 @@ def for_rknn(shape, body, rank=None, kind="float", opset=18, atol=1e-5, **weight
         (12, "constant", [0, 0, 0, 0, 0, 4, 0, 0], ["Concat"]),
         (16, "constant", [0, 1, 2, 0, 0, 3, 0, 1], ["Pad", "Concat"]),
         (16, "constant", [0, 0, 0, 0, 0, 4, 0, 0], ["Pad"]),
+        (24, "constant", [0, 0, 0, 0, 0, 4, 0, 0], ["Concat"]),  # an int8 build would leave it to the CPU
         (12, "constant", [0, 0, 1, 1, 0, 0, 1, 1], ["Pad"]),
         (12, "reflect", [0, 2, 1, 0, 0, 3, 2, 0], ["Pad", "Gather"]),
         (12, "edge", [0, 20, 0, 0, 0, 1, 0, 0], ["Gather"]),
