@@ -16,6 +16,7 @@ from optimizer.ir.graph import Node
 from optimizer.passes.layout.free_ports import tell_saving
 from optimizer.passes.litert import fusing, preparing, tuning
 from optimizer.passes.litert.images import lower_image_operator
+from optimizer.passes.litert.infinities import keep_infinities, restore_infinity
 from optimizer.passes.litert.leftovers import remark_on_leftovers
 from optimizer.passes.litert.operators import LOOKING_UP, lower_to_builtin
 from optimizer.passes.litert.quantized.driving import LOWERING_RULES, lower_quantized
@@ -37,6 +38,7 @@ def _conclude(rewriter: Rewriter) -> None:
             rewriter.attempt(lower_to_builtin, node)
     apply_rules(rewriter, fusing.RULES)
     apply_rules(rewriter, [*tuning.RULES, fusing.reshape_once])
+    keep_infinities(rewriter)
     lower_quantized(rewriter)
     keep_float16_weights(rewriter)
     apply_rules(rewriter, [tuning.fold_into_dense])  # now, or float16 would no longer hold those weights
@@ -61,4 +63,4 @@ def _keep_reasons(rewriter: Rewriter, explained: list[Remaining]) -> None:
 
 _KEEPING_SMALL = (*LOWERING_RULES, keep_weight_in_float16)
 _RULES = (*preparing.RULES, lower_image_operator, lower_to_builtin, *fusing.RULES, *_KEEPING_SMALL)
-WORK = Work((*_RULES, *tuning.RULES, tuning.fold_into_dense), _run, _conclude)
+WORK = Work((*_RULES, *tuning.RULES, tuning.fold_into_dense, restore_infinity), _run, _conclude)
