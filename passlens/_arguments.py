@@ -152,7 +152,11 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     with_b("--io-from", metavar="R.json", help="the report that names B's changed layouts")
 
     verify = command(
-        "verify", "A B [--io-from R.json] [OPTIONS]", "compare the outputs of two models", "A", "B"
+        "verify",
+        "A B [--io-from R.json] [OPTIONS]",
+        "compare the outputs of two models; one may be TFLite",
+        "A",
+        "B",
     )
     verify.add_argument("--io-from", metavar="R.json", help="the report that names B's changed layouts")
 

@@ -49,7 +49,7 @@ def _export(result: Result, arguments: Namespace) -> int:
         from optimizer.debug.verify.comparison import verify_result
 
         with progress(lambda: "comparing the outputs"):
-            verdict = verify_result(result)
+            verdict = verify_result(result, as_tflite=is_tflite(arguments.output))
         say(*verdict.lines())
         if verdict.status:
             warn("passlens: nothing was written")

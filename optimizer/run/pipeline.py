@@ -143,6 +143,7 @@ class Run:
         round_of([each for each in self.passes if each.last])
         for each in self.passes:
             if each.conclude and (self.explains or each.role is not Role.PLACEMENT):
+                self.current_pass = each.name
                 self._guarded(each, each.conclude, rewriter)
 
     def _run_pass(self, each: Pass, rewriter: Rewriter) -> None:

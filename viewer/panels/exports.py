@@ -37,21 +37,24 @@ def export(session: Session) -> dict[str, Any]:
             place = wish.get("place") if isinstance(wish.get("place"), dict) else None
             file.write(html_of(session, place, with_values=wish.get("values") is True).encode())
         else:
-            name = _write_model(session, stem, wish.get("step"), file)
+            name = _write_model(session, stem, wish.get("step"), wish.get("onnx") is True, file)
     except OSError as error:
         raise InputError(f"cannot export: {error.strerror}; free some temporary disk space") from error
     return {"ticket": session.sessions.downloads.offer(file, name), "name": name}
 
 
-def _write_model(session: Session, stem: str, step: Any, out: IO[bytes]) -> str:
-    """The model itself, or a zip where it has external data."""
+def _write_model(session: Session, stem: str, step: Any, as_onnx: bool, out: IO[bytes]) -> str:
+    """The model itself, or a zip where it has external data. The final one has its target's format."""
     result = session.result()
     if step is not None and (type(step) is not int or not 0 <= step <= len(result.steps)):
         raise InputError(f"there is no step {step}; the run has steps 0 to {len(result.steps)}")
-    stem += ".optimized" if step is None else f".step{step}"
+    is_tflite = result.options.back_end.file_format == "tflite" and step is None and not as_onnx
+    stem += "" if is_tflite else ".optimized" if step is None else f".step{step}"
     session.original.require_open_data()
     with tempfile.TemporaryDirectory(prefix="passlens-") as folder:
-        if result.needs_data_file:
+        if is_tflite:
+            result.save(path := Path(folder) / f"{stem}.tflite")
+        elif result.needs_data_file:
             result.save_zip(path := Path(folder) / f"{stem}.zip", f"{stem}.onnx", step)
         else:
             result.save(path := Path(folder) / f"{stem}.onnx", step)

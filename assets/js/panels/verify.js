@@ -6,9 +6,12 @@ import { plural, tail } from "passlens/format";
 import { page } from "passlens/page";
 import { answerOf } from "passlens/polling";
 import { OWN } from "passlens/run-kinds";
+import { isLiteRT } from "passlens/target/deployment";
 import { inputsControl, recheck } from "passlens/ui/inputs";
 import { addTab, slot } from "passlens/ui/slots";
 import { tensorPlots } from "passlens/ui/tensor-plot";
+
+const runtimes = () => (isLiteRT() ? "onnxruntime and LiteRT" : "onnxruntime");
 
 const LOOKS = {
   same: { tone: "good", symbol: "check", words: "Same outputs" },
@@ -118,7 +121,7 @@ function drawBadge() {
   const isUnproven = verdict?.status === "unknown" && verdict.outputs.length > 0; // it ran, and proves nothing
   const words = isWithin ? `Same within ${exactly(tolerance)}` : isUnproven ? "Not proven" : look?.words;
   badge.title = [
-    namingControls(verdict?.headline.replaceAll("`", "") ?? "Both models are running in onnxruntime."),
+    namingControls(verdict?.headline.replaceAll("`", "") ?? `Both models are running in ${runtimes()}.`),
     verdict?.overflow?.sentence.replaceAll("`", ""),
     tolerance !== null && `Tolerance: ${exactly(tolerance)}.`,
     inputs && `Inputs: ${inputs}.`,
@@ -148,7 +151,7 @@ function drawDetails() {
   if (verdict?.status === "waiting")
     return fill(tab.body, h("p", verdict.headline), h("div.row", button("Check now", onBadge)));
   if (!verdict)
-    return fill(tab.body, h("p.row.muted", h("span.spinner"), "Running both models in onnxruntime…"));
+    return fill(tab.body, h("p.row.muted", h("span.spinner"), `Running both models in ${runtimes()}…`));
   fill(
     tab.body,
     culprit && culpritCard(culprit),

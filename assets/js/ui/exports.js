@@ -6,6 +6,7 @@ import { pngOf, svgFile, svgOf } from "passlens/graph/picture";
 import { page } from "passlens/page";
 import { OWN, showFor } from "passlens/run-kinds";
 import { ask } from "passlens/server";
+import { isLiteRT } from "passlens/target/deployment";
 import { captioned } from "passlens/ui/captioned";
 import { noticeList } from "passlens/ui/remarks";
 import { slot } from "passlens/ui/slots";
@@ -33,6 +34,7 @@ export function mountExports(stage) {
     more.replaceChildren(main.hidden ? "Save" : "", icon("down"));
     more.classList.toggle("square", !main.hidden);
   });
+  page.on("run finished", () => (main.title = `Download the ${isLiteRT() ? "TFLite file" : "optimized model"}`));
   page.on("notices", (number) => {
     notices.hidden = !number;
     notices.title = "What you should know before you use the exported model";
@@ -45,8 +47,8 @@ export function mountExports(stage) {
   page.on("values", (found) => (hasValues = found));
 
   /** The final model, or the one after a step. Any but the original may hold the step that the check objects to. */
-  function exportModel(step) {
-    const wish = { kind: "model", step };
+  function exportModel(step, onnx = false) {
+    const wish = { kind: "model", step, onnx };
     if (verdict?.status !== "different" || step === 0) return fetchExport(wish);
     const closing = (action) => () => (box.close(), action?.());
     const isFinal = (step ?? page.last) === page.last;
@@ -86,7 +88,17 @@ export function mountExports(stage) {
     const after = () => item("step", `Model after step ${step}`, stepHint(step), () => exportModel(step));
     return [
       !main.hidden && [
-        item("final", "Final model", "A zip, if it has external data", () => exportModel()),
+        isLiteRT()
+          ? [
+              item("final", "Final model", "A TFLite file", () => exportModel()),
+              item("onnx", "Final model as ONNX", "Each built-in is a local function", () => exportModel(undefined, true)),
+            ]
+          : [
+              item("final", "Final model", "A zip, if it has external data", () => exportModel()),
+              item("tflite", "Convert to TFLite…", "Runs again, with the target LiteRT", () =>
+                page.rerun({ target: "litert" }),
+              ),
+            ],
         isBefore ? before("step") : [page.isRange && before("from"), after()],
         item("report", "Report", "Every step and remark, as JSON", () => fetchExport({ kind: "report" })),
       ],

@@ -22,10 +22,15 @@ def with_other_ties(program: Program, factor: float) -> Program:
     """A copy in which each operator that rounds to a level sees its first scale times `factor`."""
     proto, nodes = deepcopy(program.proto), []
     for place, node in enumerate(program.proto.graph.node):
+        name = f"{_FACTOR}.{place}"
         if node.op_type in _SCALED and len(node.input) > 1:
-            nodes.append(helper.make_node("Mul", [node.input[1], _FACTOR], [f"{_FACTOR}.{place}"]))
+            nodes.append(helper.make_node("Mul", [node.input[1], _FACTOR], [name]))
             node = deepcopy(node)
-            node.input[1] = nodes[-1].output[0]
+            node.input[1] = name
+        elif node.op_type.startswith("DynamicQuantize"):  # its scale would follow a factor on all elements
+            nodes.append(helper.make_node("LeakyRelu", node.input[:1], [name], alpha=factor))
+            node = deepcopy(node)
+            node.input[0] = name
         nodes.append(node)
     constant = helper.make_tensor(_FACTOR, TensorProto.FLOAT, [], [factor])
     del proto.graph.node[:]

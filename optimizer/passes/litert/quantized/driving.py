@@ -18,7 +18,7 @@ _BEFORE_LOWERING = (
     [quantizers.write_out_quantizer],
 )
 _AFTER_LOWERING = (
-    [int8.drop_requantization, int8.change_signedness],
+    [int8.drop_requantization, int8.change_signedness, int8.change_signedness_of_weight],
     [int8.select_integers, int8.drop_requantization],
     [
         int8.drop_requantization,

@@ -158,6 +158,17 @@ def change_signedness(node: Node, rewriter: Rewriter) -> Outcome:
     return f"{node.label} gives {type_name(new)}, with its zero point moved by 128."
 
 
+@rule(*DEQUANTIZE)
+def change_signedness_of_weight(node: Node, rewriter: Rewriter) -> Outcome:
+    """A weight is stored in the type of the data, with its zero point moved by 128."""
+    source, dtype = _source(node.output), integer_type(rewriter)
+    if not source or not source.value.const or source.value.dtype == dtype:
+        return None
+    levels, quantization = _as_type(rewriter, source, dtype)
+    rewriter.replace(node, add_quantizer(rewriter, "DequantizeLinear", levels, quantization, dtype))
+    return f"The weight of {node.label} is stored as {type_name(dtype)}."
+
+
 def _data_slots(node: Node) -> Sequence[int]:
     return _SELECTING[_name(node)] or range(len(node.inputs))
 

@@ -217,6 +217,12 @@ def test_quantized_weights_of_a_float_model_stay_8_bits_wide():
     assert len(data) < 3 * 64 * 64 and "GATHER:int8" in operators(data)
 
 
+def test_an_unsigned_table_is_looked_up_without_a_conversion():
+    text = "g (int32[3] ids) => (float[3,8] y) { q = Gather(table, ids) y = DequantizeLinear(q, s, z) }"
+    weights = {"table": levels((8, 8), np.uint8, 0, 256), "s": f32(0.1), "z": np.array(131, np.uint8)}
+    assert operators(converted(parse(text, 21, weights))[1])[-2:] == ["GATHER:int8", "DEQUANTIZE:float32"]
+
+
 def test_weights_in_blocks_are_stored_as_floats_with_a_notice():
     text = """g (float[2,8] x) => (float[2,3] y) {
         w = DequantizeLinear<axis=0, block_size=4>(q, s)  y = MatMul(x, w)
