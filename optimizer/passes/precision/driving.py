@@ -28,9 +28,9 @@ from optimizer.passes.precision.operators import (
     narrows,
     widens,
 )
-from optimizer.passes.precision.placement import placed
+from optimizer.passes.precision.placement import is_layer, placed
 from optimizer.passes.precision.probe import Loss, Probe, probe
-from optimizer.passes.precision.risks import Reason, Risks
+from optimizer.passes.precision.risks import ROUNDED, Reason, Risks
 from optimizer.passes.precision.search import culprits
 from optimizer.phrases import byte_size, counted, listed
 
@@ -40,6 +40,7 @@ _ROUNDS = 5
 _MOST_TRIALS, _FEWEST_TRIALS = 48, 12  # in one round
 _TRIED_BYTES = 2 * 10**9  # of weights in one round, which bounds its time without a clock
 _FEWER_CASTS = Reason("fewer Casts", "converting it would take more Casts")
+_SKIPPED = Reason("--skip-rule", "the rule is skipped")
 _LOSES = Reason("measured loss", "in float16 it loses too much on the inputs")
 _FAILS = Reason("measured loss", "in float16 it makes the model fail, or give NaN or infinity")
 _UNSOLVED = Reason("measured loss", "no conversion was found that stays within the tolerance")
@@ -56,6 +57,8 @@ def _run(rewriter: Rewriter) -> None:
         if "Cast" in rewriter.target.avoid_ops:
             raise Refusal("it takes Casts, which are to be avoided")
         risks = Risks(rewriter, measuring.ranges(rewriter.trace.at(len(rewriter.trace.steps))), named)
+        for node in risks.slots if rewriter.skips(convert_to_float16) else ():
+            risks.keep(node, _SKIPPED)
         _keep_for_target(rewriter, risks)
         parts, loss = _good_plan(rewriter, risks, measuring)
     except Refusal as refusal:
@@ -68,18 +71,18 @@ def _run(rewriter: Rewriter) -> None:
         if node not in nodes:
             reason = risks.kept.setdefault(node, _FEWER_CASTS)
             rewriter.remark(convert_to_float16.name, f"it stays in float32, since {reason.sentence}", node)
-    _outcome.set(rewriter, (risks, loss))
-    for group in in_steps(list(nodes)):
-        rewriter.attempt(convert_to_float16, group[0], group, risks.slots)
+    steps = [rewriter.attempt(convert_to_float16, run[0], run, risks.slots) for run in in_steps(list(nodes))]
     for weight in parts:
-        if isinstance(weight, Value) and weight.uses:
-            rewriter.attempt(store_in_float16, weight.consumers[0], weight)
+        if isinstance(weight, Value):
+            steps.append(rewriter.attempt(store_in_float16, weight.consumers[0], weight))
+    if not all(steps):  # one was skipped or refused, so this is not the model that was measured
+        loss = measuring.loss(rewriter.trace.at(len(rewriter.trace.steps)))
+    _outcome.set(rewriter, (risks, loss))
 
 
 def _plan(rewriter: Rewriter, risks: Risks) -> list[Part]:
     """In the order of computation, so that neighbours in the list are mostly neighbours in the graph."""
-    skips = rewriter.skips(convert_to_float16)
-    nodes = set() if skips else set(placed(rewriter, risks.slots, risks.kept))
+    nodes = set(placed(rewriter, risks.slots, risks.kept))
     parts: dict[Part, None] = {}
     for node in rewriter.graph.sorted_nodes():
         if node in nodes:
@@ -171,12 +174,16 @@ def _sum_up(rewriter: Rewriter) -> None:
         inputs = "made-up inputs" if rewriter.options.inputs is None else "--inputs"
         quality = f"have an SQNR of {loss.sqnr:.0f} dB" if math.isfinite(loss.sqnr) else "are unchanged"
         converted = f"Converted {counted(count, 'node')} to float16, with {casts}."
+        if not count:
+            converted = f"Converted no node to float16, and stored {counted(len(steps), 'weight')} in it."
         _tell(rewriter, f"{converted} {weights} In true float16 the outputs {quality} on the {inputs}.")
     else:
         _tell(rewriter, "Nothing is converted to float16.")
     if causes := Counter(risks.kept[node].cause for node in nodes if node in risks.kept):
         shares = listed(f"{count:,} for {cause}" for cause, count in causes.most_common())
-        _tell(rewriter, f"Kept {counted(causes.total(), 'node')} in float32: {shares}. Each has a remark.")
+        layers = {risks.kept[node].cause for node in nodes if node in risks.kept and is_layer(node)}
+        advice = " A wider --tolerance lets more layers go." * bool(layers & {_LOSES.cause, ROUNDED})
+        _tell(rewriter, f"Kept {counted(causes.total(), 'node')} in float32, with remarks: {shares}.{advice}")
     if rewriter.target.computes_in == "float16" and "overflow" in causes:
         _tell(
             rewriter, f"{rewriter.target} computes float32 in float16 too, so there those nodes may overflow."

@@ -7,7 +7,7 @@ other inputs is kept whatever was measured. A reason holds no measured value, si
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -39,6 +39,7 @@ from optimizer.shapes.intervals import Interval
 
 LARGEST, SMALLEST = 65504.0, 2.0**-14  # of float16's normal numbers
 HEADROOM, MADE_UP_HEADROOM = 4, 16
+ROUNDED = "rounding to whole numbers"  # a cause that gives way to a tolerance
 _MASK = LARGEST / 2  # the sum of two such constants overflows
 _CANCELLED = 64  # a result so many times smaller than its operands has lost 6 of its 11 bits
 
@@ -137,9 +138,15 @@ class Risks:
 
     def _keep_unconvertible(self) -> None:
         for node in filter(computes_in_single, self._nodes):
-            if operator_of(node) in QUANTIZERS or any(value.made_by(*DEQUANTIZE) for value in present(node.inputs)):
+            if operator_of(node) in QUANTIZERS or any(
+                value.made_by(*DEQUANTIZE) for value in present(node.inputs)
+            ):
                 self.keep(node, Reason("quantization", "it belongs to a quantized part"), exactly=True)
                 continue
+            for value in present(node.inputs) if node.scope.is_sealed else ():
+                self.keep_value(
+                    value, Reason("lack of a float16 form", "an unknown operator's body reads it")
+                )
             try:
                 self.slots[node] = half_slots(node, self._rewriter.opset)
             except Refusal as refusal:
@@ -172,8 +179,19 @@ class Risks:
             if node.op == "ConstantOfShape" and is_single(node.output)
             if isinstance(fill := node.attr("value"), Tensor) and _finite_range(fill).reach > _MASK
         )
-        sentence = "it can meet a constant that is too large for float16, such as the fill of a mask"
+        fills.update(self._added_to_scores())
+        sentence = "it can meet a number that is too large for float16, such as the fill of a mask"
         self._keep_all(self._spread(fills, passes), Reason("masks and large constants", sentence))
+
+    def _added_to_scores(self) -> Iterator[Value]:
+        """The inputs that are added to the result of a layer just before a Softmax: the caller's masks."""
+        for node in self._nodes:
+            add = node.input(0).made_by("Add") if node.op == "Softmax" else None
+            if add and len(others := [v for v in present(add.inputs) if v not in self._mixed]) == 1:
+                roots = reachable(
+                    others, lambda v: self._sources(v) if v.made_by("Add", *traits.MOVING) else ()
+                )
+                yield from (value for value in roots if value.producer is None and _is_computed(value))
 
     def _keep_constants(self, node: Node) -> None:
         op = operator_of(node)
@@ -195,10 +213,15 @@ class Risks:
         reason = Reason("epsilons", f"float16 would lose the epsilon of {node.label}")
         for value in reachable([node.output], lambda v: (n.output for n in v.consumers if n.op in _ROOTS)):
             self.keep_value(value, reason)
-        above = _AVERAGES | _ROOTS | _HIDDEN_SQUARES
-        for value in reachable(present(node.inputs), lambda v: self._sources(v) if v.made_by(*above) else ()):
-            if value.producer and (value.producer.op in above or _squares(value.producer)):
-                self.keep(value.producer, reason)
+
+        def averaged(value: Value) -> list[Value]:
+            return self._sources(value) if value.made_by("Sqrt", *_AVERAGES, *traits.REARRANGING) else []
+
+        for value in reachable(present(node.inputs), averaged):
+            if (maker := value.producer) and (
+                averaged(value) or _squares(maker) or maker.op in _HIDDEN_SQUARES
+            ):
+                self.keep(maker, reason)
 
     def _keep_out_of_range(self, node: Node) -> None:
         inputs = [value for value in present(node.inputs) if value.producer is None]
@@ -258,7 +281,7 @@ class Risks:
         jumps = [(node, operands) for node in self._nodes if (operands := _jumping_operands(node))]
         for node, operands in sorted(jumps, key=lambda jump: not _rounds(jump[0])):
             is_whole = is_strict and _rounds(node)
-            cause = "indices and sizes" if _rounds(node) else "comparisons and positions"
+            cause = ROUNDED if _rounds(node) else "comparisons and positions"
             reason = Reason(cause, f"{node.label} can make a whole step of a rounding error")
             if node.op in _PERIODIC:
                 reason = Reason(cause, f"{node.label} needs all the digits of its angle")

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from itertools import accumulate
 from typing import NamedTuple
 
-_AIM = 0.85  # of the error allowed, since the plan without the culprits rounds in some other places
+_AIM = 0.6  # of the error allowed, since a choice made on some inputs does worse on others
 _SEAM = 4  # parts on each side of a split
 
 

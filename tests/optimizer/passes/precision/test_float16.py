@@ -123,6 +123,13 @@ def test_a_mask_is_kept_though_the_inputs_masked_nothing():
     assert singles(halved(model, nothing, [row])) == ["Mul", "Gemm", "Softmax"]
 
 
+def test_a_mask_that_the_caller_adds_is_kept_too():
+    body = "a = MatMul(x, U) b = Add(a, mask) c = Softmax(b) y = MatMul(c, W)"
+    nothing, rows = (X | {"mask": np.full((4, 64), fill, np.float32)} for fill in (0, -3e38))
+    result = halved(model_of(body, ", float[4,64] mask"), nothing, [rows], passes="precision")
+    assert singles(result) == ["Add", "Softmax"]
+
+
 def test_a_bound_that_stands_for_none_is_no_mask():
     assert singles(halved(model_of("a = MatMul(x, U) y = Clip(a, low, high)", low=-1, high=3.4e38))) == []
 
