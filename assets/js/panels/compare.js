@@ -25,6 +25,7 @@ page.on("step", () => {
   light();
   describeStep();
 });
+page.on("numbers-coloured", light);
 page.on("details", ({ key, section }) => {
   const change = known?.changed.find((each) => each.key === key);
   if (change) section("In the second model").append(...change.edits.map((edit) => h("p", prose(edit))));
@@ -51,7 +52,7 @@ async function load() {
 /** At either end all differences are lit. In between, the step's own colours speak. */
 function light() {
   const atAnEnd = page.step === 0 || (page.step === page.last && page.view === "after");
-  if (!known || !atAnEnd) return page.light("differences", []);
+  if (!known || !atAnEnd || page.overlays.has("numbers")) return page.light("differences", []);
   page.light("differences", [
     page.step === 0
       ? { keys: known.removed, name: "only-first", tone: "bad", label: "removed" }
@@ -72,6 +73,7 @@ function draw() {
     button("First model", () => page.goTo(0), { id: "first-model" }),
     button("Second model", () => page.goTo(page.last, { view: "after" }), { id: "second-model" }),
     button("Step through", () => page.goTo(1, { view: "changes" }), { kind: "primary" }),
+    !page.offline && button("Compare the numbers", () => page.emit("compare-numbers", null), { id: "compare-numbers" }),
   ];
   fill(
     tab.body,

@@ -67,9 +67,13 @@ class Parting:
     def headline(self) -> str:
         if self.first is None:
             return "The models agree in every paired tensor."
+        if not self.outputs:
+            return "Some tensors differ, and the models have no output in common."
         if not any(pair.differs for pair in self.outputs):
             return "The outputs agree, but some tensors on the way differ."
-        return "The models' numbers part."
+        worst = max(self.outputs, key=lambda pair: pair.error)
+        figure = worst.gauge.total.mismatch or f"an SQNR of {decibels(worst.sqnr)}"
+        return f"The outputs differ: `{worst.a.name}` has {figure}."
 
     @property
     def method(self) -> str:
