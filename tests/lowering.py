@@ -33,6 +33,8 @@ def model_of(inputs, body, opset=20, **given):
     )
     outputs = ", ".join(f"float[1] {name}" for name in sorted(set(re.findall(r"\by\d?\b", body))))
     model = parse(f"g ({inputs}) => ({outputs}) {{ {body} }}", opset, weights)
+    if "com.microsoft" in body:
+        model.opset_import.add(domain="com.microsoft", version=1)
     feeds = random_feeds(model)
     feeds |= {
         name: np.reshape(np.array(each, feeds[name].dtype), feeds[name].shape) for name, each in given.items()

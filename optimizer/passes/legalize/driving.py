@@ -15,6 +15,7 @@ from optimizer.ir.graph import Node
 from optimizer.passes.legalize import (
     borders,
     branches,
+    contrib,
     extremes,
     gathers,
     identities,
@@ -72,6 +73,7 @@ _REWRITES = [
     *lookups.RULES,
     *last_resorts.RULES,
     *unrolling.RULES,
+    contrib.write_out_contrib,
 ]
 # Tried on all nodes: for a type that the target lacks, and for patterns that a compiler fails on at times.
 _PRECAUTIONS = (

@@ -7,13 +7,13 @@ from collections.abc import Callable
 import numpy as np
 from onnx import TensorProto
 
-from optimizer.builders.formulas import fixed_shape, folded, formula, sliced
+from optimizer.builders.formulas import fixed_shape, folded, formula, gathered, sliced
 from optimizer.builders.materialize.reshaping import reshape
 from optimizer.builders.operands import add_with_axes
 from optimizer.engine.rewriter import Rewriter
 from optimizer.engine.rule import Outcome, rule
 from optimizer.errors import Refusal
-from optimizer.ir.graph import Node, Scope, Value, present, sort_subset
+from optimizer.ir.graph import Node, Value, present, sort_subset
 from optimizer.ir.operands import is_random
 from optimizer.phrases import counted
 
@@ -168,35 +168,72 @@ def unroll_recurrence(node: Node, rewriter: Rewriter) -> Outcome:
     return f"It is written out for its {counted(steps, 'step')}{' in both directions' * (count - 1)}."
 
 
+class _Rounds:
+    """Copies of a body, which hands some values on to its next round and lists the others."""
+
+    def __init__(self, owner: Node, rewriter: Rewriter, carried: list[Value]) -> None:
+        (self.body,) = owner.bodies
+        if any(each.bodies or is_random(each) for each in self.body.nodes):
+            raise Refusal("its body holds a branch, a loop or a random operator")
+        self.owner, self.rewriter, self.carried = owner, rewriter, carried
+        self.nodes = sort_subset(self.body.nodes, owner)
+        self.listed: list[list[Value]] = []
+
+    def add(self, *arguments: Value) -> list[Value]:
+        """One more copy, with what is constant in it folded. Returns its outputs."""
+        if len(self.listed) >= _MOST_STEPS or len(self.listed) * len(self.nodes) > _MOST_NODES:
+            raise Refusal("it has too many rounds to unroll")
+        values: dict[Value | None, Value | None] = dict(zip(self.body.inputs, arguments, strict=True))
+        for old in self.nodes:
+            new = self.rewriter.clone(old, [values.get(each, each) for each in old.inputs])
+            made = folded(self.rewriter, new) if new.is_standard else new.outputs
+            values.update(zip(old.outputs, made, strict=True))
+        results = present(values.get(each, each) for each in self.body.outputs)
+        own = results[len(results) - len(self.owner.outputs) :]
+        self.carried = own[: len(self.carried)]
+        self.listed.append(own[len(self.carried) :])
+        return results
+
+    def finish(self) -> str:
+        rewriter, count = self.rewriter, len(self.listed)
+        if not count:
+            raise Refusal("it never runs")
+        rewriter.guard.allow(count * len(self.nodes))
+        stacks = [
+            rewriter.add("Concat", *(add_with_axes(rewriter, "Unsqueeze", y, [0]) for y in each), axis=0)
+            for each in zip(*self.listed, strict=True)
+        ]
+        rewriter.replace(self.owner, *self.carried, *stacks)
+        return f"Its body is written out for each of its {counted(count, 'round')}."
+
+
 @rule("Loop", on_request=True)
 def unroll_loop(node: Node, rewriter: Rewriter) -> Outcome:
     """A Loop whose number of rounds does not depend on the data is that many copies of its body."""
-    (body,), limit = node.bodies, node.optional(0)
-    nodes = (
-        sort_subset(body.nodes, node)
-        if not any(each.bodies or is_random(each) for each in body.nodes)
-        else None
-    )
-    if nodes is None:
-        return Refusal("its body holds a branch, a loop or a random operator")
-    goes_on, carried = node.optional(1) or rewriter.constant(True), present(node.inputs[2:])
-    rounds: list[list[Value]] = []
-    while not limit or len(rounds) < _known(limit):
-        if not _known(goes_on):
-            break
-        if len(rounds) >= _MOST_STEPS or len(rounds) * len(nodes) > _MOST_NODES:
-            return Refusal("it has too many rounds to unroll")
-        counter = rewriter.constant(len(rounds), TensorProto.INT64)
-        goes_on, *results = _round(rewriter, body, nodes, [counter, goes_on, *carried])
-        carried, rounds = results[: len(carried)], [*rounds, results[len(carried) :]]
-    if not rounds:
-        return Refusal("it never runs")
-    rewriter.guard.allow(len(rounds) * len(nodes))
-    stacks = (
-        [add_with_axes(rewriter, "Unsqueeze", y, [0]) for y in each] for each in zip(*rounds, strict=True)
-    )
-    rewriter.replace(node, *carried, *(rewriter.add("Concat", *each, axis=0) for each in stacks))
-    return f"Its body is written out for each of its {counted(len(rounds), 'round')}."
+    rounds, limit = _Rounds(node, rewriter, present(node.inputs[2:])), node.optional(0)
+    goes_on, shape = node.optional(1) or rewriter.constant(True), rounds.body.inputs[0].static_shape or ()
+    while (not limit or len(rounds.listed) < _known(limit)) and _known(goes_on):
+        counter = rewriter.constant(np.full(shape, len(rounds.listed)), TensorProto.INT64)
+        goes_on, *_ = rounds.add(counter, goes_on, *rounds.carried)
+        if not node.optional(1) and not _known(goes_on):
+            return Refusal("it has no condition, yet its body ends it, where runtimes differ")
+    return rounds.finish()
+
+
+@rule("Scan", on_request=True)
+def unroll_scan(node: Node, rewriter: Rewriter) -> Outcome:
+    """A Scan is one copy of its body for each element of its sequences."""
+    if rewriter.opset < 9 or any(
+        any(value) for name, value in node.attrs.items() if name.startswith("scan_")
+    ):
+        return Refusal("it runs backwards, or along another axis than the first")
+    inputs, count = present(node.inputs), node.attr("num_scan_inputs")
+    rounds = _Rounds(node, rewriter, inputs[:-count])
+    for step in range(fixed_shape(inputs[-1])[0]):
+        rounds.add(
+            *rounds.carried, *(gathered(rewriter, each, 0, np.array(step)) for each in inputs[-count:])
+        )
+    return rounds.finish()
 
 
 def _known(value: Value) -> int:
@@ -205,16 +242,4 @@ def _known(value: Value) -> int:
     return elements[0]
 
 
-def _round(rewriter: Rewriter, body: Scope, nodes: list[Node], arguments: list[Value]) -> list[Value]:
-    values: dict[Value | None, Value | None] = dict(zip(body.inputs, arguments, strict=True))
-    if (shape := body.inputs[0].static_shape) and arguments[0].const:
-        values[body.inputs[0]] = rewriter.constant(arguments[0].const.reshaped(shape))
-    for old in nodes:
-        new = rewriter.clone(old, [values.get(each, each) for each in old.inputs])
-        values.update(
-            zip(old.outputs, folded(rewriter, new) if new.is_standard else new.outputs, strict=True)
-        )
-    return present(values.get(each, each) for each in body.outputs)
-
-
-RULES = (unroll_recurrence, unroll_loop)
+RULES = (unroll_recurrence, unroll_loop, unroll_scan)

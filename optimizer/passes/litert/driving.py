@@ -42,6 +42,10 @@ def _conclude(rewriter: Rewriter) -> None:
     lower_quantized(rewriter)
     keep_float16_weights(rewriter)
     apply_rules(rewriter, [tuning.fold_into_dense])  # now, or float16 would no longer hold those weights
+    # Any of those steps may have had to give an output a node of its own.
+    apply_rules(
+        rewriter, [lower_to_builtin], [n for n in rewriter.graph.sorted_nodes() if n.op == "Identity"]
+    )
     _keep_reasons(rewriter, explained)
     remark_on_leftovers(rewriter)
 

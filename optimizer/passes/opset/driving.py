@@ -37,6 +37,9 @@ def needed(rewriter: Rewriter) -> int | None:
     """The opset that the export must have, if it has another."""
     highest = rewriter.target.max_opset
     goal = rewriter.options.opset or (highest if highest and rewriter.opset > highest else None)
+    lowest = rewriter.target.min_opset
+    if not goal and lowest and rewriter.opset < lowest and rewriter.target.file_format != "onnx":
+        goal = lowest  # the lowering knows no older one
     return goal if rewriter.opset not in (0, goal) else None
 
 

@@ -110,3 +110,39 @@ def test_a_large_float16_weight_behind_a_cast_is_a_dense_layer():
 
 def test_an_old_opset_that_is_asked_for_is_named():
     assert "the lowering needs 20" in refusal(model_of("float[3] x", "Relu(x)")[0], opset=13)
+
+
+def test_an_old_model_is_converted_even_where_that_takes_more_nodes():
+    assert "SOFTMAX" in builtins(lowered(*model_of("float[2,3,4] x", "Softmax<axis=1>(x)", opset=11)))
+
+
+SCAN = """y, y1 = Scan<num_scan_inputs=1, MORE body = step (float[3] a, float[3] e) => (float[3] b, float[3] s) {
+    b = Add(a, e)  s = Mul(b, e) }>(h, x)"""
+
+
+def test_a_scan_is_unrolled_unless_it_runs_backwards():
+    inputs = "float[3] h, float[4,3] x"
+    assert builtins(lowered(*model_of(inputs, SCAN.replace("MORE", "")))).count("ADD") == 4
+    assert "backwards" in refusal(model_of(inputs, SCAN.replace("MORE", "scan_input_directions=[1],"))[0])
+
+
+CONTRIB = "float[2,4,4] x, float[2,4,4] z, float[4] G, float[4] B, float[4] C"
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "y = com.microsoft.Gelu(x) y1 = com.microsoft.BiasGelu(x, B) y2 = com.microsoft.FastGelu(x, B)",
+        "y = com.microsoft.QuickGelu(x) y1 = com.microsoft.FusedMatMul<transB=1, alpha=0.5>(x, z)",
+        "y, m, d, y1 = com.microsoft.SkipLayerNormalization<epsilon=0.1>(x, z, G, B, C)",
+        "y, m, d, y1 = com.microsoft.SkipSimplifiedLayerNormalization<epsilon=0.1>(x, z, G, C)",
+        "n = SimplifiedLayerNormalization<epsilon=0.1>(x, G) y = Tanh(n)",
+    ],
+)
+def test_onnxruntimes_own_operators_are_written_out(body):
+    lowered(*model_of(CONTRIB, body, opset=17))
+
+
+def test_a_product_that_transposes_its_batch_stays():
+    model, _ = model_of("float[3,3,3] x", "com.microsoft.FusedMatMul<transBatchA=1>(x, x)")
+    assert "transposes a batch" in refusal(model)
