@@ -1,15 +1,17 @@
 """Compares two models of which neither is the original.
 
 Each is judged against the other, on the inputs that suit it, and the graver verdict holds. So the order in
-which they are given cannot matter.
+which they are given does not matter. The exceptions keep an optimized model from being blamed for
+working where its original does not: see `_is_own_limit` and `verify_peers`.
 """
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -41,6 +43,29 @@ class _Side:
     def of(title: str, graph: Graph) -> _Side:
         infer_graph(graph)
         return _Side(program_of(title, graph), Trace(graph).at(0))
+
+    def is_larger(self, other: _Side) -> bool:
+        """As an original is than its optimized form."""
+        return len(self.model.nodes) > len(other.model.nodes)
+
+
+class _Trial(NamedTuple):
+    """One model judged on the inputs that suit the other."""
+
+    verdict: Verdict
+    judged: _Side
+    shapes: list[list[tuple[int, ...]]]  # of the inputs of each run
+
+    @property
+    def is_failure(self) -> bool:
+        """The judged model rejects one of the inputs."""
+        verdict = self.verdict
+        return verdict.status is Status.DIFFERENT and not verdict.outputs and not verdict.optimized
+
+    @property
+    def varied_axes(self) -> int:
+        axes = zip(*(itertools.chain(*run) for run in self.shapes[:2]), strict=False)
+        return sum(len(set(sizes)) > 1 for sizes in axes)
 
 
 @dataclass(frozen=True)
@@ -117,17 +142,38 @@ def verify_peers(a: Graph, b: Graph, options: Options, io: Io) -> Verdict:
     inputs = options.inputs and tuple(map(forward.sample, options.inputs))
     mirrored = replace(options, inputs=inputs, input_shape=forward.pins(options.input_shape))
     with OnnxRuntime() as runtime:
-        verdict = _judged(runtime, forward, options)
-        if verdict.status is not Status.DIFFERENT:
-            opposite = _judged(runtime, forward.reversed, mirrored)
-            if _gravity(opposite) > _gravity(verdict):
-                note = "Names and shapes are those of the second model, against which the first was judged."
-                verdict = replace(opposite, notes=(*opposite.notes, note))
+        there = _judged(runtime, forward, options)
+        is_settled = there.verdict.status is Status.DIFFERENT and not there.is_failure
+        back = there if is_settled else _judged(runtime, forward.reversed, mirrored)
+    verdict = there.verdict
+    if _is_own_limit(there, back) or _is_own_limit(back, there):
+        failed, passed = (there, back) if there.is_failure else (back, there)
+        note = f"{failed.judged.program.title.capitalize()} rejects a size that the other accepts."
+        verdict = replace(passed.verdict, notes=(*passed.verdict.notes, note))
+    elif back.verdict.optimized and verdict.status is Status.SAME and first.is_larger(second):
+        verdict = replace(verdict, notes=(*verdict.notes, "That optimizer breaks the first model only."))
+    elif _gravity(back.verdict) > _gravity(verdict):
+        note = "Names and shapes are those of the second model, against which the first was judged."
+        verdict = replace(back.verdict, notes=(*back.verdict.notes, note))
     notes = [*pairing.notes(), *_narrowings(forward), *_narrowings(forward.reversed)]
     return replace(verdict, notes=(*notes, *verdict.notes), left_out=sum(map(len, pairing.lone_outputs)))
 
 
-def _judged(runtime: Runtime, way: _Direction, options: Options) -> Verdict:
+def _is_own_limit(failed: _Trial, passed: _Trial) -> bool:
+    """Whether the larger model only rejects a size that it was not made for, and has no size baked in.
+
+    Optimizing may remove the node that fails there.
+    """
+    return (
+        failed.is_failure
+        and passed.verdict.status is Status.SAME
+        and failed.judged.is_larger(passed.judged)
+        and sorted(map(sorted, failed.shapes)) != sorted(map(sorted, passed.shapes))
+        and passed.varied_axes >= failed.varied_axes
+    )
+
+
+def _judged(runtime: Runtime, way: _Direction, options: Options) -> _Trial:
     pins = narrowed(way.pairing, way.io)
     for name, sizes in options.input_shape.items():
         pairs = zip(sizes, pins.get(name, sizes), strict=False)
@@ -140,10 +186,10 @@ def _judged(runtime: Runtime, way: _Direction, options: Options) -> Verdict:
         ours = [sample.feeds for sample in reference.samples]
         theirs = [way.pairing.feeds(transposed(feeds, way.io)) for feeds in ours]
     except CannotRun as error:
-        return Verdict(Status.UNKNOWN, str(error))
+        return _Trial(Verdict(Status.UNKNOWN, str(error)), way.other, [])
     for side, samples in ((way.own, ours), (way.other, theirs)):
         verdict = with_cause(verdict, side.program, side.model, samples)
-    return verdict
+    return _Trial(verdict, way.other, [[array.shape for array in feeds.values()] for feeds in ours])
 
 
 def _gravity(verdict: Verdict) -> int:

@@ -65,7 +65,15 @@ def test_weights_that_only_one_model_stores_in_float16_widen_the_tolerance():
 
 def test_a_size_that_one_model_bakes_in_fails_in_either_order():
     text = "g (float[n,6] x) => (float[n,2,3] y) <int64[3] s = {-1,2,3}> { y = Reshape(x, s) }"
-    assert in_both_orders(parse(text.replace("{-1,", "{2,")), parse(text)).status == 1
+    baked = text.replace("{-1,", "{2,").replace("y = ", "y = Identity(r)  r = ")
+    assert in_both_orders(parse(baked), parse(text)).status == 1
+
+
+def test_an_optimized_model_may_accept_sizes_that_its_original_was_not_made_for():
+    text = "g (float[n] x) => (float[n] y) <int64[2] even = {-1,2}, int64[1] flat = {-1}> { y = Abs(x) }"
+    original = text.replace("y = Abs(x)", "p = Reshape(x, even)  a = Abs(p)  y = Reshape(a, flat)")
+    found = in_both_orders(parse(original), parse(text))
+    assert found.status == 0 and found.notes[-1] == "The first model rejects a size that the other accepts."
 
 
 def test_says_what_it_paired_and_left_out_and_takes_inputs_by_either_name():

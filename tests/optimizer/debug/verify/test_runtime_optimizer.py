@@ -58,6 +58,12 @@ def test_a_fault_counts_only_where_the_original_has_none(break_abs, fault):
     assert found.status == 0 and "the original" in found.notes[-1]
 
 
+def test_a_fault_of_the_first_model_counts_unless_the_second_is_its_optimized_form(break_abs):
+    break_abs(WRONG)
+    assert verify_files(model("Abs"), model("Relu"), Options()).status == 1
+    assert verify_files(model("Abs"), passlens.optimize(model("Relu")).model, Options()).status == 0
+
+
 @rule("Relu", "Identity")
 def spell_as_abs(node, rewriter):
     """Right for the positive values that this Relu sees."""
