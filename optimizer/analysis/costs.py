@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 from onnx import TensorProto
 
 from optimizer import limits
-from optimizer.engine.trace import Snapshot
-from optimizer.ir.dims import Dim, Symbol, as_factor, evaluate, symbols_of, typical_size
+from optimizer.engine.trace import Snapshot, Trace
+from optimizer.ir.dims import Dim, Symbol, as_factor, evaluate, nominal_bytes, symbols_of, typical_size
 from optimizer.ir.einsum import terms_of
 from optimizer.ir.graph import Graph, Node, Value, present
 from optimizer.ir.schemas import DEQUANTIZE
@@ -26,6 +26,7 @@ Inputs = Sequence[Value | None]
 Shapes = Mapping[str, Sequence[int]]  # of the model's inputs, by name
 Sizes = Callable[[Value | None], list[int]]  # raises `_UnknownSize`
 
+_HEAVY_BYTES = 10**9
 _NO_WEIGHTS = (TensorProto.INT64, TensorProto.BOOL, TensorProto.STRING)  # shapes, indices and masks
 
 
@@ -58,6 +59,14 @@ class Costs:
 
 class _UnknownSize(Exception):
     pass
+
+
+def is_heavy(trace: Trace) -> bool:
+    """Whether running the model takes so much memory that it is done only on request."""
+    values = {value for node, inputs in trace.first_nodes.items() for value in (*inputs, *node.outputs)}
+    sizes = [(value, nominal_bytes(value.dtype, value.shape)) for value in present(values)]
+    weights = sum(size for value, size in sizes if value.producer is None or value.const)
+    return weights + max((size for _, size in sizes), default=0) > _HEAVY_BYTES
 
 
 def costs_at(snapshot: Snapshot, shapes: Shapes | None = None) -> Costs:

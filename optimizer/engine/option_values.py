@@ -39,11 +39,35 @@ def names(flag: str, value: Any) -> tuple[str, ...]:
     return tuple(dict.fromkeys(parts))
 
 
-def tensors(flag: str, value: Any) -> tuple[str, ...]:
+def tensors(flag: str, value: Any, what: str = "names of tensors") -> tuple[str, ...]:
     """Not split, since only the model can tell whether a comma is part of a name."""
     if not all(isinstance(name, str) and name.strip(", ") for name in items(value)):
-        raise InputError(f"{flag} takes names of tensors, not {value!r}")
+        raise InputError(f"{flag} takes {what}, not {value!r}")
     return tuple(dict.fromkeys(items(value)))
+
+
+def nodes(flag: str, value: Any) -> tuple[str, ...]:
+    return tensors(flag, value, "names of nodes")
+
+
+def assignments(flag: str, value: Any) -> tuple[str, ...]:
+    """Each as NAME=VALUE. Only the model can tell which equals sign ends the name."""
+    if isinstance(value, Mapping):
+        value = [f"{name}={_spelled(given)}" for name, given in value.items()]
+    return tensors(flag, value, "text such as a=b, or a mapping")
+
+
+def _spelled(value: Any) -> str:
+    value = value.tolist() if hasattr(value, "tolist") else value
+    return f"[{','.join(map(_spelled, value))}]" if isinstance(value, list | tuple) else str(value)
+
+
+def batch(flag: str, value: Any) -> int | str:
+    if isinstance(value, str) and value.strip().isidentifier():
+        return value.strip()
+    if not (size := _as_int(value)) or not 0 < size < 1 << 31:
+        raise InputError(f"{flag} takes a size from 1 up, or a name such as n for any size, not {value!r}")
+    return size
 
 
 def operators(flag: str, value: Any) -> tuple[str, ...]:

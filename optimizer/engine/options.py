@@ -27,7 +27,9 @@ class Option(NamedTuple):
     group: str
     label: str
     help: str
-    kind: Literal["text", "switch", "choice", "passes", "rules", "pins"] | None = "text"  # None: no field
+    kind: Literal["text", "switch", "choice", "passes", "rules", "pins", "edits"] | None = (
+        "text"  # of its field
+    )
     example: str = ""  # what an empty field shows
     choices: Mapping[str, str] = {}  # each with its label; "" stands for None
     repeatable: bool = False
@@ -47,6 +49,10 @@ def _switch(*texts: str, **more: Any) -> Any:
 def _choice(default: str | None, *texts: str, choices: dict[str, str], **more: Any) -> Any:
     values = tuple(filter(None, choices))
     return _row(default, read.choice(values), "|".join(values), *texts, "choice", choices=choices, **more)
+
+
+def _edit(parse: read.Parser, metavar: str, *texts: str) -> Any:
+    return _row((), parse, metavar, "Edits", *texts, "edits", metavar, repeatable=True, per_model=True)
 
 
 @dataclass(frozen=True)
@@ -123,6 +129,16 @@ class Options:
     cut_to: tuple[str, ...] = _row(
         (), read.tensors, "TENSOR", "Cut", "Cut to",
         "These tensors become the outputs.", example="the model's outputs", repeatable=True, per_model=True)
+    batch: int | str | None = _row(
+        None, read.batch, "N|NAME", "Edits", "Batch",
+        "Give the model another batch size, or a dynamic one of this name.", example="as the model has it",
+        per_model=True)
+    rename: tuple[str, ...] = _edit(read.assignments, "OLD=NEW", "Rename", "Rename an input or output.")
+    add_output: tuple[str, ...] = _edit(
+        read.tensors, "TENSOR", "Add an output", "Make an inner tensor an output too.")
+    bypass: tuple[str, ...] = _edit(read.nodes, "NODE", "Bypass", "Take out a node, and pass its input on.")
+    set: tuple[str, ...] = _edit(
+        read.assignments, "NODE.ATTRIBUTE=VALUE", "Set an attribute", "Change an attribute; None removes it.")
     inputs: tuple[Any, ...] | None = _row(  # the samples: paths, or arrays by name
         None, read.feeds, "FILE.npz|FOLDER", "Checking outputs", "",
         "Run the models on these samples, one in each file, and not on seeded ones.", kind=None,
@@ -185,6 +201,11 @@ class Keywords(TypedDict, total=False):
     shape_op: bool | None
     cut_from: Iterable[str] | None
     cut_to: Iterable[str] | None
+    batch: SupportsIndex | str | None
+    rename: Mapping[str, str] | Iterable[str] | None
+    add_output: Iterable[str] | None
+    bypass: Iterable[str] | None
+    set: Mapping[str, Any] | Iterable[str] | None
     inputs: os.PathLike[str] | Mapping[str, Any] | Iterable[str | os.PathLike[str] | Mapping[str, Any]] | None
     tolerance: float | str | None
 

@@ -9,7 +9,7 @@ from optimizer.engine.rewriter import Rewriter
 from optimizer.passes import layout, rank
 from optimizer.passes.rank import give_notice
 from optimizer.phrases import listed
-from optimizer.run.interface import left_open, pinned_notice
+from optimizer.run.interface import batch_axes, left_open, pinned_notice
 from optimizer.shapes.inputs import describe_inputs, fixed_anyway
 
 
@@ -23,7 +23,7 @@ def give_notices(rewriter: Rewriter, is_whole: bool) -> None:
         *left_open(rewriter.trace),
         *_open(rewriter),
         *_idle(rewriter),
-        *fixed_anyway(rewriter.graph),
+        *fixed_anyway(rewriter.graph, batch_axes(rewriter.trace)),
         *ending,
     ):
         rewriter.remark("", reason, notice=True)
@@ -73,6 +73,8 @@ def _unfinished(rewriter: Rewriter) -> Iterator[str]:
 
     options, trace = rewriter.options, rewriter.trace
     ended = f"The run was cut short after step {len(trace.steps)}, so"
+    if options.stop_after is not None and options.stop_after < trace.edits:
+        yield f"--stop-after holds no edit back, so the run ends after step {trace.edits}."
     if needed(rewriter):
         yield f"{ended} the model is still at opset {rewriter.opset}."
     if layout.PASS.name not in trace.passes:

@@ -15,6 +15,7 @@ from optimizer.errors import InputError, unknown
 from optimizer.ir.graph import Graph, Role
 from optimizer.passes import (
     cleanup,
+    edits,
     fusions,
     layout,
     legalize,
@@ -50,8 +51,13 @@ def chosen_passes(options: Options) -> list[Pass]:
                 f"two passes share a name, {each.name!r}; give yours one that `passlens passes` does not list"
             )
     for name in options.passes or ():
-        if name not in names:
+        if name not in names and name != edits.PASS.name:  # which runs in any case
             raise unknown("pass", name, names)
+    if edits.are_wanted(options):
+        if edits.PASS.name in names:
+            raise InputError(f"two passes share a name, {edits.PASS.name!r}; give yours another")
+        for name in set(options.skip_rule).intersection(edits.RULES):
+            raise InputError(f"--skip-rule {name} would drop an edit; leave out the edit itself")
     # To list the rules loads every pass.
     is_needed = options.skip_rule or options.target
     rule_names = [rule.name for each in passes for rule in each.rules] if is_needed else []
@@ -78,7 +84,8 @@ class Run:
         self.explains = explains
         self.options = options
         self.passes = chosen_passes(options)
-        self.trace = Trace(graph, passes={each.name: each for each in self.passes}, target=options.target)
+        stages = [edits.PASS] * edits.are_wanted(options) + self.passes
+        self.trace = Trace(graph, passes={each.name: each for each in stages}, target=options.target)
         self.current_pass = ""
         self._cancel = threading.Event()
 
@@ -97,12 +104,18 @@ class Run:
             if self.cancelled:
                 raise Stop
 
-        infer_graph(self.graph, self.options.input_shape, self.options.trust_dim_names)
+        if edits.are_wanted(self.options):
+            from optimizer.run.editing import infer_and_edit
+
+            infer_and_edit(self.trace, self.options)
+        else:
+            infer_graph(self.graph, self.options.input_shape, self.options.trust_dim_names)
+        last = self.options.stop_after
         rewriter = Rewriter(self.trace, self.options, after)
         is_whole = False
         if not self.graph.main.outputs:  # every node would go, and onnxruntime loads no empty graph
             rewriter.remark("", "the model has no outputs, so it is left as it is", notice=True)
-        elif self.options.stop_after != 0:
+        elif last is None or last > self.trace.edits:
             with suppress(Stop), ExitStack() as held:
                 if precision.is_wanted(self.options):
                     from optimizer.run.measuring import Measuring

@@ -67,7 +67,12 @@ def cost_rows(sides: Sequence[Costs]) -> Iterator[tuple[str, ...]]:
 
 def sizes_phrase(graph: Graph) -> str:
     """At which sizes the counted figures hold."""
-    shapes = {value.name: value.static_shape for value in graph.main.inputs if value.name in graph.pinned}
+    names = {
+        info.name
+        for info, was in zip(graph.main.proto.input, graph.proto.graph.input, strict=True)
+        if was.name in graph.pinned
+    }
+    shapes = {value.name: value.static_shape for value in graph.main.inputs if value.name in names}
     pinned = {name: shape for name, shape in shapes.items() if shape is not None}
     kinds: dict[str, Mapping[str, Sequence[int] | None]] = {"pinned": pinned, "nominal": open_inputs(graph)}
     parts = [f"the {kind} sizes {input_sizes(inputs)}" for kind, inputs in kinds.items() if inputs]

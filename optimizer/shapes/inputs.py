@@ -39,10 +39,13 @@ def _format(dims: Declared) -> str:
     return "[any rank]" if dims is None else f"[{', '.join(str(dim or '?') for dim in dims)}]"
 
 
-def describe_inputs(graph: Graph) -> list[dict[str, Any]]:
+def describe_inputs(graph: Graph, as_edited: bool = False) -> list[dict[str, Any]]:
     """For a form that pins sizes. A size is a number if fixed, and else its name, or "?"."""
     described = []
-    for info in _interface(graph):
+    fed = {value.name for value in graph.fed_inputs()}
+    for info in (
+        [each for each in graph.main.proto.input if each.name in fed] if as_edited else _interface(graph)
+    ):
         if info.type.HasField("tensor_type"):
             dims, pinned = _declared(info), graph.pinned.get(info.name)
             described.append({
@@ -121,11 +124,11 @@ def is_pinned(graph: Graph, name: str, axis: int) -> bool:
     return name in graph.pinned and graph.pinned[name][axis] != DYNAMIC
 
 
-def fixed_anyway(graph: Graph) -> Iterator[str]:
+def fixed_anyway(graph: Graph, batch_axes: Mapping[str, int]) -> Iterator[str]:
     """A sentence for each size that was to stay dynamic, and that the model fixes."""
     for name, dims in _tensors(graph).items():
         for axis, dim in enumerate(dims or () if name in graph.pinned else ()):
-            if isinstance(dim, int) and not is_pinned(graph, name, axis):
+            if isinstance(dim, int) and not is_pinned(graph, name, axis) and axis != batch_axes.get(name):
                 yield (
                     f"axis {axis} of '{name}' stays {dim}: {DYNAMIC} cannot make a fixed size dynamic; "
                     "for the batch, --batch NAME does"

@@ -61,6 +61,9 @@ def _changes(session: Session, fields: list[tuple[str, str]]) -> Iterator[tuple[
             yield name, None if len(given) == len(all_passes(session.options)) else given
         elif option.kind == "rules":
             yield "kept_rules", [int(place) for place in given]
+        elif option.kind == "edits":  # a box for each that stays, and a field for one more
+            *kept, typed = [text for each, text in fields if each == name]
+            yield name, [*kept, *filter(None, [typed.strip()])]
         elif option.kind == "pins":
             yield name, typed_sizes(pinnable_inputs(session.trace.graph), fields)
         elif option.kind and given != [_text(values.get(name))]:  # else names with commas would be split
@@ -111,6 +114,15 @@ def _rules(name: str, files: list[str], session: Session) -> list[Any]:
     ]
 
 
+def _edits(name: str, edits: list[str], session: Session) -> list[Any]:
+    option = TABLE[name]
+    boxes = [
+        _check(field(True, False, name=name, value=text), text, "Untick to take it back") for text in edits
+    ]
+    control = field("", "", name=name, placeholder=option.example, **{"aria-label": option.label})
+    return [html.Div([html.Span(option.label), *boxes, control], className="field edits", title=option.help)]
+
+
 def _pins(name: str, _: Any, session: Session) -> list[Any]:
     if not (inputs := pinnable_inputs(session.trace.graph)):
         return [muted("Every input of this model has fixed sizes.")]
@@ -125,4 +137,5 @@ _FIELDS: dict[str, Callable[[str, Any, Session], list[Any]]] = {
     "passes": _passes,
     "rules": _rules,
     "pins": _pins,
+    "edits": _edits,
 }

@@ -39,7 +39,7 @@ def unsized_inputs(graph: Graph, start: Mapping[str, Sequence[int]]) -> list[Siz
     """The inputs that the export leaves open. Sizes that it has fixed or pinned cannot be changed."""
     values = {value.name: value for value in graph.main.inputs}
     found = []
-    for each in describe_inputs(graph):
+    for each in describe_inputs(graph, as_edited=True):
         name, value = each["name"], values[each["name"]]
         if value.static_shape is None:
             pairs = zip(value.shape or (), each["dims"] or ["?"] * len(value.shape or ()), strict=True)

@@ -27,13 +27,14 @@ _IN_ORDER = 48  # and in the plot around the largest difference
 
 @endpoint("verify", method="POST")
 def verify(session: Session) -> Reply:
-    from optimizer.debug.verify.comparison import is_heavy, verify_result
+    from optimizer.analysis.costs import is_heavy
+    from optimizer.debug.verify.comparison import verify_result
 
     memory = session.memory
     if flask.request.get_json().get("asked"):
         memory.check_waits = False
     elif memory.check_waits is None:
-        memory.check_waits = is_heavy(session.result())
+        memory.check_waits = is_heavy(session.result().trace)
     if memory.check_waits:
         return {
             "answer": {"status": "waiting", "headline": "The model is large, so the check waits for a click."}

@@ -13,6 +13,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from optimizer.analysis.closeness import distance
+from optimizer.analysis.samples.edited import pins_of, sample_for
 from optimizer.analysis.samples.feeds import Style, can_draw, draw, read_samples
 from optimizer.analysis.samples.ports import Port, outputs, required_inputs
 from optimizer.analysis.samples.roles import InputRoles
@@ -22,8 +23,7 @@ from optimizer.engine.trace import Snapshot
 from optimizer.errors import InputError
 from optimizer.ir.tensor import KEPT_BYTES, Array
 from optimizer.runtimes.onnx_runtime import OnnxRuntime
-from optimizer.runtimes.runtime import CannotRun, Feeds, Outputs, Program, Rejected, Runtime, program_of
-from optimizer.shapes.inputs import checked_pins
+from optimizer.runtimes.runtime import CannotRun, Feeds, Outputs, Program, Rejected, Runtime, program_at
 from optimizer.shapes.spellings import DYNAMIC
 
 _SEARCH_SECONDS = 60
@@ -88,8 +88,11 @@ class Sampler:
 
     def read(self, inputs: Sequence[object]) -> list[Feeds]:
         """The user's samples in the model's types, without running it."""
-        optional = {v.name: Port.of(self.model.graph.declared[v]) for v in self.model.graph.overridable}
-        return read_samples(inputs, self.ports, optional)
+        model, graph = self.model, self.model.graph
+        optional = {
+            v.name: Port.of(graph.declared[v]) for v in model.interface.inputs if v in graph.overridable
+        }
+        return read_samples([sample_for(model, each) for each in inputs], self.ports, optional)
 
     def first(self) -> Sample:
         """One run, at the likeliest sizes that the model accepts."""
@@ -163,7 +166,12 @@ class Sampler:
         rng = np.random.default_rng(2)
         changed = {}
         for value, default in self.model.graph.overridable.items():
-            if value.name in names and default.nbytes <= KEPT_BYTES and default.numpy().dtype.kind == "f":
+            if (
+                value in self.model.inputs
+                and value.name in names
+                and default.nbytes <= KEPT_BYTES
+                and default.numpy().dtype.kind == "f"
+            ):
                 array = default.numpy()
                 changed[value.name] = np.asarray(array + rng.uniform(0.01, 0.1, array.shape), array.dtype)
         return self._try(sample.feeds | changed) if changed else None
@@ -182,16 +190,20 @@ class Sampler:
 
 
 def feeds_for(
-    model: Snapshot, options: Options, cancel: threading.Event | None = None, title: str = "the model"
+    model: Snapshot,
+    options: Options,
+    cancel: threading.Event | None = None,
+    title: str = "the model",
+    sizes: Mapping[str, Sequence[int]] | None = None,
 ) -> list[Feeds]:
     """The user's samples, or else two seeded ones that the model accepts. Raises `CannotRun`.
 
-    `model` is the graph as loaded, `trace.at(0)`, with its shapes inferred. Only seeded samples need a run.
+    `model` is the one before the passes, `trace.at(trace.edits)`. Only seeded samples need a run.
     """
-    graph = model.graph
     with OnnxRuntime(cancel) as runtime:
-        program = program_of(title, graph) if options.inputs is None else Program(title, graph.proto, None)
-        sampler = Sampler(runtime, program, model, checked_pins(graph, options.input_shape))
+        needs_weights = options.inputs is None or model.position
+        program = program_at(title, model) if needs_weights else Program(title, model.graph.proto, None)
+        sampler = Sampler(runtime, program, model, {**pins_of(model, options), **(sizes or {})})
         if options.inputs is not None:
             return sampler.read(options.inputs)
         return [sample.feeds for sample in sampler.drawn([])]

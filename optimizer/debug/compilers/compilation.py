@@ -153,27 +153,27 @@ def compile_result(
     check_sizes_are_fixed(result.trace.graph, sizes)
     on_side("the original")
     require_accepted(result, sizes, compiler.cancel)
-    platform = Platform.of(result.trace.at(0), compiler.target)
+    first = result.trace.at(result.trace.edits)
+    platform = Platform.of(first, compiler.target)
     samples: list[Feeds] = []
     calibration = ""
     if platform.precision == "int8" and not platform.is_quantized:
-        options = replace(result.options, input_shape={**result.trace.graph.pinned, **sizes})
         try:
-            samples = feeds_for(result.trace.at(0), options, compiler.cancel, "the original")
+            samples = feeds_for(first, result.options, compiler.cancel, "the original", sizes)
         except CannotRun as error:
             raise InputError(f"an int8 build needs samples, and {error}; give them with --inputs") from None
         calibration = counted(len(samples), "sample")
-        if options.inputs is None:
+        if result.options.inputs is None:
             calibration = (
                 "made-up inputs, which shows the graph and not its accuracy; --inputs gives real ones"
             )
-    before = after = _build(result, result.trace.at(0), compiler, sizes, samples)
-    if result.steps:
+    before = after = _build(result, first, compiler, sizes, samples)
+    if len(result.steps) > first.position:
         on_side("the result")
         after = _build(result, result.trace.at(len(result.steps)), compiler, sizes, samples)
-    fixed = {v.name: shape for v in result.trace.first_inputs if (shape := v.static_shape) is not None}
+    fixed = {v.name: shape for v in first.inputs if (shape := v.static_shape) is not None}
     known = {**fixed, **sizes}
-    inputs = {name: known[name] for name in required_inputs(result.trace.graph.proto) if name in known}
+    inputs = {v.name: known[v.name] for v in result.trace.graph.fed_inputs() if v.name in known}
     return Compilation(
         result.options.back_end.name, compiler.title, before, after, platform, inputs, calibration
     )

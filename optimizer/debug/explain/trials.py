@@ -9,9 +9,10 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from optimizer.algorithms import grouped
+from optimizer.analysis.costs import is_heavy
 from optimizer.analysis.samples.ports import required_inputs
 from optimizer.debug.diff.outline import LANDMARKS
-from optimizer.debug.verify.comparison import is_heavy, reference_of
+from optimizer.debug.verify.comparison import reference_of
 from optimizer.engine.guards.skipping import skips_of
 from optimizer.engine.options import Options
 from optimizer.engine.rewriter import Stop
@@ -109,6 +110,8 @@ def _on_target(trial: Trial, result: Result, other: Result) -> Trial:
 
 def _totals_at(result: Result, shapes: Mapping[str, tuple[int, ...]]) -> Totals | None:
     """The figures of the result as it is, at these sizes. None where some would still be nominal."""
+    renamed = result.trace.renamed()
+    shapes = {renamed.get(name, name): shape for name, shape in shapes.items()}
     moved = {
         name: tuple(shape[axis] for axis in result.io.get(name, range(len(shape))))
         for name, shape in shapes.items()
@@ -126,11 +129,12 @@ def _accepted_shapes(result: Result, cancel: threading.Event | None) -> dict[str
     dynamic = [name for name in ports if not ports[name].is_static and -1 in pinned.get(name, (-1,))]
     if not dynamic:
         return {}
-    if is_heavy(result):
+    if is_heavy(result.trace):
         raise CannotRun("the model is too large to search for sizes that it accepts")
     with OnnxRuntime(cancel, _PATIENCE_SECONDS) as runtime:
         shapes = reference_of(result, runtime, result.options).usual_shapes
-    return {name: shapes[name] for name in dynamic}
+    renamed = result.trace.renamed()
+    return {name: shapes[renamed.get(name, name)] for name in dynamic}
 
 
 def _gone(result: Result, other: Result) -> frozenset[int]:

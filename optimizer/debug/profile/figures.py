@@ -116,7 +116,7 @@ class Profile:
     def costs(self) -> tuple[Costs, Costs]:
         """Before and after, at the sizes that were timed."""
         trace = self.result.trace
-        return costs_at(trace.at(0), self.shapes), costs_at(trace.at(len(trace.steps)), self.shapes)
+        return costs_at(trace.at(trace.edits), self.shapes), costs_at(trace.at(len(trace.steps)), self.shapes)
 
     @property
     def modes(self) -> dict[str, Comparison]:

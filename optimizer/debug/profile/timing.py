@@ -13,6 +13,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from optimizer.analysis.samples.edited import pins_of
 from optimizer.analysis.samples.sampler import Sample, Sampler
 from optimizer.debug.profile.figures import Comparison, NodeTime, Profile, Spread, Timing
 from optimizer.debug.profile.loops import split_at_loops
@@ -23,8 +24,8 @@ from optimizer.export.value_info import graphs_in
 from optimizer.ir.graph import Node
 from optimizer.run.result import Result
 from optimizer.runtimes.onnx_runtime import OnnxRuntime
-from optimizer.runtimes.runtime import CannotRun, Feeds, Program, Runtime, program_of
-from optimizer.shapes.inputs import checked_pins, open_inputs
+from optimizer.runtimes.runtime import CannotRun, Feeds, Program, Runtime, program_at
+from optimizer.shapes.inputs import open_inputs
 from optimizer.targets.litert.xnnpack import in_file_order
 
 _SESSIONS = 3  # where a session's memory lies can shift its time by a few percent
@@ -43,10 +44,12 @@ def profile(
     switch = "XNNPACK" if in_litert else "onnxruntime's optimizer"
     try:
         with OnnxRuntime(cancel) as first, _loaded_export(result, cancel, in_litert) as (second, export):
-            original = program_of("the original", result.trace.graph)
+            model = result.trace.at(result.trace.edits)
+            original = program_at("the original", model)
             sample = _sample(first, original, result)
             main = result.trace.graph.main
-            in_file = sorted((n for n in result.trace.first_nodes if n.scope is main), key=lambda n: n.id)
+            in_order = model.sorted_nodes() if model.position else sorted(model.nodes, key=lambda n: n.id)
+            in_file = [node for node in in_order if node.scope is main]
             before = _OnnxSide(first, original, sample.feeds, in_file)
             if in_litert:
                 final = result.trace.at(len(result.steps))
@@ -78,8 +81,8 @@ def _loaded_export(
 
 def _sample(runtime: Runtime, original: Program, result: Result) -> Sample:
     """Inputs of the sizes at which the costs were counted, if the model accepts those."""
-    graph, model, options = result.trace.graph, result.trace.at(0), result.options
-    pins = checked_pins(graph, options.input_shape)
+    graph, model, options = result.trace.graph, result.trace.at(result.trace.edits), result.options
+    pins = dict(pins_of(model, options))
     if options.inputs is not None:
         return Sampler(runtime, original, model, pins).given(options.inputs[:1])[0]
     if usual := {name: tuple(dims) for name, dims in open_inputs(graph).items() if dims}:

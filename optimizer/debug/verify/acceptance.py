@@ -5,13 +5,13 @@ from __future__ import annotations
 import threading
 from collections.abc import Mapping, Sequence
 
+from optimizer.analysis.costs import is_heavy
 from optimizer.analysis.samples.sampler import NoneAccepted, Sampler
-from optimizer.debug.verify.comparison import is_heavy
 from optimizer.errors import InputError
 from optimizer.phrases import input_sizes
 from optimizer.run.result import Result
 from optimizer.runtimes.onnx_runtime import OnnxRuntime
-from optimizer.runtimes.runtime import CannotRun, program_of
+from optimizer.runtimes.runtime import CannotRun, program_at
 
 _PATIENCE_SECONDS = 60
 
@@ -20,10 +20,10 @@ def require_accepted(
     result: Result, sizes: Mapping[str, Sequence[int]], cancel: threading.Event | None = None
 ) -> None:
     """Tries the run's pinned sizes, overridden by `sizes`. Refuses only if they fail and others work."""
-    graph, model = result.trace.graph, result.trace.at(0)
-    if not (pins := {**graph.pinned, **sizes}) or is_heavy(result):
+    graph, model = result.trace.graph, result.trace.at(result.trace.edits)
+    if not (pins := {**({} if model.position else graph.pinned), **sizes}) or is_heavy(result.trace):
         return
-    original = program_of("the original", graph)
+    original = program_at("the original", model)
     try:
         with OnnxRuntime(cancel, _PATIENCE_SECONDS) as runtime:
             try:

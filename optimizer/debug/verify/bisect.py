@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from optimizer.debug.verify.comparison import exported, reference_of
 from optimizer.debug.verify.divergence import Divergence, first_divergence
 from optimizer.debug.verify.reference import Reference
-from optimizer.debug.verify.verdict import Status, Verdict
+from optimizer.debug.verify.verdict import EDITED, Status, Verdict
 from optimizer.engine.options import Options
 from optimizer.engine.trace import Step
 from optimizer.run.result import Result
@@ -33,7 +33,8 @@ class Bisection:
         step = self.culprit
         if step is None:
             if self.status is Status.SAME:
-                return [f"After all {self.steps} steps the outputs are the same.", *self.verdict.lines()[1:]]
+                same = "the same" + f" as those of {EDITED}" * self.verdict.is_edited
+                return [f"After all {self.steps} steps the outputs are {same}.", *self.verdict.lines()[1:]]
             if self.probes[-1:] == (0,):
                 return [
                     "No step is at fault: the model differs as soon as it is written.",
@@ -77,8 +78,8 @@ def _search(result: Result, reference: Reference, on_probe: Callable[[int], None
         return verdicts[step].status is Status.DIFFERENT
 
     if not is_broken(last):
-        return Bisection(verdicts[last], last, (last,))
-    good, bad = -1, last
+        return Bisection(replace(verdicts[last], is_edited=bool(result.trace.edits)), last, (last,))
+    good, bad = result.trace.edits or -1, last  # the edited model is the reference
     while bad - good > 1:
         middle = (good + bad + 1) // 2
         good, bad = (good, middle) if is_broken(middle) else (middle, bad)

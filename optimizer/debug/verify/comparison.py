@@ -13,25 +13,23 @@ from pathlib import Path
 
 import onnx
 
+from optimizer.analysis.samples.edited import batch_step, pins_of
+from optimizer.debug.verify.batches import with_batch_check
 from optimizer.debug.verify.lite import exported_to_litert, judged_in_litert, verify_tflite
 from optimizer.debug.verify.overflow import for_target, with_cause
 from optimizer.debug.verify.peers import verify_peers
 from optimizer.debug.verify.precision import FLOAT16, Precision
 from optimizer.debug.verify.reference import Reference
-from optimizer.debug.verify.verdict import Status, Verdict
+from optimizer.debug.verify.verdict import EDITED, Status, Verdict
 from optimizer.engine.options import Options
 from optimizer.engine.rule import Fidelity
 from optimizer.errors import InputError
 from optimizer.files.formats import is_tflite
 from optimizer.files.loading import Source, load
-from optimizer.ir.dims import nominal_bytes
-from optimizer.ir.graph import present
+from optimizer.run.editing import edited_graph
 from optimizer.run.result import Result
 from optimizer.runtimes.onnx_runtime import OnnxRuntime
-from optimizer.runtimes.runtime import CannotRun, Io, Program, Runtime, program_of
-from optimizer.shapes.inputs import checked_pins
-
-_HEAVY_BYTES = 10**9
+from optimizer.runtimes.runtime import CannotRun, Io, Program, Runtime, program_at
 
 
 def verify_result(
@@ -52,6 +50,7 @@ def verify_result(
             reference = reference_of(result, runtime, options)
             with exported(result, len(result.steps)) as program:
                 verdict = replace(reference.judge(program), shapes=reference.usual_shapes)
+            verdict = _with_edits(verdict, reference, result, cancel)
     except CannotRun as error:
         return Verdict(Status.UNKNOWN, str(error), only_original_ran=reference is not None)
     final, samples = result.trace.at(len(result.steps)), [sample.feeds for sample in reference.samples]
@@ -66,9 +65,21 @@ def _verify_in_litert(result: Result, options: Options, cancel: threading.Event 
     try:
         with exported_to_litert(result, cancel) as (lite, program), OnnxRuntime(cancel) as runtime:
             reference = reference_of(result, runtime, options)
-            return replace(judged_in_litert(reference, lite, program), shapes=reference.usual_shapes)
+            verdict = replace(judged_in_litert(reference, lite, program), shapes=reference.usual_shapes)
+            return _with_edits(verdict, reference, result, cancel)
     except CannotRun as error:
         return Verdict(Status.UNKNOWN, str(error))
+
+
+def _with_edits(
+    verdict: Verdict, reference: Reference, result: Result, cancel: threading.Event | None
+) -> Verdict:
+    if not result.trace.edits:
+        return verdict
+    edited, verdict = result.trace.at(result.trace.edits), replace(verdict, is_edited=True)
+    if verdict.status is Status.SAME and (step := batch_step(edited)):
+        return with_batch_check(verdict, reference, edited, step, cancel)
+    return verdict
 
 
 def verify_files(a: Source, b: Source, options: Options, io: Io | None = None) -> Verdict:
@@ -77,30 +88,23 @@ def verify_files(a: Source, b: Source, options: Options, io: Io | None = None) -
     cut = Options(cut_from=options.cut_from, cut_to=options.cut_to, input_shape=options.input_shape)
     if is_tflite(a) and is_tflite(b):
         raise InputError("two TFLite files cannot be compared; compare each with the ONNX model")
-    if is_tflite(a) or is_tflite(b):
-        model, file = (b, a) if is_tflite(a) else (a, b)
-        return verify_tflite(load(model, cut), Path(str(file)), options, io or {})
-    return verify_peers(load(a, cut), load(b, cut), options, io or {})
-
-
-def is_heavy(result: Result) -> bool:
-    """Whether running the model takes so much memory that it is done only on request."""
-    values = {
-        value for node, inputs in result.trace.first_nodes.items() for value in (*inputs, *node.outputs)
-    }
-    sizes = [(value, nominal_bytes(value.dtype, value.shape)) for value in present(values)]
-    weights = sum(size for value, size in sizes if value.producer is None or value.const)
-    return weights + max((size for _, size in sizes), default=0) > _HEAVY_BYTES
+    a, b = (b, a) if is_tflite(a) else (a, b)
+    with edited_graph(load(a, cut), options) as (first, plain):
+        is_edited = plain is not options  # then `b` has the edits already, and perhaps other names to cut at
+        if is_tflite(b):
+            verdict = verify_tflite(first, Path(str(b)), plain, io or {})
+        else:
+            verdict = verify_peers(first, load(b, Options() if is_edited else cut), plain, io or {})
+    return replace(verdict, is_edited=is_edited)
 
 
 def reference_of(result: Result, runtime: Runtime, options: Options) -> Reference:
-    """Runs the model as the file had it, so that a fault in our reader or writer shows too."""
-    graph = result.trace.graph
-    overridable = [value.name for value in graph.overridable]
-    options = replace(options, input_shape=checked_pins(graph, options.input_shape))
-    reference = Reference(
-        runtime, program_of("the original", graph), result.trace.at(0), options, overridable
-    )
+    """Runs the model as the file had it, so that a fault in our reader or writer shows too, or as edited."""
+    model = result.trace.at(result.trace.edits)
+    overridable = [value.name for value in model.inputs if value in model.graph.overridable]
+    options = replace(options, input_shape=pins_of(model, options))
+    program = program_at(EDITED if model.position else "the original", model)
+    reference = Reference(runtime, program, model, options, overridable)
     if any(step.fidelity is Fidelity.LOSSY for step in result.steps):
         reference.allow(Precision(FLOAT16))
     return reference

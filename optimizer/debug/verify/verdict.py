@@ -11,6 +11,7 @@ from typing import Any
 from optimizer.phrases import counted, magnitude
 
 _MOST_RUNS = 5  # that get a line of their own
+EDITED = "the edited model"
 
 
 class Status(IntEnum):
@@ -78,13 +79,17 @@ class Verdict:
     shapes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)  # of inputs that the original accepts
     left_out: int = 0  # outputs that only one of two models has
     overflow: Overflow | None = None
+    is_edited: bool = False  # the reference is the model after the user's edits
 
     @property
     def headline(self) -> str:
         if self.status is Status.SAME:
             apart = f", leaving out {counted(self.left_out, 'output')} that only one model has"
-            return f"Same outputs in {counted(len(self.runs), 'run')}{apart if self.left_out else ''}."
+            same = f"Same outputs as {EDITED}" if self.is_edited else "Same outputs"
+            return f"{same} in {counted(len(self.runs), 'run')}{apart if self.left_out else ''}."
         opening = "The outputs differ" if self.status is Status.DIFFERENT else "The check could not run"
+        if self.is_edited and self.status is Status.DIFFERENT:
+            opening += f" from those of {EDITED}"
         if self.optimized:
             opening += " with onnxruntime's optimizer on"
         if self.status is Status.UNKNOWN and self.outputs:

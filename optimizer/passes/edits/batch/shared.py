@@ -1,0 +1,88 @@
+"""Tensors that depend on no sample, but were made for the old batch: constants, masks and initial states."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from optimizer.builders.kernels import evaluate
+from optimizer.errors import Refusal
+from optimizer.ir.graph import Value
+from optimizer.ir.operands import is_pure
+from optimizer.ir.tensor import Array, Tensor, numpy_type
+from optimizer.ir.types import INTEGERS
+from optimizer.passes.edits.batch.lookahead import carried_axis
+from optimizer.passes.edits.batch.parallel import Context, parallel_axes
+from optimizer.passes.edits.batch.places import Place
+
+_MOST_ELEMENTS = 1 << 26
+_DEEPEST = 200
+
+
+class SharedTensors:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._known: dict[Value, Tensor | None] = {}
+        self._uniform: dict[tuple[Value, int], bool] = {}
+
+    def elements(self, value: Value) -> Array | None:
+        """Where they follow from constants and fixed sizes."""
+        return tensor.numpy() if (tensor := self._tensor(value, _DEEPEST)) else None
+
+    def one_sample(self, value: Value, place: Place) -> Array | None:
+        """The part that each sample has, if it is known and the same for all."""
+        if (array := self.elements(value)) is None:
+            return None
+        batch = self._context.old
+        before, behind = place.around(array.shape, batch)
+        parts = np.ascontiguousarray(array).reshape(before, batch, behind)  # type: ignore[arg-type]
+        first = parts[:, :1]
+        if np.broadcast_to(first, parts.shape).tobytes() != parts.tobytes():
+            return None
+        return first.reshape(place.resized(array.shape, batch, 1))  # type: ignore[arg-type]
+
+    def is_uniform(self, value: Value, axis: int, depth: int = _DEEPEST) -> bool:
+        """Whether all slices along an axis are equal, at any size of the other axes."""
+        if (value, axis) not in self._uniform:
+            self._uniform[value, axis] = depth > 0 and self._prove_uniform(value, axis, depth - 1)
+        return self._uniform[value, axis]
+
+    def _prove_uniform(self, value: Value, axis: int, depth: int) -> bool:
+        if axis < 0 or (value.shape and value.shape[axis] == 1) or value.made_by("ConstantOfShape"):
+            return True
+        if (array := self.elements(value)) is not None:
+            return bool((array == array.take([0], axis)).all())
+        if (node := value.producer) is None or not is_pure(node) or not node.inputs:
+            return False
+        for source in range(node.input(0).rank or 0):
+            if carried_axis(node, source) == axis:
+                return self.is_uniform(node.input(0), source, depth)
+        return any(
+            all(self.is_uniform(node.input(slot), at, depth) for slot, at in each.inputs.items())
+            for each in parallel_axes(node, self._context)
+            if each.outputs.get(node.outputs.index(value)) == axis
+            and not each.is_added
+            and each.seams is None
+        )
+
+    def _tensor(self, value: Value, depth: int) -> Tensor | None:
+        if value not in self._known:
+            self._known[value] = value.const or (self._computed(value, depth - 1) if depth else None)
+        return self._known[value]
+
+    def _computed(self, value: Value, depth: int) -> Tensor | None:
+        node, content, shape = value.producer, value.content, value.static_shape
+        if content is not None and value.dtype in INTEGERS and all(type(e) is int for e in content.flat):
+            return Tensor.of(content.astype(numpy_type(value.dtype)))
+        if node is None or not is_pure(node) or shape is None or math.prod(shape) > _MOST_ELEMENTS:
+            return None
+        operands = []
+        for each in node.inputs:
+            operands.append(each and self._tensor(each, depth))
+            if each and not operands[-1]:
+                return None
+        try:
+            return evaluate(node, operands, self._context.opset)[node.outputs.index(value)]
+        except Refusal:
+            return None
