@@ -76,7 +76,9 @@ def _declare(editor: HandEditor, inputs: Mapping[Value, Place], wish: int | str)
 def _output_move(plan: Follower, value: Value, inputs: Mapping[Value, Place]) -> Change | None:
     """Where a batch of 1 leaves a choice, an output has one sample after the other on its first axis."""
     place, shape = plan.places.get(value), value.shape
-    if place is None or shape is None or plan.batch > 1 or (place.is_added and not place.axis):
+    if place is None or shape is None or plan.batch > 1:
+        return None
+    if place.is_added and not place.axis and shape[:1] != (1,):
         return None
     if place.is_own(shape, 1) and not place.is_added and (not place.is_guess or shape[0] != 1):
         return None

@@ -81,6 +81,9 @@ class Follower:
             return
         if not (is_known(node) or node.op in RESHAPING_OPS or node.op == "If"):
             raise Obstacle(node, "is not known to keep samples apart, so the batch cannot be followed")
+        if len(branches := branches_of(node)) == 1:
+            for value, result in zip(node.outputs, branches[0].outputs, strict=True):
+                value.shape = result.shape
         for value in node.outputs:
             if value.is_used and value.shape is None:
                 raise Obstacle(node, "has an output of unknown rank; --input-shape may help")
@@ -151,6 +154,9 @@ class Follower:
         inners = {place.inner for place in places.values()}
         choices = [(each, *inners) for each in options if len(inners) == 1 and is_along(node, each, places)]
         if self.batch == 1 and self._may_move(node, places, options):
+            # An added axis is given up as soon as one of the model's own is free.
+            if all(p.is_added and self._shape(node.input(slot))[:1] == (1,) for slot, p in places.items()):
+                choices.clear()
             choices += self._moves(node, places, options)
         for parallel, inner in choices:
             try:

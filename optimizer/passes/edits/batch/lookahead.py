@@ -10,7 +10,7 @@ from optimizer.ir.traits import RESHAPING_OPS, SIZE_READERS
 from optimizer.passes.edits.batch.parallel import COMBINING, Context, Parallel, parallel_axes
 from optimizer.passes.edits.batch.places import Place
 from optimizer.shapes.arguments import Unknown, axes_of
-from optimizer.shapes.failures import taken_branch
+from optimizer.shapes.failures import failure_in, taken_branch
 
 
 class Fit(IntEnum):
@@ -31,8 +31,11 @@ def running_nodes(graph: Graph) -> list[Node]:
 
 
 def branches_of(node: Node) -> list[Scope]:
-    taken = taken_branch(node) if node.op == "If" else None
-    return [taken] if taken else node.bodies
+    """The bodies that can run. At pinned sizes, a branch for other sizes may be bound to fail."""
+    if node.op != "If":
+        return node.bodies
+    taken = taken_branch(node)
+    return [taken] if taken else [body for body in node.bodies if not failure_in(body)] or node.bodies
 
 
 def data_slots(node: Node) -> Iterator[tuple[int, Value]]:
