@@ -12,6 +12,7 @@ from typing import NoReturn
 from optimizer.errors import InputError
 from passlens import __version__
 
+_NAMING = ("--rename", "--add-output", "--bypass", "--set", "--cut-from", "--cut-to")
 _SHAPE = re.compile(r"(?P<name>.+[:=])?[-0-9,xX?\[\]() ]+")
 
 
@@ -35,12 +36,15 @@ def _count(text: str) -> int:
 def _with_shapes_attached(argv: Sequence[str]) -> list[str]:
     """Give each shape behind --input-shape a flag of its own.
 
-    With `nargs` the flag would swallow a MODEL that follows it, and argparse takes `-1,3` for a flag.
+    With `nargs` the flag would swallow a MODEL that follows it, and argparse takes `-1,3` for a flag. It
+    does the same with the name of a node or tensor that starts with a dash.
     """
     words: list[str] = []
     for word in argv:
         last = words[-1] if words else ""
-        if re.match(r"-(?!1)", word) or "--" in words:
+        if last in _NAMING and re.match(r"-(?!-|[oh]$)", word) and "--" not in words:
+            words[-1] += f"={word}"
+        elif re.match(r"-(?!1)", word) or "--" in words:
             words.append(word)
         elif last == "--input-shape":
             words[-1] += f"={word}"

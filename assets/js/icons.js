@@ -11,6 +11,7 @@ export const ICONS = {
   down: "M4 6l4 4 4-4",
   up: "M4 10l4-4 4 4",
   close: "M4 4l8 8M12 4l-8 8",
+  undo: "M5.5 3 2.5 6l3 3M2.5 6h7a3.5 3.5 0 010 7H6",
   plus: "M8 3.5v9M3.5 8h9",
   minus: "M3.5 8h9",
   fit: "M2.5 6V2.5H6M10 2.5h3.5V6M13.5 10v3.5H10M6 13.5H2.5V10",

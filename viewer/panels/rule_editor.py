@@ -41,7 +41,7 @@ def try_rules(session: Session) -> Json:
     except RuleError as error:
         return {"mistake": {"line": error.line, "cause": error.cause}}
     rules = [TextRule(definition).as_rule() for definition in definitions]
-    step = len(session.result().steps) if request.get_json().get("optimized") else 0
+    step = len(session.result().steps) if request.get_json().get("optimized") else session.trace.edits
     with session.memory.rule_lock:
         found = preview(_own_graph(session, step), rules, session.options)
     return {

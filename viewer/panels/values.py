@@ -25,8 +25,8 @@ _PIXELS = 2 << 20  # of all tiles on it
 @endpoint("values", method="POST")
 def values(session: Session) -> Reply:
     """Of the model as loaded, or the `final` one. The `action` is open, start, poll or cancel."""
+    from optimizer.analysis.costs import is_heavy
     from optimizer.debug.values import measure_values
-    from optimizer.debug.verify.comparison import is_heavy
 
     form, memory = flask.request.get_json(), session.memory
     is_final, action = bool(form.get("final")), form.get("action")
@@ -42,7 +42,7 @@ def values(session: Session) -> Reply:
     if is_final not in memory.values:
         running = memory.orders.get(name := f"values {is_final}")
         # Opening the tab starts the work once, unless that could take much of the machine's memory.
-        if action == "start" or (action == "open" and running is None and not is_heavy(session.result())):
+        if action == "start" or (action == "open" and running is None and not is_heavy(session.trace)):
             running = order(session, name, is_final, work)
         if running and action == "cancel":
             running.set()

@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import onnx
 
@@ -44,6 +45,7 @@ class Session:
         self.recipe = recipe
         self.name = recipe.name
         self.options = recipe.options
+        self.first_inputs: Any = twin.first_inputs if twin else recipe.options.inputs  # those of the passes
         self.attempt: str = twin.attempt if twin else secrets.token_hex(4)  # differs if the run is made again
         self.memory = Memory()
         self.closed = False

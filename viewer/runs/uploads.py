@@ -76,6 +76,12 @@ class Uploads:
         del self._sizes[id]
 
 
+def is_upload(path: Path) -> bool:
+    """Also once its folder has been discarded."""
+    temporary = Path(tempfile.gettempdir()).resolve()
+    return any(each.parent == temporary and each.name.startswith("passlens-") for each in path.parents)
+
+
 def chosen_model(uploads: Uploads, choice: Mapping[str, Any]) -> Path:
     """The file behind a choice on the page: `{"upload": id}`, `{"sample": name}` or `{"path": text}`."""
     if "upload" in choice:

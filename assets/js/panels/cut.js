@@ -1,6 +1,7 @@
 // In the selection panel: makes a tensor of the original an input or an output of the model.
 
 import { button, dialog, fill, h, menuItem, withMenu } from "passlens/dom";
+import { loadedNames } from "passlens/edits";
 import { plural } from "passlens/format";
 import { page } from "passlens/page";
 import { onlyFor, OWN } from "passlens/run-kinds";
@@ -27,10 +28,11 @@ page.on("run", () => {
 
 if (!page.offline) page.on("details", onlyFor(OWN, offerCut));
 
-/** @param {{ node: any, section: (title: string) => HTMLElement }} details */
-function offerCut({ node, section }) {
+/** @param {{ node: any, actions: HTMLElement }} details */
+function offerCut({ node, actions }) {
+  const loaded = loadedNames();
   /** @type {string[]} */
-  const names = node.outputs.map((/** @type {any} */ value) => value?.name).filter(isOriginal);
+  const names = node.outputs.map((/** @type {any} */ value) => loaded.get(value?.name) ?? value?.name).filter(isOriginal);
   if (!names.length) return;
   picked = names[0];
   const choice = h(
@@ -38,7 +40,8 @@ function offerCut({ node, section }) {
     { "aria-label": "Tensor to cut at", onchange: () => (picked = choice.value) },
     names.map((name) => h("option", name)),
   );
-  section("Cut").append(h("div.row", names.length > 1 && choice, opener), note);
+  actions.prepend(...(names.length > 1 ? [choice] : []), opener);
+  actions.after(note);
 }
 
 /** @param {string} name The cut comes before the passes, so it knows no tensor that they made. */

@@ -24,8 +24,10 @@ export function mountSelection() {
     const body = h("div.details");
     const section = (title) => body.appendChild(h("section", h("h3", title)));
     fill(element, heading(node), body);
+    const actions = h("div.actions#node-actions");
+    body.append(h("p.mono.node-name", node.label), actions);
     describe(node, body, section);
-    page.emit("details", { key: node.key, node, section });
+    page.emit("details", { key: node.key, node, section, actions });
   }
 }
 
@@ -59,7 +61,6 @@ function heading(node) {
 function describe(node, body, section) {
   const { trace } = page;
   const step = stepFor(node);
-  body.append(h("p.mono.node-name", node.label));
   if (node.kind === "foreign") body.append(h("p.muted", node.note));
   if (!lives(node, page.span[1])) {
     const goes = node.died <= page.span[1];

@@ -4,6 +4,7 @@ import { button, h, prose } from "passlens/dom";
 import { bytes, plural } from "passlens/format";
 import { page } from "passlens/page";
 import { onlyFor, OWN, runKind } from "passlens/run-kinds";
+import { editList } from "passlens/ui/edit-list";
 import { differences, effectBadges, outcome, stepButton } from "passlens/ui/effects";
 import { leaps } from "passlens/ui/leaps";
 import { noticeList } from "passlens/ui/remarks";
@@ -32,6 +33,7 @@ export function startCard() {
     lesson && h("p", prose(lesson)),
     targetNote(),
     page.last > 0 || !page.finished ? begin : h("p", noSteps),
+    editList(),
     best.length > 0 &&
       h(
         "section#best-steps",

@@ -5,6 +5,7 @@ import { count } from "passlens/format";
 import { page } from "passlens/page";
 import { onlyFor, OWN } from "passlens/run-kinds";
 import { isTranspose } from "passlens/trace";
+import { editList } from "passlens/ui/edit-list";
 import { effectBadges } from "passlens/ui/effects";
 import { addBreakpoint } from "passlens/ui/playing";
 import { rangeCard } from "passlens/ui/range-card";
@@ -51,6 +52,7 @@ function stepCard(step, stage) {
       step.rule !== "change_opset" &&
       h("p.muted", "Only constants changed. They are drawn inside the nodes that read them."),
     detailSections(step),
+    step.details.edits && editList(),
     lists,
     ruleSection(step),
   ];
@@ -78,6 +80,7 @@ const ruleSection = onlyFor(OWN, (step) => {
   const { skip_step: steps, skip_rule: rules } = page.options;
   const skipStep = () => page.rerun({ skip_step: [...steps, step.ordinal] }, { step: step.index - 1 });
   const skipRule = () => page.rerun({ skip_rule: [...rules, step.rule] });
+  const maySkip = !page.offline && !step.details.edits;
   const place = about && `${about.file}${about.line ? `:${about.line}` : ""}`;
   const showSource = () =>
     dialog(step.rule, h("p.muted.mono", place), h("pre.source", about.source)).classList.add("broad");
@@ -92,9 +95,9 @@ const ruleSection = onlyFor(OWN, (step) => {
     about && h("p.muted", prose(about.description)),
     h(
       "div.row.actions",
-      !page.offline &&
+      maySkip &&
         button("Skip step", skipStep, { id: "skip-step", title: "Run again without this one step" }),
-      !page.offline &&
+      maySkip &&
         button("Skip rule", skipRule, { id: "skip-rule", title: "Run again without this rule" }),
       button("Break on rule", () => addBreakpoint(step.rule), {
         id: "break-on-rule",

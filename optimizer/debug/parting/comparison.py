@@ -24,6 +24,9 @@ from optimizer.engine.trace import Snapshot, Trace
 from optimizer.errors import InputError
 from optimizer.files.loading import Source, load
 from optimizer.files.saving import check_spares_data
+from optimizer.ir.graph import Graph
+from optimizer.passes import edits
+from optimizer.run.editing import edited_graph
 from optimizer.runtimes.float16 import truly_float16, uses_float16
 from optimizer.runtimes.onnx_runtime import OnnxRuntime
 from optimizer.runtimes.randomness import seeded
@@ -47,14 +50,20 @@ def compare_files(
     """`written` are the files that the caller will write, which must hold no weights of these models."""
     cut = Options(cut_from=options.cut_from, cut_to=options.cut_to, input_shape=options.input_shape)
 
-    def opened(source: Source) -> Snapshot:
-        graph = load(source, cut)
+    def read(source: Source, part: Options) -> Graph:
+        graph = load(source, part)
         for path in written:
             check_spares_data(path, graph)
+        return graph
+
+    def opened(graph: Graph) -> Snapshot:
         infer_graph(graph)
         return Trace(graph).at(0)
 
-    return compare(lambda: opened(a), lambda: opened(b), options, io, tell)
+    if not edits.are_wanted(options):
+        return compare(lambda: opened(read(a, cut)), lambda: opened(read(b, cut)), options, io, tell)
+    with edited_graph(read(a, cut), options) as (first, plain):  # `b` has the edits already
+        return compare(lambda: opened(first), lambda: opened(read(b, Options())), plain, io, tell)
 
 
 def compare(

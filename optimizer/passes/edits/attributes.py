@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -33,6 +33,7 @@ class Setting(NamedTuple):
     node: Node
     attribute: str
     value: Any  # None removes it
+    given: str  # the value as it was typed
     text: str  # the whole edit, with a name that only this node has
 
 
@@ -41,7 +42,9 @@ def settings(texts: Sequence[str], names: NodeNames, opset: int) -> list[Setting
     for text in texts:
         node, attribute, given = _split(text, names, opset)
         value = _value(node, attribute, given.strip(), opset)
-        setting = Setting(node, attribute, value, f"{names.of(node)}.{attribute}={given.strip()}")
+        setting = Setting(
+            node, attribute, value, given.strip(), f"{names.of(node)}.{attribute}={given.strip()}"
+        )
         if found.setdefault((node, attribute), setting).text != setting.text:
             raise InputError(f"--set gives {attribute} of {names.of(node)!r} two values; keep one")
     return list(found.values())
@@ -179,6 +182,27 @@ def written(attribute: str, value: Any) -> str | None:
     return shown(value) if isinstance(value, int | float | str) else None
 
 
+class Field(NamedTuple):
+    """An attribute for a form."""
+
+    name: str
+    value: str | None
+    fallback: str  # what holds without it
+    hint: str
+
+
+def fields_of(node: Node, opset: int) -> Iterator[Field]:
+    for name, kind in sorted(kinds_of(node, opset).items(), key=lambda each: each[0] not in node.attrs):
+        if is_settable(node, name, kind) and (node.op != "Constant" or name in node.attrs):
+            value = written(name, node.attrs.get(name))
+            fallback = (
+                "as loaded"
+                if name in node.attrs and value is None
+                else written(name, node.defaults.get(name))
+            )
+            yield Field(name, value, fallback or "not set", READERS[kind][1].capitalize())
+
+
 @rule()
 def set_attribute(node: Node, editor: HandEditor, setting: Setting) -> Outcome:
     """An attribute takes the value that --set gives, and the shapes below it are inferred again."""
@@ -204,6 +228,7 @@ def set_attribute(node: Node, editor: HandEditor, setting: Setting) -> Outcome:
     editor.remove(node)
     editor.infer_with({})
     editor.conclude(keeps_shapes)
+    editor.describe(node=node.key, attribute=attribute, text=setting.given)
     subject = f"`{attribute}` of the {node.op_type} `{node.label}`"
     if setting.value is None:
         return f"Remove {subject}."

@@ -22,6 +22,7 @@ def bypass_node(node: Node, editor: HandEditor) -> Outcome:
     source = min(
         inputs, key=lambda v: (not _is_data(v), v.dtype != node.output.dtype, v.shape != node.output.shape)
     )
+    editor.describe(node=node.key)
     editor.redirect(node.output, source)
     editor.remove(node)
     editor.infer_with({})

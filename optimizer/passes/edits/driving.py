@@ -19,16 +19,18 @@ def make_edits(trace: Trace, options: Options) -> Iterator[Step | None]:
     """Yields each step while the graph is as it left it. Raises `InputError` for a refused edit."""
     graph, editor = trace.graph, HandEditor(trace, options)
     is_cut = bool(options.cut_from or options.cut_to)
-    names = NodeNames(graph, is_cut)
+    names = NodeNames(graph.sorted_nodes(), is_cut)
     tensors = tensors_named(graph, "--add-output", options.add_output, "tensor" + " in the cut" * is_cut)
     wanted = settings(options.set, names, graph.opset)
     bypassed = names.several("--bypass", options.bypass)
     for value in tensors:
         yield editor.make(add_output, [("add_output", value.name)], value.producer, value)
     for setting in wanted:
-        yield editor.make(set_attribute, [("set", setting.text)], names.live("--set", setting.node), setting)
+        yield editor.make(
+            set_attribute, [("set", setting.text)], names.live(graph, "--set", setting.node), setting
+        )
     for node in bypassed:
-        yield editor.make(bypass_node, [("bypass", names.of(node))], names.live("--bypass", node))
+        yield editor.make(bypass_node, [("bypass", names.of(node))], names.live(graph, "--bypass", node))
     if options.batch:
         yield editor.make(change_batch, [("batch", str(options.batch))], None, options.batch)
     for step in renamings(options.rename, graph):

@@ -17,9 +17,8 @@ class NodeNames:
     The nodes are those of the model as loaded. `live` gives the version that edits have left of one.
     """
 
-    def __init__(self, graph: Graph, is_cut: bool) -> None:
-        self._graph, self._is_cut = graph, is_cut
-        self.nodes = nodes = graph.sorted_nodes()
+    def __init__(self, nodes: Sequence[Node], is_cut: bool = False) -> None:
+        self.nodes, self._is_cut = nodes, is_cut
         by_output = grouped([v for node in nodes for v in node.outputs if v.name], lambda value: value.name)
         self._found: dict[str, list[Node]] = {
             **{node.label: [node] for node in nodes},
@@ -53,8 +52,8 @@ class NodeNames:
         """A name for this node alone. Labels come last, since they change with a cut."""
         return next((name for name in _names_of(node) if self._found.get(name) == [node]), node.label)
 
-    def live(self, flag: str, node: Node) -> Node:
-        for each in self._graph.nodes():
+    def live(self, graph: Graph, flag: str, node: Node) -> Node:
+        for each in graph.nodes():
             if each.key == node.key:
                 return each
         raise InputError(f"{flag}: no output needs {self.of(node)!r} any more; leave this edit out")

@@ -122,5 +122,6 @@ def rename_port(_: None, editor: HandEditor, names: Mapping[str, str]) -> Outcom
         info.name = names.get(info.name, info.name)
     for annotation in header.quantization_annotation:
         annotation.tensor_name = names.get(annotation.tensor_name, annotation.tensor_name)
+    editor.describe(names=dict(names))
     parts = [f"the {kinds[old]} `{old}` to `{new}`" for old, new in names.items()]
     return f"Rename {', and '.join(parts)}."
