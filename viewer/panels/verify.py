@@ -12,6 +12,7 @@ import numpy as np
 
 from optimizer.engine.options import Options
 from optimizer.errors import InputError
+from optimizer.passes import precision
 from viewer.runs.background import Job, job
 from viewer.runs.sessions import Session
 from viewer.serving.endpoints import endpoint
@@ -68,6 +69,9 @@ def recheck(session: Session) -> Reply:
             raise InputError(str(error).replace(f"{folder}{os.sep}", "")) from None
     elif "upload" in form:
         recipe = recipe.with_inputs(())
+    if precision.is_wanted(recipe.options):  # the inputs and the tolerance decide what is converted
+        session.original.require_unchanged()
+        return {"other_run": session.sessions.start(recipe.with_options(recipe.options)).id}
     twin = session.sessions.start(recipe, twin=session)
     twin.memory.check_waits, twin.memory.trials = False, session.memory.trials
     twin.memory.compilation = session.memory.compilation

@@ -53,6 +53,8 @@ function constantText(trace, node, slot, { constant }) {
   return `${name}${constant[0] === "⟨" ? "" : " ="} ${constant}`.trim();
 }
 
+const isHalf = (node) => node.op !== "Cast" && node.outputs?.[0]?.type === "float16";
+
 /** What an edit did to a node's attributes and constants, where its box would not show that. */
 export function editLine(trace, before, after) {
   if (before === after || after.key < 0) return "";
@@ -60,6 +62,7 @@ export function editLine(trace, before, after) {
   const attributes = new Map(after.attrs);
   const was = before.op === after.op ? [] : [before.op];
   for (const [name, text] of before.attrs) if ((attributes.get(name) ?? text) !== text) was.push(`${name} ${text}`);
+  if (isHalf(after) && before.outputs[0]?.type === "float32") return "was float32";
   const renewed = [];
   now.forEach((value, slot) => {
     if (!value || value === old[slot]) return;
@@ -73,6 +76,7 @@ export function editLine(trace, before, after) {
 /** What stands under the name: the telling attribute, then the constants that the node reads. */
 export function linesOf(trace, node, inputs) {
   const parts = [node.conversion ? `${node.conversion}  ${node.note.replace("perm ", "")}` : node.note];
+  if (isHalf(node)) parts.unshift("float16");
   constantsOf(inputs).forEach((value, slot) => value && parts.push(constantText(trace, node, slot, value)));
   const lines = [];
   for (const part of parts.filter(Boolean)) {

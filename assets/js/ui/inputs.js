@@ -12,6 +12,7 @@ import { filePicker, upload } from "passlens/ui/opening";
  */
 export async function recheck(changes) {
   const reply = await page.post("recheck", changes);
+  if (reply.other_run) return page.openRun(reply.other_run);
   /** @type {any} */ (page.about).check = reply.check;
   page.options.tolerance = reply.check.tolerance;
   page.rename(reply.run);

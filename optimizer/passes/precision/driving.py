@@ -37,8 +37,9 @@ from optimizer.phrases import byte_size, counted, listed
 Part = Node | Value  # a node to convert, or a weight to store in float16
 
 _ROUNDS = 5
-_MOST_TRIALS, _FEWEST_TRIALS = 48, 12  # in one round
+_MOST_TRIALS, _FEWEST_TRIALS = 48, 20  # in one round
 _TRIED_BYTES = 2 * 10**9  # of weights in one round, which bounds its time without a clock
+_NODE_BYTES = 20_000  # the weights that take about as long to try as one node
 _FEWER_CASTS = Reason("fewer Casts", "converting it would take more Casts")
 _SKIPPED = Reason("--skip-rule", "the rule is skipped")
 _LOSES = Reason("measured loss", "in float16 it loses too much on the inputs")
@@ -64,7 +65,7 @@ def _run(rewriter: Rewriter) -> None:
     except Refusal as refusal:
         return _tell(rewriter, f"Nothing is converted to float16, since {refusal.reason}.")
     if rewriter.options.inputs is None:
-        advice = "Real ones can overflow where these did not: give some with --inputs."
+        advice = "Others can overflow where these did not, so give real --inputs."
         _tell(rewriter, f"Made-up inputs decided what stays in float32. {advice}")
     nodes = dict.fromkeys(part for part in parts if isinstance(part, Node))
     for node in filter(computes_in_single, rewriter.graph.sorted_nodes()):
@@ -126,7 +127,8 @@ def _good_plan(rewriter: Rewriter, risks: Risks, measuring: Probe) -> tuple[list
         return loss_of([parts[index] for index in chosen], case).excess
 
     weights = max(1, _weight_bytes(rewriter))
-    trials = min(max(_TRIED_BYTES // weights, _FEWEST_TRIALS), _MOST_TRIALS)
+    work = weights + _NODE_BYTES * len(rewriter.graph.sorted_nodes())
+    trials = min(max(_TRIED_BYTES // work, _FEWEST_TRIALS), _MOST_TRIALS)
     for turn in range(_ROUNDS + 2):
         if not (parts := _plan(rewriter, risks)):
             break
@@ -171,7 +173,7 @@ def _sum_up(rewriter: Rewriter) -> None:
         casts = counted(sum(narrows(node) or widens(node) for node in nodes), "Cast")
         before = [value for inputs in trace.at(steps[0].index - 1).nodes.values() for value in inputs]
         weights = f"Weights go from {byte_size(_bytes_of(before))} to {byte_size(_weight_bytes(rewriter))}."
-        inputs = "made-up inputs" if rewriter.options.inputs is None else "--inputs"
+        inputs = "made-up inputs" if rewriter.options.inputs is None else "given inputs"
         quality = f"have an SQNR of {loss.sqnr:.0f} dB" if math.isfinite(loss.sqnr) else "are unchanged"
         converted = f"Converted {counted(count, 'node')} to float16, with {casts}."
         if not count:
