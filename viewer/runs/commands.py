@@ -44,7 +44,7 @@ class Command:
         options = replace(result.options, skip_step=tuple(skips_of(result.trace)))
         if (
             options.precision
-        ):  # the samples decide what stays in float32, and later ones only served the check
+        ):  # its samples decide what stays in float32; later ones only served the check
             options = replace(options, inputs=session.first_inputs)
         words = ["passlens", "optimize", self._model(), "-o", _as_path(output)]
         for name, row in TABLE.items():
@@ -130,9 +130,8 @@ class Command:
                 return self._to_save(
                     "chip.toml", f'base = "{given}"\n{text}', "The chip was chosen on the page"
                 )
-            self.notes.append(
-                f"The chip was chosen on the page: set `{'; '.join(text.splitlines())}` in `{target.name}`."
-            )
+            lines = listed(f"`{line}`" for line in text.splitlines())
+            self.notes.append(f"The chip was chosen on the page: set {lines} in `{target.name}`.")
         return given
 
     def _inputs(self, samples: Sequence[Mapping[str, Any]]) -> list[str]:

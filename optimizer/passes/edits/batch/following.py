@@ -248,7 +248,7 @@ class Follower:
             raise Obstacle(node, f"reads `{value.name}`, whose shape {format_shape(shape)} fits no batch")
         if self.batch > 1:
             sample = self._shared.one_sample(value, wanted)
-            if sample is None and not self._shared.is_uniform(value, wanted.axis):
+            if sample is None and not self._shared.is_uniform(value, wanted):
                 raise Obstacle(
                     node, f"reads `{value.name}`, which may differ between the {self.batch} samples"
                 )

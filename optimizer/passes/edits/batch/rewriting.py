@@ -159,23 +159,20 @@ class Resizer:
 
     def _repeated(self, value: Value, change: Change) -> Value:
         editor, wanted, shape = self._editor, change.wanted, change.shape
-        is_own = wanted.is_own(shape, self._old)
+        is_own, single = wanted.is_own(shape, self._old), wanted.resized(shape, self._old, 1)
+        before, behind = wanted.around(shape, self._old)
         if change.sample is not None:
             value = editor.constant(np.ascontiguousarray(change.sample), name=value.name)
-        elif self._old > 1:  # all slices along the axis are equal
-            single = wanted.resized(shape, self._old, 1)
-            bounds = {"starts": [0], "ends": self._sizes([single[wanted.axis]]), "axes": [wanted.axis]}
-            if "ends" in attribute_types("Slice", editor.opset):
-                bounds["ends"] = [single[wanted.axis]]
-            value = add_with(editor, "Slice", value, bounds).output
-            value.shape = single
+        elif self._old > 1:  # all samples have the same part
+            parts = reshape(editor, value, (before, self._old, behind))
+            first = add_with(editor, "Slice", parts, {"starts": [0], "ends": [1], "axes": [1]}).output
+            value = reshape(editor, first, single)
         if is_own and change.may_broadcast:
             return value
         if is_own:
-            value = reshape(editor, value, single := wanted.resized(shape, self._old, 1))
+            value = reshape(editor, value, single)
             return self._expanded(
                 value, tuple(self._new if i == wanted.axis else 1 for i in range(len(single)))
             )
-        before, behind = wanted.around(shape, self._old)
         value = self._expanded(reshape(editor, value, (before, 1, behind)), (1, self._new, 1))
         return reshape(editor, value, wanted.resized(shape, self._old, self._new))

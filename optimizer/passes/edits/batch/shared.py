@@ -11,10 +11,10 @@ from optimizer.errors import Refusal
 from optimizer.ir.graph import Value
 from optimizer.ir.operands import is_pure
 from optimizer.ir.tensor import Array, Tensor, numpy_type
+from optimizer.ir.traits import RESHAPING_OPS
 from optimizer.ir.types import INTEGERS
-from optimizer.passes.edits.batch.lookahead import carried_axis
 from optimizer.passes.edits.batch.parallel import Context, parallel_axes
-from optimizer.passes.edits.batch.places import Place
+from optimizer.passes.edits.batch.places import Place, places_behind
 
 _MOST_ELEMENTS = 1 << 26
 _DEEPEST = 200
@@ -24,7 +24,7 @@ class SharedTensors:
     def __init__(self, context: Context) -> None:
         self._context = context
         self._known: dict[Value, Tensor | None] = {}
-        self._uniform: dict[tuple[Value, int], bool] = {}
+        self._uniform: dict[tuple[Value, Place], bool] = {}
 
     def elements(self, value: Value) -> Array | None:
         """Where they follow from constants and fixed sizes."""
@@ -42,28 +42,31 @@ class SharedTensors:
             return None
         return first.reshape(place.resized(array.shape, batch, 1))  # type: ignore[arg-type]
 
-    def is_uniform(self, value: Value, axis: int, depth: int = _DEEPEST) -> bool:
-        """Whether all slices along an axis are equal, at any size of the other axes."""
-        if (value, axis) not in self._uniform:
-            self._uniform[value, axis] = depth > 0 and self._prove_uniform(value, axis, depth - 1)
-        return self._uniform[value, axis]
+    def is_uniform(self, value: Value, place: Place, depth: int = _DEEPEST) -> bool:
+        """Whether all samples have the same part, as the nodes that compute it show."""
+        if (value, place) not in self._uniform:
+            self._uniform[value, place] = depth > 0 and self._prove_uniform(value, place, depth - 1)
+        return self._uniform[value, place]
 
-    def _prove_uniform(self, value: Value, axis: int, depth: int) -> bool:
-        if axis < 0 or (value.shape and value.shape[axis] == 1) or value.made_by("ConstantOfShape"):
+    def _prove_uniform(self, value: Value, place: Place, depth: int) -> bool:
+        shape, node, batch = value.shape, value.producer, self._context.old
+        if place.axis < 0 or (shape and shape[place.axis] == 1) or value.made_by("ConstantOfShape"):
             return True
-        if (array := self.elements(value)) is not None:
-            return bool((array == array.take([0], axis)).all())
-        if (node := value.producer) is None or not is_pure(node) or not node.inputs:
+        if shape is None or place.outer(shape, batch) is None:
             return False
-        for source in range(node.input(0).rank or 0):
-            if carried_axis(node, source) == axis:
-                return self.is_uniform(node.input(0), source, depth)
+        if self.elements(value) is not None:
+            return self.one_sample(value, place) is not None
+        if node is None or not is_pure(node):
+            return False
+        if node.op in RESHAPING_OPS:
+            sources = places_behind(place.around(shape, batch)[0], node.input(0).shape or (), batch)
+            return any(self.is_uniform(node.input(0), each, depth) for each in sources)
         return any(
-            all(self.is_uniform(node.input(slot), at, depth) for slot, at in each.inputs.items())
+            all(
+                self.is_uniform(node.input(s), Place(at, place.inner), depth) for s, at in each.inputs.items()
+            )
             for each in parallel_axes(node, self._context)
-            if each.outputs.get(node.outputs.index(value)) == axis
-            and not each.is_added
-            and each.seams is None
+            if each.outputs.get(node.outputs.index(value)) == place.axis and not (each.is_added or each.seams)
         )
 
     def _tensor(self, value: Value, depth: int) -> Tensor | None:

@@ -132,15 +132,18 @@ def test_repeats_what_a_simplifier_baked_at_the_old_batch(b):
         ("y = Pad(x, c)", "2,5,6", lambda b: {"c": [0, 0, 1, 1, 0, 0, 0, 1]}),
         ("y = Gather<axis=1>(x, c)", "4,4", lambda b: {"c": 1}),
         ("t, u = Split<axis=1>(x, c)\ny = Mul(t, u)", "1,4,4", lambda b: {"c": [1, 1]}),
-        ("t = Concat<axis=0>(x, x)\nu = Relu(t)\nv, w = Split(u, c)\ny = Add(v, w)", "2,4,4", lambda b: {"c": [b, b]}),
-        ("t = Tile(x, c)\ny = Slice(t, d, e)", "2,4,4", lambda b: {"c": [2, 1, 1, 1], "d": [b], "e": [2 * b]}),
+        ("t = Concat<axis=0>(x, x)\nu = Relu(t)\nv, w = Split(u, c)\ny = Add(v, w)", "2,4,4",
+         lambda b: {"c": [b, b]}),
+        ("t = Tile(x, c)\ny = Slice(t, d, e)", "2,4,4",
+         lambda b: {"c": [2, 1, 1, 1], "d": [b], "e": [2 * b]}),
         ("t = Shape(x)\nu = ConstantOfShape(t)\ny = Concat<axis=1>(x, u)", "4,4,4", lambda b: {}),
         ("t = Size(x)\nu = Cast<to=1>(t)\ny = Div(x, u)", "2,4,4", lambda b: {}),
         ("y = Einsum<equation=\"bcij,bcjk->bik\">(x, x)", "4,4", lambda b: {}),
         ("t = Transpose<perm=[1,2,0,3]>(x)\nu = Reshape(t, c)\nv = Softmax(u)\nw = Reshape(v, d)\n"
          "y = Transpose<perm=[2,0,1,3]>(w)", "2,4,4", lambda b: {"c": [-1, 4], "d": [2, 4, b, 4]}),
         ("y = GatherND(x, c)", "3,4,4", lambda b: {"c": [[[i, j] for j in (1, 0, 1)] for i in range(b)]}),
-        ("t = Flatten<axis=2>(x)\ny = Gather(t, c)", "1,16", lambda b: {"c": [[2 * i + 1] for i in range(b)]}),
+        ("t = Flatten<axis=2>(x)\ny = Gather(t, c)", "1,16",
+         lambda b: {"c": [[2 * i + 1] for i in range(b)]}),
     ],
 )  # fmt: skip
 def test_operators_with_sizes_or_indices(b, body, result, constants):
@@ -212,7 +215,7 @@ def test_mends_a_dynamic_batch_whose_reshape_assumes_one_sample():
 
 
 def test_an_input_without_a_batch_stays_as_it_is():
-    text = "g (float[1,4] x, float[1] gain, float[4] shift) => (float[1,4] y) { t = Mul(x, gain)\ny = Add(t, shift) }"
+    text = "g (float[1,4] x, float[1] a, float[4] b) => (float[1,4] y) { t = Mul(x, a)\ny = Add(t, b) }"
     result = passlens.optimize(parse(text), batch=5)
     assert shapes(result.model.graph.input) == [[5, 4], [1], [4]]
 
