@@ -135,10 +135,10 @@ class Options:
         per_model=True)
     rename: tuple[str, ...] = _edit(read.assignments, "OLD=NEW", "Rename", "Rename an input or output.")
     add_output: tuple[str, ...] = _edit(
-        read.tensors, "TENSOR", "Add an output", "Make an inner tensor an output too.")
+        read.tensors, "TENSOR", "Add output", "Make an inner tensor an output too.")
     bypass: tuple[str, ...] = _edit(read.nodes, "NODE", "Bypass", "Take out a node, and pass its input on.")
     set: tuple[str, ...] = _edit(
-        read.assignments, "NODE.ATTRIBUTE=VALUE", "Set an attribute", "Change an attribute; None removes it.")
+        read.assignments, "NODE.ATTRIBUTE=VALUE", "Set", "Change an attribute; None removes it.")
     inputs: tuple[Any, ...] | None = _row(  # the samples: paths, or arrays by name
         None, read.feeds, "FILE.npz|FOLDER", "Checking outputs", "",
         "Run the models on these samples, one in each file, and not on seeded ones.", kind=None,

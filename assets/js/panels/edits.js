@@ -9,7 +9,7 @@ import { onlyFor, OWN } from "passlens/run-kinds";
 
 /** @type {string[]} The tensors of the selected node that could become outputs. */
 let inner = [];
-const chooseOutput = withMenu(button("Add as output", null, { id: "add-output" }), () =>
+const chooseOutput = withMenu(button("Add output", null, { id: "add-output" }), () =>
   inner.map((name) => menuItem(name, "", () => addOutput(name))),
 );
 
@@ -41,12 +41,15 @@ function nodeActions(node) {
     .filter((/** @type {any} */ value) => value && !isOutput(value))
     .map((/** @type {any} */ value) => value.name);
   const isBypassed = edits().some(({ option, step }) => option === "bypass" && step.details.node === node.key);
-  const add = button("Add as output", () => addOutput(inner[0]), { id: "add-output", title: "Keep the others too" });
+  const add = button("Add output", () => addOutput(inner[0]), {
+    id: "add-output",
+    title: "Make its result an output, beside the others",
+  });
   return [
-    inner.length > 0 && !isInBody(node) && (inner.length > 1 ? chooseOutput : add),
     !isBypassed &&
       button("Bypass", () => bypass(node), { id: "bypass", title: "Take it out, and pass its input on" }),
     button("Set attribute", () => askAttributes(node), { id: "set-attribute" }),
+    inner.length > 0 && !isInBody(node) && (inner.length > 1 ? chooseOutput : add),
   ].filter((each) => each !== false);
 }
 

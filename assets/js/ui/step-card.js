@@ -5,7 +5,7 @@ import { count } from "passlens/format";
 import { page } from "passlens/page";
 import { onlyFor, OWN } from "passlens/run-kinds";
 import { isTranspose } from "passlens/trace";
-import { editList } from "passlens/ui/edit-list";
+import { editActions } from "passlens/ui/edit-list";
 import { effectBadges } from "passlens/ui/effects";
 import { addBreakpoint } from "passlens/ui/playing";
 import { rangeCard } from "passlens/ui/range-card";
@@ -52,7 +52,7 @@ function stepCard(step, stage) {
       step.rule !== "change_opset" &&
       h("p.muted", "Only constants changed. They are drawn inside the nodes that read them."),
     detailSections(step),
-    step.details.edits && editList(),
+    step.details.edits && editActions(step),
     lists,
     ruleSection(step),
   ];
