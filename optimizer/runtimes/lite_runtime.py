@@ -61,7 +61,8 @@ class LiteRuntime(Runtime):
         self.load(program, threads=1)
         for name, stated, computed in self._on_loaded("resized", {}):
             raise CannotRun(f"LiteRT gives `{name}` the shape {computed}, where ONNX gives it {stated}")
-        self.load(replace(program, optimized=True), threads=1)
+        self.load(replace(program, optimized=True))
+        self._on_loaded("start", {})
 
 
 def _layouts(stored: bytes) -> Io:

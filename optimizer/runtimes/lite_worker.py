@@ -96,6 +96,16 @@ class Session:
     def resized(self, _: object) -> list[tuple[str, list[int], list[int]]]:
         return resized_tensors(self.interpreter, Path(self.path).read_bytes())
 
+    def start(self, _: object) -> None:
+        """XNNPACK sets itself up only at the first run. Any other fault may be due to the zeros."""
+        import numpy as np
+
+        try:
+            self.invoke({name: np.zeros(port["shape"], port["dtype"]) for name, port in self.inputs.items()})
+        except RuntimeError as error:
+            if "xnnpack" in str(error).lower():
+                raise
+
     def profile(self, feeds: dict[str, Any], runs: int) -> list[tuple[int, str, str, float]]:
         """LiteRT has no profiler for Python, so each operator is timed as a model of its own."""
         self.invoke(feeds)
@@ -159,7 +169,7 @@ class Session:
 
 VERBS: dict[str, Callable[..., Any]] = {
     verb.__name__: verb
-    for verb in (Session.run, Session.time, Session.profile, Session.ports, Session.resized)
+    for verb in (Session.run, Session.time, Session.profile, Session.ports, Session.resized, Session.start)
 }
 
 if __name__ == "__main__":

@@ -14,6 +14,7 @@ from optimizer.engine.rule import Rule
 from optimizer.engine.trace import Rebind, Step, Trace
 from optimizer.ir.graph import Node, Scope, Value, present
 from optimizer.ir.schemas import schema_of
+from optimizer.targets.litert.builtins import BUILTINS, builtin_of
 from viewer.payloads.captions import attribute_text, constant_text, family_of, note_of, shape_text, type_text
 from viewer.payloads.groups import Grouping, module_path
 
@@ -157,6 +158,8 @@ class Feed:
             # A run may change the opset, and later versions of an operator mostly add inputs at the end.
             if schema := schema_of(node.op_type, max(self.trace.first_opset, self.trace.graph.opset)):
                 entry["ops"][node.op_type] = [each.name for each in schema.inputs]
+            elif (builtin := BUILTINS.get(builtin_of(node) or "")) and "$" not in builtin.inputs:
+                entry["ops"][node.op_type] = builtin.inputs.split(", ")
         row = NodeRow(
             node.id,
             node.key,

@@ -4,6 +4,7 @@ import { button, h, prose } from "passlens/dom";
 import { bytes, plural } from "passlens/format";
 import { page } from "passlens/page";
 import { onlyFor, OWN, runKind } from "passlens/run-kinds";
+import { isLiteRT } from "passlens/target/deployment";
 import { editList } from "passlens/ui/edit-list";
 import { differences, effectBadges, outcome, stepButton } from "passlens/ui/effects";
 import { leaps } from "passlens/ui/leaps";
@@ -50,8 +51,11 @@ export function startCard() {
 
 const targetNote = onlyFor(OWN, () => {
   const { target } = page.options;
+  const counted = isLiteRT()
+    ? "what XNNPACK will take. The last picture is the TFLite file."
+    : "Transposes as its compiler will leave them, not as the file has them.";
   const text = target
-    ? `The steps count the forecast for ${target}: Transposes as its compiler will leave them, not as the file has them.`
+    ? `The steps count the forecast for ${target}: ${counted}`
     : "No target is chosen. An NPU needs one, since its compiler lays the model out anew.";
   return h("p#target-note.muted", text);
 });

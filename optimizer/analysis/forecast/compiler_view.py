@@ -10,6 +10,7 @@ from optimizer.ir.graph import Node, Value, present
 from optimizer.ir.permutation import Perm
 from optimizer.ir.schemas import DEQUANTIZE
 from optimizer.ir.view import GraphView
+from optimizer.shapes.inputs import open_inputs
 
 
 class PendingPerm(NamedTuple):
@@ -30,9 +31,11 @@ class CompilerView(GraphView):
 
     @cached_property
     def unwritable(self) -> dict[int, str]:
-        """Why the run could not lower a node to TFLite, by its key."""
+        """Why the run could not lower a node to TFLite, by its key. Open sizes would stop every node."""
         from optimizer.passes.litert.leftovers import refused
 
+        if open_inputs(self.snapshot.graph):
+            return {}
         return {node.key: reason for node, reason in refused(self.snapshot.trace).items()}
 
     def pending(self, value: Value) -> PendingPerm:

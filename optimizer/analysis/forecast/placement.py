@@ -63,11 +63,12 @@ def _in_litert(node: Node, view: CompilerView) -> Placement:
     made = tuple(PendingPerm(value, is_folded=is_weight) for value in node.outputs)
     if is_weight:
         return Placement(outputs=made)
-    if reason := view.unwritable.get(node.key):
-        return Placement(True, reason, outputs=made, failure=Failure("build", reason))
-    refusal = xnnpack.refusal(node, view)
+    reason = view.unwritable.get(node.key)
+    refusal = None if reason else xnnpack.refusal(node, view)
     needs = [Need(node.output, (), node, False, "")] * (node.op == "Transpose" and not refusal)
-    return Placement(True, refusal, tuple(needs), made)
+    return Placement(
+        True, reason or refusal, tuple(needs), made, Failure("build", reason) if reason else None
+    )
 
 
 def _lacks_float16(node: Node, view: CompilerView, target: Target) -> str | None:

@@ -6,7 +6,7 @@ from optimizer.engine.deferring import Work
 from optimizer.engine.rewriter import Rewriter
 from optimizer.engine.worklist import apply_rules
 from optimizer.ir.schemas import DEQUANTIZE, QUANTIZE
-from optimizer.passes.litert.quantized import int8, operators, quantizers
+from optimizer.passes.litert.quantized import conversions, int8, operands, operators, quantizers, selecting
 
 # Each group is applied to the whole graph before the next.
 _BEFORE_LOWERING = (
@@ -18,17 +18,20 @@ _BEFORE_LOWERING = (
     [quantizers.write_out_quantizer],
 )
 _AFTER_LOWERING = (
-    [int8.drop_requantization, int8.change_signedness, int8.change_signedness_of_weight],
-    [int8.select_integers, int8.drop_requantization],
+    [selecting.drop_requantization, operands.change_signedness, operands.change_signedness_of_weight],
+    [selecting.select_integers, selecting.drop_requantization],
     [
-        int8.drop_requantization,
-        int8.drop_clamp_before_quantize,
-        int8.quantize_before_selecting,
+        selecting.drop_requantization,
+        selecting.drop_clamp_before_quantize,
+        selecting.quantize_before_selecting,
         int8.round_ties_in_float,
         int8.compute_in_8_bits,
     ],
 )
-LOWERING_RULES = (*dict.fromkeys(rule for group in _AFTER_LOWERING for rule in group), int8.lower_quantizer)
+LOWERING_RULES = (
+    *dict.fromkeys(rule for group in _AFTER_LOWERING for rule in group),
+    conversions.lower_quantizer,
+)
 
 
 def _run(rewriter: Rewriter) -> None:
@@ -43,7 +46,7 @@ def lower_quantized(rewriter: Rewriter) -> None:
     for ops in (QUANTIZE, DEQUANTIZE):  # a QUANTIZE can absorb the Dequantize before it
         for node in rewriter.graph.sorted_nodes():
             if node.op in ops and node.alive:
-                rewriter.attempt(int8.lower_quantizer, node)
+                rewriter.attempt(conversions.lower_quantizer, node)
 
 
 WORK = Work([rule for group in _BEFORE_LOWERING for rule in group], _run, lambda _: None)

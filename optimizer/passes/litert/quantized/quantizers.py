@@ -131,7 +131,7 @@ def widen_weight(node: Node, rewriter: Rewriter) -> Outcome:
         wide = rewriter.constant(weight.mapped(lambda levels: levels.astype(np.int8), dtype=INT8))
         rewriter.replace(node, add_quantizer(rewriter, "DequantizeLinear", wide, quantization, INT8))
         return f"The weight of {node.label} is stored as int8, with the same scales."
-    store_as_floats(rewriter, node)
+    rewriter.replace(node, dequantized_weight(rewriter, node))
     if weight.dtype != INT32:
         reason = (
             "TFLite has no such quantization as some of these weights have, so they are stored as floats."
@@ -140,12 +140,12 @@ def widen_weight(node: Node, rewriter: Rewriter) -> Outcome:
     return f"The weight of {node.label} is stored as floats."
 
 
-def store_as_floats(rewriter: Rewriter, dequantize: Node) -> None:
+def dequantized_weight(rewriter: Rewriter, dequantize: Node) -> Value:
     weight = dequantize.input(0).const
     assert weight is not None
     parts = _spread(dequantize, 1), _spread(dequantize, 2)
     reals = weight.mapped(lambda q, scale, zero: (q.astype(np.float32) - zero) * scale, *parts, dtype=FLOAT)
-    rewriter.replace(dequantize, rewriter.constant(reals))
+    return rewriter.constant(reals)
 
 
 def _is_selecting(node: Node) -> bool:

@@ -223,6 +223,18 @@ def test_an_unsigned_table_is_looked_up_without_a_conversion():
     assert operators(converted(parse(text, 21, weights))[1])[-2:] == ["GATHER:int8", "DEQUANTIZE:float32"]
 
 
+@pytest.mark.parametrize("body", ["r = Add(a, mask)", "r = Div(a, divisors)", "e = Mul(a, large) r = Exp(e)"])
+def test_a_huge_value_saturates_in_a_quantize(body):
+    mask, divisors = f32(0, -3e38, 0, 0, -np.inf, 0), f32(1, 1e-30, 1, 1, 1, 1)
+    checked(between(body, mask=mask, divisors=divisors, large=f32(40)))
+
+
+@pytest.mark.parametrize("rest", ["y = Identity(w)", "y = Transpose(w)", "y = Sin(w)"])
+def test_a_dequantized_weight_can_be_an_output(rest):
+    text = f"g (float[1] x) => (float[2,2] y, float[1] z) {{ w = DequantizeLinear(q, s) z = Neg(x) {rest} }}"
+    converted(parse(text, 21, {"q": levels((2, 2)), "s": f32(0.1)}))
+
+
 def test_weights_in_blocks_are_stored_as_floats_with_a_notice():
     text = """g (float[2,8] x) => (float[2,3] y) {
         w = DequantizeLinear<axis=0, block_size=4>(q, s)  y = MatMul(x, w)
