@@ -29,7 +29,7 @@ def model_of(inputs, body, opset=20, **given):
         return name
 
     body = re.sub(
-        r"#(\[[^A-Za-z#)]*\]|[-\d.e]+)", constant, body if "=" in body.split("<")[0] else f"y = {body}"
+        r"#(\[[^A-Za-df-z#)]*\]|[-\d.e]+)", constant, body if "=" in body.split("<")[0] else f"y = {body}"
     )
     outputs = ", ".join(f"float[1] {name}" for name in sorted(set(re.findall(r"\by\d?\b", body))))
     model = parse(f"g ({inputs}) => ({outputs}) {{ {body} }}", opset, weights)

@@ -16,6 +16,7 @@ from optimizer.ir.traits import FAMILIES, KNOWN
 from optimizer.ir.types import type_name
 from optimizer.phrases import input_sizes
 from optimizer.run.summary import FIXED_SIZES
+from optimizer.targets.litert.builtins import builtin_of, likeness
 
 LONGEST_LIST = 8
 LONGEST_TEXT = 400
@@ -76,12 +77,24 @@ def attribute_text(value: Any) -> str:
     return str(value)[:LONGEST_TEXT]
 
 
+def _options_text(node: Node) -> str:
+    """What stands out in the options of a TFLite built-in."""
+    if node.op_type == "CAST":
+        return f"to {type_name(node.output.dtype)}"
+    words = [node.attr(name) for name in ("padding", "mode", "fused_activation_function")]
+    words += [f"axis {node.attr('axis')}"] * ("axis" in node.attrs)
+    words += [name for name in ("adj_x", "adj_y") if node.attr(name)]
+    return ", ".join(word for word in words if word and word != "NONE")
+
+
 def note_of(node: Node) -> str:
     """The one attribute that says most about a node."""
     if node.op == "Transpose":
         return f"perm {attribute_text(node.attrs['perm'])}" if "perm" in node.attrs else "axes reversed"
     if node.op == "Cast":
         return f"to {type_name(node.attr('to'))}"
+    if builtin_of(node):
+        return _options_text(node)
     if not node.is_standard:
         return node.domain or "local function"
     return next((f"{name} {attribute_text(node.attrs[name])}" for name in _TELLING if name in node.attrs), "")
@@ -90,5 +103,6 @@ def note_of(node: Node) -> str:
 @lru_cache(maxsize=1024)
 def family_of(op_type: str) -> str:
     """Decides the colour. An unknown operator takes the family of one in its name: FusedConv that of Conv."""
+    op_type = likeness(op_type) or op_type
     within = [(len(op), family) for family, ops in FAMILIES.items() for op in ops if op in op_type]
     return max(within)[1] if within and (op_type not in KNOWN or max(within)[0] == len(op_type)) else ""

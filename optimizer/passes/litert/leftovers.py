@@ -8,19 +8,21 @@ from optimizer.engine.trace import Trace
 from optimizer.ir.graph import Node, Role
 from optimizer.passes import litert
 from optimizer.passes.litert.emitting import objection
-from optimizer.targets.litert.builtins import builtin_of
+from optimizer.targets.litert.builtins import OLDEST_OPSET, builtin_of
 
 _WRITTEN_AS_THEY_ARE = ("Transpose",)
 
 
 def remark_on_leftovers(rewriter: Rewriter) -> None:
-    """Those that the target refuses come first, since one of them can hold up all the others."""
+    """In the order of the graph, since a size that depends on the data holds up all that follows."""
     trace, left = rewriter.trace, _standard_nodes(rewriter.trace)
     # A rule for that very operator knows best why it did not apply.
     stages = (trace.passes[name] for name in trace.passes_for(Role.LEGALIZATION))
     rules = {rule.name for stage in stages for rule in stage.rules if ANY_OP not in rule.roots}
     tried = {each.nodes[0]: each.reason for each in trace.remarks if each.rule in rules and each.nodes}
-    for node in sorted(left, key=lambda n: n.is_standard and not rewriter.target.refuses(n, rewriter.view)):
+    if rewriter.opset < OLDEST_OPSET:  # then one node has held up all the others
+        left.sort(key=lambda node: node not in tried and not rewriter.target.refuses(node, rewriter.view))
+    for node in left:
         reason = objection(rewriter, node)
         reasons = dict.fromkeys(filter(None, (reason, tried.get(node))))
         if reason or (reasons and node.op not in _WRITTEN_AS_THEY_ARE):

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto
 
+from optimizer.algorithms import reachable
 from optimizer.builders.decompositions.activations import clip_bounds
 from optimizer.engine.rewriter import Rewriter
 from optimizer.engine.rule import Outcome, rule
@@ -15,14 +16,17 @@ from optimizer.errors import Refusal
 from optimizer.ir.graph import Node, Value, present
 from optimizer.ir.operands import integers, number, scalar
 from optimizer.ir.tensor import Tensor
-from optimizer.ir.traits import RESHAPING_OPS
+from optimizer.ir.traits import RESHAPING_OPS, SELECTING
 from optimizer.ir.types import type_name
 from optimizer.passes.litert import indexing, products
 from optimizer.passes.litert.emitting import Emitter, fixed, objection, replace
 from optimizer.phrases import listed
+from optimizer.targets.keys import names
 
 Row = Callable[[Emitter, Node], Value | Sequence[Value]]
 
+_LEAST_EPSILON = 1e-30
+_HUGE = 1e6
 _RAMPS: dict[tuple[float | None, ...], str] = {(0, 6): "RELU6", (-1, 1): "RELU_N1_TO_1", (0, np.inf): "RELU"}
 
 
@@ -39,11 +43,34 @@ def _mul(emit: Emitter, node: Node) -> Value:
     return emit("SQUARE", a) if a is b and a.dtype == TensorProto.FLOAT else emit.arithmetic("MUL", a, b)
 
 
+def _has_epsilon(value: Value) -> bool:
+    """Whether the model keeps it above 0, of which XNNPACK's RSQRT makes a NaN."""
+    maker = value.made_by("Add", "Max", "Clip")
+    floors = present(maker.inputs[:2]) if maker else []
+    return any((number(each) or 0) >= _LEAST_EPSILON for each in floors)
+
+
+def _sigmoid(emit: Emitter, node: Node) -> Value:
+    """XNNPACK's LOGISTIC makes a NaN of a huge number, as detectors use to switch an anchor off."""
+    x = node.input(0)
+    for value in reachable([x], _carried_from):
+        array = value.numpy() if value.dtype == TensorProto.FLOAT else None
+        if array is not None and (np.isfinite(array) & (np.abs(array) > _HUGE)).any():
+            x = emit("MAXIMUM", emit("MINIMUM", x, _HUGE, is_adapter=True), -_HUGE, is_adapter=True)
+            break
+    return emit("LOGISTIC", x)
+
+
+def _carried_from(value: Value) -> list[Value]:
+    maker = value.producer
+    return present(maker.inputs) if maker and (maker.op in SELECTING or maker.op in ("Add", "Mul", "Sub")) else []
+
+
 def _div(emit: Emitter, node: Node) -> Value:
     """Both truncate whole numbers towards 0."""
     *dividend, divisor = present(node.inputs)
     root = divisor.made_by("Sqrt")
-    if root is None or not divisor.only_consumer:
+    if root is None or not divisor.only_consumer or not _has_epsilon(root.input(0)):
         return emit.arithmetic("DIV", dividend[0] if dividend else 1, divisor)
     is_inverse = not dividend or scalar(dividend[0], divisor) == 1
     inverse = emit("RSQRT", root.input(0), is_adapter=not is_inverse)
@@ -157,7 +184,7 @@ ROWS: dict[str, Row] = {
     "Max": _as("MAXIMUM"), "Min": _as("MINIMUM"), "Clip": _clip,
     "LessOrEqual": _as("LESS_EQUAL"), "GreaterOrEqual": _as("GREATER_EQUAL"),
     "Xor": _as("NOT_EQUAL"), "Not": _not, "Where": _as("SELECT_V2"),
-    "Sigmoid": _as("LOGISTIC"), "HardSwish": _as("HARD_SWISH"), "Gelu": _gelu,
+    "Sigmoid": _sigmoid, "HardSwish": _as("HARD_SWISH"), "Gelu": _gelu,
     "LeakyRelu": lambda emit, node: emit("LEAKY_RELU", node.input(0), alpha=node.attr("alpha")),
     "Softmax": _as("SOFTMAX", beta=1.0), "LogSoftmax": _as("LOG_SOFTMAX"),
     "Cast": lambda emit, node: emit("CAST", node.input(0), details={"to": node.output.dtype}),
@@ -174,7 +201,7 @@ ROWS: dict[str, Row] = {
 }
 # fmt: on
 # Their rows look at the standard operators above them, so they are lowered first.
-LOOKING_UP = {"Clip", "Div", "Gather", "GatherND", "Gemm", "MatMul", "Not", "Reciprocal", "ScatterND"}
+LOOKING_UP = names("Clip Div Gather GatherND Gemm MatMul Not Reciprocal ScatterND Sigmoid")
 
 
 @rule(*ROWS)

@@ -6,6 +6,7 @@ options, with enums by name. Transpose, Quantize and Dequantize stay standard op
 
 from __future__ import annotations
 
+import re
 import zlib
 from collections.abc import Mapping
 from functools import lru_cache
@@ -213,3 +214,9 @@ def _text(value: Any) -> str:
 @lru_cache(maxsize=1024)
 def _parsed(name: str, text: str, opset: int) -> onnx.FunctionProto:
     return onnx.parser.parse_function(f'<domain: "{DOMAIN}", opset_import: ["": {opset}]> {name} {text}')
+
+
+def likeness(name: str) -> str:
+    """The standard operator at the heart of a built-in, if it has one."""
+    ops = re.findall(r"\b(?:[yzrpi]|parts) = ([A-Z]\w+)", BUILTINS[name].body) if name in BUILTINS else []
+    return next((op for op in ops if op not in ("Transpose", "Cast")), "")

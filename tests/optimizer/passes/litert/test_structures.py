@@ -116,7 +116,8 @@ def test_an_old_model_is_converted_even_where_that_takes_more_nodes():
     assert "SOFTMAX" in builtins(lowered(*model_of("float[2,3,4] x", "Softmax<axis=1>(x)", opset=11)))
 
 
-SCAN = """y, y1 = Scan<num_scan_inputs=1, MORE body = step (float[3] a, float[3] e) => (float[3] b, float[3] s) {
+SCAN = """y, y1 = Scan<num_scan_inputs=1, MORE body = step (float[3] a, float[3] e)
+    => (float[3] b, float[3] s) {
     b = Add(a, e)  s = Mul(b, e) }>(h, x)"""
 
 
