@@ -20,6 +20,7 @@ BETWEEN_PASSES = {
     ("layout.wrapping", "transposes.weights"): "a weight takes any layout, for a compiler too",
     ("layout.axes", "transposes.behaviours"): "layouts spread as permutations do",
     ("layout.axes", "transposes.table"): "layouts spread as permutations do",
+    ("legalize.last_resorts", "transposes.group_norms"): "a group norm is written out for any layout",
     ("legalize.ranks", "rank"): "axes are merged as that pass merges them",
     ("layout.free_ports", "transposes"): "a free port joins the placement of Transposes",
     (

@@ -41,6 +41,7 @@ _REWRITES = [
     operands.pad_every_axis,
     branches.if_as_where,
     identities.sqrt_as_pow,
+    last_resorts.group_norm_in_any_layout,
     ranks.merge_axes,
     ranks.pool_in_two_steps,
     *spellings.RULES,

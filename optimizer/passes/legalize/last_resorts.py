@@ -16,6 +16,7 @@ from optimizer.errors import Refusal
 from optimizer.ir.graph import Node, Role, Value, present
 from optimizer.ir.operands import integers
 from optimizer.ir.traits import CONTAINERS, IGNORING_VALUES, STEPPING
+from optimizer.passes.transposes.group_norms import write_out_group_norm
 from optimizer.targets.litert.windows import axes_of
 
 _HALF, _FLOAT = TensorProto.FLOAT16, TensorProto.FLOAT
@@ -61,6 +62,12 @@ def compute_in_float32(node: Node, rewriter: Rewriter) -> Outcome:
     pairs = zip(node.outputs, results, strict=True)
     rewriter.replace(node, *(cast(rewriter, new, old.dtype or new.dtype) for old, new in pairs))
     return f"{node.label} runs in float32, since {rewriter.target} does not compute in float16."
+
+
+@rule(*write_out_group_norm.roots, on_request=True)
+def group_norm_in_any_layout(node: Node, rewriter: Rewriter) -> Outcome:
+    """A group norm is written out with its channels and positions apart, so that it can run channels-last."""
+    return write_out_group_norm.function(node, rewriter, True)
 
 
 @rule("Erf", on_request=True)

@@ -53,6 +53,19 @@ def test_zeros_pad_a_maximum_of_what_is_never_negative():
     assert builtins(lowered(*model_of(X, body), io_layout="free")) == ["RELU", "PAD", "MAX_POOL_2D"]
 
 
+@pytest.mark.parametrize("groups", [1, 2])
+def test_pytorchs_group_norm_runs_channels_last(groups):
+    inputs = f"{W}, float[{groups}] G, float[{groups}] S, float[5,6,1,1] V"
+    body = f"""c = Conv(x, W) r = Reshape(c, #[0, {groups}, -1]) n = InstanceNormalization(r, G, S)
+        b = Reshape(n, #[1, 6, 6, 4]) y = Conv(b, V)"""
+    assert "Transpose" not in builtins(lowered(*model_of(inputs, body), io_layout="free"))
+
+
+def test_the_node_that_holds_up_the_opset_is_named_first():
+    body = "r = Relu(x) y = AveragePool<kernel_shape=[3,3], strides=[2,2], ceil_mode=1, count_include_pad=1>(r)"
+    assert refusal(model_of(X, body, opset=17)[0]).startswith("AveragePool: ")
+
+
 def test_a_pixel_shuffle_is_one_transpose():
     result = lowered(
         *model_of(W.replace("[6", "[8"), 'c = Conv(x, W) y = DepthToSpace<blocksize=2, mode="CRD">(c)')
