@@ -64,7 +64,7 @@ def reads(node: onnx.NodeProto) -> list[str]:
     """Its inputs, and what its bodies read from outside."""
     names = list(node.input)
     for body in (attribute.g for attribute in node.attribute if attribute.HasField("g")):
-        own = {each.name for each in (*body.input, *body.initializer)}
+        own = {info.name for info in body.input} | {tensor.name for tensor in body.initializer}
         own.update(name for inner in body.node for name in inner.output)
         inside = [*(name for inner in body.node for name in reads(inner)), *(o.name for o in body.output)]
         names += (name for name in inside if name not in own)

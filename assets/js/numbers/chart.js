@@ -38,7 +38,7 @@ const asText = (text) => text.replaceAll("&", "&amp;").replaceAll("<", "&lt;");
  * @param {(row: Row) => void} onPick
  */
 export async function drawChart(rows, losers, onPick) {
-  const Plotly = await page.plotly();
+  const Plotly = /** @type {any} */ (await page.plotly());
   // What is lost, exact or among the few best is drawn at the edge, or it would flatten all else.
   const usual = rows
     .map((row) => row.sqnr)
@@ -83,5 +83,5 @@ export async function drawChart(rows, losers, onPick) {
 export async function markPlace(place) {
   const line = { color: page.colour("muted"), width: 1, dash: "dot" };
   const shapes = place < 0 ? [] : [{ type: "line", x0: place, x1: place, yref: "paper", y0: 0, y1: 1, line }];
-  if (chart.isConnected && chart.layout) await (await page.plotly()).relayout(chart, { shapes });
+  if (chart.isConnected && chart.layout) await /** @type {any} */ (await page.plotly()).relayout(chart, { shapes });
 }

@@ -1,7 +1,7 @@
 // Where the numbers of two models part: those of a comparison, or the model as loaded and a later step.
 // `page.emit("compare-numbers", step)` opens the tab for that step of our own run.
 
-import { button, download, fill, h, prose, reporting, table, toast } from "passlens/dom";
+import { download, fill, h, prose, reporting, table, toast } from "passlens/dom";
 import { plural } from "passlens/format";
 import { byWorst } from "passlens/graph/overlays";
 import { namer } from "passlens/names";
@@ -9,6 +9,7 @@ import { chart, decibels, drawChart, markPlace } from "passlens/numbers/chart";
 import { page } from "passlens/page";
 import { answerOf } from "passlens/polling";
 import { FOREIGN, runKind } from "passlens/run-kinds";
+import { control, segments } from "passlens/ui/controls";
 import { inputsControl } from "passlens/ui/inputs";
 import { addMenuItem, addTab } from "passlens/ui/slots";
 
@@ -88,7 +89,8 @@ async function start() {
   draw();
   try {
     const { answer } = await page.post("numbers", { step: step ?? page.last });
-    const found = answer ?? (await answerOf("numbers", {}, { onProgress, isWanted: () => work === mine }));
+    const following = /** @type {any} */ ({ onProgress, isWanted: () => work === mine });
+    const found = answer ?? (await answerOf("numbers", {}, following));
     if (found?.cancelled) mine.problem = "";
     else mine.found = found;
   } catch (error) {
@@ -108,13 +110,13 @@ function draw() {
   const { found, problem } = work;
   if (found) return drawFindings(found);
   if (problem === undefined) {
-    const cancel = button("Cancel", () => page.post("stop-numbers"), { id: "numbers-cancel" });
+    const cancel = control("Cancel", () => page.post("stop-numbers"), { id: "numbers-cancel" });
     return fill(tab.body, h("div.row.spread", h("p.row.muted", h("span.spinner"), progress), cancel));
   }
   fill(
     tab.body,
     problem ? h("div.notice.bad", { role: "alert" }, prose(problem)) : h("p.muted", "The comparison was cancelled."),
-    h("div.actions", button("Compare again", start, { id: "numbers-again", kind: "primary" })),
+    h("div.actions", control("Compare again", start, { id: "numbers-again", kind: "primary" })),
     inputs(),
   );
 }
@@ -134,7 +136,7 @@ function drawFindings(found) {
     h("span.layer", { title: layer || a }, h("b", op || "Input"), " ", nameOf(withoutOp(layer || a, op)));
   /** @type {(id: string, title: string, row: Row, text: string) => HTMLElement} */
   const finding = (id, title, row, text) =>
-    button([h("span.eyebrow", title), titled(row), h("small", prose(text))], () => visit(row), { id, kind: "finding" });
+    control([h("span.eyebrow", title), titled(row), h("small", prose(text))], () => visit(row), { id, kind: "finding" });
   const worst = losers[0] === first?.row ? undefined : rows[losers[0]];
   const which = step === null ? "the final model" : `step ${step}`;
   fill(
@@ -145,7 +147,7 @@ function drawFindings(found) {
     worst && finding("numbers-worst", "Loses most", worst, `${decibels(worst.sqnr_alone)} alone`),
     first && !found.lossy && h("small", prose(first.text)),
     chart,
-    h("div.row.colourings", h("span.muted", "Colour by"), Object.entries(COLOURINGS).map(colouringButton)),
+    h("div.row", h("span.muted", "Colour by"), segments([colouringChoice("sqnr"), colouringChoice("sqnr_alone")])),
     losers.length > 1 && loserTable(losers.slice(0, top).map((place) => rows[place]), titled),
     exports(found),
     h(
@@ -166,14 +168,13 @@ function drawFindings(found) {
 /** @param {Row} row */
 const fall = ({ before, sqnr }) => `${decibels(before)} → ${decibels(sqnr)}`;
 
-/** @param {[string, string]} choice */
-function colouringButton([name, label]) {
-  const choose = (/** @type {any} */ { currentTarget }) => {
-    colouring = /** @type {keyof COLOURINGS} */ (name);
-    for (const each of currentTarget.parentElement.querySelectorAll("button")) each.ariaPressed = each === currentTarget;
+/** @param {keyof COLOURINGS} name */
+function colouringChoice(name) {
+  const choose = () => {
+    colouring = name;
     colourGraph();
   };
-  return button(label, choose, { id: `numbers-by-${name}`, kind: "quiet", ariaPressed: colouring === name });
+  return { id: `numbers-by-${name}`, label: COLOURINGS[name], isOn: colouring === name, choose };
 }
 
 /**
@@ -206,9 +207,9 @@ function exports({ losers, lossy }) {
   const title = `The nodes of the ${plural(Math.min(top, losers.length), "layer")} above, for onnxruntime's quantizer`;
   return h(
     "div.actions",
-    button("Save CSV", () => save({}), { id: "numbers-csv", title: "All pairs of tensors" }),
-    lossy && losers.length > 0 && button("Save nodes_to_exclude", () => save({ top }), { id: "numbers-exclude", title }),
-    losers.length > top && button("More", more, { id: "numbers-more", kind: "quiet", title: "Ten more layers" }),
+    control("Save CSV", () => save({}), { id: "numbers-csv", title: "All pairs of tensors" }),
+    lossy && losers.length > 0 && control("Save nodes_to_exclude", () => save({ top }), { id: "numbers-exclude", title }),
+    losers.length > top && control("More", more, { id: "numbers-more", kind: "quiet", title: "Ten more layers" }),
   );
 }
 

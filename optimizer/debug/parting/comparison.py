@@ -140,7 +140,7 @@ class _Side:
             found[points[name]] = Sketch(array, others.get(array.size, ()))
             tell(f"pairing the tensors of {self.program.title}: {stages.progress:.0%}")
         # An index or a truth value flips at a near tie, which says nothing of how far the models are apart.
-        inexact = set()
+        inexact: set[Point] = set()
         for point in self.flow.points.values():
             is_float = point in found and found[point].dtype.kind == "f"
             if is_float or not inexact.isdisjoint(point.sources):

@@ -138,13 +138,16 @@ class Matcher:
         ours, theirs = self._sketches[a], self._sketches[b]
         if ours.size != theirs.size or (ours.dtype.kind == "f") != (theirs.dtype.kind == "f"):
             return None
-        is_next = set(a.behind(self._partners.__contains__)[1]) == {source.a for source in step.sources}
+        between, nearest = a.behind(self._partners.__contains__)
+        is_next = set(nearest) == {source.a for source in step.sources}
         is_twin = a.maker == b.maker and ours.shape == theirs.shape
         is_namesake = self._namesakes >= 0 and a.shares_a_name(b)
         is_copy = a.root in step.origins and not step.arithmetic
-        # Two Transposes of one tensor, to one shape: if they differ, that is no change of layout.
-        is_straight = is_copy and is_twin and is_next and not any(each.is_turned for each in step.sources)
-        distances = ours.distances(theirs, a.is_rectified or b.is_rectified)
+        # The same operator on the same tensors, to the same shape: a difference is no change of layout.
+        is_straight = is_twin and is_next and not any(each.is_turned for each in step.sources)
+        is_straight &= is_copy or not any(each.ops and each.only_moves for each in (*step.points, *between))
+        is_rectified = a.is_rectified or b.is_rectified
+        distances = ours.distances(theirs, is_rectified)
         layout = STRAIGHT if is_straight else min(distances, key=lambda each: math.prod(distances[each]))
         error, angle = distances[layout]
         match = Match(a, b, error, is_straight, layout is not STRAIGHT or ours.shape != theirs.shape)
@@ -159,6 +162,7 @@ class Matcher:
             is_credible = _is_computed_alike(match, own, step, is_namesake)
         if not is_credible:
             return None
+        least, most = sorted([ours.negatives, theirs.negatives])
         rival = self._taken.get(a.root)
         evidence = (
             1.2 * (a.users == b.users)
@@ -170,7 +174,8 @@ class Matcher:
             + 0.1 * (ours.shape == theirs.shape)
             + 0.05 * (a.op_type == b.op_type)
             + 0.05 * (a not in self._partners)
-            + 50 * (is_straight and a.maker == ("Transpose",))
+            + 50 * (is_straight and a.maker == ("Transpose",) and not b.is_quantized)
+            - 2 * (least == 0 and most > 0.1 and not is_rectified)  # only one has passed a Relu
             - 0.7 * (rival is not None and rival.b.root is not b.root)
         )
         floor = _ROUNDING + step.inherited / 2
@@ -208,10 +213,11 @@ def _is_computed_alike(match: Match, ours: _Step, theirs: _Step, is_namesake: bo
         return is_placed or is_used_alike or is_namesake
     if not is_placed:
         return is_namesake and is_made_alike and is_used_alike
+    is_absorbed = b.grid is not None and set(ours.arithmetic) <= {"Relu", "Clip"}
     # Where the readers were fused too, a layer is still that layer, with any BatchNorm that it took in.
     is_whole_layer = a.root.ops in (b.root.ops, b.root.ops[:1], ("BatchNormalization",))
     return (
         (is_made_alike and ours.arithmetic == theirs.arithmetic)
-        or (is_used_alike and bool(theirs.arithmetic))
+        or (is_used_alike and (bool(theirs.arithmetic) or is_absorbed))
         or (b.root.is_layer and is_whole_layer)
     )

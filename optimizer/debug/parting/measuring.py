@@ -120,7 +120,7 @@ def measure(
     gauges: Sequence[Gauge],
     stages: tuple[Stages, Stages],
     samples: tuple[Sequence[Feeds], Sequence[Feeds]],
-    on_progress: Callable[[float], None],
+    on_progress: Callable[[float], object],
 ) -> None:
     """Fills the gauges. Both `stages` show their tensors in the order of those."""
     total, most_held = len(samples[0]), 0

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from optimizer.debug.parting.tally import MASK_FILL
 from optimizer.ir.tensor import Array
 
 _ELEMENTS = 256
-_TURNED = 1.3  # how much better than the straight order another must fit
+_TURNED = 1.3  # how much better a layout must fit for each further axis that it moves
 
 
 @lru_cache(maxsize=4096)
@@ -39,6 +39,11 @@ class Sketch:
         layouts = {STRAIGHT, *(each for other in others for each in layouts_between(self.shape, other))}
         self._picked = {layout: _tame(flat[_places(self.size, layout)]) for layout in layouts}
 
+    @cached_property
+    def negatives(self) -> float:
+        """Their share."""
+        return float(np.count_nonzero(self._picked[STRAIGHT] < 0)) / max(self._picked[STRAIGHT].size, 1)
+
     def distances(self, other: Sketch, is_rectified: bool = False) -> dict[Layout, tuple[float, float]]:
         """In each layout, the error and the angle between the two, which no factor or offset changes."""
         layouts = layouts_between(self.shape, other.shape)
@@ -48,7 +53,7 @@ class Sketch:
             ours, theirs = np.maximum(ours, 0), np.maximum(theirs, 0)
         errors = _apart(ours, theirs)
         angles = np.minimum(_apart(_direction(ours), _direction(theirs)), 1) if self.size > 2 else errors
-        weights = [1 if layout is STRAIGHT else _TURNED for layout in layouts]
+        weights = [_TURNED ** max(len(layout.perm) - 1, 0) for layout in layouts]
         pairs = zip((errors * weights).tolist(), (np.minimum(angles, errors) * weights).tolist(), strict=True)
         return dict(zip(layouts, pairs, strict=True))
 

@@ -183,6 +183,15 @@ def test_a_spoiled_scale_is_worst_and_an_absorbed_relu_is_not(form, tmp_path):
     assert parting.excluded(1) == ["conv2", "relu2", "add2"]
 
 
+def test_a_relu_that_the_quantizer_of_a_transpose_absorbed_is_followed_behind_a_fault(tmp_path):
+    text = """g (float[1,4,6,6] x) => (float[1,6,6,4] y) {
+        a = Conv(x, u)  c = Conv(a, w)  t = Transpose<perm=[0,2,3,1]>(c)  r = Relu(t)  y = MatMul(r, v) }"""
+    model = parse(text, weights={"u": (4, 4, 1, 1), "w": (4, 4, 1, 1), "v": (4, 4)})
+    spoiled = scrambled(scaled(quantized(model, tmp_path, "QDQ"), "a_scale", 0.1))
+    parting = compared(model, spoiled, inputs=random_feeds(model))
+    assert [pair.a.name for pair in parting.losers if pair.own.error > 0.05] == ["a"]
+
+
 def test_the_quantizer_knows_the_names_to_exclude_even_of_a_gemm_that_it_splits(tmp_path):
     wide = np.random.default_rng(0).normal(size=(8, 8)).astype("f")
     wide[0, 0] = 500
