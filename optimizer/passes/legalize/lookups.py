@@ -67,7 +67,7 @@ def index_the_batch(node: Node, rewriter: Rewriter) -> Outcome:
     own = fixed_shape(indices)[:-1]
     if math.prod(own) * count > _MOST_LISTED or own[:count] != fixed_shape(x)[:count]:
         return Refusal("its batch is too large to list, or is broadcast")
-    batch = rewriter.constant(np.stack(np.indices(own)[:count], axis=-1), TensorProto.INT64)
+    batch = rewriter.constant(np.moveaxis(np.indices(own)[:count], 0, -1), TensorProto.INT64)
     rewriter.edit(node, [x, rewriter.add("Concat", batch, indices, axis=-1)], batch_dims=None)
     return "Its indices now name the place in the batch too."
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import replace
+from typing import Any
 
 from optimizer.engine.deferring import Work
 from optimizer.engine.rewriter import Rewriter
@@ -54,7 +55,7 @@ def _keep_reasons(rewriter: Rewriter, explained: list[Remaining]) -> None:
     """Why a Transpose stays was found among standard operators, which say more than built-ins do."""
     heirs = {node.key: node for node in rewriter.graph.nodes()}
 
-    def live(holds: Iterable[Node | str]) -> tuple:
+    def live(holds: Iterable[Node | str]) -> tuple[Any, ...]:
         return tuple(filter(None, (each if isinstance(each, str) else heirs.get(each.key) for each in holds)))
 
     known = {

@@ -146,7 +146,7 @@ def _perm_of(node: Node, rewriter: Rewriter) -> Perm:
     if node.op == "Resize":
         changed = list(resized_axes(node, rewriter.view))
         usual = (each for each in (spatial, list(range(1, rank - 1))) if set(changed) <= set(each))
-        spatial = next(usual, None) or sorted({*changed, *[2] * (len(changed) < rank - 2)})
+        spatial = next(usual, sorted({*changed, *[2] * (len(changed) < rank - 2)}))
     first, last = (axis for axis in range(rank) if axis not in spatial)
     return (first, *spatial, last)
 

@@ -63,7 +63,11 @@ def _sigmoid(emit: Emitter, node: Node) -> Value:
 
 def _carried_from(value: Value) -> list[Value]:
     maker = value.producer
-    return present(maker.inputs) if maker and (maker.op in SELECTING or maker.op in ("Add", "Mul", "Sub")) else []
+    return (
+        present(maker.inputs)
+        if maker and (maker.op in SELECTING or maker.op in ("Add", "Mul", "Sub"))
+        else []
+    )
 
 
 def _div(emit: Emitter, node: Node) -> Value:
@@ -153,7 +157,7 @@ def _extreme_at(emit: Emitter, node: Node) -> Value:
 
 
 def _running_sum(emit: Emitter, node: Node) -> Value:
-    (axis,), x = node.input(1).ints() or (), node.input(0)
+    (axis,), x = node.input(1).ints() or [], node.input(0)
     flags = {name: int(bool(node.attr(name))) for name in ("exclusive", "reverse")}
     return emit("CUMSUM", x, emit.int32(axis % len(fixed(x))), **flags)
 

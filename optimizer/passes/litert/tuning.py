@@ -70,7 +70,8 @@ def split_long_depthwise(node: Node, rewriter: Rewriter) -> Outcome:
     ):
         return None
     columns = math.ceil(width / math.ceil(width / _MOST_TAPS))
-    rows, emit, parts = _MOST_TAPS // columns, Emitter(rewriter, node), []
+    rows, emit = _MOST_TAPS // columns, Emitter(rewriter, node)
+    parts: list[Value] = []
     for top in range(0, height, rows):
         for left in range(0, width, columns):
             own = taps[:, top : top + rows, left : left + columns]
@@ -247,7 +248,7 @@ def fold_into_dense(node: Node, rewriter: Rewriter) -> Outcome:
         if node.op_type == "MUL":
             weight = rewriter.constant(weight.const.mapped(np.multiply, vector), name=weight.name)
         else:
-            shift = weight.const.numpy() @ vector
+            shift = np.asarray(weight.numpy()) @ vector
             bias = rewriter.constant(shift + np.asarray(bias.numpy()) if bias else shift)
         replace(rewriter, layer, amended(rewriter, layer, x, weight, bias, details=biased(bias)))
     return f"The constant of {node.label} moves into {listed(layer.label for layer in layers)}."

@@ -62,7 +62,9 @@ def test_pytorchs_group_norm_runs_channels_last(groups):
 
 
 def test_the_node_that_holds_up_the_opset_is_named_first():
-    body = "r = Relu(x) y = AveragePool<kernel_shape=[3,3], strides=[2,2], ceil_mode=1, count_include_pad=1>(r)"
+    body = (
+        "r = Relu(x) y = AveragePool<kernel_shape=[3,3], strides=[2,2], ceil_mode=1, count_include_pad=1>(r)"
+    )
     assert refusal(model_of(X, body, opset=17)[0]).startswith("AveragePool: ")
 
 
