@@ -11,7 +11,8 @@ import numpy as np
 
 from optimizer.ir.tensor import Array
 
-_MASK_FILL = 1e4  # the smallest magnitude that models fill masked places with
+FLOAT16_TOLERANCE = 1e-2  # relative to an output's largest magnitude
+MASK_FILL = 1e4  # the smallest magnitude that models fill masked places with
 
 
 @dataclass(frozen=True)
@@ -86,7 +87,7 @@ def _between(expected: Array, actual: Array, is_quantized: bool) -> Distance:
 def _scale(magnitudes: Array) -> float:
     """The largest magnitude, apart from a mask's fill value, which would hide every other error."""
     largest = float(magnitudes.max(initial=0))
-    if largest >= _MASK_FILL:
+    if largest >= MASK_FILL:
         rest = float(magnitudes[magnitudes < largest / 2].max(initial=0))
         if 0 < rest < largest / 100:
             return rest

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from optimizer.analysis.closeness import distance
+from optimizer.analysis.closeness import FLOAT16_TOLERANCE, MASK_FILL, distance
 from optimizer.analysis.samples.sampler import feeds_for
 from optimizer.analysis.values.survey import survey
 from optimizer.engine.options import Options
@@ -32,9 +32,7 @@ from optimizer.runtimes.randomness import is_random, seeded
 from optimizer.runtimes.runtime import CannotRun, Feeds, Outputs, Program
 from optimizer.shapes.intervals import Interval
 
-_TOLERANCE = 1e-2  # of the check, for float16
 _MARGIN = 2  # for inputs that were not seen
-_MASK_FILL = 1e4
 
 
 class _Way(Enum):
@@ -73,7 +71,9 @@ class Measuring(ExitStack):
                 self._expected[_Way.TRUE_FLOAT16] = list(
                     self._run(self._reference, _Way.TRUE_FLOAT16, numbers)
                 )
-                rows = survey(model, self._samples, self._cancel, histograms=False).rows
+                rows = survey(
+                    model, self._samples, self._cancel, histograms=False, running=self._runtime
+                ).rows
         except CannotRun as error:
             raise Refusal(f"the model must run to show what float16 can hold, and {error}") from error
         ends = ((row.value, row.statistics.min, row.statistics.max) for row in rows)
@@ -151,13 +151,13 @@ class Measuring(ExitStack):
             return math.inf
         if given == 0 or (apart.is_count and given is None):
             return _MARGIN * max(1, apart.error * apart.evidence) if apart.error else 0
-        return max(_MARGIN * apart.error, noise) / (given or _TOLERANCE)
+        return max(_MARGIN * apart.error, noise) / (given or FLOAT16_TOLERANCE)
 
 
 def _relative_noise(expected: Any, actual: Any) -> float:
     """The norm of the error over that of the signal, without the places that a mask fills."""
     if not isinstance(expected, np.ndarray) or expected.dtype.kind != "f" or expected.shape != actual.shape:
         return 0
-    is_signal = np.isfinite(expected) & np.isfinite(actual) & (expected > -_MASK_FILL)
+    is_signal = np.isfinite(expected) & np.isfinite(actual) & (expected > -MASK_FILL)
     signal = expected[is_signal].astype(np.float64)
     return float(np.linalg.norm(signal - actual[is_signal]) / (np.linalg.norm(signal) or 1))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 
 import onnx
@@ -55,9 +55,13 @@ def survey(
     cancel: threading.Event | None = None,
     on_progress: Callable[[float], None] = lambda share: None,
     histograms: bool = True,
+    running: OnnxRuntime | None = None,  # saves the start of another
 ) -> Survey:
     """`samples` are in the layout of the model as loaded. float16 runs as float16. Raises `CannotRun`."""
-    with OnnxRuntime(cancel) as runtime, _opened(model) as (program, rows):
+    with (
+        nullcontext(running) if running else OnnxRuntime(cancel) as runtime,
+        _opened(model) as (program, rows),
+    ):
         unrounded = _cast_to_float16(program.proto, rows)
         seen: set[str] = set()
 

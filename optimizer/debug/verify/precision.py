@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from onnx import TensorProto
 
+from optimizer.analysis.closeness import FLOAT16_TOLERANCE
 from optimizer.engine.trace import Snapshot
 from optimizer.ir.graph import Node, Value, present
 from optimizer.ir.traits import MOVING, SIZE_READERS
@@ -13,7 +14,7 @@ from optimizer.runtimes.randomness import is_random
 
 # Tolerances, relative to an output's largest magnitude.
 FLOAT32 = 1e-4
-FLOAT16 = 1e-2
+FLOAT16 = FLOAT16_TOLERANCE
 QUANTIZED = 2e-2
 
 
