@@ -236,15 +236,33 @@ def write_out_quantizer(node: Node, rewriter: Rewriter) -> Outcome:
     narrow = (TensorProto.INT4, TensorProto.UINT4)
     if dtype in narrow or dtype not in (RANGES if node.op in QUANTIZE else (*RANGES, INT32)):
         return Refusal(f"TFLite has no activations of {type_name(dtype)}")
-    x, scale = cast(rewriter, node.input(0), FLOAT), _broadcasting(rewriter, node, node.input(1))
-    zero = _broadcasting(rewriter, node, given) if (given := node.optional(2)) else None
+    x = cast(rewriter, node.input(0), FLOAT)
     if node.op in DEQUANTIZE:
-        rewriter.replace(node, add("Mul", add("Sub", x, zero) if zero else x, scale))
+        rewriter.replace(node, _scaled(rewriter, node, x))
     else:
-        levels = add("Round", add("Div", x, scale))
-        levels = add("Clip", add("Add", levels, zero) if zero else levels, *RANGES[dtype])
-        rewriter.replace(node, cast(rewriter, levels, dtype))
+        levels = add("Round", add("Div", x, _broadcasting(rewriter, node, node.input(1))))
+        if zero := node.optional(2):
+            levels = add("Add", levels, _broadcasting(rewriter, node, zero))
+        _pass_on_as_floats(rewriter, node.output, add("Clip", levels, *RANGES[dtype]))
     return f"{node.label} becomes arithmetic, since TFLite gives a tensor one constant scale, and 8 bits."
+
+
+def _scaled(rewriter: Rewriter, dequantize: Node, levels: Value) -> Value:
+    add = formula(rewriter)
+    if zero := dequantize.optional(2):
+        levels = add("Sub", levels, _broadcasting(rewriter, dequantize, zero))
+    return add("Mul", levels, _broadcasting(rewriter, dequantize, dequantize.input(1)))
+
+
+def _pass_on_as_floats(rewriter: Rewriter, integers: Value, levels: Value) -> None:
+    """A Dequantize takes the levels as they are, which spares two Casts that XNNPACK would refuse."""
+    for reader in integers.consumers:
+        if reader.op in DEQUANTIZE and reader.input(0) is integers and reader.output.dtype == FLOAT:
+            rewriter.replace(reader, _scaled(rewriter, reader, levels))
+        elif reader.op == "Transpose":
+            _pass_on_as_floats(rewriter, reader.output, rewriter.clone(reader, [levels]).output)
+    if integers.is_used:
+        rewriter.replace(integers, cast(rewriter, levels, integers.dtype))
 
 
 def _broadcasting(rewriter: Rewriter, node: Node, parameter: Value) -> Value:

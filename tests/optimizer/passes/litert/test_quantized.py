@@ -195,13 +195,14 @@ def test_operators_with_their_own_scales_become_int8_built_ins():
         "u = QuantizeLinear<axis=1>(x, each) y = DequantizeLinear<axis=1>(u, each)",
         "m = ReduceMax<keepdims=0>(x) u = QuantizeLinear(x, m, z) y = DequantizeLinear(u, m, z)",
         "u = QuantizeLinear(x, s, wide) y = DequantizeLinear(u, s, wide)",
+        "u = QuantizeLinear(x, s, unsigned) v = Transpose(u) y = DequantizeLinear(v, s, unsigned)",
         "y = Cast<to=1>(q)",
     ],
 )
 def test_integers_keep_their_meaning_where_one_tensor_cannot_have_one_scale(body):
     weights = {"s": f32(0.02), "t": f32(0.05), "z": np.array(9, np.int8), "z2": np.array(-20, np.int8)}
     weights |= {"pads": np.array([1, 0, 0, 1]), "other": levels((1, 3)), "each": f32(0.01, 0.02, 0.04)}
-    weights["wide"] = np.array(100, np.int16)
+    weights |= {"wide": np.array(100, np.int16), "unsigned": np.array(40000, np.uint16)}
     converted(parse(f"g (float[2,3] x) => (float[] y) {{ q = QuantizeLinear(x, s, z) {body} }}", 21, weights))
 
 
