@@ -19,7 +19,7 @@ from benchmarks import measuring
 
 _WIDTH = 512
 _WEIGHT_BYTES = 4 * _WIDTH * _WIDTH
-_POLL_SECONDS = 0.05
+_POLL_SECONDS = 0.2
 
 
 def write_models(first: Path, second: Path, layers: int, tokens: int) -> None:

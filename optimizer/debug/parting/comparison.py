@@ -17,7 +17,7 @@ from optimizer.debug.parting.layouts import Shape
 from optimizer.debug.parting.matching import Matcher
 from optimizer.debug.parting.measuring import ISOLATED_SAMPLES, Gauge, measure
 from optimizer.debug.parting.pairs import Pair, linked
-from optimizer.debug.parting.ports import Inlet, inlets, paired_outputs, second_feeds
+from optimizer.debug.parting.ports import Inlet, first_feeds, inlets, paired_outputs, second_feeds
 from optimizer.debug.parting.sketches import Sketch
 from optimizer.engine.options import Options
 from optimizer.engine.trace import Snapshot, Trace
@@ -34,7 +34,6 @@ from optimizer.runtimes.runtime import CannotRun, Feeds, Io, Program, Rejected
 from optimizer.runtimes.stages import StagedRuntime, Stages, on_disk
 from optimizer.shapes.inference import infer_graph
 from optimizer.shapes.inputs import checked_pins
-from optimizer.shapes.spellings import DYNAMIC
 
 Tell = Callable[[str], object]
 
@@ -98,7 +97,7 @@ def compare(
             other = _Side(runtimes[1], seeded(b, a.proto), theirs)
             return _compared(one, other, joined, io, options, tell)
     except Rejected as error:
-        raise InputError(f"a model fails on these inputs: {error}; give other --inputs") from None
+        raise InputError(f"a model fails on a later sample: {error}; give other --inputs") from None
     except CannotRun as error:
         raise InputError(str(error)) from None
 
@@ -106,16 +105,16 @@ def compare(
 def _samples(
     runtime: OnnxRuntime, program: Program, model: Snapshot, joined: list[Inlet], options: Options
 ) -> list[Feeds]:
-    pins = dict(checked_pins(model.graph, options.input_shape))
+    names = {inlet.theirs.name: inlet.ours.name for inlet in joined}  # an edit may have renamed one
+    pins = {
+        names.get(name, name): sizes for name, sizes in checked_pins(model.graph, options.input_shape).items()
+    }
     for inlet in joined:
-        if (fixed := inlet.pins) and set(fixed) != {DYNAMIC}:
-            given = pins.get(inlet.ours.name) or [
-                s if isinstance(s, int) else DYNAMIC for s in inlet.ours.dims or fixed
-            ]
-            pins[inlet.ours.name] = tuple(b if a == DYNAMIC else a for a, b in zip(given, fixed, strict=True))
+        if narrowed := inlet.narrowed(pins.get(inlet.ours.name)):
+            pins[inlet.ours.name] = narrowed
     sampler = Sampler(runtime, replace(program, io={}), model, pins)
     if options.inputs is not None:
-        return sampler.read(options.inputs)
+        return sampler.read([first_feeds(each, joined) for each in options.inputs])
     return [sample.feeds for sample in sampler.drawn([])]
 
 
@@ -136,9 +135,14 @@ class _Side:
         """On the first sample. `others` has the shapes of the other model's tensors, by their size."""
         points = {point.shown: point for point in self.flow.points.values() if point.shown}
         stages, found = self.stages(points.values()), {}
-        for _, name, array in stages.together(self.samples[:1]):
-            found[points[name]] = Sketch(array, others.get(array.size, ()))
-            tell(f"pairing the tensors of {self.program.title}: {stages.progress:.0%}")
+        try:
+            for _, name, array in stages.together(self.samples[:1]):
+                found[points[name]] = Sketch(array, others.get(array.size, ()))
+                tell(f"pairing the tensors of {self.program.title}: {stages.progress:.0%}")
+        except Rejected as error:
+            raise CannotRun(
+                f"{self.program.title} fails on the inputs: {error}; give other --inputs"
+            ) from None
         # An index or a truth value flips at a near tie, which says nothing of how far the models are apart.
         inexact: set[Point] = set()
         for point in self.flow.points.values():

@@ -61,10 +61,15 @@ class Parting:
 
     @property
     def status(self) -> int:
-        return int(self.first is not None)
+        if self.first:
+            return 1
+        is_blank = [pair.gauge.is_rearranged and not pair.gauge.total.count for pair in self.outputs]
+        return 2 if is_blank and all(is_blank) else 0
 
     @property
     def headline(self) -> str:
+        if self.status == 2:
+            return "Nothing differs, but the outputs hold no finite number; give other --inputs."
         if self.first is None:
             return "The models agree in every paired tensor."
         if not self.outputs:
@@ -79,14 +84,12 @@ class Parting:
     def method(self) -> str:
         samples = counted(self.samples, "seeded sample" if self.is_seeded else "sample")
         lone = listed((f"`{name}`" for name in self.lone_outputs), 3)
+        advice = " Give real --inputs: low precision suits some values and not others."
         return (
             f"{len(self.pairs):,} of the second model's {counted(self.tensors, 'tensor')} were paired, "
             f"and compared on {samples}."
             + (f" Of the outputs, {lone} could not be." if lone else "")
-            + (
-                " Give real --inputs: a quantized model is made for those."
-                * (self.is_seeded and self.is_lossy)
-            )
+            + advice * (self.is_seeded and self.is_lossy)
         )
 
     def excluded(self, top: int = TOP) -> list[str]:
@@ -199,10 +202,11 @@ def decibels(sqnr: float) -> str:
 
 def figures(pair: Pair) -> str:
     total = pair.gauge.total
+    turned = ", in another shape" * (pair.gauge.is_output and pair.gauge.match.is_turned)
     if total.mismatch or not pair.error:
-        return total.mismatch or "exactly equal"
+        return total.mismatch or f"exactly equal{turned}"
     top1 = "" if pair.top1 is None else f", top-1 agrees in {100 * pair.top1:.4g}%"
-    return f"SQNR {decibels(pair.sqnr)}, error {pair.error:.2g}, cosine {total.cosine:.4f}{top1}"
+    return f"SQNR {decibels(pair.sqnr)}, error {pair.error:.2g}, cosine {total.cosine:.4f}{top1}{turned}"
 
 
 def how_far(pair: Pair) -> str:

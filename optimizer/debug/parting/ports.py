@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import onnx
 
+from optimizer.analysis.samples.feeds import FromFile, read_npz
 from optimizer.analysis.samples.ports import Port, required_inputs
 from optimizer.debug.parting.flow import Flow, Point
 from optimizer.debug.parting.sketches import Sketch
@@ -31,13 +33,19 @@ class Inlet:
         kinds = {_is_float(self.ours), _is_float(self.theirs)}
         return len(kinds) == 1 and (dims is None or self.theirs.accepts(_permuted(dims, self.perm)))
 
-    @property
-    def pins(self) -> tuple[int, ...] | None:
-        """The sizes that the second model fixes, where the first leaves some of them open."""
-        if self.theirs.dims is None or self.ours.is_static:
+    def narrowed(self, given: Sequence[int] | None) -> tuple[int, ...] | None:
+        """The first model's sizes, or those `given`, with the open ones fixed where the second fixes them."""
+        theirs = _permuted(self.theirs.dims or (), self.undo)
+        if self.ours.is_static or not any(isinstance(size, int) for size in theirs):
             return None
-        dims = _permuted(self.theirs.dims, self.perm and np.argsort(self.perm).tolist())
-        return tuple(size if isinstance(size, int) else DYNAMIC for size in dims)
+        pairs = zip(given or self.ours.dims or theirs, theirs, strict=False)
+        return tuple(
+            next((s for s in pair if isinstance(s, int) and s != DYNAMIC), DYNAMIC) for pair in pairs
+        )
+
+    @property
+    def undo(self) -> list[int] | None:
+        return np.argsort(self.perm).tolist() if self.perm else None
 
     def fed(self, array: Array) -> Array:
         array = array.transpose(self.perm) if self.perm else array
@@ -84,6 +92,19 @@ def _inlet(ours: Port, theirs: Port, io: Io) -> Inlet:
         options,
         key=lambda o: (o.fits, sum(x == y != "" for x, y in zip(_permuted(a, o.perm), b, strict=True))),
     )
+
+
+def first_feeds(source: Any, joined: Sequence[Inlet]) -> FromFile:
+    """One of the user's samples, which may have the names of either model, and then its layout."""
+    given = source if isinstance(source, Mapping) else read_npz(source)
+    sample, ours = FromFile(given), {inlet.ours.name for inlet in joined}
+    sample.file = getattr(given, "file", "")
+    for inlet in joined:
+        if inlet.theirs.name in given and inlet.theirs.name not in ours:
+            array = sample.pop(inlet.theirs.name)
+            fits = np.ndim(array) == len(inlet.perm or ())
+            sample[inlet.ours.name] = np.transpose(array, inlet.undo) if fits else array
+    return sample
 
 
 def second_feeds(feeds: Feeds, joined: Sequence[Inlet], second: onnx.ModelProto) -> Feeds:

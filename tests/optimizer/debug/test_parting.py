@@ -223,6 +223,19 @@ def test_a_second_fault_is_named_behind_a_larger_first():
     assert [pair.layer.node.name for pair in parting.losers] == ["conv0", "conv3"]
 
 
+def test_outputs_without_a_finite_number_prove_nothing():
+    model = parse("g (float[2] x) => (float[2] y) { y = Sqrt(x) }")
+    assert compared(model, model, inputs={"x": -np.ones(2)}).status == 2
+
+
+def test_samples_may_have_the_names_of_the_second_model_which_may_fix_a_size():
+    first = parse("g (float[n,3] x) => (float[n,3] y) { y = Relu(x) }")
+    second = parse("g (float[5,3] u) => (float[5,3] v) { v = Relu(u) }")
+    assert (
+        compared(first, second).status == compared(first, second, inputs={"u": np.ones((5, 3))}).status == 0
+    )
+
+
 def test_models_that_take_other_inputs_get_one_line():
     text = "g (float[{0}] x) => (float[{0}] y) {{ y = Relu(x) }}"
     with pytest.raises(InputError, match=r"the second model takes `x` float\[3\], but the first"):

@@ -83,6 +83,16 @@ def test_our_own_run_compares_any_step_with_the_model_as_loaded(client):
     assert len(answer["rows"]) > 5
 
 
+def test_it_shows_what_an_edit_did_on_samples_with_the_new_names(client):
+    inputs = {"image": -np.ones((2, 4), "f")}
+    text = "g (float[n,4] x) => (float[n,4] y) { [first] a = Abs(x)  [cut] b = Neg(a)  [last] y = Exp(b) }"
+    test_client = client(text, rename="x=image", bypass="cut", inputs=inputs)
+    answer, wish = None, {"step": 2}
+    while answer is None:
+        answer, wish = test_client.post("/api/runs/home/numbers", json=wish).json["answer"], {}
+    assert answer["rows"][answer["first"]["row"]]["a"] == "y"
+
+
 def test_a_comparison_shares_the_weights_of_the_open_model(tmp_path):
     large = parse(
         "g (float[1,2048] x) => (float[1,2048] y) { y = MatMul(x, w) }", weights={"w": (2048, 2048)}
