@@ -46,6 +46,7 @@ _CANCELLED = 64  # a result so many times smaller than its operands has lost 6 o
 _SUMS = {"Add", "Sub", "Sum", "Mean"}
 _AVERAGES = {"ReduceMean", "ReduceSum", "AveragePool", "GlobalAveragePool"}
 _PASSING = (traits.SELECTING - {"Clip", "Relu"}) | _SUMS | {"Abs", "Div", "Mul", "Neg"}
+_KEEPING_SIZE = traits.SELECTING | _SUMS | _AVERAGES | {"Abs", "Neg", "Reciprocal"}
 _ROOTS = traits.MOVING | {"Pow", "Reciprocal", "Sqrt"}
 _ROUNDING = {"Ceil", "Floor", "Mod", "OneHot", "Range", "Round"}
 _PERIODIC = {"Cos", "Sin", "Tan"}
@@ -195,6 +196,8 @@ class Risks:
 
     def _keep_constants(self, node: Node) -> None:
         op = operator_of(node)
+        if op == "Clip" and 0 < node.attr("min", 0) < SMALLEST:
+            self._keep_epsilon(node)
         for slot, value in enumerate(node.inputs):
             if (
                 value is None
@@ -310,16 +313,17 @@ class Risks:
         hides = operator_of(node) in _HIDDEN_SQUARES and node.attr("stash_type") != TensorProto.FLOAT
         if not hides and not _squares(node):
             return
-        onward = reachable([node.output], lambda v: (n.output for n in v.consumers if n.op in traits.MOVING))
-        sums = [n.output for v in onward for n in v.consumers if operator_of(n) in _AVERAGES and not hides]
-        if self._is_made_up and (hides or sums):
+        is_rooted = hides and node.op != "ReduceSumSquare"
+        large = [] if is_rooted else list(reachable([node.output], _as_large))
+        is_summed = any(operator_of(n) in _AVERAGES | {"Pow", "Sqrt"} for v in large for n in v.consumers)
+        if self._is_made_up and (hides or is_summed):
             reason = Reason("sums of squares", "a sum of squares can overflow on other than made-up inputs")
         elif (self._reach(node.input(0)) * HEADROOM) ** 2 > LARGEST:
             reason = Reason("overflow", f"the squares in {node.label} may overflow float16")
         else:
             return
         self.keep(node, reason)
-        for value in [node.output, *sums] if not hides or node.op == "ReduceSumSquare" else ():
+        for value in large:
             self.keep_value(value, reason)
 
     def _keep_steep(self, node: Node) -> None:
@@ -393,6 +397,14 @@ def _squares(node: Node) -> bool:
     if node.op == "Pow":
         return (number(node.input(1)) or 0) >= 2
     return node.op == "Mul" and node.input(0) is node.input(1)
+
+
+def _as_large(value: Value) -> Iterator[Value]:
+    """The results that grow with it, or shrink as much."""
+    for node in value.consumers:
+        is_scaled = node.op in ("Div", "Mul") and any(each.const for each in present(node.inputs))
+        if is_scaled or operator_of(node) in _KEEPING_SIZE:
+            yield from filter(is_single, node.outputs)
 
 
 def _rounds(node: Node) -> bool:

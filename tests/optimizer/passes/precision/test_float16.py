@@ -111,8 +111,18 @@ def test_made_up_inputs_are_admitted_and_keep_sums_of_squares():
     assert singles(halved(model)) == []
 
 
-def test_an_epsilon_still_guards_a_division():
-    model = model_of(RMS.format("e = Add(m, eps) r = Sqrt(e)"), opset=13, eps=1e-12)
+@pytest.mark.parametrize(
+    "variance",
+    ["e = Add(m, k)", "u = ReduceMean<axes=[1]>(a) v = Mul(u, u) d = Sub(m, v) e = Max(d, k)"],
+)
+def test_a_sum_of_squares_is_kept_up_to_its_root(variance):
+    model = model_of(RMS.format(f"{variance} r = Sqrt(e)"), opset=13, k=1e-3)
+    assert "Sqrt" in singles(halved(model, inputs=None, unseen=[{"x": 3000 * X["x"]}]))
+
+
+@pytest.mark.parametrize(("guard", "opset"), [("e = Add(m, eps)", 13), ("e = Clip<min=1e-12>(m)", 10)])
+def test_an_epsilon_still_guards_a_division(guard, opset):
+    model = model_of(RMS.format(f"{guard} r = Sqrt(e)"), opset=opset, eps=1e-12)
     assert halves(halved(model, unseen=[{"x": 0 * X["x"]}])) == ["MatMul", "MatMul"]
 
 
