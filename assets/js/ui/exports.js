@@ -8,6 +8,7 @@ import { OWN, showFor } from "passlens/run-kinds";
 import { ask } from "passlens/server";
 import { isLiteRT } from "passlens/target/deployment";
 import { captioned } from "passlens/ui/captioned";
+import { copyCommand } from "passlens/ui/command";
 import { noticeList } from "passlens/ui/remarks";
 import { slot } from "passlens/ui/slots";
 
@@ -101,6 +102,7 @@ export function mountExports(stage) {
             ],
         isBefore ? before("step") : [page.isRange && before("from"), after()],
         item("report", "Report", "Every step and remark, as JSON", () => fetchExport({ kind: "report" })),
+        item("command", "Copy command", "The command line that repeats this run", copyCommand),
       ],
       !page.offline &&
         item("page", "This page as one file", "Opens at this step, offline, and holds no weights", () =>
