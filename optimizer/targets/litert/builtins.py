@@ -128,7 +128,7 @@ BUILTINS: dict[str, Builtin] = {
     "SOFTMAX": _like("Softmax", options="SoftmaxOptions"),
     "LOG_SOFTMAX": _like("LogSoftmax"),
     "TOPK_V2": Builtin(
-        "", "x, k", "n = Constant<value_ints=[$k]>() y, j = TopK(x, n) i = Cast<to=6>(j)", "y, i"),
+        "", "x, k", "n = Constant<value=int64[1] {$k}>() y, j = TopK(x, n) i = Cast<to=6>(j)", "y, i"),
 
     "RESHAPE": Builtin("", "x, shape", "s = Cast<to=7>(shape) y = Reshape(x, s)"),
     "BROADCAST_TO": Builtin("", "x, shape", "s = Cast<to=7>(shape) y = Expand(x, s)"),

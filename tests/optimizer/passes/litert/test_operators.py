@@ -29,7 +29,7 @@ CASES = [
     *(case(INTS, f"{op}(a, b)", **SIGNS) for op in ("Div", "Mod", "Mod<fmod=1>", "Mul", "LessOrEqual")),
     *(
         case(LONGS, f"{op}(a)", **HUGE)
-        for op in ("Abs", "Neg", "Sign", "ReduceSum", "ReduceMax", "ReduceMin")
+        for op in ("Abs", "Neg", "ReduceSum", "ReduceMax", "ReduceMin")
     ),
     *(case(BOOLS, f"{op}(a, b)") for op in ("And", "Or", "Xor", "Equal")),
     *(
@@ -38,6 +38,7 @@ CASES = [
     ),
     *(case(X, f"{op}(x)") for op in ("Elu<alpha=0.5>", "IsNaN", "Softsign", "Hardmax", "ThresholdedRelu")),
     case(INTS, "c = Abs(a) y = Sign(c) y1 = Neg(b) y2 = Pow(a, #2)", **SIGNS),
+    case(LONGS, "Sign(a)", **SIGNS),
     case(BOOLS, "Not(a)", "LOGICAL_NOT"),
     case(XZ, "e = Equal(x, z) y = Not(e)", "NOT_EQUAL"),
     case(XZ, "GreaterOrEqual(x, z)", "GREATER_EQUAL"),
@@ -149,7 +150,7 @@ CASES = [
     case(f"{X}, float[5,1,4,2] k, float[5,3] W", "y = MatMul(x, k) y1 = MatMul(W, x)"),
     case(f"{X}, float[4] v, float[3] u, float[4] W", "y = MatMul(x, v) y1 = MatMul(u, x) y2 = MatMul(v, W)"),
     case(f"{X}, float[2,5,4] k", 'Einsum<equation="bqd,bkd->bqk">(x, k)', "BATCH_MATMUL"),
-    case("float[2,24,1] x, float[8] W", "STFT(x, #4, W)"),
+    case("float[2,24,1] x, float[8] W", "STFT<onesided=1>(x, #4, W)"),
     # Fused activations
     case(XZ, "a = Add(x, z) y = Relu(a)", "ADD"),
     case(XZ, "a = Mul(x, z) r = Flatten(a) y = Clip(r, #0.0, #6.0)", "MUL RESHAPE"),
