@@ -271,12 +271,18 @@ def test_a_model_that_is_partly_float16_loses_its_casts_but_not_its_islands():
     assert halved(result.model).steps == []
 
 
-def test_scales_and_operators_without_float16_keep_their_type():
+def test_the_scales_of_a_resize_keep_their_type():
     text = """g (float[1,8,6,6] x) => (float[1,8,8,8] y) {
         a = Conv(x, A) b = Resize(a, roi, scales) y = LeakyRelu(b) }"""
-    weights = {"A": (8, 8, 3, 3), "roi": np.zeros(0, np.float32), "scales": np.float32([1, 1, 2, 2])}
+    weights = {"A": (8, 8, 3, 3), "roi": np.float32([0] * 4 + [1] * 4), "scales": np.float32([1, 1, 2, 2])}
     model = parse(text, 11, weights)
     assert halves(halved(model, random_feeds(model))) == ["Conv", "Resize", "LeakyRelu"]
+
+
+def test_an_operator_without_float16_in_its_opset_stays():
+    result = halved(model_of("a = MatMul(x, U) b = Celu(a) y = MatMul(b, W)", opset=12))
+    assert singles(result) == ["Celu"]
+    assert "opset 12 has no Celu of float16" in reasons(result)
 
 
 def test_random_operators_draw_the_same_numbers_in_each_trial():
