@@ -128,20 +128,31 @@ const flag = (text, tone, holds) => ({
   },
 });
 
-const OVERLAYS = [
-  byWorst(
-    (node) => {
-      const peaks = rowsOf(node).filter(isQuantity).map((row) => row.peak);
-      return peaks.length ? Math.log10(Math.max(...peaks)) : undefined;
-    },
-    { label: "largest magnitude", calm: 0, worst: Math.log10(LARGEST_FLOAT16), text: (power) => magnitude(10 ** power) },
-  ),
+const FLAGS = [
   flag("overflow", "bad", (row) => row.mark === "overflow"),
   flag("NaN or ∞", "warn", (row) => (row.nan || row.inf) && row.mark !== "overflow"),
 ];
 
+/**
+ * The colours span the upper three quarters of this model's tensors, and end where float16 does.
+ * @param {Values} values
+ */
+function heat({ rows }) {
+  /** @param {Row[]} some */
+  const decades = (some) => some.filter(isQuantity).map((row) => Math.log10(row.peak));
+  const all = decades(rows).sort((a, b) => a - b);
+  const worst = Math.min(Math.max(all.at(-1) ?? 0, -30), Math.log10(LARGEST_FLOAT16));
+  const calm = Math.min(Math.max(all[all.length >> 2] ?? 0, worst - 6), worst - 0.5);
+  /** @param {any} node */
+  const markOf = (node) => {
+    const own = decades(rowsOf(node));
+    return own.length ? Math.max(...own) : undefined;
+  };
+  return byWorst(markOf, { label: "largest magnitude", calm, worst, text: (power) => magnitude(10 ** power) });
+}
+
 function colourGraph() {
-  page.overlay("values", tab.shown && state.values ? OVERLAYS : []);
+  page.overlay("values", tab.shown && state.values ? [heat(state.values), ...FLAGS] : []);
   if (page.selected !== null) page.emit("select");
 }
 
@@ -247,7 +258,7 @@ function describe({ node, section }) {
   const show = (row) => {
     /** @param {Row} each */
     const choice = (each) =>
-      h("option", { selected: each === row }, `${results.includes(each) ? "gives" : "reads"} ${tail(each.name, 36)}`);
+      h("option", { selected: each === row }, `${results.includes(each) ? "gives" : "reads"} ${tail(each.name, 32)}`);
     const onchange = (/** @type {any} */ { target }) => {
       picked = rows[target.selectedIndex];
       fill(figures, tensorFigures(picked));

@@ -51,7 +51,9 @@ function limit(axis, at, text) {
       textangle: 0,
       font: { size: 10, color: colour },
       padding: 3,
-      ...(axis === "x" ? { textposition: "end", xanchor: "right", yanchor: "top" } : { textposition: "start" }),
+      textposition: axis === "x" ? "end" : "start",
+      xanchor: axis === "x" ? "right" : "left",
+      yanchor: axis === "x" ? "top" : "bottom",
     },
   };
 }

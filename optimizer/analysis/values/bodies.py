@@ -36,19 +36,13 @@ class DeepStages:
         self._read = {name for node in self._owners for name in reads(node)}
         names = [*(info.name for info in graph.input), *(n for node in graph.node for n in node.output)]
         self._stages = Stages(runtime, program, [n for n in names if n in wanted or n in self._read])
-        self._done, self._share = 0.0, 1.0
         self.is_cut_short = False  # a Loop had more iterations than are looked at
-
-    @property
-    def progress(self) -> float:
-        return self._done + self._share * self._stages.progress
 
     def tensors(self, samples: Sequence[Feeds]) -> Iterator[tuple[str, Array]]:
         if not self._owners:
             yield from ((name, array) for _, name, array in self._stages.tensors(samples))
             return
-        for number, feeds in enumerate(samples):
-            self._done, self._share, self._stages.progress = number / len(samples), 1 / len(samples), 0
+        for feeds in samples:
             held = {}
             for _, name, array in self._stages.tensors([feeds]):
                 if name in self._read:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
@@ -57,7 +58,7 @@ def survey(
     histograms: bool = True,
     running: OnnxRuntime | None = None,  # saves the start of another
 ) -> Survey:
-    """`samples` are in the layout of the model as loaded. float16 runs as float16. Raises `CannotRun`."""
+    """`samples` are in the layout of the model before the passes. float16 runs as float16. Raises `CannotRun`."""
     with (
         nullcontext(running) if running else OnnxRuntime(cancel) as runtime,
         _opened(model) as (program, rows),
@@ -77,13 +78,16 @@ def survey(
             row.statistics.add(array)
 
         computed = {name for name, row in rows.items() if row.kind != "weight"}
+        once_a_run = {n for n in computed if (node := rows[n].node) is None or node.scope.owner is None}
+        taken = itertools.count(1)
         stages = DeepStages(runtime, program, computed | unrounded.keys())
         for name, array in stages.tensors([transposed(feeds, program.io) for feeds in samples]):
             if name in computed:
                 take(rows[name], array)
             for row in unrounded.get(name, ()) if array.dtype.kind in "fiu" else ():
                 row.statistics.add_unrounded(array)
-            on_progress(stages.progress)
+            if name in once_a_run:
+                on_progress(min(1, next(taken) / (len(once_a_run) * len(samples))))
         for row in rows.values():
             if row.name not in seen and (stored := _stored(model, row.value)) is not None:
                 for (block,) in stored.blocks():

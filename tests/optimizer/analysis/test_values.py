@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import passlens
+from optimizer.analysis.values import pictures
 from optimizer.analysis.values.statistics import Statistics
 from optimizer.analysis.values.survey import elements_of, survey
 from tests.harness import parse
@@ -103,3 +104,19 @@ def test_what_overflows_inside_a_function_belongs_to_the_call():
     (row,) = surveyed(text)[1].overflowing
     assert row.node.op_type == "Length"
     assert elements_of(loaded(text), row.name, {"x": X}).tolist() == [1, 4, 90000]
+
+
+@pytest.mark.parametrize(
+    ("shape", "is_last"),
+    [((1, 64, 56, 56), False), ((1, 48, 64, 3), True), ((2, 7, 7, 512), True), ((9, 5, 1), True)],
+)
+def test_guesses_where_the_channels_are(shape, is_last):
+    assert pictures.is_channels_last(shape) is is_last
+
+
+def test_a_shrunk_picture_keeps_an_outlier_and_a_nan():
+    plane = np.zeros((100, 10), np.float32)
+    plane[3, 1], plane[51, 2], plane[99, 9] = -8, np.nan, 8
+    tile = pictures.tile(plane, 10)
+    assert (tile.levels.shape, tile.least, tile.most) == ((10, 10), -8, 8)
+    assert tile.levels[[0, 5, 9, 1], [1, 2, 9, 1]].tolist() == [0, pictures.NOT_FINITE, 254, 127]

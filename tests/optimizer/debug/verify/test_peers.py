@@ -162,3 +162,14 @@ def test_every_sample_of_a_folder_is_run_and_a_bad_one_is_named(tmp_path):
     np.savez(tmp_path / "c.npz", x=[1])
     with pytest.raises(InputError, match=r"--inputs \(c.npz\) gives `x` the shape \[1\]"):
         verify_files(a, b, Options.from_user(inputs=tmp_path))
+
+
+def test_only_a_run_with_lossy_steps_gets_the_tolerance_of_float16():
+    model = parse(
+        "g (float[2,8] x) => (float[2,8] y) { h = MatMul(x, w)  y = Tanh(h) }", weights={"w": (8, 8)}
+    )
+    lossy = passlens.optimize(model, precision="float16")
+    assert verify_result(lossy).outputs[0].tolerance == 1e-2
+    with OnnxRuntime() as runtime:
+        reference = reference_of(passlens.optimize(model), runtime, Options())
+        assert reference.judge(Program("it", lossy.model, None)).status == 1
