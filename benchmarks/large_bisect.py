@@ -57,7 +57,7 @@ def resident_bytes(root: int) -> int:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--gigabytes", type=float, default=1, help="four times this is written to the disk")
-    parser.add_argument("--tokens", type=int, default=256, help="each tensor has 2 kB for each")
+    parser.add_argument("--tokens", type=int, default=128, help="each tensor has 2 kB for each")
     arguments = parser.parse_args()
     layers = int(arguments.gigabytes * 1e9 // _WEIGHT_BYTES) + 1
     with tempfile.TemporaryDirectory() as folder:

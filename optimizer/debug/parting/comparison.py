@@ -81,7 +81,7 @@ def compare(
         with ExitStack() as stack:
             tell("reading the second model")
             b = stack.enter_context(on_disk("the second model", second()))
-            gc.collect()  # a graph has cycles
+            _free_graphs()
             tell("reading the first model")
             model = first()
             a = stack.enter_context(on_disk("the first model", model))
@@ -91,7 +91,7 @@ def compare(
             runtimes = [stack.enter_context(StagedRuntime(cancel)) for _ in (a, b)]
             ours = _samples(runtimes[0], a, model, joined, options)
             del model
-            gc.collect()
+            _free_graphs()
             theirs = [second_feeds(feeds, joined, b.proto) for feeds in ours]
             one = _Side(runtimes[0], seeded(a, a.proto), ours)
             other = _Side(runtimes[1], seeded(b, a.proto), theirs)
@@ -100,6 +100,12 @@ def compare(
         raise InputError(f"a model fails on a later sample: {error}; give other --inputs") from None
     except CannotRun as error:
         raise InputError(str(error)) from None
+
+
+def _free_graphs() -> None:
+    """A graph has cycles. What inference keeps of it becomes garbage only once the graph is gone."""
+    gc.collect()
+    gc.collect()
 
 
 def _samples(

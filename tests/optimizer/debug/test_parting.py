@@ -1,5 +1,6 @@
 """Where the numbers of two models part."""
 
+import gc
 import json
 from contextlib import nullcontext
 from itertools import cycle
@@ -16,6 +17,7 @@ from optimizer.debug.parting.layouts import layouts_between
 from optimizer.debug.parting.tally import tally, top1_agreement
 from optimizer.engine.options import Options
 from optimizer.errors import InputError
+from optimizer.ir.tensor import Tensor
 from optimizer.runtimes.stages import StagedRuntime
 from tests.harness import parse, random_feeds, run
 
@@ -25,7 +27,9 @@ def two_children_for_all():
     with StagedRuntime() as one, StagedRuntime() as other, pytest.MonkeyPatch.context() as patch:
         runtimes = cycle([nullcontext(one), nullcontext(other)])
         patch.setattr(comparison, "StagedRuntime", lambda cancel: next(runtimes))
+        gc.freeze()  # or each comparison would search all that earlier tests have left
         yield
+        gc.unfreeze()
 
 
 def compared(a, b, **options):
@@ -234,6 +238,21 @@ def test_samples_may_have_the_names_of_the_second_model_which_may_fix_a_size():
     assert (
         compared(first, second).status == compared(first, second, inputs={"u": np.ones((5, 3))}).status == 0
     )
+
+
+def test_no_weight_stays_in_memory_while_the_models_run(tmp_path):
+    onnx.save(
+        parse("g (float[1,7] x) => (float[1,313] y) { y = MatMul(x, w) }", weights={"w": (7, 313)}),
+        tmp_path / "m",
+    )
+    alive = []
+
+    def tell(stage):
+        if stage in ("reading the first model", "pairing the tensors"):
+            alive.append(sum(type(each) is Tensor and each.shape == (7, 313) for each in gc.get_objects()))
+
+    compare_files(tmp_path / "m", tmp_path / "m", Options(), tell=tell)
+    assert alive == [0, 0]
 
 
 def test_models_that_take_other_inputs_get_one_line():
