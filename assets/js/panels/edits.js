@@ -9,11 +9,14 @@ import { onlyFor, OWN } from "passlens/run-kinds";
 
 /** @type {string[]} The tensors of the selected node that could become outputs. */
 let inner = [];
-const chooseOutput = withMenu(button("Add output", null, { id: "add-output" }), () =>
+const chooseOutput = withMenu(h("button#add-output", { type: "button" }, "Add output"), () =>
   inner.map((name) => menuItem(name, "", () => addOutput(name))),
 );
 
 if (!page.offline) page.on("details", onlyFor(OWN, offerEdits));
+
+/** @type {(id: string, label: string, onclick: () => unknown, title?: string) => HTMLElement} */
+const action = (id, label, onclick, title = "") => Object.assign(button(label, onclick), { id, title });
 
 /** @param {{ node: any, actions: HTMLElement }} details */
 function offerEdits({ node, actions }) {
@@ -28,8 +31,8 @@ const isInBody = (node) => page.trace.groupsAround(node).some((/** @type {any} *
 /** @param {any} node */
 function portActions(node) {
   if (isInBody(node)) return [];
-  const rename = button("Rename", () => askName(node), { id: "rename-port" });
-  return node.kind === "input" ? [rename, button("Change batch", askBatch, { id: "change-batch" })] : [rename];
+  const rename = action("rename-port", "Rename", () => askName(node));
+  return node.kind === "input" ? [rename, action("change-batch", "Change batch", askBatch)] : [rename];
 }
 
 /** @param {any} node As it was loaded. */
@@ -41,14 +44,10 @@ function nodeActions(node) {
     .filter((/** @type {any} */ value) => value && !isOutput(value))
     .map((/** @type {any} */ value) => value.name);
   const isBypassed = edits().some(({ option, step }) => option === "bypass" && step.details.node === node.key);
-  const add = button("Add output", () => addOutput(inner[0]), {
-    id: "add-output",
-    title: "Make its result an output, beside the others",
-  });
+  const add = action("add-output", "Add output", () => addOutput(inner[0]), "Make its result an output too");
   return [
-    !isBypassed &&
-      button("Bypass", () => bypass(node), { id: "bypass", title: "Take it out, and pass its input on" }),
-    button("Set attribute", () => askAttributes(node), { id: "set-attribute" }),
+    !isBypassed && action("bypass", "Bypass", () => bypass(node), "Take it out, and pass its input on"),
+    action("set-attribute", "Set attribute", () => askAttributes(node)),
     inner.length > 0 && !isInBody(node) && (inner.length > 1 ? chooseOutput : add),
   ].filter((each) => each !== false);
 }

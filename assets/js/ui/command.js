@@ -29,7 +29,7 @@ export async function copyCommand() {
       "div.row.answers",
       state,
       files.map((file) => button([icon("download"), `Save ${file.name}`], () => save(file))),
-      button("Copy", copy, { kind: "primary", id: "copy-again" }),
+      button("Copy", copy, { kind: "primary" }),
     ),
   );
   box.classList.add("command");

@@ -21,7 +21,8 @@ export function editList() {
 
 /** @param {any} step */
 export function editActions(step) {
-  const undo = button([icon("undo"), "Take back"], () => takeBack(step), { id: "take-back" });
+  const undo = button([icon("undo"), "Take back"], () => takeBack(step));
+  undo.id = "take-back";
   return [!page.offline && h("div.actions", undo, compareButton()), explanation()];
 }
 
@@ -38,6 +39,6 @@ function compareButton() {
   const hasFixedBatch = typeof page.options.batch === "number";
   const batch = hasFixedBatch && steps.find((/** @type {any} */ step) => step.details.batch);
   const last = batch ? batch.index - 1 : steps.length;
-  const properties = { id: "compare-edits", title: "What the edits did to each tensor" };
-  return last > 0 && button("Compare the numbers", () => page.emit("compare-numbers", last), properties);
+  const compare = button("Compare the numbers", () => page.emit("compare-numbers", last));
+  return last > 0 && Object.assign(compare, { id: "compare-edits", title: "What the edits did to each tensor" });
 }

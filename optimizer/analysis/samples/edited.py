@@ -54,7 +54,7 @@ def sample_for(model: Snapshot, source: Any) -> FromFile:
     fitted.file = file
     shapes = {value.name: value.shape or () for value in model.interface.inputs}
     for name, axis in batch_axes(model).items():
-        size, given = shapes[name][axis], np.shape(fitted.get(name))
+        size, given = shapes[name][axis], np.shape(fitted.get(name, ()))
         if step and isinstance(size, int) and given[axis : axis + 1] == (step.details["batch"]["old"],):
             fitted[name] = np.take(fitted[name], range(size), axis, mode="wrap")
     return fitted

@@ -59,11 +59,10 @@ def _split(text: str, names: NodeNames, opset: int) -> tuple[Node, str, str]:
     ]
     if not readings:
         raise InputError(f"--set cannot read {text!r}; write NODE.ATTRIBUTE=VALUE, as in conv_1.strides=2,2")
-    known = [(names.one("--set", name), *rest) for name, *rest in reversed(readings) if name in names]
+    known = [(names.one("--set", name), key, given) for name, key, given in readings[::-1] if name in names]
     if not known:
         raise names.missing("--set", readings[-1][0])
-    node, attribute, given = next((each for each in known if each[1] in kinds_of(each[0], opset)), known[0])
-    return node, attribute, given
+    return next((each for each in known if each[1] in kinds_of(each[0], opset)), known[0])
 
 
 def kinds_of(node: Node, opset: int) -> Mapping[str, int]:

@@ -88,7 +88,7 @@ def _pairs(text: str, ports: Collection[str], inner: Collection[str]) -> Iterato
             yield from _pairs(rest, ports, inner)
             new = new[: comma.start()]
             break
-    if not new.strip() or not new.isprintable():
+    if not new.strip() or not new.strip().isprintable():
         raise InputError(f"--rename: {new!r} is no name for {old!r}; write OLD=NEW with printable text")
     yield old, new.strip()
 

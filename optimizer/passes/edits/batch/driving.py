@@ -43,6 +43,8 @@ def change_batch(_: None, editor: HandEditor, wish: int | str) -> Outcome:
             ],
         }
     )
+    for each in symbols_of(new):
+        each.least = 1  # no model took an empty batch before, so no Reshape need allow for one
     resizer = Resizer(editor, plan, new)
     for slot, move in moves.items():
         editor.anchor = main.outputs[slot].producer

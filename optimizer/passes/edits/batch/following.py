@@ -87,6 +87,7 @@ class Follower:
         for value in node.outputs:
             if value.is_used and value.shape is None:
                 raise Obstacle(node, "has an output of unknown rank; --input-shape may help")
+        treatment: Treatment | None
         if node.op == "If":
             treatment = self._branches(node, places)
         elif node.op in RESHAPING_OPS:
@@ -151,8 +152,8 @@ class Follower:
 
     def _along(self, node: Node, places: Mapping[int, Place]) -> Treatment | None:
         options, faults = self._ahead.covering(node, places), []
-        inners = {place.inner for place in places.values()}
-        choices = [(each, *inners) for each in options if len(inners) == 1 and is_along(node, each, places)]
+        inner, *unequal = {place.inner for place in places.values()}
+        choices = [(each, inner) for each in options if not unequal and is_along(node, each, places)]
         if self.batch == 1 and self._may_move(node, places, options):
             # An added axis is given up as soon as one of the model's own is free.
             if all(p.is_added and self._shape(node.input(slot))[:1] == (1,) for slot, p in places.items()):

@@ -34,7 +34,12 @@ def follow_batch(editor: HandEditor, new: Dim) -> Follower:
     may_be_second = isinstance(second, int) and main.rank == (3 if main.dtype in ALL_FLOATS else 2)
 
     def along(axis: int, size: int = 1) -> Follower:
-        return _follow(editor, _with_fixed_batch(editor, shapes, main, axis, size), main, axis, new)
+        named, others = _dynamic_axes(editor, shapes, main, axis)
+        if others:  # exporters often give each input's batch a name of its own, but it may be no batch
+            axes = _fixed(editor, shapes, named | others, size)
+            ahead = Lookahead(running_nodes(editor.graph), axes, Context(editor.opset, size, new))
+            named |= {value: 0 for value in others if ahead.fit(value, Place(0)) < Fit.BLOCKED}
+        return _follow(editor, _fixed(editor, shapes, named, size), main, axis, new)
 
     if may_be_second:
         try:
@@ -63,10 +68,10 @@ def _has_sequences(plan: Follower) -> bool:
     )
 
 
-def _with_fixed_batch(
-    editor: HandEditor, shapes: Mapping[Value, Shape], main: Value, axis: int, size: int
-) -> dict[Value, int]:
-    """Infers the graph with that size for a dynamic batch. Returns the axes that were dynamic."""
+def _dynamic_axes(
+    editor: HandEditor, shapes: Mapping[Value, Shape], main: Value, axis: int
+) -> tuple[dict[Value, int], dict[Value, int]]:
+    """Of a dynamic batch: the axes that have its name, and the dynamic first axes of the other inputs."""
     dim, declared = shapes[main][axis], {info.name: info for info in editor.header.input}
 
     def name_of(value: Value, at: int) -> str:
@@ -74,13 +79,23 @@ def _with_fixed_batch(
         return dims[at].dim_param if at < len(dims) else ""
 
     axes: dict[Value, int] = {}
+    others: dict[Value, int] = {}
     for value, shape in shapes.items() if symbols_of(dim) else ():
         open_axes = [at for at, each in enumerate(shape) if symbols_of(each)]
         named = [
             at for at in open_axes if shape[at] == dim or name_of(value, at) == name_of(main, axis) != ""
         ]
-        if named or (0 in open_axes and len(shape) > 1):
-            axes[value] = next(iter(named), 0)
+        if named:
+            axes[value] = named[0]
+        elif 0 in open_axes and len(shape) > 1:
+            others[value] = 0
+    return axes, others
+
+
+def _fixed(
+    editor: HandEditor, shapes: Mapping[Value, Shape], axes: dict[Value, int], size: int
+) -> dict[Value, int]:
+    """Infers the graph with that size on these axes, and returns them."""
     fixed = {
         value.name: tuple(size if at == axes.get(value) else each for at, each in enumerate(shape))
         for value, shape in shapes.items()

@@ -310,9 +310,12 @@ def _slice(node: Node, context: Context) -> Iterator[Parallel]:
     yield from _others(node, axes, {"axes": [axis + 1 for axis in axes]})
     for cut in found:
         size, length = shape[cut.axis], _result(node)[cut.axis]
-        if cut.step != 1 or not (length == size or (isinstance(cut.start, int) and isinstance(size, int))):
+        if cut.step == 1 and length == size:
+            start = 0
+        elif cut.step == 1 and isinstance(cut.start, int) and isinstance(size, int):
+            start = max(0, cut.start + size * (cut.start < 0))
+        else:
             continue
-        start = 0 if length == size else max(0, cut.start + size * (cut.start < 0))  # type: ignore[operator]
         first, last = (0, _END) if length == size else map(context.scaled, (start, start + length))
         bounds = {
             "starts": [first if each is cut else each.start for each in found],

@@ -8,6 +8,7 @@ import numpy as np
 
 from optimizer.builders.kernels import evaluate
 from optimizer.errors import Refusal
+from optimizer.ir.dims import nominal
 from optimizer.ir.graph import Value
 from optimizer.ir.operands import is_pure
 from optimizer.ir.tensor import Array, Tensor, numpy_type
@@ -35,12 +36,12 @@ class SharedTensors:
         if (array := self.elements(value)) is None:
             return None
         batch = self._context.old
-        before, behind = place.around(array.shape, batch)
-        parts = np.ascontiguousarray(array).reshape(before, batch, behind)  # type: ignore[arg-type]
+        before, behind = map(nominal, place.around(array.shape, batch))
+        parts = np.ascontiguousarray(array).reshape(before, batch, behind)
         first = parts[:, :1]
         if np.broadcast_to(first, parts.shape).tobytes() != parts.tobytes():
             return None
-        return first.reshape(place.resized(array.shape, batch, 1))  # type: ignore[arg-type]
+        return first.reshape(list(map(nominal, place.resized(array.shape, batch, 1))))
 
     def is_uniform(self, value: Value, place: Place, depth: int = _DEEPEST) -> bool:
         """Whether all samples have the same part, as the nodes that compute it show."""
@@ -80,9 +81,9 @@ class SharedTensors:
             return Tensor.of(content.astype(numpy_type(value.dtype)))
         if node is None or not is_pure(node) or shape is None or math.prod(shape) > _MOST_ELEMENTS:
             return None
-        operands = []
+        operands: list[Tensor | None] = []
         for each in node.inputs:
-            operands.append(each and self._tensor(each, depth))
+            operands.append(self._tensor(each, depth) if each else None)
             if each and not operands[-1]:
                 return None
         try:

@@ -214,6 +214,17 @@ def test_mends_a_dynamic_batch_whose_reshape_assumes_one_sample():
     batched(text, ints(shape=[1, -1]), sizes={"b": 1})
 
 
+def test_a_first_axis_of_another_name_is_the_batch_only_where_it_can_be():
+    text = """g (float[a,4] x, float[b,4] z, float[k,4] w) => (float[a,k] y) {{
+        s = Add(x, {})
+        y = Gemm<transB=1>(s, {})
+    }}"""
+    apart = passlens.optimize(parse(text.format("x", "w")), batch="n")
+    assert shapes(apart.model.graph.input) == [["n", 4], ["b", 4], ["k", 4]]  # the second is not read
+    joined = passlens.optimize(parse(text.format("z", "c"), weights={"c": (2, 4)}), batch="n")
+    assert shapes(joined.model.graph.input) == [["n", 4], ["n", 4], ["k", 4]]
+
+
 def test_an_input_without_a_batch_stays_as_it_is():
     text = "g (float[1,4] x, float[1] a, float[4] b) => (float[1,4] y) { t = Mul(x, a)\ny = Add(t, b) }"
     result = passlens.optimize(parse(text), batch=5)
