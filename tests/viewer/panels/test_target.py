@@ -59,6 +59,11 @@ def test_nine_sqrts_leave_the_cpu_and_the_compiler_confirms_one_piece(visit):
     page.reload()
     expect(viewer.finished().page.locator("#legend")).to_contain_text("Measured for qnn")
 
+
+@needs_qualcomm
+def test_another_chip_is_forecast_and_compiled(visit):
+    viewer = visit(MIXED, target="qnn", stop_after=0)
+    page = viewer.page
     page.click("#target-tab")
     expect(page.locator("#target-platform")).to_have_text("Snapdragon 8 Gen 3, float16")
     page.get_by_label("Chip").focus()
