@@ -96,7 +96,7 @@ def _keys(model: Snapshot, among: Container[Any]) -> dict[str, int]:
 
 
 def _reply(parting: Parting, ours: dict[str, int], theirs: dict[str, int]) -> Reply:
-    from optimizer.debug.parting.findings import figures, how_far, in_the_second, row
+    from optimizer.debug.parting.findings import figures, how_far, row
 
     def keys(points: list[Point], known: dict[str, int]) -> list[int]:
         return [known[point.name] for point in points if point.name in known]
@@ -116,7 +116,7 @@ def _reply(parting: Parting, ours: dict[str, int], theirs: dict[str, int]) -> Re
             }
             for pair in parting.pairs
         ],
-        "first": first and {"row": places[first], "text": f"{how_far(first)} {in_the_second(first)}"},
+        "first": first and {"row": places[first], "text": how_far(first)},
         "losers": [places[pair] for pair in parting.losers],
         "outputs": [places[pair] for pair in parting.outputs],
     }

@@ -120,7 +120,7 @@ class Parting:
         lines = [self.headline]
         if first := self.first:
             lines += [f"The first tensor to differ is `{first.a.name}`, from {titled(first.layer)}."]
-            lines += [f"  {how_far(first)}", *(f"  {each}" for each in [in_the_second(first)] if each)]
+            lines += [f"  {how_far(first)}", *(f"  {each}" for each in [_in_the_second(first)] if each)]
         if self.is_lossy and (worst := self.worst) and worst is not first:
             fall = f"from {decibels(worst.sqnr_before)} to {decibels(worst.sqnr)}"
             lines.append(f"The error grows most at {titled(worst.layer)}, {fall}.")
@@ -217,7 +217,7 @@ def how_far(pair: Pair) -> str:
     )
 
 
-def in_the_second(pair: Pair) -> str:
+def _in_the_second(pair: Pair) -> str:
     weights = [] if pair.b.is_quantized else pair.weights  # or scales would crowd them out
     parts = [f"is `{pair.b.name}`"] if pair.b.name != pair.a.name else []
     parts += [f"is computed with {listed((f'`{name}`' for name in weights), 3)}"] if weights else []
