@@ -23,6 +23,7 @@ _AFTER_LOWERING = (
     [
         selecting.drop_requantization,
         selecting.drop_clamp_before_quantize,
+        selecting.pad_with_zero_point,
         selecting.quantize_before_selecting,
         int8.round_ties_in_float,
         int8.compute_in_8_bits,

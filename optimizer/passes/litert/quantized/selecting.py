@@ -13,6 +13,7 @@ from optimizer.ir.graph import Node, Value
 from optimizer.ir.schemas import QUANTIZE
 from optimizer.ir.tensor import Tensor
 from optimizer.ir.types import type_name
+from optimizer.passes.litert.emitting import emit
 from optimizer.passes.litert.quantized.nodes import Quantized, Result, emit_quantized
 from optimizer.passes.litert.quantized.operands import float_builtin, fused_with, source_of
 from optimizer.passes.litert.quantized.quantizers import (
@@ -108,6 +109,19 @@ def drop_clamp_before_quantize(node: Node, rewriter: Rewriter) -> Outcome:
         return None
     rewriter.edit(node, [clamp[0], *node.inputs[1:]])
     return f"{node.label} saturates within the bounds of {found[0].label}."
+
+
+@rule(*QUANTIZE)
+def pad_with_zero_point(node: Node, rewriter: Rewriter) -> Outcome:
+    """A filling that is quantized as 0 is, such as -inf behind a Relu, needs only a PAD."""
+    if not (found := fused_with(node)) or found[0].op_type != "PADV2":
+        return None
+    pad, (dtype, quantization) = found
+    (scale,), (zero,), filling = quantization.scales, quantization.zero_points, pad.input(2).numpy()
+    if filling is None or np.isnan(filling).any() or rounded(filling, scale, zero, dtype).item() != zero:
+        return None
+    rewriter.edit(node, [emit(rewriter, "PAD", *pad.inputs[:2], succeeds=pad), *node.inputs[1:]])
+    return f"{pad.label} pads with zeros, which {node.label} turns into the same integer."
 
 
 def _stems_from_integers(value: Value) -> bool:

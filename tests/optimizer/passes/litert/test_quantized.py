@@ -85,6 +85,12 @@ def test_a_layer_computes_in_int8_with_a_scale_for_each_channel(builtin, op, sha
         ("RESIZE_BILINEAR", 'r = Resize<mode="linear">(a, , twice)', (0.017, 3)),
         ("RESIZE_NEAREST_NEIGHBOR", 'r = Resize<mode="nearest">(a, , twice)', (0.017, 3)),
         ("MAX_POOL_2D", "r = MaxPool<kernel_shape=[2,2]>(a)", None),
+        (
+            "PAD MAX_POOL_2D",
+            "r = MaxPool<kernel_shape=[3,3], strides=[2,2], pads=[1,1,1,1]>(a)",
+            (0.01, -128),
+        ),
+        ("PADV2 MAX_POOL_2D", "r = MaxPool<kernel_shape=[3,3], strides=[2,2], pads=[1,1,1,1]>(a)", None),
         ("CONCATENATION", "r = Concat<axis=1>(a, b)", None),
         ("PAD", "r = Pad(a, pads)", None),
         ("PADV2", "r = Pad(a, pads, t)", None),
