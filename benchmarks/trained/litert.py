@@ -97,7 +97,8 @@ def rows_of(exports: Exports, program: str, seconds: float | None) -> Iterator[C
         PEER: [partial(_by_onnx2tf, exports, program, keeps) for keeps in (False, True)],
         "passlens": [partial(_by_passlens, exports)],
     }
-    rows, right = {}, {}
+    rows: dict[str, Cell] = {}
+    right: dict[str, Path] = {}
     for tool, makers in tries.items():
         for make in makers:
             try:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 import shutil
 import tempfile
 from collections.abc import Iterator
@@ -18,7 +19,7 @@ from optimizer.files.atomic import replacing
 from optimizer.files.formats import TFLITE_TOO_LARGE
 from optimizer.files.loading import load
 from optimizer.files.saving import check_model_path, check_spares_data, needs_data_file, save, stored_tensors
-from optimizer.ir.graph import Graph
+from optimizer.ir.graph import Graph, Node, present
 from optimizer.ir.tensor import numpy_type
 from optimizer.passes import litert
 from optimizer.passes.litert.leftovers import leftovers
@@ -28,6 +29,7 @@ from optimizer.runtimes.lite_runtime import LiteRuntime, require_litert
 from optimizer.runtimes.runtime import CannotRun
 from optimizer.shapes.inference import infer_graph
 from optimizer.shapes.inputs import describe_inputs, open_inputs
+from optimizer.targets.litert.builtins import OLDEST_OPSET
 
 _TARGET = "litert"
 _MOST_EXAMPLES = 3
@@ -46,6 +48,12 @@ def for_tflite(options: Options) -> Options:
         )
     if options.passes is not None and litert.PASS.name not in options.passes:
         raise InputError(f"a .tflite file needs the pass {litert.PASS.name}; add it to --passes")
+    if options.opset and options.opset < OLDEST_OPSET:
+        raise InputError(
+            f"a .tflite file has no opset, and is lowered from {OLDEST_OPSET} up; leave --opset out"
+        )
+    if isinstance(options.batch, str):
+        raise InputError("a .tflite file has fixed sizes; give --batch a number")
     if options.shape_op:
         raise InputError("--shape-op writes an operator that TFLite lacks; leave it out")
     return options
@@ -60,9 +68,7 @@ def check_model(graph: Graph, options: Options) -> None:
     )
     if weights > limits.TFLITE_BYTES:
         raise InputError(TFLITE_TOO_LARGE)
-    if not (options.input_shape or getattr(options, "batch", None)) and any(
-        each["dynamic"] for each in describe_inputs(graph)
-    ):
+    if not (options.input_shape or options.batch) and any(each["dynamic"] for each in describe_inputs(graph)):
         infer_graph(graph)
         _require_fixed_sizes(graph)
 
@@ -71,7 +77,7 @@ def _require_fixed_sizes(graph: Graph) -> None:
     if inputs := open_inputs(graph):
         names = listed((f"`{name}`" for name in inputs), _MOST_EXAMPLES)
         pins = [f"{name}={','.join(map(str, sizes)) if sizes else 'SIZES'}" for name, sizes in inputs.items()]
-        example = " ".join(pins[:_MOST_EXAMPLES] + ["…"] * (len(pins) > _MOST_EXAMPLES))
+        example = shlex.join(pins[:_MOST_EXAMPLES]) + " …" * (len(pins) > _MOST_EXAMPLES)
         raise InputError(f"{_CANNOT}: the sizes of {names} are open; fix them, as in --input-shape {example}")
 
 
@@ -89,14 +95,24 @@ def require_writable(trace: Trace, options: Options) -> None:
         )
     (node, reason), others = left[0], len(left) - 1
     more = f" (and {counted(others, 'more node')})" if others else ""
-    first = trace.at(0)
-    original = next((each for each in first.nodes if each.key == node.key), None)
-    before = [v.name for v in first.nodes[original] if v and v.producer and not v.const] if original else []
-    tensors = " ".join(f"--cut-to {name}" for name in list(dict.fromkeys(before))[:1]) or "--cut-to TENSOR"
+    cut = " ".join(f"--cut-to {shlex.quote(name)}" for name in _tensors_before(node, trace)) or "--cut-to"
     raise InputError(
         f"{_CANNOT}: {node.op_type} `{node.label}`{more}: {reason.rstrip('.')}; "
-        f"end the model before it, as with {tensors}"
+        f"end the model before it with {cut}"
     )
+
+
+def _tensors_before(node: Node, trace: Trace) -> list[str]:
+    """The nearest computed tensors above a node that the user's file names too."""
+    named = {value.name for each in trace.first_nodes if not each.scope.owner for value in each.outputs}
+    reached = list(dict.fromkeys(present(node.inputs)))
+    found = []
+    for value in reached:
+        if value.producer and value.name in named:
+            found.append(value.name)
+        elif value.producer:
+            reached += [each for each in present(value.producer.inputs) if each not in reached]
+    return found[:_MOST_EXAMPLES]
 
 
 @contextmanager

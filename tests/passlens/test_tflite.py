@@ -83,6 +83,8 @@ def test_a_weight_that_is_also_an_input_is_frozen():
         (f"{PIN} --target qnn", "not qnn"),
         (f"{PIN} --passes cleanup", "add it to --passes"),
         (f"{PIN} --stop-after 1", "--stop-after"),
+        (f"{PIN} --opset 17", "leave --opset out"),
+        ("--batch B", "give --batch a number"),
         (f"{PIN} --shape-op", "--shape-op"),
     ],
 )

@@ -93,7 +93,7 @@ def test_a_layer_computes_in_int8_with_a_scale_for_each_channel(builtin, op, sha
         ("PADV2 MAX_POOL_2D", "r = MaxPool<kernel_shape=[3,3], strides=[2,2], pads=[1,1,1,1]>(a)", None),
         ("CONCATENATION", "r = Concat<axis=1>(a, b)", None),
         ("PAD", "r = Pad(a, pads)", None),
-        ("PADV2", "r = Pad(a, pads, t)", None),
+        ("PADV2", "r = Pad(a, pads, six)", None),
         ("MIRROR_PAD", 'r = Pad<mode="reflect">(a, pads)', None),
         ("MAXIMUM", "r = Max(a, b)", None),
         ("RELU", "r = Relu(a)", None),
