@@ -121,14 +121,23 @@ def _sizes(session: Session, submitted: dict[str, Any]) -> dict[str, tuple[int, 
                 f"{session.options.back_end} needs fixed sizes; "
                 f"give axis {sizes.index(DYNAMIC)} of `{each.name}` a number from 0 up"
             )
-    return checked_pins(session.trace.graph, given)
+    return dict(given) if session.trace.edits else checked_pins(session.trace.graph, given)
 
 
 @panel.callback(Input("target-form", "pinned"), running=[(Output("target-pin", "disabled"), True, False)])
 def pin(session: Session, submitted: dict[str, Any] | None) -> None:
+    from optimizer.analysis.samples.edited import batch_axes
+
     if submitted:
         kept = {each.name: each.sizes for each in pinnable_inputs(session.trace.graph) if each.sizes}
-        changes = {"input_shape": kept | _sizes(session, submitted), "target": _chosen(session, submitted)}
+        trace, sizes = session.trace, _sizes(session, submitted)
+        changes: dict[str, Any] = {"target": _chosen(session, submitted)}
+        # Pins come before the edits, so they take the loaded names, and leave a new batch to its edit.
+        for name, axis in batch_axes(trace.at(trace.edits)).items():
+            if typed := sizes.get(name):
+                changes["batch"], sizes[name] = typed[axis], (*typed[:axis], DYNAMIC, *typed[axis + 1 :])
+        loaded = {new: old for old, new in trace.renamed().items()}
+        changes["input_shape"] = kept | {loaded.get(name, name): each for name, each in sizes.items()}
         bridge.open_run(rerun_with(session, changes))
 
 

@@ -43,10 +43,10 @@ function nodeActions(node) {
   inner = node.outputs
     .filter((/** @type {any} */ value) => value && !isOutput(value))
     .map((/** @type {any} */ value) => value.name);
-  const isBypassed = edits().some(({ option, step }) => option === "bypass" && step.details.node === node.key);
+  if (edits().some(({ option, step }) => option === "bypass" && step.details.node === node.key)) return [];
   const add = action("add-output", "Add output", () => addOutput(inner[0]), "Make its result an output too");
   return [
-    !isBypassed && action("bypass", "Bypass", () => bypass(node), "Take it out, and pass its input on"),
+    action("bypass", "Bypass", () => bypass(node), "Take it out, and pass its input on"),
     action("set-attribute", "Set attribute", () => askAttributes(node)),
     inner.length > 0 && !isInBody(node) && (inner.length > 1 ? chooseOutput : add),
   ].filter((each) => each !== false);

@@ -16,6 +16,10 @@ from optimizer.shapes.spellings import DYNAMIC
 SAMPLES = 3  # of a dynamic batch, to see that it works
 
 
+class EditedSample(FromFile):
+    """One that has the new names already, which after a swap the names themselves do not show."""
+
+
 def batch_step(model: Snapshot) -> Step | None:
     """The edit up to this step that changed the batch."""
     edits = model.trace.steps[: min(model.position, model.trace.edits)]
@@ -45,12 +49,14 @@ def pins_of(model: Snapshot, options: Options) -> Pins:
 
 def sample_for(model: Snapshot, source: Any) -> FromFile:
     """A sample for the model as loaded gets the new names, and is repeated or cut to the new batch."""
+    if isinstance(source, EditedSample):
+        return source
     arrays = source if isinstance(source, Mapping) else read_npz(source)
     file = getattr(arrays, "file", "")
     renamed, loaded = model.trace.renamed(model.position), {value.name for value in model.trace.first_inputs}
     if loaded.issuperset(arrays):
         arrays = {renamed.get(name, name): array for name, array in arrays.items()}
-    fitted, step = FromFile(arrays), batch_step(model)
+    fitted, step = (EditedSample if model.position else FromFile)(arrays), batch_step(model)
     fitted.file = file
     shapes = {value.name: value.shape or () for value in model.interface.inputs}
     for name, axis in batch_axes(model).items():

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from optimizer.analysis.samples.edited import SAMPLES, batch_axes, batch_pins
+from optimizer.analysis.samples.edited import SAMPLES, EditedSample, batch_axes, batch_pins
 from optimizer.debug.verify.reference import Reference
 from optimizer.debug.verify.verdict import Status, Verdict
 from optimizer.engine.trace import Snapshot, Step
@@ -64,7 +64,7 @@ def with_batch_check(
     """`verdict` says that the result is the same as the `edited` model, for which `reference` stands."""
     try:
         if pins := batch_pins(edited):
-            inputs = reference.options.inputs and _stacked(reference, edited)
+            inputs = reference.options.inputs and tuple(map(EditedSample, _stacked(reference, edited)))
             options = replace(reference.options, input_shape={} if inputs else pins, inputs=inputs)
             reference = Reference(reference.runtime, reference.original, edited, options, [])
         with _OneByOne(edited, step, cancel) as runtime:
@@ -74,7 +74,7 @@ def with_batch_check(
         return replace(verdict, status=Status.UNKNOWN, outputs=(), reason=f"with the new batch, {error}")
     if own.status is not Status.SAME:
         return replace(own, reason=f"between a batch and its samples one by one, {own.reason}")
-    origin = "the original" if step.index == 1 else "the model before --batch"
+    origin = "the original" if step.index == 1 else "the model with its old batch"
     note = f"A batch of {counted(size, 'sample')} gives what each gives on its own in {origin}."
     return replace(verdict, notes=(*verdict.notes, note))
 

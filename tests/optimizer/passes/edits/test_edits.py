@@ -5,6 +5,7 @@ import onnx
 import pytest
 
 import passlens
+from optimizer.debug.verify.comparison import verify_result
 from optimizer.engine.rule import Fidelity
 from optimizer.run import editing
 from passlens import InputError
@@ -128,6 +129,12 @@ def test_names_can_be_swapped_and_passed_on():
     model = parse(text.format(*"abyyab"))
     assert len(edited(model, parse(text.format(*"bayyba")), rename=["a=b", "b=a"]).steps) == 1
     edited(model, parse(text.format(*"byzzby")), rename="a=b, b=y, y=z", passes=[])
+
+
+def test_the_inputs_of_the_original_serve_after_a_swap_and_a_new_batch():
+    model = parse("g (float[1,2] a, float[1,1] b) => (float[1,2] y) { y = Sub(a, b) }")
+    result = passlens.optimize(model, rename="a=b,b=a", batch="n", inputs=random_feeds(model))
+    assert "A batch of 3 samples gives" in verify_result(result).lines()[-1]
 
 
 def test_renames_a_weight_that_is_an_input_and_an_input_that_is_an_output():
