@@ -11,6 +11,7 @@ from optimizer.engine.deferring import Work
 from optimizer.engine.rewriter import Rewriter
 from optimizer.engine.state import RunState
 from optimizer.errors import Refusal
+from optimizer.ir.dims import nominal_bytes
 from optimizer.ir.graph import Node, Value, present
 from optimizer.passes.precision.conversion import (
     convert,
@@ -38,8 +39,8 @@ Part = Node | Value  # a node to convert, or a weight to store in float16
 
 _ROUNDS = 5
 _MOST_TRIALS, _FEWEST_TRIALS = 48, 20  # in one round
-_TRIED_BYTES = 2 * 10**9  # of weights in one round, which bounds its time without a clock
-_NODE_BYTES = 20_000  # the weights that take about as long to try as one node
+_TRIED_BYTES = 2 * 10**9  # of weights and results in one round, which bounds its time without a clock
+_NODE_BYTES = 20_000  # the bytes that take about as long to try as one node
 _FEWER_CASTS = Reason("fewer Casts", "converting it would take more Casts")
 _SKIPPED = Reason("--skip-rule", "the rule is skipped")
 _LOSES = Reason("measured loss", "in float16 it loses too much on the inputs")
@@ -127,7 +128,8 @@ def _good_plan(rewriter: Rewriter, risks: Risks, measuring: Probe) -> tuple[list
         return loss_of([parts[index] for index in chosen], case).excess
 
     weights = max(1, _weight_bytes(rewriter))
-    work = weights + _NODE_BYTES * len(rewriter.graph.sorted_nodes())
+    results = [value for node in rewriter.graph.nodes() for value in node.outputs]
+    work = weights + sum(_NODE_BYTES + nominal_bytes(value.dtype, value.shape) for value in results)
     trials = min(max(_TRIED_BYTES // work, _FEWEST_TRIALS), _MOST_TRIALS)
     for turn in range(_ROUNDS + 2):
         if not (parts := _plan(rewriter, risks)):
