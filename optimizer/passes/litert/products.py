@@ -23,7 +23,7 @@ def _rows_of(emit: Emitter, weight: Value) -> Value:
 
 def biased(bias: Value | None) -> dict[str, str]:
     """The detail that the function of a FULLY_CONNECTED needs."""
-    return {"biased": "Add(p, b)" if bias else "Identity(p)"}
+    return {"biased": "Add(p, bias)" if bias else "Identity(p)"}
 
 
 def _dense(emit: Emitter, x: Value, rows: Value, bias: Value | None) -> Value:

@@ -53,7 +53,9 @@ def _on_image(options: str, inputs: str, core: str, end: str = "$activation") ->
 
 def _conv(options: str, perm: str) -> Builtin:
     window = f"{_STRIDES}, dilations=[$dilation_h_factor,$dilation_w_factor], group=$group, pads=$pads"
-    return _on_image(options, "x, w, b", f"f = Transpose<perm={perm}>(w) r = Conv<{window}>(t, f, b)")
+    return _on_image(
+        options, "x, filter, bias", f"f = Transpose<perm={perm}>(filter) r = Conv<{window}>(t, f, bias)"
+    )
 
 
 def _pool(op: str) -> Builtin:
@@ -73,7 +75,7 @@ def _pad(options: str, inputs: str, pad: str) -> Builtin:
 
 
 def _extreme_at(op: str) -> Builtin:
-    return Builtin(f"{op}Options", "x, a", f"i = {op}<axis=$axis, keepdims=0>(x) y = Cast<to=6>(i)")
+    return Builtin(f"{op}Options", "x, axis", f"i = {op}<axis=$axis, keepdims=0>(x) y = Cast<to=6>(i)")
 
 
 _STRIDES = "strides=[$stride_h,$stride_w]"
@@ -124,7 +126,8 @@ BUILTINS: dict[str, Builtin] = {
     "REDUCE_PROD": _reducer("ReduceProd"),
     "ARG_MAX": _extreme_at("ArgMax"),
     "ARG_MIN": _extreme_at("ArgMin"),
-    "CUMSUM": Builtin("CumsumOptions", "x, a", "y = CumSum<exclusive=$exclusive, reverse=$reverse>(x, a)"),
+    "CUMSUM": Builtin(
+        "CumsumOptions", "x, axis", "y = CumSum<exclusive=$exclusive, reverse=$reverse>(x, axis)"),
     "SOFTMAX": _like("Softmax", options="SoftmaxOptions"),
     "LOG_SOFTMAX": _like("LogSoftmax"),
     "TOPK_V2": Builtin(
@@ -135,7 +138,8 @@ BUILTINS: dict[str, Builtin] = {
     "TILE": Builtin("", "x, counts", "s = Cast<to=7>(counts) y = Tile(x, s)"),
     "CONCATENATION": Builtin("ConcatenationOptions", "$parts", "y = Concat<axis=$axis>($parts)"),
     "SPLIT": Builtin(
-        "SplitOptions", "a, x", "$parts = Split<axis=$axis, num_outputs=$num_splits>(x)", "$parts"),
+        "SplitOptions", "axis, x",
+        "$parts = Split<axis=$axis, num_outputs=$num_splits>(x)", "$parts"),
     "SLICE": Builtin("", "x, begin, size", "end = Add(begin, size) y = Slice(x, begin, end)"),
     "STRIDED_SLICE": Builtin(
         "StridedSliceOptions", "x, begin, end, strides", "y = Slice(x, begin, end, , strides)"),
@@ -152,19 +156,19 @@ BUILTINS: dict[str, Builtin] = {
         y = ScatterElements<reduction="max">(lowest, segments, x)"""),
 
     "FULLY_CONNECTED": Builtin(
-        "FullyConnectedOptions", "x, w, b",
-        "t = Transpose<perm=[1,0]>(w) p = MatMul(x, t) z = $biased $activation"),
+        "FullyConnectedOptions", "x, filter, bias",
+        "t = Transpose<perm=[1,0]>(filter) p = MatMul(x, t) z = $biased $activation"),
     "BATCH_MATMUL": Builtin("BatchMatMulOptions", "a, b", "l = $left(a) r = $right(b) y = MatMul(l, r)"),
     "CONV_2D": _conv("Conv2DOptions", "[0,3,1,2]"),
     "DEPTHWISE_CONV_2D": _conv("DepthwiseConv2DOptions", "[3,0,1,2]"),
-    "CONV_3D": Builtin("Conv3DOptions", "x, w, b", """
-        t = Transpose<perm=[0,4,1,2,3]>(x) f = Transpose<perm=[4,3,0,1,2]>(w)
+    "CONV_3D": Builtin("Conv3DOptions", "x, filter, bias", """
+        t = Transpose<perm=[0,4,1,2,3]>(x) f = Transpose<perm=[4,3,0,1,2]>(filter)
         r = Conv<strides=[$stride_d,$stride_h,$stride_w], pads=$pads,
-                 dilations=[$dilation_d_factor,$dilation_h_factor,$dilation_w_factor]>(t, f, b)
+                 dilations=[$dilation_d_factor,$dilation_h_factor,$dilation_w_factor]>(t, f, bias)
         z = Transpose<perm=[0,2,3,4,1]>(r) $activation"""),
     "TRANSPOSE_CONV": _on_image(
-        "TransposeConvOptions", "shape, w, x, b",
-        f"f = Transpose<perm=[3,0,1,2]>(w) r = ConvTranspose<{_STRIDES}, pads=$pads>(t, f, b)"),
+        "TransposeConvOptions", "shape, filter, x, bias",
+        f"f = Transpose<perm=[3,0,1,2]>(filter) r = ConvTranspose<{_STRIDES}, pads=$pads>(t, f, bias)"),
     "AVERAGE_POOL_2D": _pool("AveragePool"),
     "MAX_POOL_2D": _pool("MaxPool"),
     "RESIZE_BILINEAR": _resize("ResizeBilinearOptions", 'mode="linear"'),
