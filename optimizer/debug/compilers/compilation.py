@@ -204,8 +204,8 @@ def _build(
             layers = compiler.build(path, arrays)
         except BuildFailed as failure:
             # Of a chip without float16, the compiler's own message names anything but that.
-            foreseen = [cause for cause in forecast.causes() if not target.has_float16][:1]
-            return Build(None, "; the compiler says: ".join([*foreseen, lineage.untagged(str(failure))]))
+            foreseen = [] if target.has_float16 else forecast.causes()
+            return Build(None, foreseen[0] if foreseen else lineage.untagged(str(failure)))
     deployment = lineage.deployment(layers, forecast)
     kinds_on_cpu = Counter(layer.op for layer in layers if layer.piece == CPU)
     return Build(deployment, "", sum(layer.traffic for layer in layers), dict(kinds_on_cpu.most_common()))
