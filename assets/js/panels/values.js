@@ -64,7 +64,9 @@ tab.on("values-wanted", async (/** @type {boolean} */ final) => {
   tab.show();
   await loading;
   const first = state.values?.findings[0][2];
-  if (state.values && typeof first === "number") pick(state.values.rows[first]);
+  if (!state.values || typeof first !== "number") return;
+  page.goTo(state.values.step, { view: "after" });
+  pick(state.values.rows[first]);
 });
 
 /** @type {(final: boolean, action?: string) => void} */

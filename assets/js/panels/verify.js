@@ -33,7 +33,7 @@ const tab = addTab({
   only: OWN,
   onDemand: true,
   onShow: drawDetails,
-  onHide: () => (tab.handle.hidden = true),
+  onHide: () => tab.setHidden(true),
 });
 const badge = button("", onBadge, { id: "verify-badge", hidden: true });
 const find = button("", findStep, {

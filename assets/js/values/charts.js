@@ -52,7 +52,7 @@ function limit(axis, at, text) {
       font: { size: 10, color: colour },
       padding: 3,
       textposition: axis === "x" ? "end" : "start",
-      xanchor: axis === "x" ? "right" : "left",
+      xanchor: axis === "x" && at > 0 ? "right" : "left",
       yanchor: axis === "x" ? "top" : "bottom",
     },
   };
@@ -130,6 +130,6 @@ export function histogram({ histogram: bins, octaves, type }, byMagnitude) {
   const yaxis = { ...frame.yaxis, ...LOGARITHMIC, exponentformat: "SI", range: [-0.3, 1.25 * most + 0.4], dtick: most > 4 ? 2 : 1 };
   const xaxis = { ...frame.xaxis, exponentformat: "e", zeroline: false, ...(byMagnitude && { tickprefix: "1e", tickformat: "d" }) };
   // Below 2 ** -14, float16 keeps ever fewer digits.
-  const limits = [limit("x", Math.log10(2 ** -14), "subnormal"), limit("x", Math.log10(LARGEST_FLOAT16), "float16 ends")];
+  const limits = [limit("x", Math.log10(2 ** -14), "← subnormal"), limit("x", Math.log10(LARGEST_FLOAT16), "float16 ends")];
   return chart("values-histogram", [trace], { ...frame, xaxis, yaxis, shapes: byMagnitude && isFloat ? limits : [] });
 }
