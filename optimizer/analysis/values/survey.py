@@ -58,7 +58,7 @@ def survey(
     histograms: bool = True,
     running: OnnxRuntime | None = None,  # saves the start of another
 ) -> Survey:
-    """`samples` are in the layout of the model before the passes. float16 runs as float16. Raises `CannotRun`."""
+    """`samples` are in the layout before the passes. float16 runs as float16. Raises `CannotRun`."""
     with (
         nullcontext(running) if running else OnnxRuntime(cancel) as runtime,
         _opened(model) as (program, rows),
