@@ -22,6 +22,7 @@ from optimizer.engine.trace import Snapshot
 from optimizer.errors import InputError
 from optimizer.files.saving import save
 from optimizer.ir.graph import Graph
+from optimizer.ir.traits import SIZE_READERS
 from optimizer.phrases import byte_size, counted, listed
 from optimizer.run.result import Result
 from optimizer.runtimes.compilers import BuildFailed, Compiler
@@ -197,7 +198,9 @@ def _build(
                 fixed = [onnx.TensorShapeProto.Dimension(dim_value=dims[axis]) for axis in order]
                 info.type.tensor_type.shape.CopyFrom(onnx.TensorShapeProto(dim=fixed))
         path.write_bytes(model.SerializeToString())
-        names, io = required_inputs(model), snapshot.io()
+        # Rockchip's compiler drops the other inputs, and then rejects samples that have them.
+        needed, io = _needed_values(model.graph), snapshot.io()
+        names = [name for name in required_inputs(model) if name in needed]
         del model
         try:
             arrays = [[each[n].transpose(io[n]) if n in io else each[n] for n in names] for each in samples]
@@ -209,3 +212,12 @@ def _build(
     deployment = lineage.deployment(layers, forecast)
     kinds_on_cpu = Counter(layer.op for layer in layers if layer.piece == CPU)
     return Build(deployment, "", sum(layer.traffic for layer in layers), dict(kinds_on_cpu.most_common()))
+
+
+def _needed_values(graph: onnx.GraphProto) -> set[str]:
+    """The tensors on whose elements, and not only on whose sizes, the outputs depend."""
+    needed = {info.name for info in graph.output}
+    for node in reversed(graph.node):
+        if node.op_type not in SIZE_READERS and needed.intersection(node.output):
+            needed.update(node.input, *(_needed_values(each.g) for each in node.attribute))
+    return needed

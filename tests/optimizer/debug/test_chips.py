@@ -109,9 +109,13 @@ def test_rockchip_gets_the_chip_and_each_sample(rockchip, tmp_path, capsys):  # 
     )
     (samples := tmp_path / "samples").mkdir()
     for number in (1, 2):
-        np.savez(samples / f"{number}.npz", x=np.full((2, 3), number))
+        np.savez(
+            samples / f"{number}.npz", x=np.full((2, 3), number), idle=np.zeros(1), like=np.zeros((2, 3))
+        )
     flags = ["--target", "rknn", "--chip", "RK3566", "--int8", "--inputs", samples]
-    assert run(tmp_path, CHAIN, *flags, "--json", tmp_path / "c.json") == 0
+    text = CHAIN.replace("x) =>", "x, float[1] idle, float[2,3] like) =>")
+    text = text.replace("c = Identity(b)", "s = Shape(like)  c = Reshape(b, s)")
+    assert run(tmp_path, text, *flags, "--json", tmp_path / "c.json") == 0
     found = json.loads((tmp_path / "c.json").read_text())
     assert (found["chip"], found["precision"], found["calibration"]) == ("RK3566", "int8", "2 samples")
     assert found["after"]["transpose_bytes"] == 6
