@@ -21,7 +21,7 @@ def quantized(path: Path, calibration: Sequence[Feeds]) -> Path:
 
     feeds = iter(calibration)
 
-    class Reader(CalibrationDataReader):  # type: ignore[misc]
+    class Reader(CalibrationDataReader):
         def get_next(self) -> Feeds | None:
             return next(feeds, None)
 
