@@ -28,6 +28,9 @@ def change_batch(_: None, editor: HandEditor, wish: int | str) -> Outcome:
     if was == {new}:
         return None
     _declare(editor, inputs, wish)
+    for node in reversed(graph.sorted_nodes()):  # the batch was not followed into nodes that nothing reads
+        if node.alive and not node.scope.is_sealed and not any(value.is_used for value in node.outputs):
+            editor.remove(node)
     moves = {
         slot: move for slot, value in enumerate(main.outputs) if (move := _output_move(plan, value, inputs))
     }

@@ -245,6 +245,11 @@ def test_follows_the_batch_through_both_branches():
         np.testing.assert_array_equal(run(result.model, {"x": x, "wide": wide})[0], np.tile(one, (3, 1)))
 
 
+def test_a_node_that_nothing_reads_is_no_obstacle():
+    text = "g (float[1,2,3] x) => (float[1,2,3] y) { t = Reshape(x, shape) u = ReduceSum(t) y = Relu(x) }"
+    batched(text, ints(shape=[1, 6]))
+
+
 def test_a_batch_can_shrink():
     model = parse(
         "g (float[4,2,3] x) => (float[8,3] y) { y = Reshape(x, shape) }", weights=ints(shape=[8, 3])
