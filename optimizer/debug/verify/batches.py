@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from optimizer.analysis.samples.edited import SAMPLES, EditedSample, batch_axes, batch_pins
+from optimizer.analysis.samples.edited import SAMPLES, batch_axes, batch_pins
+from optimizer.analysis.samples.sampler import Sample
 from optimizer.debug.verify.reference import Reference
 from optimizer.debug.verify.verdict import Status, Verdict
 from optimizer.engine.trace import Snapshot, Step
@@ -63,9 +64,8 @@ def with_batch_check(
 ) -> Verdict:
     """`verdict` says that the result is the same as the `edited` model, for which `reference` stands."""
     try:
-        if pins := batch_pins(edited):
-            inputs = reference.options.inputs and tuple(map(EditedSample, _stacked(reference, edited)))
-            options = replace(reference.options, input_shape={} if inputs else pins, inputs=inputs)
+        if reference.options.inputs is None and (pins := batch_pins(edited)):
+            options = replace(reference.options, input_shape=pins)
             reference = Reference(reference.runtime, reference.original, edited, options, [])
         with _OneByOne(edited, step, cancel) as runtime:
             own = reference.judge(reference.original, runtime=runtime)
@@ -79,11 +79,16 @@ def with_batch_check(
     return replace(verdict, notes=(*verdict.notes, note))
 
 
-def _stacked(reference: Reference, edited: Snapshot) -> tuple[Feeds, ...]:
-    """The user's batches, or else a batch of their single samples."""
-    axes, given = batch_axes(edited), [sample.feeds for sample in reference.samples]
-    if batches := [feeds for feeds in given if any(feeds[name].shape[at] > 1 for name, at in axes.items())]:
-        return tuple(batches)
-    alike = [sample.feeds for sample in reference.samples if sample.shapes == reference.samples[0].shapes]
-    chosen = (alike * SAMPLES)[:SAMPLES]
-    return (given[0] | {name: np.concatenate([f[name] for f in chosen], at) for name, at in axes.items()},)
+def add_batch(reference: Reference, edited: Snapshot) -> None:
+    """Where the user gave only single samples for a dynamic batch, adds a run on several at once."""
+    axes, samples = batch_axes(edited), reference.samples
+    if reference.options.inputs is None or not batch_pins(edited):
+        return
+    if all(sample.shapes[name][axis] == 1 for sample in samples for name, axis in axes.items()):
+        chosen = ([sample.feeds for sample in samples if sample.shapes == samples[0].shapes] * SAMPLES)[
+            :SAMPLES
+        ]
+        feeds = chosen[0] | {
+            name: np.concatenate([each[name] for each in chosen], at) for name, at in axes.items()
+        }
+        samples.append(Sample(feeds, reference.runtime.run(reference.program, feeds)))

@@ -14,7 +14,7 @@ from pathlib import Path
 import onnx
 
 from optimizer.analysis.samples.edited import batch_step, pins_of
-from optimizer.debug.verify.batches import with_batch_check
+from optimizer.debug.verify.batches import add_batch, with_batch_check
 from optimizer.debug.verify.lite import exported_to_litert, judged_in_litert, verify_tflite
 from optimizer.debug.verify.overflow import for_target, with_cause
 from optimizer.debug.verify.peers import verify_peers
@@ -105,6 +105,7 @@ def reference_of(result: Result, runtime: Runtime, options: Options) -> Referenc
     options = replace(options, input_shape=pins_of(model, options))
     program = program_at(EDITED if model.position else "the original", model)
     reference = Reference(runtime, program, model, options, overridable)
+    add_batch(reference, model)
     if any(step.fidelity is Fidelity.LOSSY for step in result.steps):
         reference.allow(Precision(FLOAT16))
     return reference

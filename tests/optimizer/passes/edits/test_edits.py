@@ -134,7 +134,8 @@ def test_names_can_be_swapped_and_passed_on():
 def test_the_inputs_of_the_original_serve_after_a_swap_and_a_new_batch():
     model = parse("g (float[1,2] a, float[1,1] b) => (float[1,2] y) { y = Sub(a, b) }")
     result = passlens.optimize(model, rename="a=b,b=a", batch="n", inputs=random_feeds(model))
-    assert "A batch of 3 samples gives" in verify_result(result).lines()[-1]
+    verdict = verify_result(result)
+    assert verdict.runs[-1] == "`b` [3, 2], `a` [3, 1]" and "A batch of 3 samples gives" in verdict.notes[-1]
 
 
 def test_renames_a_weight_that_is_an_input_and_an_input_that_is_an_output():
