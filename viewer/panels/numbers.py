@@ -17,7 +17,7 @@ from viewer.serving.endpoints import endpoint
 
 if TYPE_CHECKING:
     from optimizer.debug.parting.findings import Parting
-    from optimizer.debug.parting.flow import Point
+    from optimizer.debug.parting.pairs import Pair
 
 Reply = dict[str, Any]
 _JOB = "numbers"
@@ -98,9 +98,12 @@ def _keys(model: Snapshot, among: Container[Any]) -> dict[str, int]:
 def _reply(parting: Parting, ours: dict[str, int], theirs: dict[str, int]) -> Reply:
     from optimizer.debug.parting.findings import figures, how_far, row
 
-    def keys(points: list[Point], known: dict[str, int]) -> list[int]:
-        return [known[point.name] for point in points if point.name in known]
-
+    keys: dict[Pair, list[int]] = {pair: [] for pair in parting.pairs}
+    for pair in parting.pairs:
+        for points, known in ((pair.ours, ours), (pair.theirs, theirs)):
+            for point in points:
+                if point.name in known:
+                    keys[pair.standing_for(point)].append(known[point.name])
     places, first = {pair: place for place, pair in enumerate(parting.pairs)}, parting.first
     return {
         "headline": parting.headline,
@@ -110,7 +113,7 @@ def _reply(parting: Parting, ours: dict[str, int], theirs: dict[str, int]) -> Re
             row(pair)
             | {
                 "key": ours.get(pair.layer.name),
-                "keys": keys(pair.ours, ours) + keys(pair.theirs, theirs),
+                "keys": keys[pair],
                 "before": pair.sqnr_before,
                 "figures": figures(pair),
             }

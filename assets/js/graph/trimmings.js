@@ -86,12 +86,13 @@ export function drawAbove(pen, { frames, boxes }) {
 function drawDetails(pen, box) {
   const look = lookOf(box.classes, BOX_LOOKS, PLAIN_BOX);
   const isPlain = look.ink === colour("ink");
-  const ink = box.transposes && isPlain ? colour("transpose-ink") : isPlain && !box.name ? colour("muted") : look.ink;
+  const muted = colour(look.border === colour("heat") ? "ink" : "muted"); // grey is lost on orange
+  const ink = box.transposes && isPlain ? colour("transpose-ink") : isPlain && !box.name ? muted : look.ink;
   const titleY = box.y - titleRise(box);
   box.lines.forEach((line, index) => {
     pen.text(line, box.x, titleY + TITLE_HEIGHT / 2 + 1.5 + index * LINE_HEIGHT, {
       font: DETAIL,
-      ink: box.name && !index ? colour("muted") : ink,
+      ink: box.name && !index ? muted : ink,
     });
   });
   if (box.family && isPlain) {

@@ -81,6 +81,12 @@ class Pair:
         points = sorted(self.theirs, key=lambda point: (not point.is_layer, point.only_moves))
         return list(dict.fromkeys(name for point in points for name in point.weights))
 
+    def standing_for(self, point: Point) -> Pair:
+        """For one of `ours` or `theirs`: this pair, or the source whose elements it only moves."""
+        if point.root in (self.a.root, self.b.root):
+            return self
+        return next((each for each in self.sources if point.root in (each.a.root, each.b.root)), self)
+
     @property
     def layer(self) -> Point:
         """What stands for its nodes in the first model: the Conv, and not the Relu after it."""

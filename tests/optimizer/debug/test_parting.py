@@ -124,6 +124,17 @@ def test_pairs_through_layouts_of_equal_sizes_and_a_turned_input():
     assert parting.first.b.name == "z"
 
 
+def test_transposes_that_only_one_model_has_before_a_fault_share_the_figures_of_what_they_read():
+    text = "g (float[2,3] x) => (float[2,3] y) {{ r = Relu(x)  {}  y = MatMul({}, w) }}"
+    first = parse(text.format("t = Transpose(r)  u = Transpose(t)", "u"), weights={"w": (3, 3)})
+    fault = compared(first, scaled(parse(text.format("", "r"), weights={"w": (3, 3)}), "w", 2)).first
+    assert {point.name: fault.standing_for(point).a.name for point in fault.ours} == {
+        "y": "y",
+        "u": "r",
+        "t": "r",
+    }
+
+
 def test_a_wrong_perm_is_no_change_of_layout():
     text = "g (float[4,4,4] x) => (float[4,4,4] y) {{ t = Transpose<perm={}>(x)  y = Softmax(t) }}"
     assert compared(parse(text.format([1, 2, 0])), parse(text.format([2, 0, 1]))).first.a.name == "t"
