@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[1]
-FOLDERS = ["benchmarks", "docs", "optimizer", "sample_models", "viewer"]
+FOLDERS = ["benchmarks", "docs", "optimizer", "sample_models", "tests", "viewer"]
 PAGES = sorted([*ROOT.glob("*.md"), *(page for name in FOLDERS for page in (ROOT / name).rglob("*.md"))])
 
 
