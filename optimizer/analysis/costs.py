@@ -12,6 +12,7 @@ from onnx import TensorProto
 
 from optimizer import limits
 from optimizer.engine.trace import Snapshot, Trace
+from optimizer.export.schedule import written_order
 from optimizer.ir.dims import Dim, Symbol, as_factor, evaluate, nominal_bytes, symbols_of, typical_size
 from optimizer.ir.einsum import terms_of
 from optimizer.ir.graph import Graph, Node, Value, present
@@ -74,7 +75,7 @@ def costs_at(snapshot: Snapshot, shapes: Shapes | None = None) -> Costs:
 
     Dynamic sizes count as in `shapes`, whose axes are in the order of the file, or else at a nominal value.
     """
-    graph, order = snapshot.graph, snapshot.sorted_nodes()
+    graph, order = snapshot.graph, written_order(snapshot)
     weights = {**graph.held, **graph.overridable}
     given, hidden = _symbol_sizes(snapshot, shapes or {}), _hidden_sizes(snapshot, order)
 

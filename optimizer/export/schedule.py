@@ -1,4 +1,4 @@
-"""The order of nodes, for a compiler that runs them as the file lists them."""
+"""The order in which nodes are written. Some compilers run them as the file lists them."""
 
 from __future__ import annotations
 
@@ -7,7 +7,17 @@ from optimizer.ir.graph import Node, present
 from optimizer.targets.target import Target
 
 
-def scheduled(snapshot: Snapshot, target: Target) -> list[Node]:
+def adapted_to(snapshot: Snapshot) -> Target | None:
+    """Step 0 is the original, so it is not adapted to the target."""
+    return snapshot.trace.target if snapshot.position or not snapshot.trace.steps else None
+
+
+def written_order(snapshot: Snapshot) -> list[Node]:
+    target = adapted_to(snapshot)
+    return _scheduled(snapshot, target) if target and target.runs_in_order else snapshot.sorted_nodes()
+
+
+def _scheduled(snapshot: Snapshot, target: Target) -> list[Node]:
     """Alternates between all nodes ready for the CPU and all ready for the target, for the fewest pieces.
 
     The target's nodes keep the file's order. The CPU's go breadth first, since a compiler may put a node that

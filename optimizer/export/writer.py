@@ -10,7 +10,7 @@ from onnx import AttributeProto, TensorProto, helper
 from optimizer.algorithms import grouped
 from optimizer.engine.trace import Snapshot
 from optimizer.export.annotations import Annotations
-from optimizer.export.schedule import scheduled
+from optimizer.export.schedule import adapted_to, written_order
 from optimizer.export.value_info import SizeWriter, keep_if_valid
 from optimizer.export.versions import state_opset
 from optimizer.ir.functions import by_key, key_of
@@ -61,8 +61,7 @@ class _Writer:
         self.large: list[tuple[Tensor, TensorProto]] = []  # stored last, once the sizes are checked
         self.annotations = Annotations(snapshot)
         self.io = snapshot.io()
-        # Step 0 is the original, so it is not adapted to the target.
-        target = snapshot.trace.target if snapshot.position or not snapshot.trace.steps else None
+        target = adapted_to(snapshot)
         self.sizes = SizeWriter(snapshot, target.unstated_rank if target else None)
         self.types_integers = target is not None and target.typed_integers
         self.is_converted = snapshot.conversion is not None
@@ -86,8 +85,7 @@ class _Writer:
         self.exits = set(snapshot.outputs(graph.main))
         for value in snapshot.outputs(graph.main):
             self.assign_scope(value, graph.main)
-        nodes = scheduled(snapshot, target) if target and target.runs_in_order else snapshot.sorted_nodes()
-        for node in nodes:
+        for node in written_order(snapshot):
             self.members.setdefault(node.scope, []).append(node)
             for used in snapshot.nodes[node]:
                 self.assign_scope(used, node.scope)

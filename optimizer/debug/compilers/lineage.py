@@ -9,6 +9,7 @@ import onnx
 
 from optimizer.analysis.forecast.deployment import Added, Deployment, Figures
 from optimizer.engine.trace import Snapshot
+from optimizer.export.schedule import written_order
 from optimizer.ir.graph import Node, present
 from optimizer.targets.compiled import CPU, Layer
 
@@ -20,7 +21,7 @@ class Lineage:
 
     def __init__(self, snapshot: Snapshot, written: onnx.GraphProto) -> None:
         self.inputs = snapshot.nodes
-        self.nodes = [node for node in snapshot.sorted_nodes() if node.scope.owner is None]
+        self.nodes = [node for node in written_order(snapshot) if node.scope.owner is None]
         self.makers: dict[str, Node] = {}
         for place, (node, proto) in enumerate(zip(self.nodes, written.node, strict=True)):
             proto.name = f"passlens{place}node"

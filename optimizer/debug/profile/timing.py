@@ -20,6 +20,7 @@ from optimizer.debug.profile.loops import split_at_loops
 from optimizer.debug.verify.comparison import exported
 from optimizer.debug.verify.lite import exported_to_litert
 from optimizer.errors import InputError
+from optimizer.export.schedule import written_order
 from optimizer.export.value_info import graphs_in
 from optimizer.ir.graph import Node
 from optimizer.run.result import Result
@@ -48,7 +49,7 @@ def profile(
             original = program_at("the original", model)
             sample = _sample(first, original, result)
             main = result.trace.graph.main
-            in_order = model.sorted_nodes() if model.position else sorted(model.nodes, key=lambda n: n.id)
+            in_order = written_order(model) if model.position else sorted(model.nodes, key=lambda n: n.id)
             in_file = [node for node in in_order if node.scope is main]
             before = _OnnxSide(first, original, sample.feeds, in_file)
             if in_litert:

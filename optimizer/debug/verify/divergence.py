@@ -12,6 +12,7 @@ from optimizer.debug.verify.precision import FLOAT16, FLOAT32
 from optimizer.debug.verify.reference import Reference
 from optimizer.debug.verify.verdict import figure
 from optimizer.engine.trace import Rewire, Snapshot, Step
+from optimizer.export.schedule import written_order
 from optimizer.ir.graph import Node, Value
 from optimizer.ir.tensor import Array
 from optimizer.run.result import Result
@@ -99,7 +100,7 @@ def _elements(
 ) -> list[list[object]]:
     """For each value, its elements in each run."""
     with exported(result, model.position) as program:
-        nodes = [node for node in model.sorted_nodes() if node.scope.owner is None]
+        nodes = [node for node in written_order(model) if node.scope.owner is None]
         written = dict(zip(nodes, program.proto.graph.node, strict=True))
         names = {
             value: written[value.producer].output[value.producer.outputs.index(value)]
