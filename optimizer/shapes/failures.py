@@ -96,6 +96,7 @@ def failure_in(scope: Scope) -> str | None:
             if node.op in _FAILS and _FAILS[node.op](node):
                 shapes = ", ".join(format_shape(value.shape) for value in present(node.inputs)[:2])
                 if node.op == "Reshape":
-                    shapes = f"{format_shape(shape_of(node))}, which does not fit {format_shape(elements(node.input(1)))}"
+                    wanted = format_shape(elements(node.input(1)))
+                    shapes = f"{format_shape(shape_of(node))}, which does not fit {wanted}"
                 return f"the {node.op} '{node.label}' would fail on {shapes}"
     return None

@@ -119,7 +119,7 @@ def _edits(name: str, edits: list[str], session: Session) -> list[Any]:
     boxes = [
         _check(field(True, False, name=name, value=text), text, "Untick to take it back") for text in edits
     ]
-    control = field("", "", name=name, placeholder=option.example, **{"aria-label": option.label})
+    control = field("", "", None, name=name, placeholder=option.example, **{"aria-label": option.label})
     return [html.Div([html.Span(option.label), *boxes, control], className="field edits", title=option.help)]
 
 

@@ -38,12 +38,11 @@ def compare(session: Session) -> dict[str, str]:
     second = Original(chosen_model(session.sessions.uploads, flask.request.get_json()))
     names = [session.name, second.name]
     # The recipe outlives the run, and must not keep its weights in memory.
-    opened = (
-        weakref.ref(session.trace.graph) if not (session.options.cut_from or session.options.cut_to) else None
-    )
+    opened = weakref.ref(session.trace.graph)
+    is_cut = bool(session.options.cut_from or session.options.cut_to)
 
     def build() -> Comparison:
-        graphs = _again(opened and opened()) or first.load(Options()), second.load(Options())
+        graphs = _again(None if is_cut else opened()) or first.load(Options()), second.load(Options())
         models = Trace(graphs[0]).at(0), Trace(graphs[1]).at(0)
         diff = Diff(*graphs, hides_weights=True)
         overview = {

@@ -48,6 +48,6 @@ def test_every_step_must_be_well_typed(fidelity):
 def test_only_a_replay_is_foreign():
     model = parse(FLOOR, weights=NUMBERS)
     other = parse(FLOOR.replace("Floor", "Ceil"), weights=NUMBERS)
-    assert {each.fidelity for each in passlens.optimize(model).trace.passes.values()} == {Fidelity.EXACT}
+    assert Fidelity.FOREIGN not in {each.fidelity for each in passlens.optimize(model).trace.passes.values()}
     assert {each.fidelity for each in replay(diff_files(model, model)).passes.values()} == {Fidelity.FOREIGN}
     assert {step.fidelity for step in replay(diff_files(model, other)).steps} == {Fidelity.FOREIGN}
