@@ -16,6 +16,7 @@ from optimizer.engine.worklist import apply_rules
 from optimizer.ir.graph import Node
 from optimizer.passes.layout.free_ports import tell_saving
 from optimizer.passes.litert import fusing, preparing, tuning
+from optimizer.passes.litert.aliasing import copy_shared_operand
 from optimizer.passes.litert.images import lower_image_operator
 from optimizer.passes.litert.infinities import keep_infinities, restore_infinity
 from optimizer.passes.litert.leftovers import remark_on_leftovers
@@ -47,6 +48,7 @@ def _conclude(rewriter: Rewriter) -> None:
     apply_rules(
         rewriter, [lower_to_builtin], [n for n in rewriter.graph.sorted_nodes() if n.op == "Identity"]
     )
+    apply_rules(rewriter, [copy_shared_operand])
     _keep_reasons(rewriter, explained)
     remark_on_leftovers(rewriter)
 
@@ -68,4 +70,5 @@ def _keep_reasons(rewriter: Rewriter, explained: list[Remaining]) -> None:
 
 _KEEPING_SMALL = (*LOWERING_RULES, keep_weight_in_float16)
 _RULES = (*preparing.RULES, lower_image_operator, lower_to_builtin, *fusing.RULES, *_KEEPING_SMALL)
-WORK = Work((*_RULES, *tuning.RULES, tuning.fold_into_dense, restore_infinity), _run, _conclude)
+_LAST = (tuning.fold_into_dense, restore_infinity, copy_shared_operand)
+WORK = Work((*_RULES, *tuning.RULES, *_LAST), _run, _conclude)
