@@ -213,11 +213,14 @@ class _Rounds:
 def unroll_loop(node: Node, rewriter: Rewriter) -> Outcome:
     """A Loop whose number of rounds does not depend on the data is that many copies of its body."""
     rounds, limit = _Rounds(node, rewriter, present(node.inputs[2:])), node.optional(0)
-    goes_on, shape = node.optional(1) or rewriter.constant(True), rounds.body.inputs[0].static_shape or ()
+    # Some exporters declare both as vectors of one element, and onnxruntime then feeds them so.
+    shape, flag = ((1,) * bool(_declared_rank(rewriter, each)) for each in rounds.body.inputs[:2])
+    first = node.optional(1)
+    goes_on = rewriter.constant(np.full(flag, not first or bool(_known(first))))
     while (not limit or len(rounds.listed) < _known(limit)) and _known(goes_on):
         counter = rewriter.constant(np.full(shape, len(rounds.listed)), TensorProto.INT64)
         goes_on, *_ = rounds.add(counter, goes_on, *rounds.carried)
-        if not node.optional(1) and not _known(goes_on):
+        if not first and not _known(goes_on):
             return Refusal("it has no condition, yet its body ends it, where runtimes differ")
     return rounds.finish()
 
@@ -236,6 +239,11 @@ def unroll_scan(node: Node, rewriter: Rewriter) -> Outcome:
             *rounds.carried, *(gathered(rewriter, each, 0, np.array(step)) for each in inputs[-count:])
         )
     return rounds.finish()
+
+
+def _declared_rank(rewriter: Rewriter, value: Value) -> int:
+    declared = rewriter.graph.declared.get(value)
+    return len(declared.type.tensor_type.shape.dim) if declared else 0
 
 
 def _known(value: Value) -> int:

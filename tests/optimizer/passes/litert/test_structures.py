@@ -51,6 +51,23 @@ def test_a_loop_of_known_length_is_unrolled(count, stop):
     assert "CONCATENATION" in builtins(lowered(*model_of("float[3] x", body)))
 
 
+def test_a_counter_and_a_condition_that_are_declared_as_vectors_stay_vectors():
+    body = """t = Constant<value=bool[1] {1}>() y, y1, y2 = Loop(#3, t) <body = step (int64[1] i, bool[1] on)
+        => (bool[1] go, float[1] a, float[1] b, float[1] c) {
+        go = Identity(on)  next = Add(i, #1)  a = Slice(x, i, next)
+        f = Cast<to=1>(i)  b = Mul(f, z)  g = Cast<to=1>(on)  c = Mul(g, z) }>"""
+    lowered(*model_of("float[3] x, float z", body))
+
+
+def test_a_loop_that_lists_results_of_growing_length_stays():
+    model = parse("""g (float[3] x) => (float[?,?] y) {
+        n = Constant<value_int=2>()  t = Constant<value=bool {1}>()
+        last, y = Loop(n, t, x) <body = step (int64 i, bool on, float[?] a)
+            => (bool go, float[?] b, float[?] s) { go = Identity(on)  b = Concat<axis=0>(a, x)  s = Neg(b) }>
+    }""")
+    assert "changes its shape" in refusal(model)
+
+
 def test_a_loop_that_the_data_ends_stays():
     body = LOOP.replace("COUNT", "n").replace("STOP", "Identity(on)")
     assert "depends on the data" in refusal(model_of("float[3] x, int64 n", body, n=2)[0])
