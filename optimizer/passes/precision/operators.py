@@ -74,6 +74,8 @@ def half_slots(node: Node, opset: int) -> Slots:
         raise Refusal("it draws random numbers, and would draw others")
     if op in SAMPLERS:
         raise Refusal("it takes positions, for which float16 is too coarse")
+    if op == "MeanVarianceNormalization":
+        raise Refusal("ONNX defines it with float32 constants, so the checker rejects it in float16")
     if op in ("BitCast", "CastLike") or not all(value.dtype for value in present(node.inputs)):
         raise Refusal("its meaning depends on a type")
     if op in ("Cast", "ConstantOfShape") and is_single(node.output):

@@ -285,6 +285,14 @@ def test_an_operator_without_float16_in_its_opset_stays():
     assert "opset 12 has no Celu of float16" in reasons(result)
 
 
+@pytest.mark.parametrize("opset", [11, 18])
+def test_an_operator_whose_definition_needs_float32_stays(opset):
+    body = "a = MatMul(x, U) b = MeanVarianceNormalization<axes=[1]>(a) y = MatMul(b, W)"
+    result = halved(model_of(body, opset=opset))
+    assert singles(result) == ["MeanVarianceNormalization"]
+    assert "float32 constants" in reasons(result)
+
+
 def test_random_operators_draw_the_same_numbers_in_each_trial():
     model = model_of("a = MatMul(x, U) r = RandomNormalLike(x) b = Add(a, r) y = MatMul(b, W)")
     assert singles(passlens.optimize(model, precision="float16")) == ["RandomNormalLike"]
