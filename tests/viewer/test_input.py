@@ -82,8 +82,11 @@ def test_an_open_menu_takes_the_arrow_keys_from_the_graph(visit):
     assert (viewer.position[0], viewer.cy("cy.pan()")) == (1, pan)
     viewer.press("Escape")
     expect(viewer.page.locator("#export-more")).to_be_focused()
+    viewer.press("ArrowDown")
+    expect(items.first).to_be_focused()
+    viewer.press(*["ArrowDown"] * items.evaluate_all("all => all.findIndex(e => e.id === 'export-report')"))
     with viewer.page.expect_download() as waiting:
-        viewer.press("ArrowDown", "ArrowDown", "ArrowDown", "Space")
+        viewer.press("Space")
     assert waiting.value.suggested_filename.endswith(".json")
 
 
