@@ -198,8 +198,9 @@ class _Rounds:
         rewriter, count = self.rewriter, len(self.listed)
         if not count:
             raise Refusal("it never runs")
-        if any(len({y.static_shape for y in each} - {None}) > 1 for each in zip(*self.listed, strict=True)):
-            raise Refusal("an output that it lists changes its shape between rounds")
+        first, *later = ([y.shape for y in each] for each in self.listed)
+        if any(shapes != first or None in shapes for shapes in later):
+            raise Refusal("an output that it lists may change its shape between rounds")
         rewriter.guard.allow(count * len(self.nodes))
         stacks = [
             rewriter.add("Concat", *(add_with_axes(rewriter, "Unsqueeze", y, [0]) for y in each), axis=0)

@@ -65,7 +65,19 @@ def test_a_loop_that_lists_results_of_growing_length_stays():
         last, y = Loop(n, t, x) <body = step (int64 i, bool on, float[?] a)
             => (bool go, float[?] b, float[?] s) { go = Identity(on)  b = Concat<axis=0>(a, x)  s = Neg(b) }>
     }""")
-    assert "changes its shape" in refusal(model)
+    assert "change its shape" in refusal(model)
+
+
+def test_a_loop_stays_whose_change_of_shape_shows_only_once_another_is_unrolled():
+    model = parse("""g (float[1,4] x) => (float[?,?,?] y) {
+        n = Constant<value_int=2>()  t = Constant<value=bool {1}>()
+        h = Loop(n, t, x) <body = grow (int64 i, bool on, float[?,?] a)
+            => (bool go, float[?,?] b) { go = Identity(on)  b = Concat<axis=1>(a, x) }>
+        last, y = Loop(n, t, h) <body = turn (int64 j, bool still, float[?,?] c)
+            => (bool more, float[?,?] d, float[?,?] s) {
+            more = Identity(still)  d = Transpose(c)  s = Neg(c) }>
+    }""")
+    assert "change its shape" in refusal(model)
 
 
 def test_a_loop_that_the_data_ends_stays():
