@@ -92,7 +92,11 @@ class DeepStages:
         inputs = [info.name for info in attributes["body"].input]
         outputs = [info.name for info in attributes["body"].output]
         is_loop = node.op_type == "Loop"
+        if len(operands) > len(inputs):
+            raise CannotRun("a Scan of opset 8 runs once for each sample of a batch")
         if is_loop:
+            # A counter that is declared as a vector is fed as one.
+            counter = [1] * len(attributes["body"].input[0].type.tensor_type.shape.dim)
             limit, condition, *rest = operands
             state, scanned = [np.array(True) if condition is None else condition, *rest], []
             turns = MOST_ITERATIONS + 1 if limit is None else int(limit.item())
@@ -113,7 +117,7 @@ class DeepStages:
                 self.is_cut_short = True
                 return
             arrays = [
-                *[np.array(turn, np.int64)] * is_loop,
+                *([np.full(counter, turn, np.int64)] if is_loop else []),
                 *state,
                 *(np.array(each[turn]) for each in scanned),
             ]

@@ -79,6 +79,9 @@ BODIES = {
                           else_branch = b () => (float[3] q) { q = Neg(x) }>""",
     "Loop": """y = Loop(two, yes, x) <body = b (int64 i, bool c, float[3] v) => (bool d, float[3] w) {
         d = Identity(c)  s = Mul(v, x)  w = Mul(s, k) }>""",
+    "vector": """y = Loop(two, yes, x) <body = b (int64[1] i, bool c, float[3] v) => (bool d, float[3] w) {
+        d = Identity(c)  both = Concat<axis=0>(i, i)  n = Size(both)  f = Cast<to=1>(n)
+        s = Mul(v, x)  t = Div(k, f)  w = Mul(s, t) }>""",
     "Scan": """y = Scan(x) <num_scan_inputs=1, body = b (float v) => (float w) {
         s = Mul(v, v)  w = Mul(s, k) }>""",
     "nested": """y = Loop(two, "", x) <body = b (int64 i, bool c, float[3] v) => (bool d, float[3] w) {
@@ -88,13 +91,22 @@ BODIES = {
 }
 
 
-@pytest.mark.parametrize(("kind", "count"), [("If", 3), ("Loop", 6), ("Scan", 3), ("nested", 6)])
+@pytest.mark.parametrize(
+    ("kind", "count"), [("If", 3), ("Loop", 6), ("vector", 6), ("Scan", 3), ("nested", 6)]
+)
 def test_sees_inside_bodies(kind, count):
     text = "g (float[3] x) => (float[3] y) <bool yes = {1}, int64 two = {2}, float k = {1e-3}>"
     text += f"{{ {BODIES[kind]} }}"
     rows, found = surveyed(text)
     assert [row.name for row in found.overflowing] == ["s"]
     assert (rows["s"].count, rows["s"].max) == (count, 90000) and "q" not in rows
+
+
+def test_a_scan_with_a_batch_axis_is_seen_from_outside():
+    text = """g (float[1,3] x) => (float[1,3] y) {
+        y = Scan("", x) <num_scan_inputs=1, body = b (float v) => (float w) { w = Mul(v, v) }> }"""
+    rows, _ = surveyed(text, {"x": X[None]}, opset=8)
+    assert rows["y"].max == 90000 and "w" not in rows
 
 
 def test_what_overflows_inside_a_function_belongs_to_the_call():
