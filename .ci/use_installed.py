@@ -17,7 +17,7 @@ import importlib, pkgutil, passlens
 for name in passlens.__all__:
     getattr(passlens, name)
 for module in pkgutil.walk_packages(passlens.__path__, "passlens."):
-    if not module.name.endswith(("__main__", ".build")):
+    if not module.name.endswith(("__main__", ".build", ".files.tflite")):  # the last two need an extra
         importlib.import_module(module.name)
 assert passlens.optimize("model.onnx").steps
 """
