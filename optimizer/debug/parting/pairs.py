@@ -104,6 +104,9 @@ def linked(gauges: Iterable[Gauge], tolerance: float | None) -> list[Pair]:
     measured = [each for each in gauges if each.runs and (each.is_output or each.is_rearranged)]
     pairs = _link(measured, tolerance)
     spurious = {each for pair in pairs if pair.jumps for each in _rewritten(pair)}
+    # An output that agrees is right, whatever else resembles it.
+    agreed = {pair.a for pair in pairs if pair.gauge.is_output and not pair.differs}
+    spurious.update(pair for pair in pairs if pair.a in agreed and pair.differs and not pair.gauge.is_output)
     pairs = _link([pair.gauge for pair in pairs if pair not in spurious], tolerance)
     return sorted(pairs, key=lambda pair: (pair.a.place, pair.b.place))
 

@@ -295,3 +295,15 @@ def test_the_classes_of_an_image_are_its_channels():
     b = a.copy()
     b[0, 1, 0, 0] = 1
     assert top1_agreement(a, b) == (8, 9)
+
+
+def test_an_output_that_agrees_is_not_blamed_for_the_inside_of_its_inlined_branch():
+    scan = """last, all = Scan(first, x) <num_scan_inputs=1, scan_input_axes=[-1], scan_output_axes=[1],
+        body = b (float[2,4,3] state, float[2,4,3] row) => (float[2,4,3] sum, float[2,4,3] each) {
+            sum = Add(state, row)  each = Softmax<axis=0>(row) }>"""
+    inside = f"first = Gather<axis=-1>(x, zero)  {scan}  OUT = Softmax<axis=1>(last)"
+    branch = f"""y = If(yes) <then_branch = t () => (float[2,4,3] p) {{ {inside.replace("OUT", "p")} }},
+        else_branch = e () => (float[2,4,3] q) {{ q = Gather<axis=-1>(x, zero) }}>"""
+    head = "g (float[2,4,3,1] x) => (float[2,4,3] y) <bool yes = {1}, int64 zero = {0}>"
+    parting = compared(*(parse(f"{head} {{ {body} }}") for body in (branch, inside.replace("OUT", "y"))))
+    assert not any(pair.differs for pair in parting.pairs) and names(parting)["y"] == "y"
