@@ -171,6 +171,20 @@ def test_the_check_allows_for_ties_in_integer_kernels_and_for_no_more(cli):
     assert cli("verify m.onnx out.tflite")[0] == 1
 
 
+@pytest.mark.parametrize(("level", "off_by", "status"), [(0.2, 1, 0), (1.0, 1, 2), (0.2, 2, 1), (1.0, 2, 1)])
+def test_one_level_of_a_coarse_output_is_rounding_and_two_are_not(cli, level, off_by, status):
+    def shifted(levels):
+        text = """g (float[64] x) => (float[64] y) {
+            a = Add(x, shift)  q = QuantizeLinear(a, s, z)  y = DequantizeLinear(q, s, z) }"""
+        numbers = {"shift": np.array(levels * level, "f"), "s": np.array(level, "f"), "z": np.array(0, "i1")}
+        return parse(text, 17, numbers)
+
+    onnx.save(shifted(0), "m.onnx")
+    Path("out.tflite").write_bytes(file_of(passlens.optimize(shifted(off_by), target="litert")))
+    found, out, _ = cli("verify m.onnx out.tflite")
+    assert (found, "one level of its quantizer" in out) == (status, off_by == 1)
+
+
 def test_profile_times_each_operator_of_the_file(cli, monkeypatch):
     monkeypatch.setattr("optimizer.debug.profile.timing._SESSIONS", 1)
     monkeypatch.setattr("optimizer.debug.profile.timing._ROUNDS_SECONDS", 0)

@@ -157,14 +157,16 @@ class Reference:
             return False
         if worst.mismatch:
             return True
-        if precision.is_quantized:
-            # Integer kernels round ties another way, which moves a level by one and so may flip an index.
-            pairs = zip(self.samples, answers, strict=True)
-            gaps = (np.subtract(sample.outputs[name], answer[name], dtype=float) for sample, answer in pairs)
-            step = self.grid_steps.get(name)
-            if worst.is_count or (step and not any((abs(gap) > 1.5 * step).any() for gap in gaps)):
-                return False
+        # Integer kernels round another way, which moves a level by one and so may flip an index.
+        if precision.is_quantized and (worst.is_count or self._is_one_level_off(name, answers)):
+            return False
         return worst.error > _NOISE_MARGIN * max(self._drift(name), self._noise(name))
+
+    def _is_one_level_off(self, name: str, answers: list[Outputs]) -> bool:
+        pairs = zip(self.samples, answers, strict=True)
+        gaps = (np.subtract(sample.outputs[name], answer[name], dtype=float) for sample, answer in pairs)
+        step = self.grid_steps.get(name)
+        return step is not None and all((abs(gap) <= 1.5 * step).all() for gap in gaps)
 
     @cached_property
     def _optimized_answers(self) -> list[Outputs] | None:
@@ -228,6 +230,11 @@ class Reference:
             if worst.error <= (allowed := min(2 * moved, _WIDEST_QUANTIZED)):
                 note = f"the original itself moves by {figure(moved)} when ties round the other way"
                 return check(Status.SAME, note, allowed)
+            if self._is_one_level_off(name, answers):
+                note = "it is one level of its quantizer off at most"
+                if worst.error <= _WIDEST_QUANTIZED:
+                    return check(Status.SAME, note, _WIDEST_QUANTIZED)
+                return check(Status.UNKNOWN, f"{note}, but reaches only a few levels; give real --inputs")
         if self.options.tolerance is None and worst.error <= (allowed := _NOISE_MARGIN * self._noise(name)):
             note = f"the original itself moves by {figure(self._noise(name))} when its inputs are rounded"
             if worst.error <= _WIDEST * FLOAT32 and not worst.is_count:
