@@ -72,7 +72,7 @@ class Sizes:
             if any(sizes[each] != accepted[each] for each in self._others)
         ]
         # Large inputs can take long to fail, so nothing far larger than the first is tried.
-        largest = 16 * max(1, *map(math.prod, first.values()))
+        largest = 16 * max(1, _largest(first))
         found = self._distinct([*ladder[:_EARLY], *stretched, *ladder[_EARLY:], *rebatched], largest)
         return [shapes for shapes in found if shapes != first]
 
@@ -84,6 +84,7 @@ class Sizes:
                 yield from self._assignments(batch, size, step)
 
     def _distinct(self, assignments: Iterable[dict[_Unknown, int]], most_elements: int) -> list[Shapes]:
+        """The likeliest may be 8 times too large, and the smallest is taken if all are."""
         found: dict[Hashable, Shapes] = {}
         for assignment in assignments:
             sizes = assignment | self._known
@@ -91,9 +92,11 @@ class Sizes:
                 name: tuple(sizes[dim] if isinstance(dim, _Unknown) else dim for dim in dims)
                 for name, dims in self._dims.items()
             }
-            if not found or max(map(math.prod, shapes.values()), default=0) <= most_elements:
-                found.setdefault(tuple(shapes.values()), shapes)
-        return list(found.values())
+            found.setdefault(tuple(shapes.values()), shapes)
+        first, *others = found.values()
+        fitting = [first] * (_largest(first) <= 8 * most_elements)
+        fitting += [shapes for shapes in others if _largest(shapes) <= most_elements]
+        return fitting or [min(found.values(), key=_largest)]
 
     def _assignments(self, batch: int, size: int, step: int) -> Iterator[dict[_Unknown, int]]:
         others, leading = self._others, dict.fromkeys(self._batches, batch)
@@ -123,6 +126,10 @@ class Sizes:
                     if self._is_image and axis in (1, len(dims) - 1) and 3 not in dims:
                         yield equal | {dim: 3}
         yield dict.fromkeys(equal, size)
+
+
+def _largest(shapes: Shapes) -> int:
+    return max(map(math.prod, shapes.values()), default=0)
 
 
 def _dimension(port: Port, axis: int) -> int | _Unknown:

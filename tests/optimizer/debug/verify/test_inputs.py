@@ -1,11 +1,14 @@
 """What the check says when it gets no inputs."""
 
 import io
+import math
 
 import numpy as np
 
 from optimizer.analysis.samples import sampler
 from optimizer.analysis.samples.feeds import read_npz
+from optimizer.analysis.samples.ports import Port
+from optimizer.analysis.samples.sizes import Sizes
 from optimizer.debug.verify.comparison import verify_files
 from optimizer.engine.options import Options
 from optimizer.errors import InputError
@@ -20,6 +23,14 @@ def test_a_search_that_ran_out_of_time_does_not_blame_the_model(monkeypatch):
     assert found.status == 2
     assert "ran out of time" in found.reason and "--input-shape x=N" in found.reason
     assert "accepts none" not in found.reason
+
+
+def test_many_open_axes_do_not_multiply_to_gigabytes():
+    sizes = Sizes([Port("x", 1, tuple("ABCDE"))], {"x": {}})
+    first = sizes.first_choices()[0]
+    assert max(math.prod(each["x"]) for each in (first, *sizes.second_choices(first))) < 1e8
+    huge = Sizes([Port("x", 1, ("N", 1 << 28))], {"x": {}})
+    assert huge.first_choices() == [{"x": (1, 1 << 28)}]
 
 
 def test_damage_anywhere_in_a_compressed_file_gets_one_line():
