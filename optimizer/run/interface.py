@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from optimizer.analysis.samples import edited as edited_inputs
 from optimizer.engine.trace import Trace
 from optimizer.ir.dims import Shape, format_shape
 from optimizer.ir.graph import Value
@@ -58,9 +57,12 @@ def changes(trace: Trace) -> Iterator[str]:
 
 def batch_axes(trace: Trace) -> dict[str, int]:
     """The axes that --batch has changed, by the names of the inputs as loaded."""
+    if not trace.edits:
+        return {}
+    from optimizer.analysis.samples import edited  # it brings the runtimes, which a plain run does not need
+
     loaded = {new: old for old, new in trace.renamed().items()}
-    axes = edited_inputs.batch_axes(trace.at(trace.edits)) if trace.edits else {}
-    return {loaded.get(name, name): axis for name, axis in axes.items()}
+    return {loaded.get(name, name): axis for name, axis in edited.batch_axes(trace.at(trace.edits)).items()}
 
 
 def _difference(old: Value, new: Value, perm: Sequence[int] | None, verb: str) -> str:

@@ -11,7 +11,8 @@ UNNEEDED = (
     "optimizer.passes.legalize.",
     "optimizer.passes.opset.",
     "optimizer.passes.rules.",
-    "optimizer.analysis.forecast",
+    "optimizer.analysis",
+    "optimizer.runtimes",
     "optimizer.debug",
     "viewer",
 )
