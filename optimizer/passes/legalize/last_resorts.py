@@ -44,6 +44,8 @@ def compute_in_float32(node: Node, rewriter: Rewriter) -> Outcome:
     types = {value.dtype for value in (*present(node.inputs), *node.outputs)}
     if _HALF not in types or node.bodies or not node.is_standard or node.op in _INDIFFERENT:
         return None
+    if node.op == "Cast" and TensorProto.DOUBLE in types:  # two Casts gain nothing, and would merge again
+        return None
     if node.op == "Cast" and types == {_HALF, _FLOAT}:
         x = node.input(0)
         if x.dtype == _FLOAT or x.const or (source := _widened(rewriter, x, node)) is x:

@@ -139,10 +139,17 @@ def _atan(emit: Emitter, node: Node) -> Value:
     return emit("ATAN2", node.input(0), ones)
 
 
+def _setting(node: Node, name: str) -> list[int]:
+    """A target also calls an operand constant that only follows from sizes, and is not folded."""
+    if (found := integers(node, name, 1)) is None:
+        raise Refusal(f"its `{name}` is not a stored constant")
+    return found
+
+
 def _reduction(name: str) -> Row:
     def row(emit: Emitter, node: Node) -> Value:
         rank = len(fixed(x := node.input(0)))
-        axes = sorted({axis % rank for axis in integers(node, "axes", 1) or range(rank)})
+        axes = sorted({axis % rank for axis in _setting(node, "axes") or range(rank)})
         axes = [axis for axis in axes if fixed(x)[axis] > 1] or axes  # XNNPACK would walk the others too
         return emit(name, x, axes, keep_dims=int(node.attr("keepdims"))) if axes else x
 
@@ -157,7 +164,7 @@ def _extreme_at(emit: Emitter, node: Node) -> Value:
 
 
 def _running_sum(emit: Emitter, node: Node) -> Value:
-    (axis,), x = node.input(1).ints() or [], node.input(0)
+    (axis,), x = _setting(node, "axis"), node.input(0)
     flags = {name: int(bool(node.attr(name))) for name in ("exclusive", "reverse")}
     return emit("CUMSUM", x, emit.int32(axis % len(fixed(x))), **flags)
 
@@ -197,7 +204,7 @@ ROWS: dict[str, Row] = {
     "ArgMax": _extreme_at, "ArgMin": _extreme_at, "CumSum": _running_sum,
     **dict.fromkeys((*sorted(RESHAPING_OPS), "Identity"), _to_shape("RESHAPE")),
     "Expand": _to_shape("BROADCAST_TO"),
-    "Tile": lambda emit, node: emit("TILE", node.input(0), node.input(1).ints()),
+    "Tile": lambda emit, node: emit("TILE", node.input(0), _setting(node, "repeats")),
     "Constant": _stored, "ConstantOfShape": _filled, "Concat": _concat,
     "Slice": indexing.cut, "Split": indexing.split, "Pad": indexing.pad, "TopK": indexing.top_k,
     "Gather": indexing.gather, "GatherND": indexing.gather_nd, "ScatterND": indexing.scatter_nd,
@@ -221,5 +228,7 @@ def lower_to_builtin(node: Node, rewriter: Rewriter) -> Outcome:
     for slot, (old, new) in enumerate(zip(node.outputs, results, strict=True)):
         if old.is_output and (new.producer is None or new.is_output):
             results[slot] = emit("RESHAPE", new, fixed(old))
+            for reader, place in list(old.uses) if new.const else ():  # they may need it stored
+                rewriter.set_input(reader, place, new)
     replace(rewriter, node, *results)
     return f"{node.label} becomes {listed(emit.names)}." if emit.names else f"{node.label} does nothing."

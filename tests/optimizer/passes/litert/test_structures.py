@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from tests.harness import parse, random_feeds
+import passlens
+from tests.harness import parse, random_feeds, reasons
 from tests.lowering import builtins, lowered, model_of, refusal
 
 GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
@@ -99,6 +100,22 @@ def test_an_if_that_sizes_decide_is_its_branch():
 def test_an_if_on_the_data_selects_unless_its_shapes_differ():
     assert "SELECT_V2" in builtins(lowered(*model_of("float[2,3] x, bool c", branch(""))))
     assert "same fixed shape" in refusal(model_of("float[2,3] x, bool c", branch("", "Transpose(x)"))[0])
+
+
+@pytest.mark.parametrize(("reader", "setting"), [("ReduceSum", [1]), ("Tile", [1, 2])])
+def test_a_setting_that_is_also_an_output_stays_constant_for_its_reader(reader, setting):
+    lowered(*model_of("float[2,3] x", f"y1 = Constant<value_ints={setting}>()  y = {reader}(x, y1)"))
+
+
+def test_axes_that_are_known_but_not_folded_are_not_taken_for_all_axes():
+    model, _ = model_of("float[1,3] x", "axes = Shape<end=1>(x)  y = ReduceSum(x, axes)")
+    result = passlens.optimize(model, target="litert", passes="litert")
+    assert "`axes` is not a stored constant" in reasons(result)
+
+
+def test_a_cast_from_float16_to_float64_is_refused_without_going_round_in_circles():
+    result = passlens.optimize(model_of("float16[3] x", "Cast<to=11>(x)")[0], target="litert")
+    assert not result.steps
 
 
 def test_a_local_function_is_written_out():
