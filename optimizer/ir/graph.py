@@ -333,3 +333,10 @@ def link(node: Node) -> None:
     for slot, value in enumerate(node.inputs):
         if value is not None:
             value.uses[node, slot] = None
+
+
+def defined_by(node: Node) -> Iterator[Value]:
+    """Its outputs, and the inputs of its bodies."""
+    yield from node.outputs
+    for body in node.bodies:
+        yield from body.inputs

@@ -12,7 +12,7 @@ from optimizer.engine.guards.protocol import Draft
 from optimizer.engine.guards.trained import BehindTrained, is_trained
 from optimizer.errors import Refusal
 from optimizer.ir import traits
-from optimizer.ir.graph import Node, Value, present
+from optimizer.ir.graph import Node, Value, defined_by, present
 from optimizer.ir.operands import number
 from optimizer.ir.types import ALL_FLOATS, FLOATS
 from optimizer.targets.onnxruntime.hazards import inlined_op
@@ -34,18 +34,12 @@ _PARTS = {
 _LARGEST_READ = 1 << 20  # elements of a factor
 
 
-def _successors(node: Node) -> Iterator[Value]:
-    yield from node.outputs
-    for body in node.bodies:
-        yield from body.inputs
-
-
 def _beyond_body(value: Value) -> Iterator[Value]:
     """Where a body's output goes: to its owner's outputs, and into the next iteration."""
     for scope, slot in value.exits:
         if scope.owner is not None:
             yield from (
-                scope.owner.outputs[slot : slot + 1] if scope.owner.op == "If" else _successors(scope.owner)
+                scope.owner.outputs[slot : slot + 1] if scope.owner.op == "If" else defined_by(scope.owner)
             )
 
 
@@ -138,7 +132,7 @@ class Sensitivity:
                 while on_path is not None:
                     known[on_path], on_path = found, came_from[on_path]
                 return found
-            onward = [after for node, slot in uses if passes(node, slot) for after in _successors(node)]
+            onward = [after for node, slot in uses if passes(node, slot) for after in defined_by(node)]
             for after in (*onward, *_beyond_body(each)):
                 if after not in came_from:
                     came_from[after] = each

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import re
 import shlex
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -23,7 +23,7 @@ from optimizer.engine.rule import Rule
 from optimizer.engine.trace import Interface, Step, Trace
 from optimizer.errors import InputError
 from optimizer.ir.dims import Shape
-from optimizer.ir.graph import Node, Scope, Value, present, within
+from optimizer.ir.graph import Node, Scope, Value, defined_by, present, within
 from optimizer.passes.edits import PASS
 from optimizer.passes.edits.declarations import declare, header_of, without_sizes
 from optimizer.shapes.inference import infer_anew
@@ -75,7 +75,7 @@ class HandEditor(Rewriter):
         self._outputs = list(main.outputs)
         values = [*main.inputs, *main.outputs]
         for each, reads in self._wiring.items():
-            values += *reads, *_made_by(each)
+            values += *reads, *defined_by(each)
         self.before = {value: Knowledge.of(value) for value in values}
         self.header = header_of(main.proto)
         told = len(self.trace.remarks)
@@ -167,7 +167,7 @@ class HandEditor(Rewriter):
             if (is_unknown or node.bodies) and any(differs(*pair) for pair in pairs):
                 doubted.update(is_unknown)
                 return True
-            return any(value in self.before and differs(value, value) for value in _made_by(node))
+            return any(value in self.before and differs(value, value) for value in defined_by(node))
 
         stale = {node for node in graph.sorted_nodes() if is_stale(node)}
         changed = [
@@ -211,9 +211,3 @@ class HandEditor(Rewriter):
 
 def _reads(node: Node) -> list[Value]:
     return [*present(node.inputs), *(value for body in node.bodies for value in body.outputs)]
-
-
-def _made_by(node: Node) -> Iterator[Value]:
-    yield from node.outputs
-    for body in node.bodies:
-        yield from body.inputs
