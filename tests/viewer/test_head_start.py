@@ -1,5 +1,6 @@
 """The page begins to load before the server has its app."""
 
+import ast
 import threading
 
 from flask import Flask
@@ -33,3 +34,17 @@ def test_it_answers_nothing_without_the_token_or_to_another_host():
         with Client(front).get(f"{path}?token=secret") as reply:
             assert reply.status_code == 200
     assert Client(front).get("/libraries/unknown.js?token=secret").status_code == 404
+
+
+def test_one_thread_makes_the_routes_of_all_servers(serve, monkeypatch):
+    """Python 3.11.5 to 3.11.7 raise SystemError, now and then, where two threads parse at once."""
+    threads, parse = set(), ast.parse
+
+    def watched(*given, **named):
+        threads.add(threading.current_thread())
+        return parse(*given, **named)
+
+    monkeypatch.setattr(ast, "parse", watched)
+    for server in [serve("tour"), serve("tour")]:
+        server.front.app.result()
+    assert len(threads) == 1

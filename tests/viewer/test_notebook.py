@@ -52,5 +52,10 @@ def test_view_shows_the_page_in_the_cell_and_returns(cell, new_tab, tmp_path):
         host.shutdown()
 
 
+def test_the_next_cell_waits_until_the_app_is_built(cell):
+    cell("import passlens; from viewer.serving import notebook")
+    cell(f"passlens.view({MODEL!r}, port=0); assert notebook._running[0][0].front.app.done()")
+
+
 def test_outside_a_notebook_no_page_may_frame_it(client):
     assert client().get("/").headers["Content-Security-Policy"].endswith("frame-ancestors 'none'")

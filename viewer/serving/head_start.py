@@ -11,18 +11,24 @@ from flask import Flask, Response, abort, request, send_file
 from viewer.page.resources import head, libraries
 from viewer.serving.guard import guarded_app
 
+# One thread makes all routes: Werkzeug compiles them with `ast.parse`, which Python 3.11.5 to 3.11.7
+# cannot run in two threads at once.
+_BUILDER = ThreadPoolExecutor(1, "building the app")
+
 
 class HeadStart:
     """A WSGI app in front of the one that `build` makes, whose `/` is the rest of the page."""
 
     def __init__(self, build: Callable[[], Flask], token: str, is_embedded: bool) -> None:
-        builder = ThreadPoolExecutor(1, "building the app")
-        self.app = builder.submit(build)
-        builder.shutdown(wait=False)
         self._libraries = libraries()
-        self._own = guarded_app(token, is_embedded)
-        self._own.add_url_rule("/", view_func=self._page)
-        self._own.add_url_rule("/libraries/<name>.js", view_func=self._library)
+        self._own = _BUILDER.submit(self._own_app, token, is_embedded).result()
+        self.app = _BUILDER.submit(build)
+
+    def _own_app(self, token: str, is_embedded: bool) -> Flask:
+        app = guarded_app(token, is_embedded)
+        app.add_url_rule("/", view_func=self._page)
+        app.add_url_rule("/libraries/<name>.js", view_func=self._library)
+        return app
 
     def __call__(self, environ: dict[str, Any], start_response: Any) -> Iterable[bytes]:
         is_own = environ["PATH_INFO"] == "/" or environ["PATH_INFO"].startswith("/libraries/")

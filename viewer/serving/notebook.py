@@ -20,7 +20,7 @@ def is_in_notebook() -> bool:
 
 
 def show(source: Source, options: Options, port: int | None) -> None:
-    """Returns at once. The server runs in a thread of the kernel."""
+    """Returns once the page is served. The server runs in a thread of the kernel."""
     from IPython.display import display
 
     for each in [each for each in _running if each[0].port == port] or _running[: 1 - MOST_SERVERS]:
@@ -37,3 +37,4 @@ def show(source: Source, options: Options, port: int | None) -> None:
         f'<a href="{server.url}" target="_blank" rel="noopener">Open in a tab of its own</a>'
     )
     display({"text/html": frame, "text/plain": f"passlens is at {server.url}"}, raw=True)
+    server.front.app.result()  # IPython parses the next cell, which must not overlap the making of routes

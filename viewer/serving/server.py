@@ -10,6 +10,7 @@ import os
 import platform
 import socket
 import sys
+from concurrent.futures import wait
 from contextlib import nullcontext
 from pathlib import Path
 from threading import Thread
@@ -80,6 +81,7 @@ class Server:
         try:
             self._server.run()
         finally:
+            wait([self.front.app])  # nothing of a stopped server runs on
             self.sessions.close()
             self._folding.close()
             self._server.task_dispatcher.shutdown(timeout=1)
