@@ -10,6 +10,9 @@ from typing import TYPE_CHECKING, Any
 
 from dash import dcc, html
 
+from optimizer.engine.trace import Trace
+from viewer.payloads.captions import end_titles
+
 if TYPE_CHECKING:
     import pandas as pd
     from plotly.graph_objects import Figure
@@ -67,13 +70,13 @@ def table(frame: pd.DataFrame) -> Any:
     )
 
 
-def before_and_after(rows: Iterable[Sequence[str]]) -> html.Table:
+def before_and_after(trace: Trace, rows: Iterable[Sequence[str]]) -> html.Table:
     """Each row is a title, and its figures for the original and the result."""
 
     def row(cell: Any, title: str, *figures: str) -> html.Tr:
         return html.Tr([cell(title), *(cell(each, className="numeric") for each in figures)])
 
-    head = html.Thead(row(html.Th, "", "As loaded", "Optimized"))
+    head = html.Thead(row(html.Th, "", *end_titles(trace)))
     return html.Table([head, html.Tbody([row(html.Td, *each) for each in rows])])
 
 

@@ -165,6 +165,11 @@ class Trace:
         self.first_opset = self.graph.opset
         self.first_outputs = {scope: tuple(scope.outputs) for scope in scopes}
 
+    @property
+    def ends(self) -> tuple[int, int]:
+        """The steps that "before" and "after" mean. What an edit costs or saves is not the passes' doing."""
+        return self.edits, len(self.steps)
+
     def passes_for(self, role: Role) -> list[str]:
         return [name for name, each in self.passes.items() if each.role is role]
 

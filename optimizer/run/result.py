@@ -67,7 +67,8 @@ class Result:
         """Before and after."""
         from optimizer.analysis.costs import costs_at
 
-        return costs_at(self._at(0)), costs_at(self._at(None))
+        before, after = (costs_at(self._at(step)) for step in self.trace.ends)
+        return before, after
 
     def _repr_mimebundle_(self, **_: Any) -> dict[str, str]:
         """What a notebook shows."""
@@ -109,7 +110,7 @@ class Result:
         totals, (before, after) = self.trace.totals(), self.costs
         return {
             "format": REPORT_FORMAT,
-            "before": totals[0]._asdict() | before.totals,
+            "before": totals[self.trace.edits]._asdict() | before.totals,
             "after": totals[-1]._asdict() | after.totals,
             **({"target": self.forecast.report()} if self.forecast else {}),
             "steps": [

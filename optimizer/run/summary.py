@@ -39,9 +39,9 @@ def notices(result: Result) -> list[str]:
 
 def before_and_after(result: Result) -> Iterator[str]:
     totals = result.trace.totals()
-    before, after = totals[0], totals[-1]
+    before, after = (totals[step] for step in result.trace.ends)
     rows = [
-        ("", "before", "after"),
+        ("with edits" if result.trace.edits else "", "before", "after"),
         ("nodes", f"{before.nodes:,}", f"{after.nodes:,}"),
         ("Transposes", f"{before.transposes:,}", f"{after.transposes:,}"),
         ("bytes moved", byte_size(before.transpose_bytes), byte_size(after.transpose_bytes)),

@@ -14,7 +14,7 @@ from optimizer.run.summary import cost_notes, cost_rows, sizes_phrase, sizes_sen
 from viewer import bridge
 from viewer.components import before_and_after, chart, muted, prose, table, verdict_notice
 from viewer.panel import Panel
-from viewer.payloads.captions import sizes_text, step_text
+from viewer.payloads.captions import end_titles, sizes_text, step_text
 from viewer.runs.background import Job
 from viewer.runs.sessions import Session
 
@@ -74,18 +74,19 @@ panel = Panel(
 
 
 def _nodes(session: Session, step: int) -> pd.DataFrame:
-    """Cached for the first, the last and the latest step shown. Callers must not change the table."""
+    """Cached for both ends of the run and the latest step shown. Callers must not change the table."""
     result, memory = session.result(), session.memory
     profile, cached = memory.profile, memory.cost_tables.get(step)
     if cached is None or cached[0] is not profile:
         cached = profile, _node_table(result, profile, step)
-        ends = {k: each for k, each in memory.cost_tables.items() if k in (0, len(result.steps))}
+        ends = {k: each for k, each in memory.cost_tables.items() if k in result.trace.ends}
         memory.cost_tables = ends | {step: cached}
     return cached[1]
 
 
 def _both_ends(session: Session, first: str, last: str) -> dict[str, pd.DataFrame]:
-    return {first: _nodes(session, 0), last: _nodes(session, len(session.result().steps))}
+    before, after = session.result().trace.ends
+    return {first: _nodes(session, before), last: _nodes(session, after)}
 
 
 def _node_table(result: Result, profile: Profile | None, step: int) -> pd.DataFrame:
@@ -95,7 +96,7 @@ def _node_table(result: Result, profile: Profile | None, step: int) -> pd.DataFr
     last = len(result.steps)
     shapes = profile.shapes if profile else None
     ends = (profile or result).costs
-    costs = ends[step == last] if step in (0, last) else costs_at(result.trace.at(step), shapes)
+    costs = ends[step == last] if step in result.trace.ends else costs_at(result.trace.at(step), shapes)
     rows = [(node.key, node.label, node.op_type, *cost) for node, cost in costs.nodes.items()]
     frame = pd.DataFrame(rows, columns=["key", "node", "op", *NodeCost._fields])
     frame = frame.astype(dict.fromkeys(NodeCost._fields, float))  # an unknown size becomes NaN
@@ -146,7 +147,7 @@ def show_totals(session: Session, _: str, measured: int | None, metric: str) -> 
         verdicts.append(verdict_notice(mode.verdict, [html.B(f"{title}. "), mode.sentence]))
     options = {name: each.title for name, each in (_METRICS if profile else _COUNTED).items()}
     chosen = next(iter(_TIMED)) if measured and metric not in _TIMED else metric
-    return [before_and_after(rows), *verdicts, *notes], options, chosen
+    return [before_and_after(result.trace, rows), *verdicts, *notes], options, chosen
 
 
 @panel.callback(
@@ -157,7 +158,7 @@ def show_operators(session: Session, metric: str, *_: Any) -> Any:
     import pandas as pd
     import plotly.graph_objects as go
 
-    sides = _both_ends(session, "As loaded", "Optimized")
+    sides = _both_ends(session, *end_titles(session.trace))
     sums = pd.DataFrame({side: nodes.groupby("op")[metric].sum() for side, nodes in sides.items()})
     weights = sums.fillna(0).max(axis="columns")
     shown = sums.loc[weights[weights > 0].nlargest(_MOST_OPERATORS).index].fillna(0)

@@ -201,7 +201,7 @@ def show_figures(session: Session, *_: Any) -> list[Any]:
         return [
             html.Div([label, html.Span("forecast", className="badge info")], className="row"),
             _platform(result.forecast.platform),
-            before_and_after(figure_rows(*sides, fallback=result.forecast.target.fallback)),
+            before_and_after(result.trace, figure_rows(*sides, fallback=result.forecast.target.fallback)),
             (advice := result.forecast.platform.advice) and html.P(advice, className="notice bad"),
             _foreseen_failure("result", result.forecast.after, "bad"),
             _foreseen_failure("original", result.forecast.before, "info"),
@@ -211,7 +211,7 @@ def show_figures(session: Session, *_: Any) -> list[Any]:
     return [
         html.Div([label, html.Span("measured", className="badge good")], className="row"),
         _platform(compilation.platform),
-        before_and_after(figure_rows(compilation.before.figures, compilation.after.figures)),
+        before_and_after(result.trace, figure_rows(compilation.before.figures, compilation.after.figures)),
         verdict_notice(compilation.verdict, compilation.sentence, id="target-verdict"),
         *(html.P(prose(f"The {n} does not build: {b.failure}")) for n, b in builds.items() if b.failure),
         html.Small(prose(f"For this run, at {sizes_text(compilation.inputs)}."), id="target-built-at"),

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from onnx import AttributeProto, TensorProto
 
+from optimizer.engine.trace import Trace
 from optimizer.ir.dims import format_shape
 from optimizer.ir.graph import Node, Scope, Value
 from optimizer.ir.tensor import Tensor
@@ -106,3 +107,7 @@ def family_of(op_type: str) -> str:
     op_type = likeness(op_type) or op_type
     within = [(len(op), family) for family, ops in FAMILIES.items() for op in ops if op in op_type]
     return max(within)[1] if within and (op_type not in KNOWN or max(within)[0] == len(op_type)) else ""
+
+
+def end_titles(trace: Trace) -> tuple[str, str]:
+    return "As edited" if trace.edits else "As loaded", "Optimized"

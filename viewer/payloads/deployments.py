@@ -75,8 +75,10 @@ def forecast_json(result: Result) -> dict[str, Any]:
 
 
 def compiled_steps(result: Result, compilation: Compilation | None) -> dict[int, Deployment]:
-    """What the compiler made of the first and the last step, for those that built."""
-    builds = [(0, compilation.before), (len(result.steps), compilation.after)] if compilation else []
+    """What the compiler made of the model before and after the passes, for those that built."""
+    builds = (
+        zip(result.trace.ends, (compilation.before, compilation.after), strict=True) if compilation else ()
+    )
     return {step: build.deployment for step, build in builds if build.deployment}
 
 

@@ -2,6 +2,7 @@
 
 import { setStore } from "passlens/bridge";
 import { button, byId, fill, h, icon, iconButton, menuItem, withMenu } from "passlens/dom";
+import { editSteps } from "passlens/edits";
 import { bytes, count } from "passlens/format";
 import { page } from "passlens/page";
 import { OWN, runKind, showFor } from "passlens/run-kinds";
@@ -63,12 +64,14 @@ const modelMenu = () => [
 
 function showTotals() {
   const measured = isMeasured();
+  // What an edit costs or saves is not the passes' doing.
+  const edits = editSteps().length;
   // A side that did not build has no figures, and the forecast must not stand in for them.
-  const [before, after] = [0, page.totals.length - 1].map((step) =>
+  const [before, after] = [edits, page.totals.length - 1].map((step) =>
     measured ? measuredAt(step)?.totals : page.totals[step],
   );
   const origin = originOf(measured);
-  const where = `${origin.replaceAll("`", "")}.`;
+  const where = `${origin.replaceAll("`", "")}${edits ? ", both with your edits" : ""}.`;
   const figure = (column, label, format, title = where) => {
     const change = !runKind().isRated || !before || !after ? 0 : after[column] - before[column];
     const shown = (side) => (side ? format(side[column]) : "–");

@@ -30,7 +30,7 @@ class Forecast:
 
     @staticmethod
     def of(trace: Trace, target: Target) -> Forecast:
-        before, after = (forecast_at(trace.at(k), target) for k in (0, len(trace.steps)))
+        before, after = (forecast_at(trace.at(step), target) for step in trace.ends)
         unsized = tuple(open_inputs(trace.graph) if target.fixed_sizes else ())
         return Forecast(target, before, after, unsized, Platform.of(trace.at(0), target))
 

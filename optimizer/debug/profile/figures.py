@@ -116,7 +116,8 @@ class Profile:
     def costs(self) -> tuple[Costs, Costs]:
         """Before and after, at the sizes that were timed."""
         trace = self.result.trace
-        return costs_at(trace.at(trace.edits), self.shapes), costs_at(trace.at(len(trace.steps)), self.shapes)
+        before, after = (costs_at(trace.at(step), self.shapes) for step in trace.ends)
+        return before, after
 
     @property
     def modes(self) -> dict[str, Comparison]:

@@ -9,6 +9,8 @@ from playwright.sync_api import expect
 
 from optimizer.run import editing
 from tests.harness import parse
+from tests.optimizer.debug.test_compilers import needs_qualcomm
+from tests.viewer.panels.test_target import total
 
 NET = """g (float[1,2,4,4] x) => (float[1,48] y) {
     [conv] a = Conv(x, w)
@@ -103,6 +105,26 @@ def test_each_edit_by_clicks_and_the_command_that_repeats_them(visit, tmp_path):
     page.click("#export-command")
     expect(page.locator("#command-state")).to_have_text("Copied")
     assert written_by(page.evaluate("navigator.clipboard.readText()"), tmp_path) == exported
+
+
+@needs_qualcomm
+def test_figures_start_from_the_edited_model(visit):
+    viewer = visit(net(NET.replace("Sigmoid", "Acos")), bypass=["gate"], target="qnn")
+    page = viewer.page
+    expect(total(page, "nodes")).to_have_text("4 → 3")
+    expect(total(page, "on the CPU")).to_have_text("0 → 0")
+    page.click("#cost-tab")
+    for part in ("#cost-totals", "#cost-chart"):
+        expect(page.locator(part)).to_contain_text("As edited")
+
+    page.click("#target-tab")
+    page.click("#target-compile")
+    expect(page.locator("#totals-origin")).to_contain_text("Measured")
+    expect(total(page, "nodes")).to_have_text("4 → 3")
+    expect(page.locator("#legend")).to_contain_text("Forecast")  # the model as loaded was not built
+    expect(page.locator("#target-cpu b")).to_contain_text("Acos")
+    viewer.press("ArrowRight")
+    expect(page.locator("#legend")).to_contain_text("Measured")
 
 
 def asked(server, run, name, /, **json):

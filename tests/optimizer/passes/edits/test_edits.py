@@ -8,6 +8,7 @@ import passlens
 from optimizer.debug.verify.comparison import verify_result
 from optimizer.engine.rule import Fidelity
 from optimizer.run import editing
+from optimizer.run.summary import before_and_after
 from passlens import InputError
 from passlens.cli import main
 from tests.harness import assert_same_outputs, attribute, faults, parse, random_feeds, reasons
@@ -300,3 +301,17 @@ def test_pins_and_layouts_go_with_edits(pin):
 
 def test_minus_one_for_a_fixed_size_points_to_batch():
     assert "--batch" in reasons(passlens.optimize(net(), input_shape="x=-1,2,8,8"))
+
+
+@pytest.mark.parametrize("target", [None, "qnn"])
+def test_the_figures_before_are_those_of_the_edited_model(target):
+    text = """g (float[N,2,8,8] x) => (float[N,8,3,8] y) {
+        [conv] a = Conv(x, w)  [same] b = Identity(a)  [turn] y = Transpose<perm=[0,2,1,3]>(b)
+    }"""
+    small, large = (parse(text.replace("N", size), weights={"w": (3, 2, 1, 1)}) for size in "14")
+    result = passlens.optimize(small, batch=4, target=target)
+    written = passlens.optimize(large, target=target)
+    for key in ["before", "after", *["target"] * bool(target)]:
+        assert result.report()[key] == written.report()[key]
+    assert result.report()["before"]["transpose_bytes"] == 4 * 3 * 8 * 8 * 4
+    assert list(before_and_after(result))[1:4] == list(before_and_after(written))[1:4]
