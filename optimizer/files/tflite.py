@@ -79,7 +79,7 @@ class _Writer:
         self._codes: dict[str, int] = {}  # the highest version of each built-in
         self._quantized = quantized_tensors(snapshot.nodes)
         main = snapshot.graph.main
-        self._inputs = {value.name: value for value in snapshot.inputs}
+        self._inputs = {v.name: v for v in snapshot.inputs if not snapshot.graph.has_default(v)}
         self._outputs = dict(zip(snapshot.interface.output_names, snapshot.outputs(main), strict=True))
         self._port_names = {value: name for name, value in (*self._outputs.items(), *self._inputs.items())}
         self._taken = {*self._inputs, *self._outputs}
@@ -136,7 +136,8 @@ class _Writer:
     def _index(self, value: Value, quantization: Quantization | None = None) -> int:
         """Equal constants are one tensor, unless their readers give them different scales."""
         stored = None if value.producer else value.const
-        buffer = self._buffer(stored) if stored and stored.size else 0
+        data = stored or self.snapshot.graph.held.get(value)  # a held weight was lowered like an input
+        buffer = self._buffer(data) if isinstance(data, Tensor) and data.size else 0
         quantization = quantization if stored else self._quantized.get(value)
         is_shared = stored and value not in self._port_names
         key = (buffer, value.dtype, stored.shape, quantization) if stored and is_shared else value

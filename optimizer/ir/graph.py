@@ -236,9 +236,10 @@ class Graph:
 
     def fed_inputs(self) -> list[Value]:
         """The inputs without an initializer, which every caller must feed."""
-        return [
-            value for value in self.main.inputs if value not in self.overridable and value not in self.held
-        ]
+        return [value for value in self.main.inputs if not self.has_default(value)]
+
+    def has_default(self, value: Value) -> bool:
+        return value in self.overridable or value in self.held
 
     def nodes(self) -> Iterator[Node]:
         """All live nodes, bodies included, in no useful order."""

@@ -42,7 +42,7 @@ def _cut(rewriter: Rewriter) -> Iterator[str]:
 
 def _open(rewriter: Rewriter) -> Iterator[str]:
     target, graph = rewriter.target, rewriter.graph
-    tensors = (value for value in graph.main.inputs if value.type is None and value not in graph.overridable)
+    tensors = (value for value in graph.fed_inputs() if value.type is None)
     if target.fixed_sizes and (names := [f"`{v.name}`" for v in tensors if v.static_shape is None]):
         yield (
             f"{target} needs fixed sizes, and those of {listed(names[:5] + ['more'] * (len(names) > 5))} "

@@ -20,7 +20,7 @@ from optimizer.files.formats import TFLITE_TOO_LARGE
 from optimizer.files.loading import load
 from optimizer.files.saving import check_model_path, check_spares_data, needs_data_file, save, stored_tensors
 from optimizer.ir.graph import Graph, Node, present
-from optimizer.ir.tensor import numpy_type
+from optimizer.ir.tensor import Tensor, numpy_type
 from optimizer.passes import litert
 from optimizer.passes.litert.leftovers import leftovers
 from optimizer.phrases import counted, listed
@@ -86,6 +86,9 @@ def require_writable(trace: Trace, options: Options) -> None:
     _require_fixed_sizes(trace.graph)
     if not trace.graph.main.outputs:
         raise InputError(f"{_CANNOT}: the model has no outputs; name some with --cut-to")
+    for value, weight in trace.graph.held.items():
+        if value.is_used and not isinstance(weight, Tensor):
+            raise InputError(f"{_CANNOT}: the weight `{value.name}` is sparse; export it as a dense tensor")
     if not (left := leftovers(trace)):
         return
     if options.stop_after == len(trace.steps):

@@ -122,9 +122,7 @@ def _opened(model: Snapshot) -> Iterator[tuple[Program, dict[str, Row]]]:
 
 
 def _rows(model: Snapshot, names: dict[Value, str], inner: dict[str, list[str]]) -> dict[str, Row]:
-    rows = {
-        names[v]: Row(names[v], "input", v, None) for v in model.inputs if v not in model.graph.overridable
-    }
+    rows = {names[v]: Row(names[v], "input", v, None) for v in model.inputs if not model.graph.has_default(v)}
 
     def add_weights(values: list[Value], reader: Node | None) -> None:
         for value in values:

@@ -91,7 +91,7 @@ def _outermost(node: Node) -> Node:
 
 def _is_readable(value: Value, model: Snapshot) -> bool:
     if value.const or value.producer is None:
-        return value.const is not None or (value in model.inputs and value not in model.graph.overridable)
+        return value.const is not None or (value in model.inputs and not model.graph.has_default(value))
     return bool(value.name) and value.producer in model.nodes and value.producer.scope.owner is None
 
 

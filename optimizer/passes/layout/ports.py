@@ -24,7 +24,7 @@ class Port(NamedTuple):
 
 
 def open_ports(rewriter: Rewriter) -> list[Port]:
-    """The inputs and outputs that this run has not permuted yet, without overridable weights."""
+    """The inputs and outputs that this run has not permuted yet, without inputs that have a default."""
     trace, main = rewriter.trace, rewriter.graph.main
     changed = {name for step in trace.steps for name in step.io}
     listed = Counter(info.name for info in (*main.proto.input, *main.proto.output))
@@ -37,7 +37,7 @@ def open_ports(rewriter: Rewriter) -> list[Port]:
         Port(kind, slot, name, first, value, listed[name] > 1)
         for kind, side in sides.items()
         for slot, (name, first, value) in enumerate(zip(*side, strict=True))
-        if name not in changed and value not in rewriter.graph.overridable
+        if name not in changed and not rewriter.graph.has_default(value)
     ]
 
 

@@ -164,3 +164,11 @@ def test_a_sequence_of_tokens_is_not_image_like():
         io_layout="nchw",
     )
     assert io(result) == {}
+
+
+def test_an_input_whose_default_is_no_constant_keeps_its_layout():
+    text = "g (float[1,2,3,4] x, float[1,2,3,4] w) => (float[1,2,3,4] y) { a = Add(x, w)  y = Conv(a, k) }"
+    model = parse(text, weights={"w": (1, 2, 3, 4), "k": (2, 2, 1, 1)})
+    entry = model.graph.quantization_annotation.add(tensor_name="y")
+    entry.quant_parameter_tensor_names.add(key="SCALE_TENSOR", value="w")
+    assert set(optimized(model, io_layout="nhwc").io) == {"x", "y"}

@@ -1,10 +1,12 @@
-"""Half-size weights."""
+"""Half-size weights, and those that the passes may not take for constants."""
 
 import numpy as np
 import pytest
+from onnx import TensorProto, helper, numpy_helper
 
+import passlens
 from optimizer.engine.rule import Fidelity
-from tests.harness import parse, reasons
+from tests.harness import parse, random_feeds, reasons
 from tests.interpreter import converted, loaded, operators
 
 DENSE = "g (float[2,64] x) => (float[2,48] y) { [layer] y = MatMul(x, w) }"
@@ -45,3 +47,31 @@ def test_the_weights_of_a_float16_model_stay_half_size():
     result, data = converted(model, atol=0.05)
     assert len(data) < 3 * 64 * 48
     assert all(step.fidelity is Fidelity.EXACT for step in result.steps)
+
+
+@pytest.mark.parametrize("is_input", [False, True])
+@pytest.mark.parametrize("op", ["Add", "Conv", "MatMul"])
+@pytest.mark.parametrize("named_by", ["annotation", "training"])
+def test_a_weight_that_is_named_outside_the_graph_keeps_its_data(named_by, op, is_input):
+    shape = (2, 2, 1, 1) if op == "Conv" else (1, 2, 3, 3)
+    model = parse(f"g (float[1,2,3,3] x) => (float[1,2,3,3] y) {{ y = {op}(x, w) }}", 20, {"w": shape})
+    feeds = random_feeds(model)
+    if named_by == "annotation":
+        entry = model.graph.quantization_annotation.add(tensor_name="y")
+        entry.quant_parameter_tensor_names.add(key="SCALE_TENSOR", value="w")
+    else:
+        model.training_info.add().initialization_binding.add(key="w", value="first")
+    if is_input:
+        model.graph.input.append(helper.make_tensor_value_info("w", TensorProto.FLOAT, shape))
+    _, data = converted(model, feeds=feeds)
+    assert [each["name"] for each in loaded(data, xnnpack=False).get_input_details()] == ["x"]
+
+
+@pytest.mark.parametrize("inputs", ["", ", float[4] w"])
+def test_a_sparse_weight_is_refused(inputs, tmp_path):
+    model = parse(f"g (float[4] x{inputs}) => (float[4] y) {{ y = Add(x, w) }}")
+    parts = numpy_helper.from_array(np.float32([2, 3]), "w"), numpy_helper.from_array(np.int64([0, 2]))
+    model.graph.sparse_initializer.append(helper.make_sparse_tensor(*parts, [4]))
+    with pytest.raises(passlens.InputError, match="the weight `w` is sparse"):
+        passlens.optimize(model, target="litert").save(tmp_path / "out.tflite")
+    assert not list(tmp_path.iterdir())
