@@ -18,7 +18,7 @@ from optimizer.passes.layout.free_ports import tell_saving
 from optimizer.passes.litert import fusing, preparing, tuning
 from optimizer.passes.litert.aliasing import copy_shared_operand
 from optimizer.passes.litert.images import lower_image_operator
-from optimizer.passes.litert.infinities import keep_infinities, restore_infinity
+from optimizer.passes.litert.infinities import keep_infinities, restore_infinity, restore_nan
 from optimizer.passes.litert.leftovers import remark_on_leftovers
 from optimizer.passes.litert.operators import LOOKING_UP, lower_to_builtin
 from optimizer.passes.litert.quantized.driving import LOWERING_RULES, lower_quantized
@@ -70,5 +70,5 @@ def _keep_reasons(rewriter: Rewriter, explained: list[Remaining]) -> None:
 
 _KEEPING_SMALL = (*LOWERING_RULES, keep_weight_in_float16)
 _RULES = (*preparing.RULES, lower_image_operator, lower_to_builtin, *fusing.RULES, *_KEEPING_SMALL)
-_LAST = (tuning.fold_into_dense, restore_infinity, copy_shared_operand)
+_LAST = (tuning.fold_into_dense, restore_infinity, restore_nan, copy_shared_operand)
 WORK = Work((*_RULES, *tuning.RULES, *_LAST), _run, _conclude)

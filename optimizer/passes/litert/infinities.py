@@ -1,4 +1,4 @@
-"""Keeps the -inf of a mask where the model would show its loss.
+"""Keeps the -inf of a mask, and a NaN, where the model would show their loss.
 
 LiteRT's own kernels clamp each sum and product to the finite floats, as an activation that does nothing
 else. Before a Softmax that changes only a row that is masked whole, which some models test for.
@@ -80,8 +80,11 @@ def keep_infinities(rewriter: Rewriter) -> None:
                 work.append(
                     (node, [slot for slot in (0, 1) if origin(node.input(slot)) >= shown[node.output]])
                 )
+    tested = [n for n in nodes if _name(n) in ("MAXIMUM", "MINIMUM") and shown.get(n.output) is _Origin.INPUT]
     for node, slots in work:
         rewriter.attempt(restore_infinity, node, slots, ceilings)
+    for node in tested:
+        rewriter.attempt(restore_nan, node)
 
 
 def _passes_on(node: Node, slot: int) -> bool:
@@ -113,7 +116,7 @@ def restore_infinity(
         known = ceilings.get(mask)
         if known is None or (known.producer and not known.producer.alive):
             ceilings[mask] = _ceiling(rewriter, mask)
-        result = emit(rewriter, "MINIMUM", result, ceilings[mask])
+        result = emit(rewriter, "MINIMUM", ceilings[mask], result)  # in this order a NaN stays
     rewriter.replace(node, result)
     return f"{node.label} keeps the -inf of its operand, which the model shows or tests for."
 
@@ -124,3 +127,16 @@ def _ceiling(rewriter: Rewriter, mask: Value) -> Value:
         return rewriter.constant(mask.const.mapped(lambda each: np.where(each == -np.inf, -np.inf, np.inf)))
     low, high = (rewriter.constant(each, TensorProto.FLOAT) for each in (-math.inf, math.inf))
     return emit(rewriter, "SELECT_V2", emit(rewriter, "EQUAL", mask, low), low, high)
+
+
+@rule()
+def restore_nan(node: Node, rewriter: Rewriter) -> Outcome:
+    """A MAXIMUM or MINIMUM of two computed tensors can lose a NaN, so it is put back where that is tested."""
+    operands = present(node.inputs)
+    if node.output.dtype != TensorProto.FLOAT or any(each.const for each in operands):
+        return None
+    result = amended(rewriter, node)
+    for each in operands:
+        result = emit(rewriter, "SELECT_V2", emit(rewriter, "NOT_EQUAL", each, each), each, result)
+    rewriter.replace(node, result)
+    return f"{node.label} keeps a NaN of either operand, since the model tests its result."

@@ -34,6 +34,15 @@ def _as(name: str, **options: Any) -> Row:
     return lambda emit, node: emit(name, *node.inputs, **options)
 
 
+def _bounded(name: str) -> Row:
+    """LiteRT's own MAXIMUM and MINIMUM keep a NaN only of their second operand, so bounds come first."""
+    return lambda emit, node: emit(name, *sorted(present(node.inputs), key=_may_hold_nan))
+
+
+def _may_hold_nan(value: Value) -> bool:
+    return (array := value.numpy()) is None or bool(np.isnan(array).any())
+
+
 def _to_shape(name: str) -> Row:
     return lambda emit, node: emit(name, node.input(0), fixed(node.output))
 
@@ -56,7 +65,7 @@ def _sigmoid(emit: Emitter, node: Node) -> Value:
     for value in reachable([x], _carried_from):
         array = value.numpy() if value.dtype == TensorProto.FLOAT else None
         if array is not None and (np.isfinite(array) & (np.abs(array) > _HUGE)).any():
-            x = emit("MAXIMUM", emit("MINIMUM", x, _HUGE, is_adapter=True), -_HUGE, is_adapter=True)
+            x = emit("MAXIMUM", -_HUGE, emit("MINIMUM", _HUGE, x, is_adapter=True), is_adapter=True)
             break
     return emit("LOGISTIC", x)
 
@@ -119,11 +128,8 @@ def _clip(emit: Emitter, node: Node) -> Value:
     if x.dtype == TensorProto.FLOAT and numbers in _RAMPS:
         return emit(_RAMPS[numbers], x)
     for name, bound in zip(("MAXIMUM", "MINIMUM"), bounds, strict=True):
-        x = (
-            x
-            if bound is None
-            else emit(name, x, emit.reshaped(bound, ()) if isinstance(bound, Value) else bound)
-        )
+        if bound is not None:
+            x = emit(name, emit.reshaped(bound, ()) if isinstance(bound, Value) else bound, x)
     return x
 
 
@@ -192,7 +198,7 @@ ROWS: dict[str, Row] = {
     **{op: _as(op.upper(), fused_activation_function="NONE") for op in ("Add", "Sub")},
     "Mul": _mul, "Div": _div, "Reciprocal": _div, "Pow": _pow, "Mod": _mod, "Atan": _atan,
     "Abs": lambda emit, node: _abs(emit, node.input(0)),
-    "Max": _as("MAXIMUM"), "Min": _as("MINIMUM"), "Clip": _clip,
+    "Max": _bounded("MAXIMUM"), "Min": _bounded("MINIMUM"), "Clip": _clip,
     "LessOrEqual": _as("LESS_EQUAL"), "GreaterOrEqual": _as("GREATER_EQUAL"),
     "Xor": _as("NOT_EQUAL"), "Not": _not, "Where": _as("SELECT_V2"),
     "Sigmoid": _sigmoid, "HardSwish": _as("HARD_SWISH"), "Gelu": _gelu,
