@@ -241,6 +241,10 @@ class Graph:
     def has_default(self, value: Value) -> bool:
         return value in self.overridable or value in self.held
 
+    def stored(self, value: Value) -> Tensor | onnx.SparseTensorProto | None:
+        """What the file holds for a value, also where the passes may not take it for a constant."""
+        return value.const or self.overridable.get(value) or self.held.get(value)
+
     def nodes(self) -> Iterator[Node]:
         """All live nodes, bodies included, in no useful order."""
         return chain.from_iterable(scope.nodes for scope in self._scopes())

@@ -10,7 +10,7 @@ from optimizer.passes import layout, rank
 from optimizer.passes.rank import give_notice
 from optimizer.phrases import listed
 from optimizer.run.interface import batch_axes, left_open, pinned_notice
-from optimizer.shapes.inputs import describe_inputs, fixed_anyway
+from optimizer.shapes.inputs import describe_inputs, fixed_anyway, open_inputs
 
 
 def give_notices(rewriter: Rewriter, is_whole: bool) -> None:
@@ -42,8 +42,7 @@ def _cut(rewriter: Rewriter) -> Iterator[str]:
 
 def _open(rewriter: Rewriter) -> Iterator[str]:
     target, graph = rewriter.target, rewriter.graph
-    tensors = (value for value in graph.fed_inputs() if value.type is None)
-    if target.fixed_sizes and (names := [f"`{v.name}`" for v in tensors if v.static_shape is None]):
+    if target.fixed_sizes and (names := [f"`{name}`" for name in open_inputs(graph)]):
         yield (
             f"{target} needs fixed sizes, and those of {listed(names[:5] + ['more'] * (len(names) > 5))} "
             "are open. Pin them with --input-shape."

@@ -107,11 +107,11 @@ class Result:
         return self.trace.at(len(self.steps) if step is None else step)
 
     def report(self) -> dict[str, Any]:
-        totals, (before, after) = self.trace.totals(), self.costs
+        totals, (first, last), (before, after) = self.trace.totals(), self.trace.ends, self.costs
         return {
             "format": REPORT_FORMAT,
-            "before": totals[self.trace.edits]._asdict() | before.totals,
-            "after": totals[-1]._asdict() | after.totals,
+            "before": totals[first]._asdict() | before.totals,
+            "after": totals[last]._asdict() | after.totals,
             **({"target": self.forecast.report()} if self.forecast else {}),
             "steps": [
                 {

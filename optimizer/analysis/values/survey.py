@@ -140,8 +140,7 @@ def _rows(model: Snapshot, names: dict[Value, str], inner: dict[str, list[str]])
 
 
 def _stored(model: Snapshot, value: Value | None) -> Tensor | None:
-    graph = model.graph
-    stored = value and (value.const or graph.overridable.get(value) or graph.held.get(value))
+    stored = value and model.graph.stored(value)
     return stored if isinstance(stored, Tensor) else None
 
 

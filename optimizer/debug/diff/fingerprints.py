@@ -31,7 +31,7 @@ class Fingerprints:
         return self._numbers.setdefault(key, len(self._numbers))
 
     def constant(self, graph: Graph, value: Value) -> Hashable:
-        stored = value.const or graph.overridable.get(value) or graph.held.get(value)
+        stored = graph.stored(value)
         if isinstance(stored, onnx.SparseTensorProto):
             return tuple(stored.dims), _unnamed(stored.values), _unnamed(stored.indices)
         return stored and (*stored.fingerprint(), value in graph.overridable)
